@@ -1,0 +1,99 @@
+//! A flight's task. It is spawned, so no client's disconnect or slow reading touches it.
+
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use super::failure::Failure;
+use super::flight::{Outcome, Pilot, Source};
+use super::{Cache, Found, Read, Served};
+use crate::clock::Moment;
+use crate::entry::Entry;
+use crate::fleet::{Claim, Lease, Subject};
+use crate::metrics::Counted;
+use crate::origin::Fault;
+use crate::policy::Forward;
+
+/// A wait covers the holder's fill and that of one who takes over, each to its deadline.
+const FILLS_TO_WAIT: u32 = 2;
+
+pub struct Flight {
+    pub cache: Arc<Cache>,
+    /// The request that started it.
+    pub read: Arc<Read>,
+    pub subject: Subject,
+    pub why: Forward,
+    pub pilot: Pilot,
+    /// Takes a response that only that request may see.
+    pub own: Option<oneshot::Sender<Served>>,
+    /// The entry that a fetch would replace.
+    pub stale: Option<Arc<Entry>>,
+}
+
+impl Flight {
+    pub fn start(
+        cache: &Arc<Cache>,
+        read: Arc<Read>,
+        subject: Subject,
+        why: Forward,
+        pilot: Pilot,
+    ) -> oneshot::Receiver<Served> {
+        let (own, receiver) = oneshot::channel();
+        let flight =
+            Self { cache: cache.clone(), read, subject, why, pilot, own: Some(own), stale: None };
+        tokio::spawn(flight.run());
+        receiver
+    }
+
+    async fn run(mut self) {
+        let _counted = Counted::within(&self.cache.metrics.flights);
+        let patience =
+            self.read.route.upstream.timeout * FILLS_TO_WAIT + self.cache.fleet.takeover_time();
+        match timeout(patience, self.look()).await {
+            Ok(Ok(lease)) => self.fill(lease).await,
+            Ok(Err(outcome)) => self.pilot.land(outcome),
+            Err(_) => self.pilot.land(Outcome::Failed(Fault::Timeout.into())),
+        }
+    }
+
+    /// Ends with the right to fetch, or with an outcome that needed no fetch of ours.
+    async fn look(&mut self) -> Result<Lease, Outcome> {
+        // The flight before this one may have landed since the request looked.
+        match self.cache.find(&self.read, Moment::now()) {
+            Found::Fresh(entry) => return Err(Outcome::Entry(entry, Source::Stored("l1"))),
+            Found::Expired(stale) => self.stale = Some(stale),
+            Found::Others(_) | Found::Nothing => {}
+        }
+        if self.pilot.is_solo() {
+            return Ok(self.cache.fleet.pass(&self.subject));
+        }
+        let mut claimant = self.cache.fleet.claimant(&self.subject, self.stale.as_deref());
+        loop {
+            match claimant.claim().await {
+                Claim::Lease(lease) => return Ok(lease),
+                Claim::Entry(entry) => self.consider(entry.into(), claimant.has_waited())?,
+                Claim::Failed(failure) => return Err(Outcome::Failed(Failure::decode(&failure))),
+                Claim::Pass(reason) => return Err(self.unshareable(reason)),
+            }
+        }
+    }
+
+    /// `Ok` means that the entry from L2 does not settle the flight.
+    fn consider(&mut self, entry: Arc<Entry>, waited: bool) -> Result<(), Outcome> {
+        self.cache.store.insert(self.subject.keyed.key, &entry);
+        let suits = self.read.may_have(&entry);
+        // What was fetched while we waited is ours even if its body outlasted its lifetime.
+        if suits && (waited || entry.is_fresh(Moment::now())) {
+            let source = if waited { Source::Peer } else { Source::Stored("l2") };
+            return Err(Outcome::Entry(entry, source));
+        }
+        if entry.vary != self.subject.vary {
+            return Err(Outcome::Regroup(entry.vary.clone()));
+        }
+        if suits {
+            self.stale = Some(entry);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,57 @@
+//! `herdgate demo`: the proxy in front of a built-in backend.
+
+mod backend;
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+
+use clap::Args;
+
+use super::serve::{self, Flags};
+use super::{Failure, say};
+use crate::config::File;
+use crate::config::values::Address;
+use crate::proxy::{Listener, Shutdown};
+
+const CONFIG: &str = include_str!("../../../config/demo.toml");
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    flags: Flags,
+    /// Run the slow backend alone, at this address
+    #[arg(long, value_name = "ADDR", conflicts_with_all = ["listen", "admin_listen", "redis"])]
+    backend_only: Option<Address>,
+}
+
+pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
+    serve::executor(None)?.block_on(async {
+        let listener = Listener::bind(arguments.backend_only.unwrap_or(Address::loopback(0)).0)?;
+        let backend = listener.address;
+        tokio::spawn(listener.serve_router(backend::router(), Shutdown::default()));
+        if arguments.backend_only.is_some() {
+            let stop = serve::stop_signal()?;
+            say(format_args!("The slow backend is at http://{backend}/albums/1"));
+            stop.await;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let variables = |name: &str| (name == "DEMO_BACKEND").then(|| format!("http://{backend}"));
+        let settings = arguments.flags.apply(File::parse("demo.toml", CONFIG, &variables)?)?;
+        serve::serve(settings, |proxy, admin| suggest(proxy, admin, backend)).await
+    })
+}
+
+fn suggest(proxy: SocketAddr, admin: SocketAddr, backend: SocketAddr) {
+    let delay = backend::DELAY.as_millis();
+    say(format_args!(
+        "
+herdgate is in front of a backend that takes {delay} ms over every answer. Try:
+
+  curl -i http://{proxy}/albums/1      slow once, then from memory: see Cache-Status
+  oha -n 10000 -c 200 http://{proxy}/albums/2
+  curl http://{backend}/calls          how often the backend was asked
+  curl http://{admin}/metrics
+
+Ctrl-C stops it."
+    ));
+}

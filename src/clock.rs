@@ -1,0 +1,70 @@
+//! Monotonic time that, unlike `Instant`, can lie before the process began and fits an atomic.
+
+use std::ops::{Add, Sub};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::{Duration, Instant};
+
+static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+/// Microseconds from the first reading of the clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(i64);
+
+impl Moment {
+    pub fn now() -> Self {
+        Self(micros(START.elapsed()))
+    }
+
+    /// Zero if `earlier` is later.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_micros(u64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(0))
+    }
+}
+
+fn micros(duration: Duration) -> i64 {
+    i64::try_from(duration.as_micros()).unwrap_or(i64::MAX)
+}
+
+pub fn millis(duration: Duration) -> u64 {
+    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(micros(duration)))
+    }
+}
+
+impl Sub<Duration> for Moment {
+    type Output = Self;
+
+    fn sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(micros(duration)))
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct SharedMoment(AtomicI64);
+
+impl SharedMoment {
+    pub fn get(&self) -> Moment {
+        Moment(self.0.load(Ordering::Acquire))
+    }
+
+    pub fn set(&self, moment: Moment) {
+        self.0.store(moment.0, Ordering::Release);
+    }
+}
+
+/// Sleeps until a deadline that may move later in the meantime.
+pub async fn sleep_until(deadline: impl Fn() -> Moment) {
+    loop {
+        match deadline().since(Moment::now()) {
+            Duration::ZERO => return,
+            remaining => tokio::time::sleep(remaining).await,
+        }
+    }
+}

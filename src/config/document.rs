@@ -1,0 +1,128 @@
+//! Reads the TOML text: expands variables, applies `[defaults]`, and keeps track of lines.
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, Deserializer};
+
+use super::File;
+use super::mistake::{Mistake, suggest};
+
+pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+/// Keys that say which requests a route is for, rather than how it treats them.
+const NOT_IN_DEFAULTS: &[&str] = &["path", "host"];
+
+pub fn read(text: &str, variables: Variables) -> Result<File, Mistake> {
+    let mut document = DeTable::parse(text).map_err(|error| Mistake {
+        field: String::new(),
+        message: format!("not valid TOML: {}", error.message()),
+        offset: error.span().map(|span| span.start),
+    })?;
+    for (key, value) in document.get_mut().iter_mut() {
+        expand_all(key.get_ref(), value, variables)?;
+    }
+    apply_defaults(document.get_mut())?;
+    serde_path_to_error::deserialize(Deserializer::from(document)).map_err(|error| Mistake {
+        field: error.path().to_string(),
+        message: reword(error.inner().message()),
+        offset: error.inner().span().map(|span| span.start),
+    })
+}
+
+/// Turns serde's lists of expected names into a suggestion, and its type names into TOML's.
+fn reword(message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    match (message.split(" `").next(), quoted.next()) {
+        (Some("unknown field"), Some(typed)) => format!("unknown key; {}", suggest(typed, quoted)),
+        (Some("unknown variant"), Some(typed)) => {
+            format!("unknown value `{typed}`; {}", suggest(typed, quoted))
+        }
+        (Some("missing field"), Some(key)) => format!("`{key}` is missing; add it"),
+        _ if message.ends_with("map, expected a sequence") => {
+            "this is a list of tables; write its header in double brackets, like [[routes]]".into()
+        }
+        _ => message
+            .replace("expected a sequence", "expected a list; put it in [square brackets]")
+            .replace("expected a boolean", "expected true or false, without quotes")
+            .replace("expected f64", "expected a number, without quotes"),
+    }
+}
+
+fn expand_all(
+    field: &str,
+    value: &mut Spanned<DeValue>,
+    variables: Variables,
+) -> Result<(), Mistake> {
+    match value.get_mut() {
+        DeValue::String(text) => {
+            *text = expand(text, variables).map_err(|message| Mistake::new(field, message))?.into();
+        }
+        DeValue::Array(items) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                expand_all(&format!("{field}[{index}]"), item, variables)?;
+            }
+        }
+        DeValue::Table(table) => {
+            for (key, value) in table.iter_mut() {
+                expand_all(&format!("{field}.{}", key.get_ref()), value, variables)?;
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// `${NAME}` and `${NAME:-fallback}`. As in a shell, the fallback also replaces an empty value.
+fn expand(mut text: &str, variables: Variables) -> Result<String, String> {
+    let mut expanded = String::new();
+    while let Some((before, after)) = text.split_once("${") {
+        let (reference, rest) = after.split_once('}').ok_or("`${` is not closed; add `}`")?;
+        let value = match reference.split_once(":-") {
+            Some((name, fallback)) => variables(name).filter(|v| !v.is_empty()).unwrap_or(fallback.into()),
+            None => variables(reference).ok_or_else(|| {
+                format!("the variable {reference} is not set; set it, or write ${{{reference}:-fallback}}")
+            })?,
+        };
+        expanded.extend([before, &value]);
+        text = rest;
+    }
+    Ok(expanded + text)
+}
+
+fn apply_defaults(document: &mut DeTable) -> Result<(), Mistake> {
+    let Some(DeValue::Table(defaults)) = document.get("defaults").map(|d| d.get_ref().clone())
+    else {
+        return Ok(());
+    };
+    if let Some(key) = NOT_IN_DEFAULTS.iter().find(|key| defaults.contains_key(**key)) {
+        let message = "this cannot have a default; move it into a [[routes]] table";
+        return Err(Mistake::new(format!("defaults.{key}"), message));
+    }
+    if let Some(DeValue::Array(routes)) = document.get_mut("routes").map(Spanned::get_mut) {
+        for route in routes.iter_mut() {
+            if let DeValue::Table(route) = route.get_mut() {
+                for (key, value) in &defaults {
+                    route.entry(key.clone()).or_insert_with(|| value.clone());
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The line of the mistake's field or, if that is not in the file, of the nearest table around it.
+pub fn line_of(text: &str, mistake: &Mistake) -> Option<usize> {
+    let offset = mistake.offset.or_else(|| {
+        let mut document = DeTable::parse(text).ok()?.into_inner();
+        // A route's field may have come from the defaults, whose own mistakes do not matter here.
+        apply_defaults(&mut document).ok();
+        let root = DeValue::Table(document);
+        let (mut value, mut offset) = (&root, None);
+        for step in mistake.field.split(['.', '[', ']']).filter(|step| !step.is_empty()) {
+            let by_index = || value.get(step.parse::<usize>().ok()?);
+            let Some(next) = value.get(step).or_else(by_index) else { break };
+            (value, offset) = (next.get_ref(), Some(next.span().start));
+        }
+        offset
+    })?;
+    Some(text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1)
+}

@@ -1,0 +1,201 @@
+//! The keys of the configuration file, and their defaults.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::Mistake;
+use super::values::{
+    Address, HostName, Identity, Namespace, Network, OneOrMore, OriginUrl, RedisUrl, Share, Size,
+    Span,
+};
+use crate::pattern::Pattern;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct File {
+    pub server: Server,
+    pub admin: Admin,
+    pub memory: Memory,
+    pub redis: Option<Redis>,
+    pub upstreams: BTreeMap<String, Upstream>,
+    pub defaults: Route,
+    pub routes: Vec<Route>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [server] table")]
+pub struct Server {
+    pub listen: Address,
+    pub threads: Option<NonZeroUsize>,
+    pub trusted_proxies: Vec<Network>,
+    pub default_upstream: Option<String>,
+    pub max_request_body: Size,
+    pub shutdown_grace: Span,
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self {
+            listen: Address::loopback(8080),
+            threads: None,
+            trusted_proxies: Vec::new(),
+            default_upstream: None,
+            max_request_body: Size::mebibytes(100),
+            shutdown_grace: Span::seconds(30),
+        }
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "an [admin] table")]
+pub struct Admin {
+    pub listen: Address,
+}
+
+impl Default for Admin {
+    fn default() -> Self {
+        Self { listen: Address::loopback(9090) }
+    }
+}
+
+impl Admin {
+    pub(super) fn check(&self, server: &Server) -> Result<(), Mistake> {
+        if self.listen == server.listen && self.listen.0.port() != 0 {
+            return Err(Mistake::new("admin.listen", "the proxy listens there; pick another port"));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [memory] table")]
+pub struct Memory {
+    pub max_size: Size,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self { max_size: Size::mebibytes(256) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [redis] table")]
+pub struct Redis {
+    pub url: Option<RedisUrl>,
+    pub namespace: Namespace,
+    pub timeout: Span,
+    pub lease_ttl: Span,
+}
+
+impl Default for Redis {
+    fn default() -> Self {
+        Self {
+            url: None,
+            namespace: Namespace::default(),
+            timeout: Span(Duration::from_millis(250)),
+            lease_ttl: Span::seconds(3),
+        }
+    }
+}
+
+impl Redis {
+    pub(super) fn check(&self) -> Result<(), Mistake> {
+        if self.url.is_none() {
+            let message = "add url = \"redis://127.0.0.1:6379\", or remove [redis] to run alone";
+            return Err(Mistake::new("redis", message));
+        }
+        at_least("redis.timeout", self.timeout, 1)?;
+        at_least("redis.lease_ttl", self.lease_ttl, 100)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a named table, like [upstreams.api]")]
+pub struct Upstream {
+    pub url: Option<OriginUrl>,
+    pub preserve_host: bool,
+    pub connect_timeout: Span,
+    pub timeout: Span,
+}
+
+impl Default for Upstream {
+    fn default() -> Self {
+        Self {
+            url: None,
+            preserve_host: true,
+            connect_timeout: Span::seconds(3),
+            timeout: Span::seconds(60),
+        }
+    }
+}
+
+impl Upstream {
+    pub(super) fn check(&self, name: &str) -> Result<(), Mistake> {
+        let field = |key| format!("upstreams.{name}.{key}");
+        if self.url.is_none() {
+            return Err(Mistake::new(
+                field("url"),
+                "is missing; add url = \"http://127.0.0.1:3000\"",
+            ));
+        }
+        at_least(&field("connect_timeout"), self.connect_timeout, 1)?;
+        at_least(&field("timeout"), self.timeout, 1)
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table of route keys")]
+pub struct Route {
+    pub path: OneOrMore<Pattern>,
+    pub host: Option<HostName>,
+    pub upstream: Option<String>,
+    pub cache: bool,
+    pub max_object_size: Size,
+    pub ttl: Option<Span>,
+    pub negative_ttl: Option<Span>,
+    pub jitter: Share,
+    pub scope: Scope,
+    pub identity: Vec<Identity>,
+    pub set_cookie: SetCookie,
+}
+
+impl Default for Route {
+    fn default() -> Self {
+        Self {
+            path: OneOrMore(Vec::new()),
+            host: None,
+            upstream: None,
+            cache: true,
+            max_object_size: Size::mebibytes(8),
+            ttl: None,
+            negative_ttl: None,
+            jitter: Share(0.1),
+            scope: Scope::Auto,
+            identity: Vec::new(),
+            set_cookie: SetCookie::Bypass,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Scope {
+    Auto,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SetCookie {
+    Bypass,
+}
+
+fn at_least(field: &str, span: Span, milliseconds: u64) -> Result<(), Mistake> {
+    if span.0 < Duration::from_millis(milliseconds) {
+        return Err(Mistake::new(field, format!("too short; give at least \"{milliseconds}ms\"")));
+    }
+    Ok(())
+}

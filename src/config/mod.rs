@@ -1,0 +1,91 @@
+//! From TOML to validated settings.
+
+mod document;
+pub mod file;
+mod mistake;
+mod routes;
+pub mod values;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+pub use file::File;
+pub use mistake::ConfigError;
+use mistake::Mistake;
+pub use routes::{Route, RouteTable};
+
+#[derive(Debug)]
+pub struct Settings {
+    pub server: file::Server,
+    pub admin: file::Admin,
+    pub memory: file::Memory,
+    pub redis: Option<file::Redis>,
+    pub upstreams: BTreeMap<String, file::Upstream>,
+    pub routes: RouteTable,
+}
+
+impl Settings {
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        let name = path.display().to_string();
+        match std::fs::read_to_string(path) {
+            Ok(text) => Self::parse(&name, &text, &|name| std::env::var(name).ok()),
+            Err(error) => {
+                Err(Mistake::new("", format!("cannot be read: {error}")).placed(&name, None))
+            }
+        }
+    }
+
+    pub fn parse(
+        name: &str,
+        text: &str,
+        variables: document::Variables,
+    ) -> Result<Self, ConfigError> {
+        Self::compile(File::parse(name, text, variables)?)
+            .map_err(|mistake| place(mistake, name, text))
+    }
+
+    /// For settings that come from flags.
+    pub fn from_flags(file: File) -> Result<Self, ConfigError> {
+        Self::compile(file).map_err(|mistake| mistake.placed("the command line", None))
+    }
+
+    fn compile(file: File) -> Result<Self, Mistake> {
+        if file.upstreams.is_empty() {
+            let mend = "there is none; add [upstreams.api] with url = \"http://127.0.0.1:3000\"";
+            return Err(Mistake::new("upstreams", mend));
+        }
+        file.admin.check(&file.server)?;
+        if let Some(redis) = &file.redis {
+            redis.check()?;
+        }
+        for (name, upstream) in &file.upstreams {
+            upstream.check(name)?;
+        }
+        Ok(Self {
+            routes: RouteTable::compile(&file)?,
+            server: file.server,
+            admin: file.admin,
+            memory: file.memory,
+            redis: file.redis,
+            upstreams: file.upstreams,
+        })
+    }
+}
+
+impl File {
+    pub fn parse(
+        name: &str,
+        text: &str,
+        variables: document::Variables,
+    ) -> Result<Self, ConfigError> {
+        document::read(text, variables).map_err(|mistake| place(mistake, name, text))
+    }
+}
+
+fn place(mistake: Mistake, name: &str, text: &str) -> ConfigError {
+    let line = document::line_of(text, &mistake);
+    mistake.placed(name, line)
+}
+
+#[cfg(test)]
+pub mod tests;

@@ -1,0 +1,122 @@
+use std::time::Duration;
+
+use proptest::prelude::*;
+
+use super::values::Span;
+use super::*;
+
+const UPSTREAM: &str = "[upstreams.api]\nurl = \"http://127.0.0.1:3000\"\n";
+
+fn parse(text: &str) -> Result<Settings, String> {
+    let variables = |name: &str| (name == "TTL").then(|| "7s".to_owned());
+    Settings::parse("h.toml", text, &variables).map_err(|error| error.to_string())
+}
+
+/// The compiled form of one route, `/a/{id}`, with these keys.
+pub fn route(keys: &str) -> std::sync::Arc<Route> {
+    let text = format!("{UPSTREAM}[[routes]]\npath = \"/a/{{id}}\"\n{keys}");
+    parse(&text).unwrap().routes.all.pop().unwrap()
+}
+
+#[test]
+fn mistakes_name_line_field_and_mend() {
+    let route = "[[routes]]\npath = \"/a\"\n";
+    for (rest, expected) in [
+        (
+            format!("{route}tll = \"1s\""),
+            "h.toml:5: routes[0].tll: unknown key; did you mean `ttl`?",
+        ),
+        (
+            format!("{route}ttl = 60"),
+            "h.toml:5: routes[0].ttl: a duration needs a unit; write \"60s\"",
+        ),
+        (format!("{route}ttl = \"5M\""), "h.toml:5: routes[0].ttl: `M` could be minutes or months"),
+        (
+            format!("{route}ttl = \"${{NOPE}}\""),
+            "h.toml:5: routes[0].ttl: the variable NOPE is not set",
+        ),
+        (
+            format!("{route}upstream = \"apii\""),
+            "h.toml:5: routes[0].upstream: there is no upstream `apii`; did you",
+        ),
+        (format!("{route}{route}"), "h.toml:6: routes[1].path: `/a` matches the same requests"),
+        (format!("{route}jitter = 10"), "h.toml:5: routes[0].jitter: `10` is not a share"),
+        ("[[routes]]\nttl = \"1s\"".into(), "h.toml:3: routes[0].path: is missing"),
+        ("[routes]\npath = \"/a\"".into(), "h.toml:3: routes: this is a list of tables"),
+        ("[defaults]\npath = \"/a\"".into(), "h.toml:4: defaults.path: this cannot have a default"),
+        ("[defaults]\nttl = 1".into(), "h.toml:4: defaults.ttl: a duration needs a unit"),
+        (
+            "[upstreams.b]\nurl = \"localhost:3000\"".into(),
+            "h.toml:4: upstreams.b.url: the URL needs a scheme; write \"http://localhost:3000\"",
+        ),
+        (
+            "[server]\nlisten = 80".into(),
+            "h.toml:4: server.listen: `80` is not an IP address and port; write \"127.0.0.1:80\"",
+        ),
+        ("[redis]".into(), "h.toml:3: redis: add url"),
+        ("ttl = ".into(), "h.toml:3: not valid TOML"),
+    ] {
+        let message = parse(&format!("{UPSTREAM}{rest}")).unwrap_err();
+        assert!(message.starts_with(expected), "{message}");
+    }
+}
+
+#[test]
+fn passwords_stay_out_of_messages() {
+    for rest in
+        ["[redis]\nurl = \"reddis://u:hunter2@h\"", "[upstreams.b]\nurl = \"http://u:hunter2@h\""]
+    {
+        assert!(!parse(&format!("{UPSTREAM}{rest}")).unwrap_err().contains("hunter2"));
+    }
+}
+
+#[test]
+fn variables_expand_inside_strings() {
+    assert_eq!(route("ttl = \"1m ${TTL}\"").rules.ttl, Some(Duration::from_secs(67)));
+    assert_eq!(route("ttl = \"${NOPE:-9s}\"").rules.ttl, Some(Duration::from_secs(9)));
+}
+
+#[test]
+fn defaults_reach_routes_but_not_unmatched_requests() {
+    let text = format!(
+        "\u{feff}{UPSTREAM}[defaults]\nttl = \"5s\"\nidentity = [\"header:X-Who\"]\n\
+         [[routes]]\npath = \"/a\"\n[[routes]]\npath = \"/b\"\nttl = \"6s\""
+    );
+    let routes = parse(&text.replace('\n', "\r\n")).unwrap().routes;
+    let route = |path| &routes.all[routes.find("h", path).unwrap()];
+    assert_eq!(route("/a").rules.ttl, Some(Duration::from_secs(5)));
+    assert_eq!(route("/b").rules.ttl, Some(Duration::from_secs(6)));
+    assert_eq!(route("/c").rules.ttl, None);
+    assert_eq!(route("/c").identity.len(), 1);
+}
+
+#[test]
+fn lifetimes_are_not_in_the_fingerprint_but_sharing_is() {
+    let fingerprint = |keys| route(keys).fingerprint;
+    assert_eq!(fingerprint("ttl = \"1s\""), fingerprint("ttl = \"2s\""));
+    assert_ne!(fingerprint("ttl = \"1s\""), fingerprint(""));
+    assert_ne!(fingerprint("identity = [\"header:A\"]"), fingerprint(""));
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn durations_read_as_people_type_them(
+        minutes in 0u64..500,
+        seconds in 0u64..500,
+        minute in " ?(m|min|MIN|minutes|Minutes),? ",
+        second in " ?(s|S|sec|secs|seconds)",
+    ) {
+        let typed = format!("{minutes}{minute}{seconds}{second}");
+        prop_assert_eq!(typed.parse(), Ok(Span::seconds(minutes * 60 + seconds)));
+    }
+
+    #[test]
+    fn any_value_is_accepted_or_placed(key in "ttl|path|host|jitter|max_object_size", value in "[ -&(-~é]{0,12}") {
+        let path = if key == "path" { "" } else { "path = '/'" };
+        if let Err(message) = parse(&format!("{UPSTREAM}[[routes]]\n{key} = '{value}'\n{path}")) {
+            prop_assert!(message.starts_with(&format!("h.toml:4: routes[0].{key}: ")), "{}", message);
+        }
+    }
+}

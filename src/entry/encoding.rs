@@ -1,0 +1,130 @@
+//! An entry as it is kept in Redis.
+//!
+//! Version 1 is the version byte, an XXH3-64 checksum of the rest (little-endian), `Head` in
+//! postcard's encoding, and the body. Postcard has no field names, so any change to `Head` or to a
+//! type in it needs a new version, a decoder for the old one, and a fixture.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Entry;
+use crate::clock::Moment;
+use crate::policy::{Terms, Variant, Vary};
+
+const VERSION: u8 = 1;
+const PREAMBLE: usize = 1 + 8;
+const MAX_HEADERS: usize = 1024;
+
+#[derive(Serialize, Deserialize)]
+struct Head<'a> {
+    id: u64,
+    status: u16,
+    #[serde(borrow)]
+    headers: Vec<(&'a str, &'a [u8])>,
+    #[serde(borrow)]
+    vary: Vec<&'a str>,
+    variant: Variant,
+    terms: Terms,
+    /// At the time of writing. Redis says how long ago that was, so no two clocks are compared.
+    age: Duration,
+}
+
+impl Entry {
+    pub fn encode(&self, now: Moment) -> Option<Vec<u8>> {
+        let head = Head {
+            id: self.id,
+            status: self.status.as_u16(),
+            headers: self
+                .headers
+                .iter()
+                .map(|(name, value)| (name.as_str(), value.as_bytes()))
+                .collect(),
+            vary: self.vary.names().iter().map(HeaderName::as_str).collect(),
+            variant: self.variant,
+            terms: self.terms.clone(),
+            age: self.age(now),
+        };
+        let mut encoded = Vec::with_capacity(self.weight());
+        encoded.resize(PREAMBLE, VERSION);
+        let mut encoded = postcard::to_extend(&head, encoded).ok()?;
+        encoded.extend_from_slice(&self.body);
+        let checksum = xxh3_64(&encoded[PREAMBLE..]);
+        encoded[1..PREAMBLE].copy_from_slice(&checksum.to_le_bytes());
+        Some(encoded)
+    }
+
+    /// `None` for anything damaged or of an unknown version.
+    pub fn decode(encoded: &Bytes, written: Moment) -> Option<Self> {
+        let (checksum, rest) = encoded.strip_prefix(&[VERSION])?.split_first_chunk()?;
+        if u64::from_le_bytes(*checksum) != xxh3_64(rest) {
+            return None;
+        }
+        let (head, body): (Head, _) = postcard::take_from_bytes(rest).ok()?;
+        if head.headers.len() > MAX_HEADERS {
+            return None;
+        }
+        let mut headers = HeaderMap::with_capacity(head.headers.len());
+        for (name, value) in head.headers {
+            headers.append(name.parse::<HeaderName>().ok()?, HeaderValue::from_bytes(value).ok()?);
+        }
+        Some(Self {
+            id: head.id,
+            status: StatusCode::from_u16(head.status)
+                .ok()
+                .filter(|status| !status.is_informational())?,
+            headers,
+            body: encoded.slice(encoded.len() - body.len()..),
+            vary: Vary::from_names(head.vary.into_iter().map(str::as_bytes)).ok()?,
+            variant: head.variant,
+            terms: head.terms,
+            generated: written - head.age,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn example() -> Entry {
+        Entry::example("content-type: text/plain\nvary: accept", b"soup", Moment::default())
+    }
+
+    #[test]
+    fn version_1_still_opens() {
+        let stored = Bytes::from_static(include_bytes!("fixtures/v1.bin"));
+        let written = Moment::default() + Duration::from_secs(5);
+        let entry = Entry::decode(&stored, written).unwrap();
+        assert_eq!(format!("{entry:?}"), format!("{:?}", example()));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn an_entry_survives_with_its_age(value in "[!-~]{0,20}", body: Vec<u8>, age in 0u64..1 << 40) {
+            let entry = Entry::example(&format!("a: {value}\na: 2"), &body, Moment::default());
+            let age = Duration::from_micros(age);
+            let encoded = entry.encode(entry.generated + age).unwrap().into();
+            let elsewhere = Moment::default() - Duration::from_secs(1000);
+            let decoded = Entry::decode(&encoded, elsewhere).unwrap();
+            prop_assert_eq!(decoded.age(elsewhere), age);
+            prop_assert_eq!((decoded.headers, decoded.body), (entry.headers, entry.body));
+        }
+
+        #[test]
+        fn damage_is_a_miss(at: prop::sample::Index, flip in 1u8..) {
+            let mut encoded = example().encode(Moment::default()).unwrap();
+            let at = at.index(encoded.len());
+            prop_assert!(Entry::decode(&encoded[..at].to_vec().into(), Moment::default()).is_none());
+            encoded[at] ^= flip;
+            prop_assert!(Entry::decode(&encoded.into(), Moment::default()).is_none());
+        }
+    }
+}

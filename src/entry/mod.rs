@@ -1,0 +1,95 @@
+//! A stored response.
+
+mod encoding;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+use http::header::{AGE, CONTENT_LENGTH, HeaderMap, HeaderValue};
+
+use crate::clock::Moment;
+use crate::policy::{Terms, Variant, Vary};
+use crate::route::Keyed;
+
+/// Long enough for a waiter on another instance to collect it, even if the wake-up is lost.
+const MIN_RETENTION: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// Random. Lets a caller tell Redis which entry it has already seen.
+    pub id: u64,
+    pub status: StatusCode,
+    /// Without `Age` and `Content-Length`.
+    pub headers: HeaderMap,
+    pub body: Bytes,
+    pub vary: Vary,
+    pub variant: Variant,
+    pub terms: Terms,
+    /// When its age was zero, by this process's clock.
+    pub generated: Moment,
+}
+
+impl Entry {
+    /// Whether this response may go to that request. The store, local waiters and waiters on
+    /// other instances all ask here, and nowhere else.
+    pub fn suits(&self, keyed: &Keyed, request: &HeaderMap) -> bool {
+        (!keyed.credentials || self.terms.for_credentials)
+            && self.vary.variant(&keyed.key.0, request) == self.variant
+    }
+
+    pub fn age(&self, now: Moment) -> Duration {
+        now.since(self.generated)
+    }
+
+    pub fn expires(&self) -> Moment {
+        self.generated + self.terms.lifetime
+    }
+
+    pub fn is_fresh(&self, now: Moment) -> bool {
+        now < self.expires()
+    }
+
+    /// How much longer it is worth keeping.
+    pub fn retention(&self, now: Moment) -> Duration {
+        self.expires().since(now).max(MIN_RETENTION)
+    }
+
+    /// Bytes of memory, as near as can be told.
+    pub fn weight(&self) -> usize {
+        const PER_HEADER: usize = 160;
+        let header = |(name, value): (&http::HeaderName, &HeaderValue)| {
+            PER_HEADER + name.as_str().len() + value.len()
+        };
+        size_of::<Self>() + self.body.len() + self.headers.iter().map(header).sum::<usize>()
+    }
+}
+
+/// Copies the values: hyper's are slices of a read buffer, which they would keep alive.
+pub fn storable_headers(received: &HeaderMap) -> HeaderMap {
+    received
+        .iter()
+        .filter(|(name, _)| *name != AGE && *name != CONTENT_LENGTH)
+        .filter_map(|(name, value)| {
+            Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?))
+        })
+        .collect()
+}
+
+#[cfg(test)]
+impl Entry {
+    /// A 200 that is fresh for a minute from `generated`.
+    pub fn example(lines: &str, body: &[u8], generated: Moment) -> Self {
+        let headers = crate::policy::fields::parse(lines);
+        Self {
+            id: 7,
+            status: StatusCode::OK,
+            vary: Vary::of(&headers).unwrap(),
+            variant: Variant::default(),
+            headers,
+            body: Bytes::copy_from_slice(body),
+            terms: Terms { lifetime: Duration::from_secs(60), ..Terms::default() },
+            generated,
+        }
+    }
+}

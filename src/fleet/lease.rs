@@ -1,0 +1,143 @@
+//! The right to fetch one key for the whole fleet, and the watchdog that keeps it.
+
+use std::sync::Arc;
+
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::link::{Lane, LinkError};
+use super::{Shared, scripts};
+use crate::clock::{Moment, millis};
+use crate::entry::Entry;
+use crate::metrics::Counted;
+use crate::policy::Reason;
+use crate::store::{MAX_VARIANTS, Passes};
+
+/// The pass left when Redis has no room: each instance then fetches once, for its own memory.
+pub(super) const REDIS_FULL: &str = "redis-full";
+
+/// Dropping a lease releases it, so no path, not even a panic, leaves waiters behind.
+pub struct Lease(Kind);
+
+enum Kind {
+    InProcess,
+    OnPass(Holding),
+    Held(Arc<Holding>, #[expect(dead_code, reason = "works by being dropped")] Watchdog),
+}
+
+type Watchdog = AbortOnDropHandle<()>;
+
+pub(super) struct Holding {
+    pub shared: Arc<Shared>,
+    pub keys: [String; 4],
+    /// Empty for a fetch made on a pass.
+    pub token: String,
+}
+
+/// Another fetch may have overtaken this one.
+pub struct LeaseLost;
+
+impl Lease {
+    pub fn in_process() -> Self {
+        Self(Kind::InProcess)
+    }
+
+    pub(super) fn on_pass(keys: [String; 4], shared: Arc<Shared>) -> Self {
+        Self(Kind::OnPass(Holding { shared, keys, token: String::new() }))
+    }
+
+    pub(super) fn held(holding: Holding) -> Self {
+        let holding = Arc::new(holding);
+        holding.shared.metrics.leases_won.inc();
+        let counted = Counted::within(&holding.shared.metrics.leases_held);
+        let watchdog = tokio::spawn(holding.clone().keep_renewing(counted));
+        Self(Kind::Held(holding, AbortOnDropHandle::new(watchdog)))
+    }
+
+    /// Stores the entry in L2, if Redis will have it.
+    pub async fn commit(&mut self, entry: &Entry) -> Result<(), LeaseLost> {
+        match &self.take() {
+            Kind::InProcess => {}
+            Kind::OnPass(holding) => drop(holding.commit(entry).await),
+            Kind::Held(holding, _) => match holding.commit(entry).await {
+                Ok(true) | Err(LinkError::Unavailable) => {}
+                Ok(false) => {
+                    holding.shared.metrics.leases_lost.inc();
+                    return Err(LeaseLost);
+                }
+                Err(LinkError::Full) => holding.release("pass", REDIS_FULL.as_bytes()).await,
+            },
+        }
+        Ok(())
+    }
+
+    /// Releases every waiter to fetch for itself.
+    pub async fn pass(&mut self, reason: Reason) {
+        if let Kind::Held(holding, _) = self.take() {
+            holding.release("pass", reason.name().as_bytes()).await;
+        }
+    }
+
+    /// Hands `failure` to every waiter.
+    pub async fn fail(&mut self, failure: &[u8]) {
+        if let Kind::Held(holding, _) = self.take() {
+            holding.release("failed", failure).await;
+        }
+    }
+
+    fn take(&mut self) -> Kind {
+        std::mem::replace(&mut self.0, Kind::InProcess)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if let Kind::Held(holding, _) = self.take()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            runtime.spawn(async move { holding.release("", b"").await });
+        }
+    }
+}
+
+impl Holding {
+    async fn keep_renewing(self: Arc<Self>, _held: Counted) {
+        let Shared { link, lease_ttl, metrics, .. } = &*self.shared;
+        let period = *lease_ttl / 3;
+        let mut ticks = interval_at(Instant::now() + period, period);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            ticks.tick().await;
+            let renewed = link.run(Lane::Control, &scripts::RENEW, &self.keys, |call| {
+                call.arg(&self.token).arg(millis(*lease_ttl))
+            });
+            match renewed.await {
+                Ok(true) => drop(metrics.leases_renewed.inc()),
+                Ok(false) => return,
+                // The lease may still be ours when Redis is back.
+                Err(_) => {}
+            }
+        }
+    }
+
+    async fn commit(&self, entry: &Entry) -> Result<bool, LinkError> {
+        let now = Moment::now();
+        let encoded = entry.encode(now).ok_or(LinkError::Unavailable)?;
+        let committed = self.shared.link.run(Lane::Bulk, &scripts::COMMIT, &self.keys, |call| {
+            call.arg(&self.token).arg("entry").arg(&encoded).arg(millis(entry.retention(now)));
+            call.arg(entry.variant.to_string()).arg(entry.vary.to_string());
+            call.arg(format!("{:016x}", entry.id)).arg(MAX_VARIANTS)
+        });
+        committed.await
+    }
+
+    /// If this fails, the lease expires by itself.
+    async fn release(&self, outcome: &str, payload: &[u8]) {
+        let released = self.shared.link.run(Lane::Control, &scripts::RELEASE, &self.keys, |call| {
+            call.arg(&self.token).arg(outcome).arg(payload).arg(millis(Passes::LIFETIME))
+        });
+        if released.await == Ok(false) {
+            self.shared.metrics.leases_lost.inc();
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! The link to Redis: a deadline on every call, an instant refusal while it is down, and reconnection.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use parking_lot::Mutex;
+use redis::{Cmd, FromRedisValue, RedisError, RedisResult, Value};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use super::dial::{Connection, Primary};
+use super::scripts::{self, Script};
+use crate::clock::{Moment, SharedMoment, sleep_until};
+use crate::config::file;
+use crate::metrics::Metrics;
+
+pub const HEARTBEAT: Duration = Duration::from_millis(500);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+
+/// A call may queue behind others that are being answered for this many timeouts.
+const BUSY_ALLOWANCE: u32 = 4;
+
+/// Replies come in order, so a large body would delay a renewal on the same connection.
+#[derive(Clone, Copy)]
+pub enum Lane {
+    Control,
+    Bulk,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LinkError {
+    /// No usable answer. If the call was sent, its outcome is unknown.
+    Unavailable,
+    /// Refused for lack of memory.
+    Full,
+}
+
+pub struct Link {
+    settings: file::Redis,
+    metrics: Arc<Metrics>,
+    session: ArcSwapOption<Session>,
+    /// Whether the link is up; `None` until the first attempt has ended.
+    state: watch::Sender<Option<bool>>,
+    /// The last problem logged, so that a repeated one is logged once.
+    reported: Mutex<String>,
+}
+
+/// One set of connections. They are given up together.
+pub struct Session {
+    pub primary: Primary,
+    control: Pipe,
+    bulk: Pipe,
+    pub ended: CancellationToken,
+}
+
+struct Pipe {
+    connection: Connection,
+    last_reply: SharedMoment,
+}
+
+impl Link {
+    /// Returns after the first attempt to connect, whether or not it succeeded.
+    pub async fn start(settings: file::Redis, metrics: Arc<Metrics>) -> Arc<Self> {
+        let link = Arc::new(Self {
+            settings,
+            metrics,
+            session: ArcSwapOption::empty(),
+            state: watch::Sender::new(None),
+            reported: Mutex::default(),
+        });
+        tokio::spawn(link.clone().supervise());
+        link.state.subscribe().wait_for(Option::is_some).await.ok();
+        link
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.session.load().is_some()
+    }
+
+    /// Waits until the link is up.
+    pub async fn session(&self) -> Arc<Session> {
+        let mut state = self.state.subscribe();
+        loop {
+            match self.session.load_full() {
+                Some(session) if !session.ended.is_cancelled() => return session,
+                _ => state.changed().await.ok(),
+            };
+        }
+    }
+
+    /// A handshake takes several round trips.
+    pub fn connect_timeout(&self) -> Duration {
+        (self.settings.timeout.0 * 8).max(Duration::from_secs(1))
+    }
+
+    /// Runs a script. `arguments` adds what follows the keys.
+    pub async fn run<T: FromRedisValue>(
+        &self,
+        lane: Lane,
+        script: &Script,
+        keys: &[String],
+        arguments: impl Fn(&mut Cmd) -> &mut Cmd,
+    ) -> Result<T, LinkError> {
+        let session = self.session.load_full().ok_or(LinkError::Unavailable)?;
+        let command = |name, script| {
+            let mut command = redis::cmd(name);
+            arguments(command.arg(script).arg(keys.len()).arg(keys));
+            command
+        };
+        let mut reply = self.call(&session, lane, &command("EVALSHA", &script.hash)).await;
+        if reply.as_ref().is_err_and(|error| error.code() == Some("NOSCRIPT")) {
+            reply = self.call(&session, lane, &command("EVAL", &script.source)).await;
+        }
+        let value = reply.and_then(|value| Ok(T::from_redis_value(value)?));
+        value.map_err(|error| self.note(&session, &error))
+    }
+
+    /// Times out on silence: a connection that is still answering earlier calls is busy, not dead.
+    async fn call(&self, session: &Session, lane: Lane, command: &Cmd) -> RedisResult<Value> {
+        let pipe = match lane {
+            Lane::Control => &session.control,
+            Lane::Bulk => &session.bulk,
+        };
+        let (sent, patience) = (Moment::now(), self.settings.timeout.0);
+        let silence = sleep_until(|| {
+            (pipe.last_reply.get().max(sent) + patience).min(sent + patience * BUSY_ALLOWANCE)
+        });
+        tokio::select! {
+            biased;
+            reply = pipe.connection.clone().send(command) => {
+                pipe.last_reply.set(Moment::now());
+                reply
+            }
+            () = session.ended.cancelled() => Err(timed_out()),
+            () = silence => Err(timed_out()),
+        }
+    }
+
+    fn note(&self, session: &Session, error: &RedisError) -> LinkError {
+        self.metrics.redis_errors.inc();
+        match error.code() {
+            Some("OOM") => {
+                self.report("Redis is full; entries stay in this instance's memory", error);
+                return LinkError::Full;
+            }
+            _ if session.ended.is_cancelled() => {}
+            // The server answers, and the fault lies with this one call.
+            Some("ERR" | "WRONGTYPE" | "NOPERM") => self.report("Redis refused a call", error),
+            _ => {
+                self.report(UNAVAILABLE, error);
+                session.ended.cancel();
+            }
+        }
+        LinkError::Unavailable
+    }
+
+    fn report(&self, problem: &str, error: &RedisError) {
+        let mut reported = self.reported.lock();
+        if *reported != problem {
+            problem.clone_into(&mut reported);
+            warn!(%error, "{problem}");
+        }
+    }
+
+    async fn supervise(self: Arc<Self>) {
+        loop {
+            let attempt = timeout(self.connect_timeout(), Session::open(&self.settings));
+            match attempt.await.unwrap_or_else(|_| Err(timed_out())) {
+                Ok(session) => {
+                    let (session, opened) = (Arc::new(session), Moment::now());
+                    self.reported.lock().clear();
+                    info!("Redis is connected");
+                    self.publish(Some(session.clone()));
+                    session.ended.run_until_cancelled(self.probe_for_ever()).await;
+                    self.publish(None);
+                    sleep((opened + RECONNECT_PAUSE).since(Moment::now())).await;
+                }
+                Err(error) => {
+                    self.metrics.redis_errors.inc();
+                    self.report(UNAVAILABLE, &error);
+                    self.publish(None);
+                    sleep(RECONNECT_PAUSE).await;
+                }
+            }
+        }
+    }
+
+    fn publish(&self, session: Option<Arc<Session>>) {
+        let up = session.is_some();
+        self.session.store(session);
+        self.metrics.redis_up.set(up.into());
+        self.state.send_replace(Some(up));
+    }
+
+    /// Finds a dead connection before a request does, and keeps an idle one open.
+    async fn probe_for_ever(&self) {
+        loop {
+            sleep(HEARTBEAT).await;
+            for lane in [Lane::Control, Lane::Bulk] {
+                self.run::<()>(lane, &scripts::PROBE, &[], |call| call).await.ok();
+            }
+        }
+    }
+}
+
+const UNAVAILABLE: &str = "Redis is unavailable; this instance works alone until it is back";
+
+pub fn timed_out() -> RedisError {
+    std::io::Error::from(std::io::ErrorKind::TimedOut).into()
+}
+
+impl Session {
+    async fn open(settings: &file::Redis) -> RedisResult<Self> {
+        let primary = Primary::find(settings).await?;
+        let (control, bulk) = tokio::try_join!(primary.connect(), primary.connect())?;
+        control.clone().send(redis::cmd("EVAL").arg(&scripts::PROBE.source).arg(0)).await?;
+        let pipe = |connection| Pipe { connection, last_reply: SharedMoment::default() };
+        Ok(Self {
+            primary,
+            control: pipe(control),
+            bulk: pipe(bulk),
+            ended: CancellationToken::new(),
+        })
+    }
+}

@@ -1,0 +1,53 @@
+-- Answers a flight with an entry that it has not seen, the failure that it waited for, a pass,
+-- the lease, or how long another holder has left. Safe to repeat.
+local entries, lease, waiters, pass = unpack(KEYS)
+local variant, vary, seen, token, lease_ms, channel = unpack(ARGV)
+
+-- Something else's value under one of our names must not block the key for ever.
+local function read(command, key, ...)
+  local value = redis.pcall(command, key, ...)
+  if type(value) == 'table' and value.err then
+    if not string.find(value.err, 'WRONGTYPE', 1, true) then error(value) end
+    redis.call('DEL', key)
+    return redis.call(command, key, ...)
+  end
+  return value
+end
+
+local function unseen(name, stamp)
+  local id, written = string.match(stamp or '', '^(%x+) (%d+)$')
+  if not id or string.find(seen, id, 1, true) then return nil end
+  local entry = redis.call('HGET', entries, 'entry:' .. name)
+  if not entry then return nil end
+  local time = redis.call('TIME')
+  local elapsed = time[1] * 1000 + math.floor(time[2] / 1000) - written
+  return { 'entry', id, math.max(elapsed, 0), entry }
+end
+
+local stamp, latest, latest_vary = unpack(read('HMGET', entries, 'stamp:' .. variant, 'latest', 'vary'))
+local found = unseen(variant, stamp)
+-- The caller does not know what this key varies by. The latest entry tells it, and often suits it.
+if not found and latest and latest_vary ~= vary then
+  found = unseen(latest, redis.call('HGET', entries, 'stamp:' .. latest))
+end
+if found then return found end
+
+if read('HGET', waiters, token) == 'failed' then
+  return { 'failed', '', 0, redis.call('HGET', waiters, 'failure') or '' }
+end
+
+local reason = read('GET', pass)
+if reason then return { 'pass', reason, 0, '' } end
+
+if redis.call('SET', lease, token, 'NX', 'PX', lease_ms) or read('GET', lease) == token then
+  redis.call('HDEL', waiters, token)
+  -- Were the old entries to go mid-fetch, others would forget the variant and take another lease.
+  redis.call('PEXPIRE', entries, lease_ms, 'GT')
+  return { 'lease', '', 0, '' }
+end
+
+local remaining = redis.call('PTTL', lease)
+if remaining == -1 then redis.call('PEXPIRE', lease, lease_ms) end
+redis.call('HSET', waiters, token, channel)
+redis.call('PEXPIRE', waiters, 5000)
+return { 'held', '', math.max(remaining, 0), '' }

@@ -1,0 +1,60 @@
+-- Ends a fetch: checks the token, records the outcome, releases the lease and wakes the waiters.
+-- Returns 0, having changed nothing, if the lease was lost. Safe to repeat.
+local entries, lease, waiters, pass = unpack(KEYS)
+local token, outcome, payload, keep_ms, variant, vary, id, max_variants = unpack(ARGV)
+
+local function drop_oldest_variant()
+  local oldest, oldest_time
+  for _, field in ipairs(redis.call('HKEYS', entries)) do
+    local name = string.match(field, '^stamp:(.*)')
+    local time = name and tonumber(string.match(redis.call('HGET', entries, field), ' (%d+)$') or 0)
+    if time and (not oldest or time < oldest_time) then oldest, oldest_time = name, time end
+  end
+  if oldest then redis.call('HDEL', entries, 'stamp:' .. oldest, 'entry:' .. oldest) end
+end
+
+local function store()
+  local stamp = 'stamp:' .. variant
+  if redis.call('HEXISTS', entries, stamp) == 0 and redis.call('HLEN', entries) >= 2 + 2 * max_variants then
+    drop_oldest_variant()
+  end
+  local time = redis.call('TIME')
+  local now = string.format('%d', time[1] * 1000 + math.floor(time[2] / 1000))
+  redis.call('HSET', entries, 'entry:' .. variant, payload, stamp, id .. ' ' .. now,
+    'latest', variant, 'vary', vary)
+  if redis.call('PTTL', entries) < tonumber(keep_ms) then redis.call('PEXPIRE', entries, keep_ms) end
+end
+
+-- A fetch made on a pass has no lease. The first to bring an entry trades the pass for it.
+if token == '' then
+  if redis.call('EXISTS', lease) == 1 or redis.call('DEL', pass) == 0 then return 0 end
+  store()
+  return 1
+end
+
+if redis.call('GET', lease) ~= token then
+  local stamp = outcome == 'entry' and redis.call('HGET', entries, 'stamp:' .. variant)
+  return stamp and string.find(stamp, id, 1, true) == 1 and 1 or 0
+end
+
+if outcome == 'entry' then store() end
+if outcome == 'pass' then redis.call('SET', pass, payload, 'PX', keep_ms) end
+redis.call('DEL', lease)
+
+local waiting, failed = redis.call('HGETALL', waiters), false
+for i = 1, #waiting, 2 do
+  local waiter, channel = waiting[i], waiting[i + 1]
+  if waiter ~= 'failure' and channel ~= 'failed' then
+    -- Only those who waited for this fetch learn of its failure: a later request tries afresh.
+    failed = outcome == 'failed'
+    if failed then
+      redis.call('HSET', waiters, waiter, 'failed')
+    else
+      redis.call('HDEL', waiters, waiter)
+    end
+    -- An ACL may forbid channels. Waiters poll as well.
+    redis.pcall('PUBLISH', channel, 'wake ' .. waiter)
+  end
+end
+if failed then redis.call('HSET', waiters, 'failure', payload) end
+return 1

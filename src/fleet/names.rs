@@ -1,0 +1,37 @@
+//! The names of keys and channels in Redis. They are part of the stored format.
+
+use super::Subject;
+use crate::config::values::Namespace;
+
+pub struct Names {
+    namespace: Namespace,
+    /// Where this instance is woken.
+    pub own_channel: String,
+}
+
+impl Names {
+    pub fn new(namespace: &Namespace, instance: &str) -> Self {
+        Self {
+            own_channel: format!("{}:v1:to:{instance}", namespace.0),
+            namespace: namespace.clone(),
+        }
+    }
+
+    pub fn fleet(&self) -> String {
+        if self.namespace == Namespace::default() {
+            return self.namespace.0.clone();
+        }
+        format!("herdgate.{}", self.namespace.0.replace(':', "."))
+    }
+
+    /// The entries, the lease, its waiters and the pass. The braces keep them in one Cluster slot.
+    pub fn of(&self, subject: &Subject) -> [String; 4] {
+        let entries = format!("{}:v1:{{{}}}", self.namespace.0, subject.keyed.key);
+        let variant = subject.variant;
+        let lane = if subject.keyed.credentials { ":credentials" } else { "" };
+        let lease = format!("{entries}:lease:{variant}");
+        let waiters = format!("{entries}:waiters:{variant}");
+        let pass = format!("{entries}:pass:{variant}{lane}");
+        [entries, lease, waiters, pass]
+    }
+}

@@ -1,0 +1,34 @@
+//! The Lua scripts, each with the flags that it runs under.
+
+use std::sync::LazyLock;
+
+pub struct Script {
+    pub source: String,
+    pub hash: String,
+}
+
+impl Script {
+    fn new(flags: &str, body: &str) -> Self {
+        let source = format!("#!lua flags={flags}\n{body}");
+        Self { hash: redis::Script::new(&source).get_hash().into(), source }
+    }
+
+    /// Leases are small and short-lived, and must go on working when Redis is full.
+    fn even_when_full(body: &str) -> Self {
+        Self::new("allow-oom", body)
+    }
+}
+
+pub static CLAIM: LazyLock<Script> =
+    LazyLock::new(|| Script::even_when_full(include_str!("lua/claim.lua")));
+pub static RENEW: LazyLock<Script> =
+    LazyLock::new(|| Script::even_when_full(include_str!("lua/renew.lua")));
+pub static RELEASE: LazyLock<Script> =
+    LazyLock::new(|| Script::even_when_full(include_str!("lua/settle.lua")));
+
+/// Without flags, a full Redis refuses the script before it has written anything.
+pub static COMMIT: LazyLock<Script> =
+    LazyLock::new(|| Script::new("", include_str!("lua/settle.lua")));
+
+/// Fails on a replica, before Redis 7, and where scripts are forbidden.
+pub static PROBE: LazyLock<Script> = LazyLock::new(|| Script::even_when_full("return 1"));

@@ -1,0 +1,115 @@
+//! Prometheus metrics. Handles are looked up once, because a label look-up takes a lock.
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::{Metric, Registry};
+
+use crate::policy::{CacheStatus, Forward};
+
+type Labels<const N: usize> = [(&'static str, String); N];
+
+pub struct Metrics {
+    registry: Registry,
+    requests: Family<Labels<2>, Counter>,
+    pub origin_requests: Counter,
+    pub waiting_requests: Gauge,
+    pub flights: Gauge,
+    pub remote_waits: Gauge,
+    pub leases_held: Gauge,
+    pub leases_won: Counter,
+    pub leases_renewed: Counter,
+    pub leases_lost: Counter,
+    pub redis_up: Gauge,
+    pub redis_errors: Counter,
+    pub memory_bytes: Gauge,
+}
+
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut registry = Registry::with_prefix("herdgate");
+        let to = &mut registry;
+        let leases: Family<Labels<1>, Counter> = add(to, "leases", "Leases won, renewed and lost");
+        let lease = |event: &str| leases.get_or_create_owned(&[("event", event.into())]);
+        Self {
+            requests: add(to, "requests", "Requests answered, by route and outcome"),
+            origin_requests: add(to, "origin_requests", "Requests sent to an origin"),
+            waiting_requests: add(to, "waiting_requests", "Requests waiting for a fetch"),
+            flights: add(to, "flights", "Shared look-ups and fetches under way"),
+            remote_waits: add(to, "remote_waits", "Flights waiting for another instance's fetch"),
+            leases_held: add(to, "leases_held", "Leases that this instance holds"),
+            leases_won: lease("won"),
+            leases_renewed: lease("renewed"),
+            leases_lost: lease("lost"),
+            redis_up: add(to, "redis_up", "Whether Redis is usable"),
+            redis_errors: add(
+                to,
+                "redis_errors",
+                "Redis calls and connection attempts that failed",
+            ),
+            memory_bytes: add(to, "memory_bytes", "Bytes held in L1"),
+            registry,
+        }
+    }
+
+    pub fn route(&self, name: &str) -> RouteMeter {
+        let counter = |outcome: &str| {
+            self.requests
+                .get_or_create_owned(&[("route", name.into()), ("outcome", outcome.into())])
+        };
+        RouteMeter { outcomes: OUTCOMES.map(counter) }
+    }
+
+    pub fn text(&self) -> String {
+        let mut text = String::new();
+        // Writing to a `String` cannot fail.
+        prometheus_client::encoding::text::encode(&mut text, &self.registry).ok();
+        text
+    }
+}
+
+const OUTCOMES: [&str; 7] = ["l1", "l2", "collapsed", "miss", "bypass", "method", "refused"];
+
+pub struct RouteMeter {
+    outcomes: [Counter; OUTCOMES.len()],
+}
+
+impl RouteMeter {
+    pub fn count(&self, status: &CacheStatus) {
+        let [l1, l2, collapsed, miss, bypass, method, refused] = &self.outcomes;
+        let outcome = match status {
+            CacheStatus::Hit { detail: "l2", .. } => l2,
+            CacheStatus::Hit { .. } => l1,
+            CacheStatus::Refused { .. } => refused,
+            CacheStatus::Forwarded(forwarded) if forwarded.collapsed => collapsed,
+            CacheStatus::Forwarded(forwarded) => match forwarded.why {
+                Forward::Bypass => bypass,
+                Forward::Method => method,
+                Forward::UriMiss | Forward::VaryMiss | Forward::Stale => miss,
+            },
+        };
+        outcome.inc();
+    }
+}
+
+/// Counts in a gauge for as long as it lives.
+pub struct Counted(Gauge);
+
+impl Counted {
+    pub fn within(gauge: &Gauge) -> Self {
+        gauge.inc();
+        Self(gauge.clone())
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}

@@ -1,0 +1,122 @@
+//! Path patterns, such as `/albums/{id}` and `/files/{*rest}`.
+
+pub mod normal;
+mod tree;
+
+use std::fmt;
+use std::str::FromStr;
+
+pub use tree::Tree;
+
+/// Bounds the depth of matching.
+const MAX_SEGMENTS: usize = 64;
+
+#[derive(Clone, Debug, PartialEq)]
+enum Segment {
+    Literal(String),
+    /// One segment that is not empty.
+    Parameter(String),
+    /// All that remains, which may be nothing.
+    Rest(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    text: String,
+    segments: Vec<Segment>,
+}
+
+impl Pattern {
+    pub fn everything() -> Self {
+        Self { text: "/{*rest}".into(), segments: vec![Segment::Rest("rest".into())] }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.segments.iter().filter_map(|segment| match segment {
+            Segment::Literal(_) => None,
+            Segment::Parameter(name) | Segment::Rest(name) => Some(name.as_str()),
+        })
+    }
+}
+
+impl FromStr for Pattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let Some(path) = text.strip_prefix('/') else {
+            return Err(format!("a path starts with a slash; write \"/{text}\""));
+        };
+        if path.contains(['?', '#']) {
+            return Err("a route matches the path alone; leave out `?` and what follows".into());
+        }
+        let segments = path.split('/').map(segment).collect::<Result<Vec<_>, _>>()?;
+        if segments.len() > MAX_SEGMENTS {
+            return Err(format!("a path has at most {MAX_SEGMENTS} segments"));
+        }
+        if segments.iter().rev().skip(1).any(|s| matches!(s, Segment::Rest(_))) {
+            return Err("`{*name}` takes the rest of the path; put it last".into());
+        }
+        let pattern = Self { text: text.into(), segments };
+        let mut seen = std::collections::HashSet::new();
+        if let Some(name) = pattern.names().find(|name| !seen.insert(*name)) {
+            return Err(format!("`{name}` is used twice; rename one"));
+        }
+        Ok(pattern)
+    }
+}
+
+fn segment(text: &str) -> Result<Segment, String> {
+    let name = |name: &str| {
+        let valid =
+            !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+        let mistake = || format!("`{text}` is not one parameter; write it like `{{id}}`");
+        valid.then(|| name.to_owned()).ok_or_else(mistake)
+    };
+    if let Some(inner) = text.strip_prefix('{').and_then(|t| t.strip_suffix('}')) {
+        return match inner.strip_prefix('*') {
+            Some(inner) => name(inner).map(Segment::Rest),
+            None => name(inner).map(Segment::Parameter),
+        };
+    }
+    if let Some(name) = text.strip_prefix(':') {
+        return Err(format!("parameters go in braces; write `{{{name}}}`"));
+    }
+    if text.contains('*') {
+        return Err("`*` is not a wildcard; write `{*rest}` as the last segment".into());
+    }
+    if text.contains(['{', '}']) {
+        return Err(format!("`{text}`: a parameter fills a whole segment, like `/{{id}}/`"));
+    }
+    match normal::escapes(text) {
+        Some(text) if text != "." && text != ".." => Ok(Segment::Literal(text.into_owned())),
+        Some(_) => Err("`.` and `..` are resolved before matching; leave them out".into()),
+        None => Err("`%` starts an escape; write `%25` for the sign itself".into()),
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn other_routers_spellings_get_the_mend() {
+        for (text, mend) in [
+            ("albums", "\"/albums\""),
+            ("/albums/:id", "`{id}`"),
+            ("/files/*", "`{*rest}`"),
+            ("/a/{id}.json", "whole segment"),
+            ("/{*a}/b", "put it last"),
+            ("/{a}/{a}", "twice"),
+            ("/a?b=1", "path alone"),
+        ] {
+            let message = text.parse::<Pattern>().unwrap_err();
+            assert!(message.contains(mend), "{text}: {message}");
+        }
+    }
+}

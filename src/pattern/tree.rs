@@ -1,0 +1,82 @@
+//! Finds the most specific pattern for a path, in time that does not grow with their number.
+
+use std::collections::HashMap;
+
+use super::{Pattern, Segment};
+
+#[derive(Debug)]
+pub struct Tree<T> {
+    // Only configured text is inserted, so a fast unkeyed hash cannot be flooded.
+    literals: HashMap<String, Self, xxhash_rust::xxh3::Xxh3DefaultBuilder>,
+    parameter: Option<Box<Self>>,
+    rest: Option<T>,
+    end: Option<T>,
+}
+
+impl<T> Default for Tree<T> {
+    fn default() -> Self {
+        Self { literals: HashMap::default(), parameter: None, rest: None, end: None }
+    }
+}
+
+impl<T> Tree<T> {
+    /// Returns the value of an earlier pattern that matches exactly the same paths.
+    pub fn insert(&mut self, pattern: &Pattern, value: T) -> Option<T> {
+        let mut node = self;
+        for segment in &pattern.segments {
+            node = match segment {
+                Segment::Literal(text) => node.literals.entry(text.clone()).or_default(),
+                Segment::Parameter(_) => node.parameter.get_or_insert_default(),
+                Segment::Rest(_) => return node.rest.replace(value),
+            };
+        }
+        node.end.replace(value)
+    }
+
+    /// From the left, a literal beats a parameter, and a parameter beats the rest.
+    pub fn find(&self, path: &str) -> Option<&T> {
+        let Some(path) = path.strip_prefix('/') else {
+            return self.end.as_ref();
+        };
+        let (segment, remainder) =
+            path.split_at(path.bytes().position(|b| b == b'/').unwrap_or(path.len()));
+        let as_literal = || self.literals.get(segment)?.find(remainder);
+        let as_parameter =
+            || self.parameter.as_ref().filter(|_| !segment.is_empty())?.find(remainder);
+        as_literal().or_else(as_parameter).or(self.rest.as_ref())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const PATTERNS: &[&str] = &["/a/new", "/a/{id}", "/a/{id}/b", "/{x}/new/c", "/a/{*rest}", "/"];
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn the_most_specific_wins_in_any_order(order in Just(PATTERNS.to_vec()).prop_shuffle()) {
+            let mut tree = Tree::default();
+            for text in order {
+                prop_assert!(tree.insert(&text.parse().unwrap(), text).is_none());
+            }
+            for (path, expected) in [
+                ("/a/new", Some("/a/new")),
+                ("/a/7", Some("/a/{id}")),
+                ("/a/new/b", Some("/a/{id}/b")),
+                ("/a/new/c", Some("/a/{*rest}")),
+                ("/z/new/c", Some("/{x}/new/c")),
+                ("/a/7/", Some("/a/{*rest}")),
+                ("/a/", Some("/a/{*rest}")),
+                ("/a", None),
+                ("/", Some("/")),
+            ] {
+                prop_assert_eq!(tree.find(path).copied(), expected, "{}", path);
+            }
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The `Cache-Status` header (RFC 9211).
+
+use http::StatusCode;
+
+use super::Reason;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CacheStatus {
+    /// Answered from the store. `ttl` is negative for a stale entry.
+    Hit {
+        ttl: i64,
+        detail: &'static str,
+    },
+    Forwarded(Forwarded),
+    /// Answered by the proxy itself, before cache or origin.
+    Refused {
+        detail: &'static str,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Forwarded {
+    pub why: Forward,
+    pub status: Option<StatusCode>,
+    pub stored: bool,
+    pub collapsed: bool,
+    pub reason: Option<Reason>,
+    /// Shown where there is no `reason`.
+    pub detail: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Forward {
+    Bypass,
+    Method,
+    UriMiss,
+    VaryMiss,
+    Stale,
+}
+
+impl Forward {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Bypass => "bypass",
+            Self::Method => "method",
+            Self::UriMiss => "uri-miss",
+            Self::VaryMiss => "vary-miss",
+            Self::Stale => "stale",
+        }
+    }
+}
+
+impl Forwarded {
+    pub fn because(why: Forward) -> Self {
+        Self { why, status: None, stored: false, collapsed: false, reason: None, detail: None }
+    }
+
+    pub fn bypass(reason: Reason) -> Self {
+        Self { reason: Some(reason), ..Self::because(Forward::Bypass) }
+    }
+
+    pub fn collapsed(why: Forward) -> Self {
+        Self { collapsed: true, ..Self::because(why) }
+    }
+
+    /// For the request that was sent to the origin.
+    pub fn fetched(why: Forward, status: StatusCode, stored: Result<(), Reason>) -> Self {
+        match stored {
+            Err(Reason::Credentials) => Self::bypass(Reason::Credentials),
+            _ => Self {
+                status: Some(status),
+                stored: stored.is_ok(),
+                reason: stored.err(),
+                ..Self::because(why)
+            },
+        }
+    }
+}
+
+impl From<Forwarded> for CacheStatus {
+    fn from(forwarded: Forwarded) -> Self {
+        Self::Forwarded(forwarded)
+    }
+}
+
+impl CacheStatus {
+    pub fn text(&self) -> String {
+        let mut text = String::with_capacity(64);
+        let mut add = |parts: &[&str]| parts.iter().for_each(|part| text.push_str(part));
+        add(&["herdgate"]);
+        let detail = match *self {
+            Self::Hit { ttl, detail } => {
+                add(&["; hit; ttl=", itoa::Buffer::new().format(ttl)]);
+                Some(detail)
+            }
+            Self::Refused { detail } => Some(detail),
+            Self::Forwarded(forwarded) => {
+                add(&["; fwd=", forwarded.why.name()]);
+                if let Some(status) = forwarded.status {
+                    add(&["; fwd-status=", status.as_str()]);
+                }
+                if forwarded.stored {
+                    add(&["; stored"]);
+                }
+                if forwarded.collapsed {
+                    add(&["; collapsed"]);
+                }
+                forwarded.reason.map(Reason::name).or(forwarded.detail)
+            }
+        };
+        if let Some(detail) = detail {
+            add(&["; detail=", detail]);
+        }
+        text
+    }
+}

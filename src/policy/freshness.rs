@@ -1,0 +1,46 @@
+//! How long a response is fresh, and how old it is on arrival (RFC 9111, section 4.2).
+
+use std::time::{Duration, SystemTime};
+
+use http::header::{AGE, DATE, EXPIRES, HeaderMap};
+
+use super::directives::{Directives, seconds};
+use super::fields;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    /// When the response head arrived.
+    pub received: SystemTime,
+    /// From sending the request until then.
+    pub delay: Duration,
+}
+
+/// The lifetime that the origin states, if it states one.
+pub fn stated_lifetime(
+    directives: &Directives,
+    headers: &HeaderMap,
+    timing: Timing,
+) -> Option<Duration> {
+    if directives.no_cache {
+        return Some(Duration::ZERO);
+    }
+    directives.s_maxage.or(directives.max_age).or_else(|| {
+        headers.get(EXPIRES)?;
+        // An unreadable `Expires` lies in the past.
+        let expires = fields::date(headers, EXPIRES).unwrap_or(SystemTime::UNIX_EPOCH);
+        let date = fields::date(headers, DATE).unwrap_or(timing.received);
+        Some(expires.duration_since(date).unwrap_or_default())
+    })
+}
+
+/// The origin's own slowness is not counted as age unless a cache before us sent `Age`:
+/// otherwise an answer that takes longer than its `max-age` could never be shared.
+pub fn age_on_arrival(headers: &HeaderMap, timing: Timing) -> Duration {
+    let reported = fields::list(headers, AGE).next().and_then(seconds);
+    let corrected = reported.map_or(Duration::ZERO, |age| age + timing.delay);
+    let apparent = fields::date(headers, DATE)
+        .and_then(|date| timing.received.duration_since(date).ok())
+        .unwrap_or_default();
+    // `Date` is rounded down to the second, and servers refresh it only once a second.
+    corrected.max(apparent.saturating_sub(Duration::from_secs(2)))
+}

@@ -1,0 +1,125 @@
+//! Which requests a response suits (RFC 9111, section 4.1).
+
+use std::fmt;
+use std::sync::Arc;
+
+use http::header::{ACCEPT_LANGUAGE, HeaderMap, HeaderName, VARY};
+use serde::{Deserialize, Serialize};
+
+use super::{Reason, fields};
+
+const MAX_NAMES: usize = 32;
+
+/// The request headers that a response depends on, sorted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Vary(Arc<[HeaderName]>);
+
+/// A digest of one request's values for a `Vary`. All zeros where that is empty.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Variant([u8; 16]);
+
+impl Vary {
+    pub fn of(headers: &HeaderMap) -> Result<Self, Reason> {
+        Self::from_names(fields::list(headers, VARY))
+    }
+
+    /// A list that cannot be followed counts as `*`.
+    pub fn from_names<'a>(names: impl Iterator<Item = &'a [u8]>) -> Result<Self, Reason> {
+        let parse = |name| HeaderName::from_bytes(name).ok().filter(|name| name != "*");
+        let names: Option<Vec<_>> = names.map(parse).collect();
+        let mut names = names.ok_or(Reason::VaryStar)?;
+        names.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
+        names.dedup();
+        if names.len() > MAX_NAMES {
+            return Err(Reason::VaryStar);
+        }
+        Ok(Self(names.into()))
+    }
+
+    pub fn names(&self) -> &[HeaderName] {
+        &self.0
+    }
+
+    /// `salt` keeps the digest of a header value from being looked up in a table.
+    pub fn variant(&self, salt: &[u8; 32], request: &HeaderMap) -> Variant {
+        if self.0.is_empty() {
+            return Variant::default();
+        }
+        // A header value cannot hold a line feed or a NUL, so those delimit without ambiguity.
+        let mut text = smallvec::SmallVec::<[u8; 256]>::new();
+        for name in self.names() {
+            text.extend_from_slice(name.as_str().as_bytes());
+            text.push(if request.contains_key(name) { b':' } else { 0 });
+            let start = text.len();
+            for member in fields::list(request, name) {
+                text.extend_from_slice(member);
+                text.push(0);
+            }
+            if name == ACCEPT_LANGUAGE {
+                text[start..].make_ascii_lowercase();
+            }
+            text.push(b'\n');
+        }
+        let mut digest = [0; 16];
+        digest.copy_from_slice(&blake3::keyed_hash(salt, &text).as_bytes()[..16]);
+        Variant(digest)
+    }
+}
+
+impl fmt::Display for Vary {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.0.iter().map(HeaderName::as_str).collect();
+        out.write_str(&names.join(","))
+    }
+}
+
+impl fmt::Display for Variant {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:x}", u128::from_be_bytes(self.0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn variant(vary: &str, request: &str) -> Variant {
+        let vary = Vary::of(&fields::parse(&format!("vary: {vary}"))).unwrap();
+        vary.variant(&[0; 32], &fields::parse(request))
+    }
+
+    #[test]
+    fn a_star_anywhere_matches_nothing() {
+        for lines in ["vary: *", "vary: a, *", "vary: a\nvary: *", "vary: a b"] {
+            assert_eq!(Vary::of(&fields::parse(lines)), Err(Reason::VaryStar), "{lines}");
+        }
+    }
+
+    #[test]
+    fn spelling_does_not_split_variants() {
+        assert_eq!(variant("A, b", "a: 1, 2\nc: 1"), variant("b, a", "a: 1\na: 2"));
+        assert_eq!(
+            variant("accept-language", "accept-language: en-GB"),
+            variant("accept-language", "accept-language: en-gb")
+        );
+    }
+
+    #[test]
+    fn absent_differs_from_empty() {
+        assert_ne!(variant("a", "a:"), variant("a", ""));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn values_cannot_slide_between_headers(values in prop::array::uniform4("[ab:]{0,2}")) {
+            let [a, b, c, d] = &values;
+            let one = variant("a, b", &format!("a: {a}\nb: {b}"));
+            let other = variant("a, b", &format!("a: {c}\nb: {d}"));
+            prop_assert_eq!(one == other, (a, b) == (c, d));
+        }
+    }
+}

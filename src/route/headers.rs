@@ -1,0 +1,103 @@
+//! What each request header means for sharing. `docs/configuration.md` lists the same names.
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    /// Says who is asking.
+    Credential,
+    /// Says which URL is meant, so it is always in the key.
+    Address,
+    /// Concerns this client's copy. Left out of a shared fetch, and applied afterwards.
+    Personal,
+    /// Asks something that only the origin can answer.
+    Precondition,
+    /// Never in the key: the origin's `Vary` decides.
+    Harmless,
+    /// In the key wherever the route supplies lifetimes.
+    Unknown,
+}
+
+pub fn role(name: &str) -> Role {
+    match name {
+        "accept" | "accept-encoding" | "accept-language" | "accept-charset" | "user-agent" | "referer"
+        | "dnt" | "priority" | "upgrade-insecure-requests" | "postman-token"
+        // Tracing and request ids.
+        | "traceparent" | "tracestate" | "baggage" | "b3" | "request-id" | "x-request-id"
+        | "x-correlation-id" | "x-amzn-trace-id" | "x-cloud-trace-context" | "sentry-trace"
+        | "uber-trace-id" | "newrelic" | "x-request-start"
+        // Load balancers' own.
+        | "via" | "cdn-loop" | "x-forwarded-for" | "x-forwarded-server" | "x-real-ip"
+        | "true-client-ip" | "cf-connecting-ip" | "cf-ray" | "cf-visitor" | "x-amz-cf-id"
+        | "x-azure-ref" | "x-varnish" | "x-envoy-attempt-count" | "x-envoy-external-address"
+        | "x-envoy-expected-rq-timeout-ms" | "x-envoy-internal" => Role::Harmless,
+
+        "authorization" | "cookie" | "x-forwarded-client-cert" => Role::Credential,
+
+        "if-none-match" | "if-modified-since" | "range" | "if-range" | "cache-control" | "pragma"
+        | "content-length" | "expect" => Role::Personal,
+
+        "if-match" | "if-unmodified-since" => Role::Precondition,
+
+        "forwarded" | "x-forwarded-host" | "x-forwarded-proto" | "x-forwarded-port"
+        | "x-forwarded-prefix" | "x-forwarded-scheme" | "x-forwarded-ssl" | "x-original-url"
+        | "x-rewrite-url" | "x-http-method-override" | "x-http-method" | "x-method-override" => Role::Address,
+
+        _ if name.starts_with("sec-") => Role::Harmless,
+        _ if sounds_like_credential(name) => Role::Credential,
+        _ if name.starts_with("x-b3-") || name.starts_with("x-datadog-") => Role::Harmless,
+        _ => Role::Unknown,
+    }
+}
+
+fn sounds_like_credential(name: &str) -> bool {
+    const ENDINGS: &[&str] = &[
+        "auth",
+        "authorization",
+        "authentication",
+        "token",
+        "secret",
+        "session",
+        "sessionid",
+        "password",
+        "credential",
+        "credentials",
+        "signature",
+        "jwt",
+        "apikey",
+        "oidc",
+    ];
+    const KEY_KINDS: &[&str] =
+        &["api", "access", "app", "client", "subscription", "functions", "license"];
+    let mut previous = "";
+    name.split(['-', '_']).any(|word| {
+        let before = std::mem::replace(&mut previous, word);
+        ENDINGS.iter().any(|ending| word.ends_with(ending))
+            || (word == "key" && KEY_KINDS.contains(&before))
+    })
+}
+
+/// Fields that count only when a trusted proxy sent them.
+/// Some frameworks read `_` as `-`, so that spelling is covered too.
+pub fn is_from_proxy(name: &str) -> bool {
+    matches!(name, "forwarded" | "x-real-ip")
+        || matches!(
+            name.as_bytes(),
+            [b'x', b'-' | b'_', rest @ ..] if rest.starts_with(b"forwarded-") || rest.starts_with(b"forwarded_")
+        )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_are_known_by_name() {
+        for name in
+            ["x-api-key", "apikey", "x_api_key", "x-auth-token", "private-token", "x-csrftoken"]
+        {
+            assert_eq!(role(name), Role::Credential, "{name}");
+        }
+        for name in ["x-author", "idempotency-key", "x-tenant", "origin", "accept-version"] {
+            assert_eq!(role(name), Role::Unknown, "{name}");
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! The cache key: a digest of all that the origin's reply may depend on, short of `Vary`.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+
+use http::header::{COOKIE, FORWARDED, HeaderName};
+use smallvec::SmallVec;
+
+use super::{Request, Role, cookies, query, role};
+use crate::config::Route;
+use crate::config::values::Identity;
+use crate::policy::{Reason, fields};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Key(pub [u8; 32]);
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write(&self.0[..8]);
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&blake3::Hash::from_bytes(self.0).to_hex())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Keyed {
+    pub key: Key,
+    /// The request has credentials that are not part of the key.
+    pub credentials: bool,
+}
+
+/// Keys a read, and takes from it whatever the key leaves out, so that the origin cannot react to it.
+/// A request that must bypass the cache is left as it was.
+pub fn key_read(route: &Route, request: &mut Request) -> Result<Keyed, Reason> {
+    if !route.cache {
+        return Err(Reason::CacheOff);
+    }
+    let mut keyed_names = SmallVec::<[HeaderName; 4]>::new();
+    let (mut credentials, mut cookies) = (false, false);
+    for name in request.headers.keys() {
+        match role_on(route, name) {
+            Role::Credential if name == COOKIE => cookies = true,
+            Role::Credential => credentials = true,
+            Role::Address => keyed_names.push(name.clone()),
+            Role::Unknown if route.rules.supply_lifetimes() => keyed_names.push(name.clone()),
+            Role::Precondition => return Err(Reason::Precondition),
+            Role::Unknown | Role::Harmless | Role::Personal => {}
+        }
+    }
+    if cookies {
+        cookies::drop_analytics(&mut request.headers, &route.identity);
+        credentials |= request.headers.contains_key(COOKIE);
+    }
+    keyed_names.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
+    Ok(Keyed { key: digest(route, request, &keyed_names), credentials })
+}
+
+fn role_on(route: &Route, name: &HeaderName) -> Role {
+    match role(name.as_str()) {
+        _ if route
+            .identity
+            .iter()
+            .any(|id| matches!(id, Identity::Header(header) if header == name)) =>
+        {
+            Role::Credential
+        }
+        Role::Address if !route.preserve_host && names_client_host(name) => Role::Personal,
+        role => role,
+    }
+}
+
+fn names_client_host(name: &HeaderName) -> bool {
+    matches!(name.as_str(), "x-forwarded-host" | "x-forwarded-port" | "forwarded")
+}
+
+fn digest(route: &Route, request: &Request, headers: &[HeaderName]) -> Key {
+    let target = &request.target;
+    let mut material = Material(SmallVec::from_slice(&route.fingerprint));
+    material.0.push(request.peer.tls.into());
+    material.add(if route.preserve_host { target.host().as_bytes() } else { b"" });
+    material.add(target.path().as_bytes());
+    material.add(query::normal_form(target.query().unwrap_or_default()).as_bytes());
+    for name in headers {
+        for line in request.headers.get_all(name) {
+            material.add(name.as_str().as_bytes());
+            if name == FORWARDED {
+                material.add(&without_addresses(line.as_bytes()));
+            } else {
+                material.add(line.as_bytes());
+            }
+        }
+    }
+    Key(blake3::hash(&material.0).into())
+}
+
+/// `Forwarded` mixes the host and scheme, which shape a reply, with the client's address, which does not.
+fn without_addresses(forwarded: &[u8]) -> Vec<u8> {
+    let is_address = |pair: &[u8]| {
+        let (name, _) = fields::split_once(pair, b'=');
+        name.eq_ignore_ascii_case(b"for") || name.eq_ignore_ascii_case(b"by")
+    };
+    let pairs = forwarded.split_inclusive(|byte| b";,".contains(byte));
+    pairs.filter(|pair| !is_address(pair)).flatten().copied().collect()
+}
+
+/// Fields with their lengths in front, so that no byte can pass from one to the next.
+struct Material(SmallVec<[u8; 256]>);
+
+impl Material {
+    fn add(&mut self, field: &[u8]) {
+        match u8::try_from(field.len()) {
+            Ok(length) if length < u8::MAX => self.0.push(length),
+            _ => {
+                self.0.push(u8::MAX);
+                self.0.extend_from_slice(&(field.len() as u64).to_le_bytes());
+            }
+        }
+        self.0.extend_from_slice(field);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::config::tests::route;
+
+    const TTL: &str = "ttl = \"60s\"";
+
+    fn keyed(keys: &str, target: &str, lines: &str) -> Keyed {
+        key_read(&route(keys), &mut Request::get(target, lines)).unwrap()
+    }
+
+    #[test]
+    fn unknown_headers_are_keyed_only_where_we_supply_the_lifetime() {
+        assert_ne!(keyed(TTL, "/a", "x-tenant: 1"), keyed(TTL, "/a", "x-tenant: 2"));
+        assert_eq!(keyed("", "/a", "x-tenant: 1"), keyed("", "/a", "x-tenant: 2"));
+        assert_eq!(keyed(TTL, "/a", "user-agent: a\nsec-ch-ua: b"), keyed(TTL, "/a", ""));
+    }
+
+    #[test]
+    fn the_public_host_is_keyed_and_the_clients_address_is_not() {
+        assert_ne!(keyed("", "/a", "x-forwarded-host: a"), keyed("", "/a", "x-forwarded-host: b"));
+        let forwarded = |value: &str| keyed("", "/a", &format!("forwarded: {value}"));
+        assert_eq!(forwarded("for=1.1.1.1;host=a"), forwarded("for=2.2.2.2;host=a"));
+        assert_ne!(forwarded("for=1.1.1.1;host=a"), forwarded("for=1.1.1.1;host=b"));
+    }
+
+    #[test]
+    fn any_cookie_but_analytics_is_a_credential() {
+        assert!(!keyed(TTL, "/a", "cookie: _ga=1; _ga_X=2").credentials);
+        assert!(keyed(TTL, "/a", "cookie: _ga=1\ncookie: theme=dark").credentials);
+        assert!(keyed("identity = [\"cookie:_ga\"]", "/a", "cookie: _ga=1").credentials);
+    }
+
+    #[test]
+    fn order_counts_within_one_name_only() {
+        assert_eq!(keyed("", "/a?x=1&y=2", ""), keyed("", "/a?y=2&%78=1", ""));
+        assert_ne!(keyed("", "/a?x=1&x=2", ""), keyed("", "/a?x=2&x=1", ""));
+        assert_ne!(keyed("", "/a?x+y=1&x%20y=2", ""), keyed("", "/a?x%20y=2&x+y=1", ""));
+        assert_ne!(keyed("", "/a?x=1%26y=2", ""), keyed("", "/a?x=1&y=2", ""));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn different_requests_have_different_keys(
+            one in prop::array::uniform4("[ab]{0,1}"),
+            other in prop::array::uniform4("[ab]{0,1}"),
+        ) {
+            let key = |[host, path, query, value]: &[String; 4]| {
+                keyed(TTL, &format!("/{path}?{query}"), &format!("host: h{host}\nx-a: {value}"))
+            };
+            prop_assert_eq!(key(&one) == key(&other), one == other);
+        }
+    }
+}

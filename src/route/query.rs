@@ -1,0 +1,28 @@
+//! The form of a query that goes into keys.
+
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode_str;
+
+use crate::pattern::normal;
+
+/// A parameter's name as the origin will read it.
+fn name_of(pair: &str) -> Cow<'_, [u8]> {
+    let name = pair.split('=').next().unwrap_or_default();
+    if name.contains('+') {
+        return Cow::Owned(percent_decode_str(&name.replace('+', " ")).collect());
+    }
+    percent_decode_str(name).into()
+}
+
+/// Sorted by name. Parameters of one name keep their order, because that carries meaning.
+pub fn normal_form(query: &str) -> Cow<'_, str> {
+    let spell = |pair| normal::escapes(pair).unwrap_or(Cow::Borrowed(pair));
+    if !query.contains('&') {
+        return spell(query);
+    }
+    let mut pairs: Vec<_> = query.split('&').map(|pair| (name_of(pair), spell(pair))).collect();
+    pairs.sort_by(|a, b| a.0.cmp(&b.0));
+    let pairs: Vec<_> = pairs.into_iter().map(|(_, pair)| pair).collect();
+    Cow::Owned(pairs.join("&"))
+}

@@ -1,0 +1,171 @@
+//! A request head in the one form that routes, keys and the origin all see.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use http::header::{HOST, HeaderMap, HeaderValue};
+use http::uri::PathAndQuery;
+use http::{Method, Uri, Version};
+
+use super::headers::is_from_proxy;
+use crate::pattern::normal;
+use crate::policy::fields;
+
+const MAX_TARGET_LENGTH: usize = 8192;
+
+/// The other end of a connection.
+#[derive(Clone, Copy, Debug)]
+pub struct Peer {
+    pub ip: IpAddr,
+    pub tls: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Target {
+    /// In lower case, with the port if one was given.
+    host: HeaderValue,
+    /// A normal path, and the query as it was sent.
+    resource: PathAndQuery,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub method: Method,
+    pub version: Version,
+    pub target: Target,
+    /// Without `Host`, hop-by-hop fields, and what only a trusted proxy may say.
+    pub headers: HeaderMap,
+    pub peer: Peer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Malformed {
+    Host,
+    Path,
+    TooLong,
+}
+
+impl Request {
+    pub fn new(head: http::request::Parts, peer: Peer, trusted: bool) -> Result<Self, Malformed> {
+        let mut headers = head.headers;
+        let host = take_host(&head.uri, head.version, &mut headers)?;
+        fields::remove_hop_by_hop(&mut headers);
+        if !trusted {
+            fields::remove_where(&mut headers, |name| is_from_proxy(name.as_str()));
+        }
+        let target = Target::new(host, head.uri)?;
+        Ok(Self { method: head.method, version: head.version, target, headers, peer })
+    }
+}
+
+/// RFC 9112, section 3.2: exactly one `Host`, and the target's own authority overrides it.
+fn take_host(
+    uri: &Uri,
+    version: Version,
+    headers: &mut HeaderMap,
+) -> Result<HeaderValue, Malformed> {
+    if headers.get_all(HOST).iter().nth(1).is_some() {
+        return Err(Malformed::Host);
+    }
+    match (uri.authority(), headers.remove(HOST)) {
+        (Some(authority), _) => authority.as_str().parse().map_err(|_| Malformed::Host),
+        (None, Some(host)) => Ok(host),
+        (None, None) if version == Version::HTTP_10 => Ok(HeaderValue::from_static("localhost")),
+        (None, None) => Err(Malformed::Host),
+    }
+}
+
+impl Target {
+    pub fn new(host: HeaderValue, uri: Uri) -> Result<Self, Malformed> {
+        let resource = uri.into_parts().path_and_query.ok_or(Malformed::Path)?;
+        Ok(Self {
+            host: normal_host(host).ok_or(Malformed::Host)?,
+            resource: normal_resource(resource)?,
+        })
+    }
+
+    pub fn host(&self) -> &HeaderValue {
+        &self.host
+    }
+
+    /// The host without its port.
+    pub fn host_name(&self) -> &str {
+        split_port(self.host.to_str().unwrap_or_default()).0.trim_end_matches('.')
+    }
+
+    pub fn path(&self) -> &str {
+        self.resource.path()
+    }
+
+    pub fn query(&self) -> Option<&str> {
+        self.resource.query().filter(|query| !query.is_empty())
+    }
+}
+
+fn split_port(host: &str) -> (&str, &str) {
+    match host.bytes().rposition(|byte| byte == b':') {
+        Some(colon) if !host.ends_with(']') => (&host[..colon], &host[colon + 1..]),
+        _ => (host, ""),
+    }
+}
+
+fn normal_host(host: HeaderValue) -> Option<HeaderValue> {
+    let text = host.to_str().ok()?;
+    let (name, port) = split_port(text);
+    let valid_name = match name.strip_prefix('[').and_then(|name| name.strip_suffix(']')) {
+        Some(address) => address.parse::<std::net::Ipv6Addr>().is_ok(),
+        None => name.bytes().all(|b| b.is_ascii_alphanumeric() || matches!(b, b'.' | b'-' | b'_')),
+    };
+    if !valid_name
+        || !(1..=255).contains(&name.len())
+        || !(port.is_empty() || port.parse::<u16>().is_ok())
+    {
+        return None;
+    }
+    if text.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        return text.to_ascii_lowercase().parse().ok();
+    }
+    Some(host)
+}
+
+fn normal_resource(resource: PathAndQuery) -> Result<PathAndQuery, Malformed> {
+    if resource.as_str().len() > MAX_TARGET_LENGTH {
+        return Err(Malformed::TooLong);
+    }
+    let Cow::Owned(mut normal) = normal::path(resource.path()).ok_or(Malformed::Path)? else {
+        return Ok(resource);
+    };
+    if let Some(query) = resource.query() {
+        normal.extend(["?", query]);
+    }
+    normal.try_into().map_err(|_| Malformed::Path)
+}
+
+#[cfg(test)]
+impl Request {
+    pub fn get(target: &str, lines: &str) -> Self {
+        let (mut head, ()) = http::Request::get(target).body(()).unwrap().into_parts();
+        head.headers = fields::parse(lines);
+        head.headers.entry(HOST).or_insert(HeaderValue::from_static("h"));
+        Self::new(head, Peer { ip: [127, 0, 0, 1].into(), tls: false }, true).unwrap()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hosts_are_names_or_addresses_and_nothing_else() {
+        let name = |host: &str| {
+            let target = Target::new(host.parse().unwrap(), Uri::from_static("/"));
+            target.ok().map(|target| target.host_name().to_owned())
+        };
+        assert_eq!(name("API.test:8080").as_deref(), Some("api.test"));
+        assert_eq!(name("[::1]:80").as_deref(), Some("[::1]"));
+        assert_eq!(name("[::1]").as_deref(), Some("[::1]"));
+        for host in ["", "a/b", "a@b", "a:b", "a:1:2", "a b", "a:99999"] {
+            assert_eq!(name(host), None, "{host}");
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The proxy's own errors, as `application/problem+json` (RFC 9457).
+
+use std::borrow::Cow;
+
+use axum::body::Body;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue};
+use http::{Response, StatusCode};
+
+use crate::cache::Trouble;
+use crate::origin::Fault;
+use crate::route::Malformed;
+
+#[derive(Debug)]
+pub struct Problem {
+    status: StatusCode,
+    /// The `detail` in `Cache-Status`, and `code` in the body.
+    pub name: &'static str,
+    detail: Cow<'static, str>,
+}
+
+impl Problem {
+    pub fn new(
+        status: StatusCode,
+        name: &'static str,
+        detail: impl Into<Cow<'static, str>>,
+    ) -> Self {
+        Self { status, name, detail: detail.into() }
+    }
+
+    pub fn response(&self) -> Response<Body> {
+        let body = serde_json::json!({
+            "type": "about:blank",
+            "title": self.status.canonical_reason(),
+            "status": self.status.as_u16(),
+            "detail": self.detail,
+            "code": self.name,
+        });
+        let mut response = Response::new(Body::from(format!("{body}\n")));
+        *response.status_mut() = self.status;
+        response
+            .headers_mut()
+            .insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        response
+    }
+}
+
+impl axum::response::IntoResponse for Problem {
+    fn into_response(self) -> Response<Body> {
+        self.response()
+    }
+}
+
+impl From<Fault> for Problem {
+    fn from(fault: Fault) -> Self {
+        let (status, name) = match fault {
+            Fault::Unreachable => (StatusCode::BAD_GATEWAY, "origin-unreachable"),
+            Fault::Timeout => (StatusCode::GATEWAY_TIMEOUT, "origin-timeout"),
+            Fault::Broken => (StatusCode::BAD_GATEWAY, "origin-closed"),
+            Fault::Malformed => (StatusCode::BAD_GATEWAY, "origin-malformed"),
+            Fault::Internal => (StatusCode::BAD_GATEWAY, "fetch-failed"),
+            Fault::UploadTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "body-too-large"),
+            Fault::UploadTooSlow => (StatusCode::REQUEST_TIMEOUT, "body-too-slow"),
+            Fault::UploadBroken => (StatusCode::BAD_REQUEST, "bad-body"),
+        };
+        Self::new(status, name, fault.to_string())
+    }
+}
+
+impl From<Trouble> for Problem {
+    fn from(trouble: Trouble) -> Self {
+        match trouble {
+            Trouble::Fault(fault) => fault.into(),
+            Trouble::Status(status) => Self::new(
+                status,
+                "origin-error",
+                "The origin failed the fetch that this request waited for.",
+            ),
+        }
+    }
+}
+
+impl From<Malformed> for Problem {
+    fn from(malformed: Malformed) -> Self {
+        let bad = StatusCode::BAD_REQUEST;
+        match malformed {
+            Malformed::Host => {
+                Self::new(bad, "bad-host", "A request needs exactly one valid Host.")
+            }
+            Malformed::Path => Self::new(
+                bad,
+                "bad-path",
+                "A path starts with a slash, and each % in it starts an escape.",
+            ),
+            Malformed::TooLong => Self::new(
+                StatusCode::URI_TOO_LONG,
+                "url-too-long",
+                "The URL is longer than 8192 bytes.",
+            ),
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! L1: entries in this process's memory, weighed in bytes.
+
+mod passes;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use moka::ops::compute::Op;
+use moka::sync::Cache;
+
+use crate::clock::Moment;
+use crate::entry::Entry;
+use crate::route::Key;
+
+pub use passes::Passes;
+
+/// Per key, here and in Redis. The oldest makes way.
+pub const MAX_VARIANTS: usize = 32;
+
+/// What moka itself spends on a key.
+const SLOT_OVERHEAD: usize = 400;
+
+/// The entries of one key, newest first.
+pub type Variants = Arc<[Arc<Entry>]>;
+
+pub struct Store {
+    slots: Cache<Key, Variants>,
+}
+
+impl Store {
+    pub fn new(max_size: u64) -> Self {
+        let weigh = |_: &Key, variants: &Variants| {
+            let bytes: usize = variants.iter().map(|entry| entry.weight()).sum();
+            u32::try_from(SLOT_OVERHEAD + bytes).unwrap_or(u32::MAX)
+        };
+        let slots =
+            Cache::builder().max_capacity(max_size).weigher(weigh).expire_after(Retention).build();
+        Self { slots }
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Variants> {
+        self.slots.get(key)
+    }
+
+    /// moka may decline it, so never rely on reading it back.
+    pub fn insert(&self, key: Key, entry: &Arc<Entry>) {
+        self.slots.entry(key).and_compute_with(|slot| {
+            let earlier = slot.as_ref().map_or(&[][..], |slot| slot.value());
+            let others = earlier.iter().filter(|other| other.variant != entry.variant);
+            Op::Put(std::iter::once(entry).chain(others).take(MAX_VARIANTS).cloned().collect())
+        });
+    }
+
+    /// moka has no thread of its own: without this an idle cache frees nothing.
+    pub fn tidy(&self) {
+        self.slots.run_pending_tasks();
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.slots.weighted_size()
+    }
+}
+
+struct Retention;
+
+impl moka::Expiry<Key, Variants> for Retention {
+    fn expire_after_create(&self, _: &Key, variants: &Variants, _: Instant) -> Option<Duration> {
+        let now = Moment::now();
+        variants.iter().map(|entry| entry.retention(now)).max()
+    }
+
+    // The default would keep the replaced entry's deadline.
+    fn expire_after_update(
+        &self,
+        key: &Key,
+        variants: &Variants,
+        at: Instant,
+        _: Option<Duration>,
+    ) -> Option<Duration> {
+        self.expire_after_create(key, variants, at)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::fields;
+
+    #[test]
+    fn size_is_bounded_in_bytes() {
+        let store = Store::new(100_000);
+        for number in 0..200 {
+            let entry = Entry::example("", &[0; 10_000], Moment::now());
+            store.insert(Key([number; 32]), &Arc::new(entry));
+        }
+        store.tidy();
+        assert!((50_000..=100_000).contains(&store.bytes()));
+    }
+
+    #[test]
+    fn variants_are_capped_and_the_newest_stay() {
+        let (store, key) = (Store::new(1 << 20), Key([0; 32]));
+        for id in 0..100 {
+            let mut entry = Entry::example("vary: a", b"", Moment::now());
+            entry.id = id;
+            entry.variant = entry.vary.variant(&key.0, &fields::parse(&format!("a: {id}")));
+            store.insert(key, &Arc::new(entry));
+        }
+        let variants = store.get(&key).unwrap();
+        assert_eq!((variants.len(), variants[0].id), (MAX_VARIANTS, 99));
+    }
+}
