@@ -1,0 +1,16 @@
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY Cargo.toml Cargo.lock ./
+COPY config config
+COPY src src
+RUN cargo build --release --locked
+
+FROM debian:bookworm-slim
+RUN apt-get update \
+ && apt-get install -y --no-install-recommends ca-certificates \
+ && rm -rf /var/lib/apt/lists/*
+COPY --from=build /src/target/release/herdgate /usr/local/bin/herdgate
+USER 65532:65532
+EXPOSE 8080 9090
+ENTRYPOINT ["herdgate"]
+CMD ["serve", "--config", "/etc/herdgate/herdgate.toml"]
