@@ -1,0 +1,159 @@
+//! An HTTP client. Each request has a connection of its own, as each member of a herd would.
+
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::header::HOST;
+use http::{HeaderName, HeaderValue};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Response;
+use super::wait::within_deadline;
+
+pub fn get(target: &str) -> Request {
+    request("GET", target)
+}
+
+pub fn request(method: &str, target: &str) -> Request {
+    // Host is part of the key, so all nodes must be asked under one name, as behind a balancer.
+    let head = http::Request::builder()
+        .method(method)
+        .uri(target)
+        .header(HOST, "api.test");
+    Request(head.body(Full::default()).unwrap())
+}
+
+#[derive(Clone)]
+pub struct Request(http::Request<Full<Bytes>>);
+
+impl Request {
+    /// Sets a header, replacing any of that name.
+    pub fn header(mut self, name: &str, value: &str) -> Self {
+        self.0.headers_mut().insert(
+            HeaderName::try_from(name).unwrap(),
+            HeaderValue::try_from(value).unwrap(),
+        );
+        self
+    }
+
+    pub fn body(mut self, body: impl AsRef<[u8]>) -> Self {
+        *self.0.body_mut() = Bytes::copy_from_slice(body.as_ref()).into();
+        self
+    }
+
+    pub(super) async fn open(self, address: SocketAddr) -> Download {
+        let what = format!("the reply to {} {}", self.0.method(), self.0.uri());
+        let stream = TokioIo::new(connect(address).await);
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.unwrap();
+        let connection = AbortOnDropHandle::new(tokio::spawn(connection));
+        let (head, body) = within_deadline(&what, sender.send_request(self.0))
+            .await
+            .unwrap_or_else(|error| panic!("{what} did not come: {error:?}"))
+            .into_parts();
+        Download {
+            response: Response {
+                head,
+                body: Vec::new(),
+            },
+            body,
+            _connection: connection,
+        }
+    }
+
+    pub(super) async fn send(self, address: SocketAddr) -> Response {
+        self.open(address).await.finish().await
+    }
+
+    pub(super) fn spawn(self, address: SocketAddr) -> Pending {
+        Pending(tokio::spawn(self.send(address)))
+    }
+}
+
+/// A request under way in the background. Await it for the response.
+pub struct Pending(JoinHandle<Response>);
+
+impl Pending {
+    /// Closes the connection without waiting for the response.
+    pub async fn disconnect(self) {
+        self.0.abort();
+        let _ = self.0.await;
+    }
+}
+
+impl Future for Pending {
+    type Output = Response;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Response> {
+        Pin::new(&mut self.0)
+            .poll(context)
+            .map(|sent| sent.expect("the request failed"))
+    }
+}
+
+/// A response whose head has arrived. Its body is read only when the test asks.
+pub struct Download {
+    response: Response,
+    body: Incoming,
+    _connection: AbortOnDropHandle<hyper::Result<()>>,
+}
+
+impl Download {
+    /// Reads until the body so far is as long as `expected`, and compares them.
+    pub async fn expect_so_far(&mut self, expected: impl AsRef<[u8]>) {
+        while self.response.body.len() < expected.as_ref().len() {
+            assert!(self.read_more().await.unwrap(), "the body ended early");
+        }
+        self.response.expect_body(expected);
+    }
+
+    pub async fn finish(mut self) -> Response {
+        while self.read_more().await.expect("the body was cut") {}
+        self.response
+    }
+
+    /// The client must be able to tell that it did not get the whole body.
+    pub async fn expect_aborted(mut self) {
+        while let Ok(more) = self.read_more().await {
+            assert!(more, "the body looked complete: {}", self.response);
+        }
+    }
+
+    async fn read_more(&mut self) -> hyper::Result<bool> {
+        let Some(frame) = within_deadline("more of the body", self.body.frame()).await else {
+            return Ok(false);
+        };
+        if let Some(data) = frame?.data_ref() {
+            self.response.body.extend_from_slice(data);
+        }
+        Ok(true)
+    }
+}
+
+/// Sends `bytes` as they are, and returns all that comes back until the server closes.
+pub async fn send_raw(address: SocketAddr, bytes: &[u8]) -> String {
+    let mut stream = connect(address).await;
+    stream.write_all(bytes).await.unwrap();
+    let mut reply = Vec::new();
+    within_deadline("the server to close", stream.read_to_end(&mut reply))
+        .await
+        .unwrap();
+    String::from_utf8_lossy(&reply).into_owned()
+}
+
+async fn connect(address: SocketAddr) -> TcpStream {
+    let stream = within_deadline("a connection", TcpStream::connect(address))
+        .await
+        .unwrap();
+    stream.set_nodelay(true).unwrap();
+    // A few runs' worth of connections in TIME_WAIT would use up the machine's ports.
+    stream.set_zero_linger().unwrap();
+    stream
+}

@@ -1,0 +1,108 @@
+//! A fleet in miniature: real herdgate processes, a real Redis and a scripted origin, all on loopback.
+
+mod builder;
+mod call;
+mod client;
+mod gate;
+mod node;
+mod origin;
+mod ports;
+mod process;
+mod redis;
+mod relay;
+mod reply;
+mod resp;
+mod response;
+mod wait;
+
+pub use self::call::Call;
+pub use self::client::{Pending, Request, get, request};
+pub use self::gate::Gate;
+pub use self::node::{Node, herdgate};
+pub use self::origin::Origin;
+pub use self::ports::ClosedPort;
+pub use self::redis::Redis;
+pub use self::reply::{Reply, ok, raw, reset, status};
+pub use self::response::Response;
+pub use self::wait::until;
+
+use self::builder::{Builder, merge};
+use self::relay::Relay;
+
+/// Dropping a lab kills its processes, and prints their logs if the test is failing.
+pub struct Lab {
+    pub nodes: Vec<Node>,
+    pub origin: Origin,
+    redis: Option<Redis>,
+    relayed: bool,
+    config: toml::Table,
+}
+
+impl Lab {
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub async fn with_nodes(count: usize) -> Self {
+        Self::builder().nodes(count).start().await
+    }
+
+    /// Starts one more node, with `overrides` merged into the lab's configuration.
+    pub async fn add_node(&mut self, overrides: &str) {
+        let mut config = self.config.clone();
+        let mut link = None;
+        if let Some(redis) = &self.redis {
+            link = self.relayed.then(|| Relay::to(redis.address()));
+            let address = link.as_ref().map_or(redis.address(), Relay::address);
+            merge(&mut config, &format!("redis.url = 'redis://{address}'"));
+        }
+        merge(&mut config, overrides);
+        let name = format!("node {}", self.nodes.len());
+        self.nodes.push(Node::serve(&name, &config, link).await);
+    }
+
+    pub fn redis(&self) -> &Redis {
+        self.redis.as_ref().expect("this lab has no Redis")
+    }
+
+    pub fn redis_mut(&mut self) -> &mut Redis {
+        self.redis.as_mut().expect("this lab has no Redis")
+    }
+
+    /// Sends `request` from `per_node` clients to every node at once.
+    pub fn spawn_herd(&self, per_node: usize, request: &Request) -> Vec<Pending> {
+        self.nodes
+            .iter()
+            .flat_map(|node| (0..per_node).map(|_| node.spawn(request.clone())))
+            .collect()
+    }
+
+    /// Waits until one node has the lease, the rest know it, and each has `per_node` clients waiting.
+    pub async fn until_herd_waits(&self, per_node: usize) {
+        for node in &self.nodes {
+            node.until_waiting(per_node).await;
+        }
+        until("all nodes but one to wait on a lease", async || {
+            self.total("herdgate_remote_waits").await == self.nodes.len() - 1
+        })
+        .await;
+    }
+
+    /// Waits until no node is fetching and Redis holds no lease.
+    pub async fn until_idle(&self) {
+        for node in &self.nodes {
+            node.until_metric("herdgate_flights", 0).await;
+            node.until_metric("herdgate_leases_held", 0).await;
+        }
+        self.redis().until_no_lease().await;
+    }
+
+    /// A metric summed over the nodes.
+    pub async fn total(&self, series: &str) -> usize {
+        let mut total = 0;
+        for node in &self.nodes {
+            total += node.metric(series).await;
+        }
+        total
+    }
+}

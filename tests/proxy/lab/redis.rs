@@ -1,0 +1,158 @@
+//! A Redis server of the test's own, and a look at what herdgate keeps in it.
+
+use std::net::SocketAddr;
+use std::process::Command;
+
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Client, FromRedisValue, ToRedisArgs, cmd};
+use tempfile::TempDir;
+
+use super::ports::stable_address;
+use super::process::Process;
+use super::wait::{poll, within_deadline};
+
+pub struct Redis {
+    process: Process,
+    address: SocketAddr,
+    connection: MultiplexedConnection,
+    _directory: TempDir,
+}
+
+impl Redis {
+    pub async fn start() -> Self {
+        let mut log = String::new();
+        // Another program may have the port.
+        for _ in 0..10 {
+            match Self::start_at(stable_address()).await {
+                Ok(redis) => return redis,
+                Err(failure) => log = failure,
+            }
+        }
+        panic!("Redis does not start:\n{log}");
+    }
+
+    async fn start_at(address: SocketAddr) -> Result<Self, String> {
+        let program = std::env::var("HERDGATE_TEST_REDIS").unwrap_or("redis-server".to_owned());
+        let directory = TempDir::new().unwrap();
+        let mut command = Command::new(&program);
+        command
+            .args(["--bind", "127.0.0.1", "--port", &address.port().to_string()])
+            .args(["--save", ""])
+            .current_dir(&directory);
+        let mut process = Process::spawn("Redis", &mut command).unwrap_or_else(|error| {
+            panic!(
+                "cannot run `{program}`: {error}. \
+                 Use scripts/test, which installs it, or name a server in HERDGATE_TEST_REDIS"
+            )
+        });
+        if process
+            .line_with("Ready to accept connections")
+            .await
+            .is_none()
+        {
+            return Err(process.log());
+        }
+
+        let patient = AsyncConnectionConfig::new()
+            .set_connection_timeout(None)
+            .set_response_timeout(None);
+        let client = Client::open(format!("redis://{address}")).unwrap();
+        let connecting = client.get_multiplexed_async_connection_with_config(&patient);
+        Ok(Self {
+            process,
+            address,
+            connection: within_deadline("Redis", connecting).await.unwrap(),
+            _directory: directory,
+        })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn pause(&self) {
+        self.process.pause();
+    }
+
+    pub fn resume(&self) {
+        self.process.resume();
+    }
+
+    pub fn kill(&mut self) {
+        self.process.kill();
+    }
+
+    /// Brings it back empty, at the same address.
+    pub async fn restart(&mut self) {
+        self.kill();
+        *self = Self::start_at(self.address)
+            .await
+            .expect("Redis does not restart");
+    }
+
+    pub async fn query<T: FromRedisValue>(&self, command: &str, arguments: impl ToRedisArgs) -> T {
+        let mut connection = self.connection.clone();
+        within_deadline(
+            command,
+            cmd(command).arg(arguments).query_async(&mut connection),
+        )
+        .await
+        .unwrap()
+    }
+
+    /// The keys of the hashes that hold stored responses.
+    pub async fn entries(&self) -> Vec<String> {
+        self.query("KEYS", "herdgate:v1:{*}").await
+    }
+
+    pub async fn leases(&self) -> Vec<String> {
+        self.query("KEYS", "herdgate:v1:{*}:lease:*").await
+    }
+
+    pub async fn only_lease(&self) -> String {
+        let mut leases = self.leases().await;
+        assert_eq!(leases.len(), 1, "leases: {leases:?}");
+        leases.remove(0)
+    }
+
+    pub async fn until_no_lease(&self) {
+        poll("every lease to go", async || {
+            match self.leases().await.as_slice() {
+                [] => Ok(()),
+                [first, rest @ ..] => Err(format!("{first} and {} more remain", rest.len())),
+            }
+        })
+        .await;
+    }
+
+    pub async fn connections(&self) -> usize {
+        self.query::<String>("CLIENT", "LIST").await.lines().count()
+    }
+
+    pub async fn channels(&self) -> usize {
+        let plain: Vec<String> = self.query("PUBSUB", "CHANNELS").await;
+        let sharded: Vec<String> = self.query("PUBSUB", "SHARDCHANNELS").await;
+        plain.len() + sharded.len()
+    }
+
+    /// Whether `text` occurs in any key, or in any string or hash.
+    pub async fn contains(&self, text: &str) -> bool {
+        for key in self.query::<Vec<String>>("KEYS", "*").await {
+            let mut pieces: Vec<Option<Vec<u8>>> =
+                match self.query::<String>("TYPE", &key).await.as_str() {
+                    "string" => vec![self.query("GET", &key).await],
+                    "hash" => self.query("HGETALL", &key).await,
+                    _ => Vec::new(),
+                };
+            pieces.push(Some(key.into_bytes()));
+            if pieces
+                .iter()
+                .flatten()
+                .any(|piece| String::from_utf8_lossy(piece).contains(text))
+            {
+                return true;
+            }
+        }
+        false
+    }
+}
