@@ -1,0 +1,153 @@
+//! Bodies that are large, slow, endless or incomplete.
+
+use futures_util::future::join_all;
+
+use crate::lab::{Gate, Lab, get, ok};
+
+const SMALL_OBJECTS: &str = "max_object_size = '64KiB'";
+
+/// The period is prime, so a lost, repeated or swapped buffer shows.
+fn pattern(length: usize) -> Vec<u8> {
+    (0..=250).cycle().take(length).collect()
+}
+
+#[tokio::test]
+async fn a_body_at_the_size_limit_is_stored_and_a_longer_one_is_not() {
+    let lab = Lab::builder()
+        .nodes(2)
+        .catch_all(SMALL_OBJECTS)
+        .start()
+        .await;
+    let (fits, too_long) = (pattern(64 * 1024), pattern(64 * 1024 + 1));
+    lab.origin.on("/fits", ok(&fits).max_age(60));
+    lab.origin.on("/too-long", ok(&too_long).max_age(60));
+
+    lab.nodes[0].get("/fits").await.expect_body(&fits);
+    lab.until_idle().await;
+    lab.nodes[1]
+        .get("/fits")
+        .await
+        .expect_body(&fits)
+        .expect_hit_in("l2");
+    lab.nodes[0]
+        .get("/too-long")
+        .await
+        .expect_body(&too_long)
+        .expect_not_stored("too-large");
+    assert_eq!(lab.redis().entries().await.len(), 1);
+}
+
+#[tokio::test]
+async fn every_waiter_gets_the_whole_of_an_oversize_body() {
+    let lab = Lab::builder()
+        .nodes(2)
+        .catch_all(SMALL_OBJECTS)
+        .start()
+        .await;
+    let body = pattern(2 << 20);
+    for (path, reply) in [("/declared", ok(&body)), ("/chunked", ok(&body).chunked())] {
+        let gate = lab.origin.hold(path, reply.max_age(60));
+        let herd = lab.spawn_herd(3, &get(path));
+        lab.until_herd_waits(3).await;
+        gate.open();
+        for response in join_all(herd).await {
+            response.expect_body(&body);
+        }
+        lab.until_idle().await;
+    }
+    assert!(lab.redis().entries().await.is_empty());
+}
+
+#[tokio::test]
+async fn an_oversize_body_streams_and_gives_up_its_lease_before_it_ends() {
+    let lab = Lab::builder().catch_all(SMALL_OBJECTS).start().await;
+    let (start, rest) = (pattern(256 * 1024), Gate::default());
+    lab.origin.on(
+        "/film",
+        ok(&start)
+            .wait_at(&rest)
+            .body("the end")
+            .chunked()
+            .max_age(60),
+    );
+
+    let mut download = lab.nodes[0].open(get("/film")).await;
+    download.expect_so_far(&start).await;
+    lab.redis().until_no_lease().await;
+    rest.open();
+    download
+        .finish()
+        .await
+        .expect_body([&start[..], b"the end"].concat());
+}
+
+#[tokio::test]
+async fn a_body_that_outlasts_the_fill_deadline_arrives_whole_but_is_not_stored() {
+    let lab = Lab::builder()
+        .config("upstreams.origin.timeout = '1s'")
+        .start()
+        .await;
+    let rest = Gate::default();
+    lab.origin.on(
+        "/menu",
+        ok("soup")
+            .wait_at(&rest)
+            .body(" and bread")
+            .chunked()
+            .max_age(60),
+    );
+
+    let client = lab.nodes[0].spawn_get("/menu");
+    rest.reached().await;
+    lab.redis().until_no_lease().await;
+    rest.open();
+    client.await.expect_body("soup and bread");
+    assert!(lab.redis().entries().await.is_empty());
+}
+
+#[tokio::test]
+async fn each_client_of_an_event_stream_gets_its_own_live_stream() {
+    let lab = Lab::builder().catch_all("ttl = '60s'").start().await;
+    let next_event = Gate::default();
+    let events = ok("data: 1\n\n")
+        .wait_at(&next_event)
+        .body("data: 2\n\n")
+        .chunked();
+    lab.origin.on(
+        "/events",
+        events.header("Content-Type", "text/event-stream; charset=utf-8"),
+    );
+
+    let mut first = lab.nodes[0].open(get("/events")).await;
+    first.expect_so_far("data: 1\n\n").await;
+    let mut second = lab.nodes[0].open(get("/events")).await;
+    second.expect_so_far("data: 1\n\n").await;
+    lab.origin.expect_calls(2);
+    lab.redis().until_no_lease().await;
+
+    next_event.open();
+    first
+        .finish()
+        .await
+        .expect_body("data: 1\n\ndata: 2\n\n")
+        .expect_not_stored("event-stream");
+    second.finish().await.expect_body("data: 1\n\ndata: 2\n\n");
+}
+
+#[tokio::test]
+async fn a_cut_body_is_a_visible_failure_and_is_not_stored() {
+    let lab = Lab::with_nodes(1).await;
+    let node = &lab.nodes[0];
+    for (path, half) in [("/declared", ok("sou")), ("/chunked", ok("sou").chunked())] {
+        let cut = Gate::default();
+        lab.origin.on(path, half.max_age(60).wait_at(&cut).cut());
+        let mut download = node.open(get(path)).await;
+        download.expect_so_far("sou").await;
+        cut.open();
+        download.expect_aborted().await;
+        lab.until_idle().await;
+
+        lab.origin.on(path, ok("soup").max_age(60));
+        node.get(path).await.expect_body("soup").expect_stored();
+    }
+}
