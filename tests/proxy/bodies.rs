@@ -13,37 +13,21 @@ fn pattern(length: usize) -> Vec<u8> {
 
 #[tokio::test]
 async fn a_body_at_the_size_limit_is_stored_and_a_longer_one_is_not() {
-    let lab = Lab::builder()
-        .nodes(2)
-        .catch_all(SMALL_OBJECTS)
-        .start()
-        .await;
+    let lab = Lab::builder().nodes(2).catch_all(SMALL_OBJECTS).start().await;
     let (fits, too_long) = (pattern(64 * 1024), pattern(64 * 1024 + 1));
     lab.origin.on("/fits", ok(&fits).max_age(60));
     lab.origin.on("/too-long", ok(&too_long).max_age(60));
 
     lab.nodes[0].get("/fits").await.expect_body(&fits);
     lab.until_idle().await;
-    lab.nodes[1]
-        .get("/fits")
-        .await
-        .expect_body(&fits)
-        .expect_hit_in("l2");
-    lab.nodes[0]
-        .get("/too-long")
-        .await
-        .expect_body(&too_long)
-        .expect_not_stored("too-large");
+    lab.nodes[1].get("/fits").await.expect_body(&fits).expect_hit_in("l2");
+    lab.nodes[0].get("/too-long").await.expect_body(&too_long).expect_not_stored("too-large");
     assert_eq!(lab.redis().entries().await.len(), 1);
 }
 
 #[tokio::test]
 async fn every_waiter_gets_the_whole_of_an_oversize_body() {
-    let lab = Lab::builder()
-        .nodes(2)
-        .catch_all(SMALL_OBJECTS)
-        .start()
-        .await;
+    let lab = Lab::builder().nodes(2).catch_all(SMALL_OBJECTS).start().await;
     let body = pattern(2 << 20);
     for (path, reply) in [("/declared", ok(&body)), ("/chunked", ok(&body).chunked())] {
         let gate = lab.origin.hold(path, reply.max_age(60));
@@ -62,40 +46,20 @@ async fn every_waiter_gets_the_whole_of_an_oversize_body() {
 async fn an_oversize_body_streams_and_gives_up_its_lease_before_it_ends() {
     let lab = Lab::builder().catch_all(SMALL_OBJECTS).start().await;
     let (start, rest) = (pattern(256 * 1024), Gate::default());
-    lab.origin.on(
-        "/film",
-        ok(&start)
-            .wait_at(&rest)
-            .body("the end")
-            .chunked()
-            .max_age(60),
-    );
+    lab.origin.on("/film", ok(&start).wait_at(&rest).body("the end").chunked().max_age(60));
 
     let mut download = lab.nodes[0].open(get("/film")).await;
     download.expect_so_far(&start).await;
     lab.redis().until_no_lease().await;
     rest.open();
-    download
-        .finish()
-        .await
-        .expect_body([&start[..], b"the end"].concat());
+    download.finish().await.expect_body([&start[..], b"the end"].concat());
 }
 
 #[tokio::test]
 async fn a_body_that_outlasts_the_fill_deadline_arrives_whole_but_is_not_stored() {
-    let lab = Lab::builder()
-        .config("upstreams.origin.timeout = '1s'")
-        .start()
-        .await;
+    let lab = Lab::builder().config("upstreams.origin.timeout = '1s'").start().await;
     let rest = Gate::default();
-    lab.origin.on(
-        "/menu",
-        ok("soup")
-            .wait_at(&rest)
-            .body(" and bread")
-            .chunked()
-            .max_age(60),
-    );
+    lab.origin.on("/menu", ok("soup").wait_at(&rest).body(" and bread").chunked().max_age(60));
 
     let client = lab.nodes[0].spawn_get("/menu");
     rest.reached().await;
@@ -109,14 +73,8 @@ async fn a_body_that_outlasts_the_fill_deadline_arrives_whole_but_is_not_stored(
 async fn each_client_of_an_event_stream_gets_its_own_live_stream() {
     let lab = Lab::builder().catch_all("ttl = '60s'").start().await;
     let next_event = Gate::default();
-    let events = ok("data: 1\n\n")
-        .wait_at(&next_event)
-        .body("data: 2\n\n")
-        .chunked();
-    lab.origin.on(
-        "/events",
-        events.header("Content-Type", "text/event-stream; charset=utf-8"),
-    );
+    let events = ok("data: 1\n\n").wait_at(&next_event).body("data: 2\n\n").chunked();
+    lab.origin.on("/events", events.header("Content-Type", "text/event-stream; charset=utf-8"));
 
     let mut first = lab.nodes[0].open(get("/events")).await;
     first.expect_so_far("data: 1\n\n").await;
@@ -126,11 +84,7 @@ async fn each_client_of_an_event_stream_gets_its_own_live_stream() {
     lab.redis().until_no_lease().await;
 
     next_event.open();
-    first
-        .finish()
-        .await
-        .expect_body("data: 1\n\ndata: 2\n\n")
-        .expect_not_stored("event-stream");
+    first.finish().await.expect_body("data: 1\n\ndata: 2\n\n").expect_not_stored("event-stream");
     second.finish().await.expect_body("data: 1\n\ndata: 2\n\n");
 }
 

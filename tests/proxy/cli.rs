@@ -10,15 +10,9 @@ const UPSTREAM: &str = "[upstreams.api]\nurl = 'http://127.0.0.1:3000'\n";
 fn check(config: &str) -> (Option<i32>, String) {
     let directory = TempDir::new().unwrap();
     std::fs::write(directory.path().join("herdgate.toml"), config).unwrap();
-    let output = herdgate()
-        .args(["check", "herdgate.toml"])
-        .current_dir(&directory)
-        .output()
-        .unwrap();
-    (
-        output.status.code(),
-        String::from_utf8(output.stderr).unwrap(),
-    )
+    let output =
+        herdgate().args(["check", "herdgate.toml"]).current_dir(&directory).output().unwrap();
+    (output.status.code(), String::from_utf8(output.stderr).unwrap())
 }
 
 #[test]
@@ -52,20 +46,14 @@ fn check_refuses_two_routes_that_tie() {
 
 #[test]
 fn check_names_a_file_that_is_missing() {
-    let output = herdgate()
-        .args(["check", "no-such-file.toml"])
-        .output()
-        .unwrap();
+    let output = herdgate().args(["check", "no-such-file.toml"]).output().unwrap();
     assert_eq!(output.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&output.stderr).contains("no-such-file.toml"));
 }
 
 #[test]
 fn wrong_usage_exits_with_2() {
-    let output = herdgate()
-        .args(["serve", "--no-such-option"])
-        .output()
-        .unwrap();
+    let output = herdgate().args(["serve", "--no-such-option"]).output().unwrap();
     assert_eq!(output.status.code(), Some(2));
 }
 
@@ -74,10 +62,7 @@ async fn the_demo_serves_cached_albums_with_no_redis() {
     let demo = Node::run(&["demo"]).await;
     let miss = demo.get("/albums/7").await;
     assert_eq!(miss.expect_stored().json()["id"], 7);
-    demo.get("/albums/7")
-        .await
-        .expect_body(miss.text())
-        .expect_hit_in("l1");
+    demo.get("/albums/7").await.expect_body(miss.text()).expect_hit_in("l1");
     demo.get("/albums/201").await.expect_status(404);
 }
 
@@ -87,10 +72,7 @@ async fn serve_needs_only_an_upstream_and_a_ttl() {
     origin.on("/menu", ok("soup"));
     let node = Node::run(&["serve", "--upstream", &origin.url(), "--ttl", "60s"]).await;
     node.get("/menu").await.expect_body("soup").expect_stored();
-    node.get("/menu")
-        .await
-        .expect_body("soup")
-        .expect_hit_in("l1");
+    node.get("/menu").await.expect_body("soup").expect_hit_in("l1");
     origin.expect_calls(1);
 }
 
@@ -105,9 +87,5 @@ async fn instances_given_the_same_redis_on_the_command_line_share_a_cache() {
     second.until_status("ready").await;
 
     first.get("/menu").await.expect_stored();
-    second
-        .get("/menu")
-        .await
-        .expect_body("soup")
-        .expect_hit_in("l2");
+    second.get("/menu").await.expect_body("soup").expect_hit_in("l2");
 }

@@ -14,15 +14,10 @@ const CREDENTIALS: [(&str, &str); 5] = [
 const IDENTITY: &str = "defaults.identity = ['header:X-Member']";
 
 fn greeting(call: &Call) -> Reply {
-    let is_ann = CREDENTIALS.iter().any(|(name, _)| {
-        call.header(name)
-            .is_some_and(|value| value.contains("secret-of-ann"))
-    });
-    ok(if is_ann {
-        "Ann's page"
-    } else {
-        "the public page"
-    })
+    let is_ann = CREDENTIALS
+        .iter()
+        .any(|(name, _)| call.header(name).is_some_and(|value| value.contains("secret-of-ann")));
+    ok(if is_ann { "Ann's page" } else { "the public page" })
 }
 
 /// No `private` and no `Vary`, which is what frameworks send.
@@ -32,12 +27,7 @@ fn cacheable_greeting(call: &Call) -> Reply {
 
 #[tokio::test]
 async fn a_route_ttl_never_applies_to_a_request_with_credentials() {
-    let lab = Lab::builder()
-        .nodes(2)
-        .config(IDENTITY)
-        .catch_all("ttl = '60s'")
-        .start()
-        .await;
+    let lab = Lab::builder().nodes(2).config(IDENTITY).catch_all("ttl = '60s'").start().await;
     lab.origin.on("/*", greeting);
     expect_stored_responses_are_kept_apart(&lab).await;
 }
@@ -54,22 +44,13 @@ async fn expect_stored_responses_are_kept_apart(lab: &Lab) {
         let path = format!("/{index}");
         let as_ann = get(&path).header(name, value);
         let first = lab.nodes[0].send(as_ann.clone()).await;
-        first
-            .expect_body("Ann's page")
-            .expect_not_stored("credentials");
+        first.expect_body("Ann's page").expect_not_stored("credentials");
 
         // Ann's visit must not have made the page unshareable for everyone else.
-        lab.nodes[0]
-            .get(&path)
-            .await
-            .expect_body("the public page")
-            .expect_stored();
+        lab.nodes[0].get(&path).await.expect_body("the public page").expect_stored();
         for node in &lab.nodes {
             node.send(as_ann.clone()).await.expect_body("Ann's page");
-            node.get(&path)
-                .await
-                .expect_body("the public page")
-                .expect_hit();
+            node.get(&path).await.expect_body("the public page").expect_hit();
         }
     }
     assert!(!lab.redis().contains("Ann's page").await);
@@ -78,26 +59,12 @@ async fn expect_stored_responses_are_kept_apart(lab: &Lab) {
 #[tokio::test]
 async fn the_origin_can_share_a_response_across_credentials() {
     let lab = Lab::with_nodes(2).await;
-    for (path, directives) in [
-        ("/public", "public, max-age=60"),
-        ("/shared", "s-maxage=60"),
-    ] {
+    for (path, directives) in [("/public", "public, max-age=60"), ("/shared", "s-maxage=60")] {
         lab.origin.on(path, ok("soup").cache_control(directives));
         let with_token = |token| get(path).header("Authorization", token);
-        lab.nodes[0]
-            .send(with_token("Bearer ann"))
-            .await
-            .expect_stored();
-        lab.nodes[1]
-            .send(with_token("Bearer bob"))
-            .await
-            .expect_body("soup")
-            .expect_hit();
-        lab.nodes[1]
-            .get(path)
-            .await
-            .expect_body("soup")
-            .expect_hit();
+        lab.nodes[0].send(with_token("Bearer ann")).await.expect_stored();
+        lab.nodes[1].send(with_token("Bearer bob")).await.expect_body("soup").expect_hit();
+        lab.nodes[1].get(path).await.expect_body("soup").expect_hit();
     }
     lab.origin.expect_calls(2);
 }
@@ -144,28 +111,19 @@ async fn analytics_cookies_are_dropped_and_do_not_split_the_cache() {
     let lab = Lab::builder().catch_all("ttl = '60s'").start().await;
     let node = &lab.nodes[0];
     lab.origin.on("/menu", ok("soup").header("Vary", "Cookie"));
-    node.send(get("/menu").header("Cookie", "_ga=GA1.1; _gid=GA1.7"))
-        .await
-        .expect_stored();
+    node.send(get("/menu").header("Cookie", "_ga=GA1.1; _gid=GA1.7")).await.expect_stored();
     assert_eq!(lab.origin.last_call().header("Cookie"), None);
 
-    node.send(get("/menu").header("Cookie", "_ga=GA1.2"))
-        .await
-        .expect_hit();
+    node.send(get("/menu").header("Cookie", "_ga=GA1.2")).await.expect_hit();
     node.get("/menu").await.expect_hit();
 }
 
 #[tokio::test]
 async fn no_credential_reaches_redis_or_the_log() {
-    let lab = Lab::builder()
-        .config(IDENTITY)
-        .start()
-        .await;
+    let lab = Lab::builder().config(IDENTITY).start().await;
     for (name, value) in CREDENTIALS {
         // Varying on a credential is how one could get into a stored entry.
-        let reply = ok("for members")
-            .cache_control("public, max-age=60")
-            .header("Vary", name);
+        let reply = ok("for members").cache_control("public, max-age=60").header("Vary", name);
         lab.origin.on("/*", reply);
         let request = get(&format!("/{name}")).header(name, value);
         lab.nodes[0].send(request).await.expect_body("for members");

@@ -6,8 +6,7 @@ use crate::lab::{Call, Lab, get, ok, request, status};
 async fn each_write_to_a_warm_url_reaches_the_origin_once() {
     let lab = Lab::with_nodes(1).await;
     let node = &lab.nodes[0];
-    lab.origin
-        .on("/x", |call: &Call| ok(&call.method).max_age(60));
+    lab.origin.on("/x", |call: &Call| ok(&call.method).max_age(60));
     node.get("/x").await.expect_stored();
 
     let methods = ["POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
@@ -87,14 +86,8 @@ async fn hop_by_hop_headers_stop_at_the_proxy_in_both_directions() {
 async fn the_proxy_appends_itself_to_via() {
     let lab = Lab::builder().without_redis().start().await;
     lab.origin.on("/menu", ok("soup"));
-    lab.nodes[0]
-        .send(get("/menu").header("Via", "1.1 edge"))
-        .await
-        .expect_body("soup");
-    assert_eq!(
-        lab.origin.last_call().header("Via").unwrap(),
-        "1.1 edge, 1.1 herdgate"
-    );
+    lab.nodes[0].send(get("/menu").header("Via", "1.1 edge")).await.expect_body("soup");
+    assert_eq!(lab.origin.last_call().header("Via").unwrap(), "1.1 edge, 1.1 herdgate");
 }
 
 #[tokio::test]
@@ -108,10 +101,7 @@ async fn forwarded_headers_from_a_stranger_are_overwritten() {
 #[tokio::test]
 async fn forwarded_headers_from_a_trusted_proxy_are_kept() {
     let call = forward_claims("server.trusted_proxies = ['127.0.0.0/8']").await;
-    assert_eq!(
-        call.header("X-Forwarded-For").unwrap(),
-        "192.0.2.7, 127.0.0.1"
-    );
+    assert_eq!(call.header("X-Forwarded-For").unwrap(), "192.0.2.7, 127.0.0.1");
     assert_eq!(call.header("X-Forwarded-Host").unwrap(), "public.test");
     assert_eq!(call.header("X-Forwarded-Proto").unwrap(), "https");
 }
@@ -137,9 +127,7 @@ async fn a_fetch_that_loops_back_into_the_fleet_gets_508_instead_of_waiting_for_
     let trail = lab.origin.last_call().header("CDN-Loop").unwrap();
     assert!(trail.starts_with("another-cdn, "), "{trail}");
     for node in &lab.nodes {
-        node.send(get("/menu").header("CDN-Loop", &trail))
-            .await
-            .expect_problem(508);
+        node.send(get("/menu").header("CDN-Loop", &trail)).await.expect_problem(508);
     }
     gate.open();
     outer.await.expect_body("soup");

@@ -5,14 +5,10 @@ use crate::lab::{Call, Lab, get, ok, request};
 #[tokio::test]
 async fn each_host_gets_its_own_response() {
     let lab = Lab::with_nodes(2).await;
-    lab.origin.on("/x", |call: &Call| {
-        ok(call.header("Host").unwrap()).max_age(60)
-    });
+    lab.origin.on("/x", |call: &Call| ok(call.header("Host").unwrap()).max_age(60));
     for node in &lab.nodes {
         for host in ["a.test", "b.test"] {
-            node.send(get("/x").header("Host", host))
-                .await
-                .expect_body(host);
+            node.send(get("/x").header("Host", host)).await.expect_body(host);
         }
     }
     lab.origin.expect_calls(2);
@@ -21,22 +17,9 @@ async fn each_host_gets_its_own_response() {
 #[tokio::test]
 async fn urls_that_an_origin_may_tell_apart_are_stored_apart() {
     let lab = Lab::with_nodes(1).await;
-    lab.origin
-        .on("/*", |call: &Call| ok(&call.target).max_age(60));
-    for target in [
-        "/a/b",
-        "/a/b/",
-        "/a%2Fb",
-        "/A/b",
-        "/a/b?x=1",
-        "/a/b?x=1&x=2",
-        "/a/b?x=2&x=1",
-    ] {
-        lab.nodes[0]
-            .get(target)
-            .await
-            .expect_body(target)
-            .expect_stored();
+    lab.origin.on("/*", |call: &Call| ok(&call.target).max_age(60));
+    for target in ["/a/b", "/a/b/", "/a%2Fb", "/A/b", "/a/b?x=1", "/a/b?x=1&x=2", "/a/b?x=2&x=1"] {
+        lab.nodes[0].get(target).await.expect_body(target).expect_stored();
     }
 }
 
@@ -53,21 +36,12 @@ async fn dot_segments_and_the_order_of_parameters_do_not_matter() {
 async fn under_a_route_ttl_unknown_headers_are_keyed_and_harmless_ones_are_not() {
     let lab = Lab::builder().catch_all("ttl = '60s'").start().await;
     let node = &lab.nodes[0];
-    lab.origin
-        .on("/menu", |call: &Call| ok(call.header("X-Branch").unwrap()));
+    lab.origin.on("/menu", |call: &Call| ok(call.header("X-Branch").unwrap()));
     let at = |branch| get("/menu").header("X-Branch", branch);
 
-    node.send(at("north"))
-        .await
-        .expect_body("north")
-        .expect_stored();
-    node.send(at("south"))
-        .await
-        .expect_body("south")
-        .expect_stored();
-    let browser = at("north")
-        .header("User-Agent", "browser")
-        .header("X-Request-Id", "7");
+    node.send(at("north")).await.expect_body("north").expect_stored();
+    node.send(at("south")).await.expect_body("south").expect_stored();
+    let browser = at("north").header("User-Agent", "browser").header("X-Request-Id", "7");
     node.send(browser).await.expect_body("north").expect_hit();
 }
 

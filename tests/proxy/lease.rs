@@ -27,10 +27,7 @@ async fn another_instance_takes_over_from_a_killed_holder() {
     lab.origin.on("/menu", ok("soup").max_age(60));
     let lease = lab.redis().only_lease().await;
     let remaining: i64 = lab.redis().query("PTTL", lease).await;
-    assert!(
-        (1..=1000).contains(&remaining),
-        "the lease has {remaining} ms to run"
-    );
+    assert!((1..=1000).contains(&remaining), "the lease has {remaining} ms to run");
     holder.kill();
 
     for response in join_all(herd).await {
@@ -43,27 +40,16 @@ async fn another_instance_takes_over_from_a_killed_holder() {
 async fn a_holder_paused_past_its_lease_cannot_overwrite_its_successor() {
     let (mut lab, old_reply, old_client) = holder_paused_past_its_lease().await;
     lab.origin.on("/menu", ok("v2").max_age(60));
-    lab.nodes[1]
-        .get("/menu")
-        .await
-        .expect_body("v2")
-        .expect_stored();
+    lab.nodes[1].get("/menu").await.expect_body("v2").expect_stored();
 
     // The reply is there when it wakes, so its commit races its watchdog.
     old_reply.open();
     lab.nodes[0].resume();
-    old_client
-        .await
-        .expect_body("v1")
-        .expect_not_stored("lease-lost");
+    old_client.await.expect_body("v1").expect_not_stored("lease-lost");
     lab.until_idle().await;
 
     lab.add_node("").await;
-    lab.nodes[2]
-        .get("/menu")
-        .await
-        .expect_body("v2")
-        .expect_hit_in("l2");
+    lab.nodes[2].get("/menu").await.expect_body("v2").expect_hit_in("l2");
     lab.origin.expect_calls(2);
 }
 
@@ -75,10 +61,7 @@ async fn a_holder_paused_past_its_lease_cannot_renew_or_release_its_successors()
     new_reply.reached().await;
     let lease = lab.redis().only_lease().await;
     let token_and_expiry = async || -> (Option<String>, i64) {
-        (
-            lab.redis().query("GET", &lease).await,
-            lab.redis().query("PEXPIRETIME", &lease).await,
-        )
+        (lab.redis().query("GET", &lease).await, lab.redis().query("PEXPIRETIME", &lease).await)
     };
     let before = token_and_expiry().await;
 
@@ -87,10 +70,7 @@ async fn a_holder_paused_past_its_lease_cannot_renew_or_release_its_successors()
     assert_eq!(token_and_expiry().await, before);
 
     old_reply.open();
-    old_client
-        .await
-        .expect_body("v1")
-        .expect_not_stored("lease-lost");
+    old_client.await.expect_body("v1").expect_not_stored("lease-lost");
     lab.nodes[0].until_metric("herdgate_flights", 0).await;
     assert_eq!(token_and_expiry().await, before);
     assert!(lab.redis().entries().await.is_empty());
@@ -118,21 +98,12 @@ async fn a_commit_checks_the_token_even_if_the_watchdog_has_noticed_nothing() {
     let client = lab.nodes[0].spawn_get("/menu");
     gate.reached().await;
     let lease = lab.redis().only_lease().await;
-    let () = lab
-        .redis()
-        .query("SET", (&lease, "another's token", "KEEPTTL"))
-        .await;
+    let () = lab.redis().query("SET", (&lease, "another's token", "KEEPTTL")).await;
     gate.open();
 
-    client
-        .await
-        .expect_body("soup")
-        .expect_not_stored("lease-lost");
+    client.await.expect_body("soup").expect_not_stored("lease-lost");
     lab.nodes[0].until_metric("herdgate_flights", 0).await;
-    assert_eq!(
-        lab.redis().query::<String>("GET", &lease).await,
-        "another's token"
-    );
+    assert_eq!(lab.redis().query::<String>("GET", &lease).await, "another's token");
     assert!(lab.redis().entries().await.is_empty());
 }
 
@@ -157,21 +128,13 @@ async fn finishing_one_fetch_leaves_the_watchdog_of_another_running() {
 
 async fn until_renewed_beyond_one_lease(node: &Node) {
     let before = node.metric(RENEWED).await;
-    until("four more renewals", async || {
-        node.metric(RENEWED).await >= before + 4
-    })
-    .await;
+    until("four more renewals", async || node.metric(RENEWED).await >= before + 4).await;
 }
 
 #[tokio::test]
 async fn a_waiter_whose_wake_up_is_lost_finds_the_entry_by_polling() {
     // The lease outlasts the test's patience, so its expiry cannot be what wakes the waiter.
-    let lab = Lab::builder()
-        .nodes(2)
-        .relayed()
-        .config(LONG_LEASE)
-        .start()
-        .await;
+    let lab = Lab::builder().nodes(2).relayed().config(LONG_LEASE).start().await;
     let gate = lab.origin.hold("/menu", ok("soup").max_age(60));
     let first = lab.nodes[0].spawn_get("/menu");
     gate.reached().await;
@@ -183,10 +146,7 @@ async fn a_waiter_whose_wake_up_is_lost_finds_the_entry_by_polling() {
 
     first.await.expect_stored();
     second.await.expect_body("soup").expect_collapsed();
-    until("the wake-up to be dropped", async || {
-        link.dropped_messages() > 0
-    })
-    .await;
+    until("the wake-up to be dropped", async || link.dropped_messages() > 0).await;
     lab.origin.expect_calls(1);
 }
 
@@ -199,8 +159,7 @@ async fn no_lease_or_watchdog_survives_disconnects_and_an_endless_fetch() {
         .config("upstreams.origin.timeout = '3s'")
         .start()
         .await;
-    lab.origin
-        .on("/items/*", |call: &Call| ok(call.path()).max_age(60));
+    lab.origin.on("/items/*", |call: &Call| ok(call.path()).max_age(60));
     let never = lab.origin.hold("/endless", ok("too late"));
     let endless = lab.nodes[0].spawn_get("/endless");
     never.reached().await;
@@ -240,15 +199,8 @@ async fn thousands_of_slow_keys_need_no_more_redis_connections_or_channels() {
     // Small enough for a listener's backlog.
     const WAVE: usize = 500;
     let lab = Lab::with_nodes(2).await;
-    let gate = lab
-        .origin
-        .hold("/items/*", |call: &Call| ok(call.path()).max_age(60));
-    let footprint = async || {
-        (
-            lab.redis().connections().await,
-            lab.redis().channels().await,
-        )
-    };
+    let gate = lab.origin.hold("/items/*", |call: &Call| ok(call.path()).max_age(60));
+    let footprint = async || (lab.redis().connections().await, lab.redis().channels().await);
     let at_rest = footprint().await;
 
     let mut clients = Vec::new();

@@ -15,22 +15,14 @@ async fn a_second_instance_waits_for_the_fetch_of_the_first() {
     let second = lab.nodes[1].spawn_get("/menu");
     lab.nodes[1].until_remote_waits(1).await;
     gate.open();
-    first
-        .await
-        .expect_body("soup")
-        .expect_says("fwd=uri-miss")
-        .expect_stored();
+    first.await.expect_body("soup").expect_says("fwd=uri-miss").expect_stored();
     second.await.expect_body("soup").expect_collapsed();
     lab.origin.expect_calls(1);
 }
 
 #[tokio::test]
 async fn three_hundred_clients_of_three_instances_share_a_fetch_that_outlasts_its_lease() {
-    let lab = Lab::builder()
-        .nodes(3)
-        .config("redis.lease_ttl = '1s'")
-        .start()
-        .await;
+    let lab = Lab::builder().nodes(3).config("redis.lease_ttl = '1s'").start().await;
     let gate = lab.origin.hold("/menu", ok("soup").max_age(60));
     let herd = lab.spawn_herd(100, &get("/menu"));
     lab.until_herd_waits(100).await;
@@ -45,13 +37,7 @@ async fn three_hundred_clients_of_three_instances_share_a_fetch_that_outlasts_it
     for response in &responses {
         response.expect_body("soup");
     }
-    assert_eq!(
-        responses
-            .iter()
-            .filter(|response| response.says("collapsed"))
-            .count(),
-        299
-    );
+    assert_eq!(responses.iter().filter(|response| response.says("collapsed")).count(), 299);
     lab.origin.expect_calls(1);
     assert_eq!(lab.total(r#"herdgate_leases_total{event="won"}"#).await, 1);
     assert_eq!(lab.total("herdgate_requests_total").await, 300);
@@ -87,11 +73,7 @@ async fn a_fetch_that_nobody_waits_for_any_more_is_still_stored() {
     gate.open();
     lab.until_idle().await;
 
-    lab.nodes[1]
-        .get("/menu")
-        .await
-        .expect_body("soup")
-        .expect_hit_in("l2");
+    lab.nodes[1].get("/menu").await.expect_body("soup").expect_hit_in("l2");
     lab.origin.expect_calls(1);
 }
 
@@ -99,8 +81,7 @@ async fn a_fetch_that_nobody_waits_for_any_more_is_still_stored() {
 async fn a_slow_redis_link_costs_no_extra_fetch() {
     const KEYS: u64 = 200;
     let lab = Lab::builder().nodes(2).relayed().start().await;
-    lab.origin
-        .on("/items/*", |call: &Call| ok(call.path()).max_age(60));
+    lab.origin.on("/items/*", |call: &Call| ok(call.path()).max_age(60));
     lab.nodes[1].link().delay(Duration::from_millis(100));
 
     // The offsets order nothing: they land the slow node's look-up at every stage of the other's fill.
@@ -121,9 +102,7 @@ async fn reloading_browsers_do_not_reach_the_origin() {
     lab.origin.on("/menu", ok("soup").max_age(60));
     lab.nodes[0].get("/menu").await.expect_stored();
 
-    let reload = get("/menu")
-        .header("Cache-Control", "no-cache")
-        .header("Pragma", "no-cache");
+    let reload = get("/menu").header("Cache-Control", "no-cache").header("Pragma", "no-cache");
     for response in join_all(lab.spawn_herd(50, &reload)).await {
         response.expect_body("soup");
     }
@@ -136,9 +115,7 @@ async fn a_conditional_or_partial_request_leads_a_plain_fetch() {
     let node = &lab.nodes[0];
     for (name, value) in [("If-None-Match", "\"v1\""), ("Range", "bytes=0-1")] {
         let path = format!("/{name}");
-        let gate = lab
-            .origin
-            .hold(&path, ok("soup").max_age(60).header("ETag", "\"v1\""));
+        let gate = lab.origin.hold(&path, ok("soup").max_age(60).header("ETag", "\"v1\""));
         let leader = node.spawn(get(&path).header(name, value));
         gate.reached().await;
         let plain = node.spawn_get(&path);

@@ -15,10 +15,7 @@ async fn an_unreachable_origin_gives_502() {
 
 #[tokio::test]
 async fn a_slow_origin_gives_504_on_every_instance() {
-    let mut lab = Lab::builder()
-        .config("upstreams.origin.timeout = '2s'")
-        .start()
-        .await;
+    let mut lab = Lab::builder().config("upstreams.origin.timeout = '2s'").start().await;
     // This one would wait past the test's deadline, so its 504 can only be the other's.
     lab.add_node("upstreams.origin.timeout = '60s'").await;
     let never = lab.origin.hold("/menu", ok("too late"));
@@ -65,18 +62,14 @@ async fn an_error_reply_is_shared_across_instances() {
 #[tokio::test]
 async fn an_error_reply_that_sets_a_cookie_gives_waiters_its_status_only() {
     let lab = Lab::with_nodes(2).await;
-    let reply = status(500)
-        .header("Set-Cookie", "id=personal")
-        .body("a personal trace");
+    let reply = status(500).header("Set-Cookie", "id=personal").body("a personal trace");
     let (own, others): (Vec<_>, Vec<_>) = herd_meets(&lab, 5, reply)
         .await
         .into_iter()
         .partition(|response| response.text().contains("personal"));
 
     assert_eq!(own.len(), 1);
-    own[0]
-        .expect_status(500)
-        .expect_header("Set-Cookie", "id=personal");
+    own[0].expect_status(500).expect_header("Set-Cookie", "id=personal");
     for response in others {
         response.expect_status(500).expect_no_header("Set-Cookie");
     }

@@ -6,14 +6,8 @@ use crate::lab::{Call, Lab, get, ok};
 
 /// Two nodes that give up on Redis quickly, the first with `/warm` in its L1.
 async fn impatient_lab() -> Lab {
-    let lab = Lab::builder()
-        .nodes(2)
-        .relayed()
-        .config("redis.timeout = '500ms'")
-        .start()
-        .await;
-    lab.origin
-        .on("/*", |call: &Call| ok(call.path()).max_age(600));
+    let lab = Lab::builder().nodes(2).relayed().config("redis.timeout = '500ms'").start().await;
+    lab.origin.on("/*", |call: &Call| ok(call.path()).max_age(600));
     lab.nodes[0].get("/warm").await.expect_body("/warm");
     lab
 }
@@ -52,8 +46,7 @@ async fn a_cut_or_silent_link_fails_no_request() {
 #[tokio::test]
 async fn an_instance_starts_without_redis_and_joins_when_it_appears() {
     let mut lab = Lab::builder().nodes(0).start().await;
-    lab.origin
-        .on("/*", |call: &Call| ok(call.path()).max_age(600));
+    lab.origin.on("/*", |call: &Call| ok(call.path()).max_age(600));
     lab.redis_mut().kill();
     lab.add_node("").await;
     lab.add_node("").await;
@@ -65,11 +58,7 @@ async fn an_instance_starts_without_redis_and_joins_when_it_appears() {
 
 /// L1 still answers, and a cold key costs one fetch per instance.
 async fn expect_service_without_redis(lab: &Lab) {
-    lab.nodes[0]
-        .get("/warm")
-        .await
-        .expect_body("/warm")
-        .expect_hit();
+    lab.nodes[0].get("/warm").await.expect_body("/warm").expect_hit();
     let gate = lab.origin.hold("/cold", ok("soup").max_age(600));
     let herd = lab.spawn_herd(10, &get("/cold"));
     gate.reached_by(2).await;
@@ -95,20 +84,12 @@ async fn expect_one_cache_again(lab: &Lab) {
         assert_eq!(node.metric("herdgate_redis_up").await, 1);
     }
     lab.nodes[0].get("/after").await.expect_stored();
-    lab.nodes[1]
-        .get("/after")
-        .await
-        .expect_body("/after")
-        .expect_hit_in("l2");
+    lab.nodes[1].get("/after").await.expect_body("/after").expect_hit_in("l2");
 }
 
 #[tokio::test]
 async fn losing_redis_during_a_fetch_fails_neither_the_holder_nor_the_waiters() {
-    let mut lab = Lab::builder()
-        .nodes(2)
-        .config("redis.timeout = '500ms'")
-        .start()
-        .await;
+    let mut lab = Lab::builder().nodes(2).config("redis.timeout = '500ms'").start().await;
     let gate = lab.origin.hold("/menu", ok("soup").max_age(60));
     let herd = lab.spawn_herd(10, &get("/menu"));
     lab.until_herd_waits(10).await;
@@ -141,9 +122,7 @@ async fn a_full_redis_fails_no_request_and_keeps_no_lease() {
 async fn a_value_that_cannot_be_decoded_is_a_miss_and_is_replaced() {
     type Damage = fn(&[u8]) -> Vec<u8>;
     let damages: [(&str, Damage); 4] = [
-        ("/garbage", |_| {
-            b"not an entry at all, whatever its length may suggest".to_vec()
-        }),
+        ("/garbage", |_| b"not an entry at all, whatever its length may suggest".to_vec()),
         ("/empty", |_| Vec::new()),
         ("/truncated", |value| value[..value.len() - 1].to_vec()),
         ("/unknown-version", |value| [&[0xff], &value[1..]].concat()),
@@ -154,29 +133,13 @@ async fn a_value_that_cannot_be_decoded_is_a_miss_and_is_replaced() {
         let earlier = redis.entries().await;
         lab.origin.on(path, ok("old").max_age(60));
         lab.nodes[0].get(path).await.expect_stored();
-        let key = redis
-            .entries()
-            .await
-            .into_iter()
-            .find(|key| !earlier.contains(key))
-            .unwrap();
-        for (field, value) in redis
-            .query::<Vec<(Vec<u8>, Vec<u8>)>>("HGETALL", &key)
-            .await
-        {
+        let key = redis.entries().await.into_iter().find(|key| !earlier.contains(key)).unwrap();
+        for (field, value) in redis.query::<Vec<(Vec<u8>, Vec<u8>)>>("HGETALL", &key).await {
             let () = redis.query("HSET", (&key, field, damage(&value))).await;
         }
 
         lab.origin.on(path, ok("new").max_age(60));
-        lab.nodes[1]
-            .get(path)
-            .await
-            .expect_body("new")
-            .expect_stored();
-        lab.nodes[2]
-            .get(path)
-            .await
-            .expect_body("new")
-            .expect_hit_in("l2");
+        lab.nodes[1].get(path).await.expect_body("new").expect_stored();
+        lab.nodes[2].get(path).await.expect_body("new").expect_hit_in("l2");
     }
 }

@@ -38,11 +38,7 @@ async fn a_request_that_matches_no_route_does_not_get_the_default_ttl() {
     let lab = Lab::builder().without_redis().config(config).start().await;
     lab.origin.on("/*", ok("soup"));
     lab.nodes[0].get("/menu").await.expect_stored();
-    lab.nodes[0]
-        .get("/other")
-        .await
-        .expect_body("soup")
-        .expect_not_stored("no-freshness");
+    lab.nodes[0].get("/other").await.expect_body("soup").expect_not_stored("no-freshness");
 }
 
 #[tokio::test]
@@ -64,18 +60,10 @@ async fn routes_choose_their_upstream_and_without_a_default_the_rest_get_404() {
 
 #[tokio::test]
 async fn a_route_with_caching_off_always_asks_the_origin() {
-    let lab = Lab::builder()
-        .without_redis()
-        .catch_all("cache = false")
-        .start()
-        .await;
+    let lab = Lab::builder().without_redis().catch_all("cache = false").start().await;
     lab.origin.on("/menu", ok("soup").max_age(60));
     for _ in 0..2 {
-        lab.nodes[0]
-            .get("/menu")
-            .await
-            .expect_says("fwd=bypass")
-            .expect_not_stored("cache-off");
+        lab.nodes[0].get("/menu").await.expect_says("fwd=bypass").expect_not_stored("cache-off");
     }
     lab.origin.expect_calls(2);
 }

@@ -15,11 +15,7 @@ async fn a_herd_costs_one_fetch() {
     for response in join_all(herd).await {
         response.expect_body("soup");
     }
-    lab.nodes[0]
-        .get("/menu")
-        .await
-        .expect_body("soup")
-        .expect_hit_in("l1");
+    lab.nodes[0].get("/menu").await.expect_body("soup").expect_hit_in("l1");
     lab.origin.expect_calls(1);
 }
 
@@ -43,10 +39,6 @@ async fn requests_for_an_unshareable_response_do_not_queue() {
 async fn it_is_healthy_and_ready_rather_than_degraded() {
     let lab = Lab::builder().without_redis().start().await;
     lab.nodes[0].admin(get("/healthz")).await.expect_status(200);
-    let readiness = lab.nodes[0]
-        .admin(get("/readyz"))
-        .await
-        .expect_status(200)
-        .json();
+    let readiness = lab.nodes[0].admin(get("/readyz")).await.expect_status(200).json();
     assert_eq!(readiness["status"], "ready");
 }

@@ -12,19 +12,15 @@ const CLIENTS: usize = 2 * PER_NODE;
 #[tokio::test]
 async fn a_response_that_sets_a_cookie_is_not_shared() {
     each_client_gets_its_own("set-cookie", |call| {
-        personal(call)
-            .max_age(60)
-            .header("Set-Cookie", &format!("id=personal-{}", call.number))
+        personal(call).max_age(60).header("Set-Cookie", &format!("id=personal-{}", call.number))
     })
     .await;
 }
 
 #[tokio::test]
 async fn a_private_response_is_not_shared() {
-    each_client_gets_its_own("private", |call| {
-        personal(call).cache_control("private, max-age=60")
-    })
-    .await;
+    each_client_gets_its_own("private", |call| personal(call).cache_control("private, max-age=60"))
+        .await;
 }
 
 #[tokio::test]
@@ -39,10 +35,8 @@ async fn a_response_that_is_expired_on_arrival_is_not_shared() {
 
 #[tokio::test]
 async fn a_response_that_varies_on_everything_is_not_shared() {
-    each_client_gets_its_own("vary-star", |call| {
-        personal(call).max_age(60).header("Vary", "*")
-    })
-    .await;
+    each_client_gets_its_own("vary-star", |call| personal(call).max_age(60).header("Vary", "*"))
+        .await;
 }
 
 #[tokio::test]
@@ -55,11 +49,7 @@ async fn a_route_ttl_does_not_override_the_origins_refusal() {
     ] {
         let path = format!("/{reason}");
         lab.origin.on(&path, ok("mine").header(name, value));
-        lab.nodes[0]
-            .get(&path)
-            .await
-            .expect_header(name, value)
-            .expect_not_stored(reason);
+        lab.nodes[0].get(&path).await.expect_header(name, value).expect_not_stored(reason);
         lab.nodes[0].get(&path).await.expect_body("mine");
     }
     lab.origin.expect_calls(6);
@@ -83,12 +73,8 @@ async fn each_client_gets_its_own(reason: &str, script: fn(&Call) -> Reply) {
     others.open();
     let responses = join_all(herd).await;
     expect_all_different(&responses);
-    let first = responses
-        .iter()
-        .find(|response| response.text() == "personal-1");
-    first
-        .expect("the first reply went to nobody")
-        .expect_not_stored(reason);
+    let first = responses.iter().find(|response| response.text() == "personal-1");
+    first.expect("the first reply went to nobody").expect_not_stored(reason);
 
     // The next herd knows, and waits for nobody.
     let everyone = lab.origin.hold("/me", script);
@@ -104,9 +90,6 @@ async fn each_client_gets_its_own(reason: &str, script: fn(&Call) -> Reply) {
 
 #[track_caller]
 fn expect_all_different(responses: &[Response]) {
-    let bodies: HashSet<_> = responses
-        .iter()
-        .map(|each| each.expect_status(200).text())
-        .collect();
+    let bodies: HashSet<_> = responses.iter().map(|each| each.expect_status(200).text()).collect();
     assert_eq!(bodies.len(), responses.len());
 }

@@ -16,31 +16,13 @@ async fn variants_are_stored_side_by_side() {
     let lab = Lab::with_nodes(2).await;
     let first = &lab.nodes[0];
     lab.origin.on("/menu", translated);
-    first
-        .send(menu_in("en"))
-        .await
-        .expect_says("fwd=uri-miss")
-        .expect_stored();
-    first
-        .send(menu_in("fr"))
-        .await
-        .expect_says("fwd=vary-miss")
-        .expect_stored();
-    first
-        .get("/menu")
-        .await
-        .expect_says("fwd=vary-miss")
-        .expect_stored();
+    first.send(menu_in("en")).await.expect_says("fwd=uri-miss").expect_stored();
+    first.send(menu_in("fr")).await.expect_says("fwd=vary-miss").expect_stored();
+    first.get("/menu").await.expect_says("fwd=vary-miss").expect_stored();
 
     for node in &lab.nodes {
-        node.send(menu_in("en"))
-            .await
-            .expect_body("en")
-            .expect_hit();
-        node.send(menu_in("fr"))
-            .await
-            .expect_body("fr")
-            .expect_hit();
+        node.send(menu_in("en")).await.expect_body("en").expect_hit();
+        node.send(menu_in("fr")).await.expect_body("fr").expect_hit();
         node.get("/menu").await.expect_body("none").expect_hit();
     }
     lab.origin.expect_calls(3);

@@ -23,12 +23,7 @@ pub struct Builder {
 
 impl Default for Builder {
     fn default() -> Self {
-        Self {
-            nodes: 1,
-            redis: true,
-            relayed: false,
-            overrides: Vec::new(),
-        }
+        Self { nodes: 1, redis: true, relayed: false, overrides: Vec::new() }
     }
 }
 
@@ -65,10 +60,7 @@ impl Builder {
         let origin = Origin::start();
         let mut config = Table::new();
         merge(&mut config, NODE_DEFAULTS);
-        merge(
-            &mut config,
-            &format!("upstreams.origin.url = '{}'", origin.url()),
-        );
+        merge(&mut config, &format!("upstreams.origin.url = '{}'", origin.url()));
         let mut redis = None;
         if self.redis {
             merge(&mut config, REDIS_DEFAULTS);
@@ -78,13 +70,7 @@ impl Builder {
             merge(&mut config, overrides);
         }
 
-        let mut lab = Lab {
-            nodes: Vec::new(),
-            origin,
-            redis,
-            relayed: self.relayed,
-            config,
-        };
+        let mut lab = Lab { nodes: Vec::new(), origin, redis, relayed: self.relayed, config };
         for _ in 0..self.nodes {
             lab.add_node("").await;
         }
@@ -94,10 +80,7 @@ impl Builder {
 
 /// Tables merge key by key; any other value replaces the one before it.
 pub fn merge(config: &mut Table, overrides: &str) {
-    merge_tables(
-        config,
-        overrides.parse().expect("the test's TOML is invalid"),
-    );
+    merge_tables(config, overrides.parse().expect("the test's TOML is invalid"));
 }
 
 fn merge_tables(base: &mut Table, overrides: Table) {

@@ -18,9 +18,7 @@ pub struct Call {
 
 impl Call {
     pub fn path(&self) -> &str {
-        self.target
-            .split_once('?')
-            .map_or(&self.target, |(path, _)| path)
+        self.target.split_once('?').map_or(&self.target, |(path, _)| path)
     }
 
     /// Every line with this name, joined by commas.
@@ -39,9 +37,7 @@ impl Call {
         }
         let mut headers = [httparse::EMPTY_HEADER; 128];
         let mut parsed = httparse::Request::new(&mut headers);
-        parsed
-            .parse(&head)
-            .expect("the proxy sent a malformed request");
+        parsed.parse(&head).expect("the proxy sent a malformed request");
 
         let mut call = Self {
             number: 0,
@@ -51,12 +47,7 @@ impl Call {
             headers: parsed
                 .headers
                 .iter()
-                .map(|line| {
-                    (
-                        line.name.to_owned(),
-                        String::from_utf8_lossy(line.value).into(),
-                    )
-                })
+                .map(|line| (line.name.to_owned(), String::from_utf8_lossy(line.value).into()))
                 .collect(),
         };
         if call.header("Transfer-Encoding").is_some() {
@@ -72,9 +63,7 @@ impl Call {
 async fn read_chunks(stream: &mut BufReader<TcpStream>) -> io::Result<Vec<u8>> {
     let mut body = Vec::new();
     loop {
-        let (_, size) = httparse::parse_chunk_size(&read_line(stream).await?)
-            .unwrap()
-            .unwrap();
+        let (_, size) = httparse::parse_chunk_size(&read_line(stream).await?).unwrap().unwrap();
         (&mut *stream).take(size).read_to_end(&mut body).await?;
         read_line(stream).await?;
         if size == 0 {
@@ -86,9 +75,5 @@ async fn read_chunks(stream: &mut BufReader<TcpStream>) -> io::Result<Vec<u8>> {
 async fn read_line(stream: &mut BufReader<TcpStream>) -> io::Result<Vec<u8>> {
     let mut line = Vec::new();
     stream.read_until(b'\n', &mut line).await?;
-    if line.ends_with(b"\n") {
-        Ok(line)
-    } else {
-        Err(io::ErrorKind::UnexpectedEof.into())
-    }
+    if line.ends_with(b"\n") { Ok(line) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
 }

@@ -24,10 +24,7 @@ pub fn get(target: &str) -> Request {
 
 pub fn request(method: &str, target: &str) -> Request {
     // Host is part of the key, so all nodes must be asked under one name, as behind a balancer.
-    let head = http::Request::builder()
-        .method(method)
-        .uri(target)
-        .header(HOST, "api.test");
+    let head = http::Request::builder().method(method).uri(target).header(HOST, "api.test");
     Request(head.body(Full::default()).unwrap())
 }
 
@@ -37,10 +34,9 @@ pub struct Request(http::Request<Full<Bytes>>);
 impl Request {
     /// Sets a header, replacing any of that name.
     pub fn header(mut self, name: &str, value: &str) -> Self {
-        self.0.headers_mut().insert(
-            HeaderName::try_from(name).unwrap(),
-            HeaderValue::try_from(value).unwrap(),
-        );
+        self.0
+            .headers_mut()
+            .insert(HeaderName::try_from(name).unwrap(), HeaderValue::try_from(value).unwrap());
         self
     }
 
@@ -58,14 +54,7 @@ impl Request {
             .await
             .unwrap_or_else(|error| panic!("{what} did not come: {error:?}"))
             .into_parts();
-        Download {
-            response: Response {
-                head,
-                body: Vec::new(),
-            },
-            body,
-            _connection: connection,
-        }
+        Download { response: Response { head, body: Vec::new() }, body, _connection: connection }
     }
 
     pub(super) async fn send(self, address: SocketAddr) -> Response {
@@ -92,9 +81,7 @@ impl Future for Pending {
     type Output = Response;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Response> {
-        Pin::new(&mut self.0)
-            .poll(context)
-            .map(|sent| sent.expect("the request failed"))
+        Pin::new(&mut self.0).poll(context).map(|sent| sent.expect("the request failed"))
     }
 }
 
@@ -142,16 +129,12 @@ pub async fn send_raw(address: SocketAddr, bytes: &[u8]) -> String {
     let mut stream = connect(address).await;
     stream.write_all(bytes).await.unwrap();
     let mut reply = Vec::new();
-    within_deadline("the server to close", stream.read_to_end(&mut reply))
-        .await
-        .unwrap();
+    within_deadline("the server to close", stream.read_to_end(&mut reply)).await.unwrap();
     String::from_utf8_lossy(&reply).into_owned()
 }
 
 async fn connect(address: SocketAddr) -> TcpStream {
-    let stream = within_deadline("a connection", TcpStream::connect(address))
-        .await
-        .unwrap();
+    let stream = within_deadline("a connection", TcpStream::connect(address)).await.unwrap();
     stream.set_nodelay(true).unwrap();
     // A few runs' worth of connections in TIME_WAIT would use up the machine's ports.
     stream.set_zero_linger().unwrap();

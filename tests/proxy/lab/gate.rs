@@ -19,9 +19,7 @@ impl Gate {
     pub async fn reached_by(&self, count: usize) {
         poll(&format!("{count} to reach the gate"), async || {
             let arrivals = *self.arrivals.borrow();
-            (arrivals >= count)
-                .then_some(())
-                .ok_or_else(|| format!("{arrivals} did"))
+            (arrivals >= count).then_some(()).ok_or_else(|| format!("{arrivals} did"))
         })
         .await;
     }
@@ -33,10 +31,6 @@ impl Gate {
 
     pub(super) async fn pass(&self) {
         self.arrivals.send_modify(|arrivals| *arrivals += 1);
-        self.is_open
-            .subscribe()
-            .wait_for(|open| *open)
-            .await
-            .unwrap();
+        self.is_open.subscribe().wait_for(|open| *open).await.unwrap();
     }
 }

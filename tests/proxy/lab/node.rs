@@ -36,9 +36,7 @@ impl Node {
     /// Runs `herdgate` with these arguments, on free ports.
     pub async fn run(arguments: &[&str]) -> Self {
         let mut command = herdgate();
-        command
-            .args(arguments)
-            .args(["--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"]);
+        command.args(arguments).args(["--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"]);
         Self::launch("herdgate", command).await
     }
 
@@ -47,24 +45,12 @@ impl Node {
         std::fs::write(&file, config.to_string()).unwrap();
         let mut command = herdgate();
         command.args(["serve", "--config"]).arg(file.path());
-        Self {
-            link,
-            _config: Some(file),
-            ..Self::launch(name, command).await
-        }
+        Self { link, _config: Some(file), ..Self::launch(name, command).await }
     }
 
     async fn launch(name: &str, mut command: Command) -> Self {
         let (process, proxy, admin) = start(name, &mut command).await;
-        Self {
-            name: name.to_owned(),
-            command,
-            process,
-            proxy,
-            admin,
-            link: None,
-            _config: None,
-        }
+        Self { name: name.to_owned(), command, process, proxy, admin, link: None, _config: None }
     }
 
     pub fn pause(&self) {
@@ -133,10 +119,7 @@ impl Node {
     }
 
     pub async fn admin(&self, request: Request) -> Response {
-        request
-            .header("Host", &self.admin.to_string())
-            .send(self.admin)
-            .await
+        request.header("Host", &self.admin.to_string()).send(self.admin).await
     }
 
     /// The sum of the samples of `name`, or of `name{label="value"}`. No sample counts as zero.
@@ -155,22 +138,16 @@ impl Node {
     }
 
     pub async fn until_metric(&self, series: &str, expected: usize) {
-        poll(
-            &format!("{series} to be {expected} on {}", self.name),
-            async || {
-                let value = self.metric(series).await;
-                (value == expected)
-                    .then_some(())
-                    .ok_or_else(|| format!("it is {value}"))
-            },
-        )
+        poll(&format!("{series} to be {expected} on {}", self.name), async || {
+            let value = self.metric(series).await;
+            (value == expected).then_some(()).ok_or_else(|| format!("it is {value}"))
+        })
         .await;
     }
 
     /// Waits until this many of its clients are waiting for a fetch, the leader's included.
     pub async fn until_waiting(&self, clients: usize) {
-        self.until_metric("herdgate_waiting_requests", clients)
-            .await;
+        self.until_metric("herdgate_waiting_requests", clients).await;
     }
 
     /// Waits until this many of its flights have found their lease held by another instance.
@@ -182,9 +159,7 @@ impl Node {
     pub async fn until_status(&self, status: &str) {
         poll(&format!("{} to be {status}", self.name), async || {
             let body = self.admin(get("/readyz")).await.expect_status(200).json();
-            (body["status"] == status)
-                .then_some(())
-                .ok_or_else(|| format!("it says {body}"))
+            (body["status"] == status).then_some(()).ok_or_else(|| format!("it says {body}"))
         })
         .await;
     }
@@ -197,17 +172,12 @@ async fn start(name: &str, command: &mut Command) -> (Process, SocketAddr, Socke
         panic!("{name} exited before it listened");
     };
     let address = |field| {
-        let value = line
-            .split_whitespace()
-            .find_map(|word| word.strip_prefix(field));
+        let value = line.split_whitespace().find_map(|word| word.strip_prefix(field));
         value.unwrap().parse().unwrap()
     };
     (process, address("proxy="), address("admin="))
 }
 
 fn split_labels(series: &str) -> (&str, &str) {
-    series
-        .trim_end_matches('}')
-        .split_once('{')
-        .unwrap_or((series, ""))
+    series.trim_end_matches('}').split_once('{').unwrap_or((series, ""))
 }

@@ -93,11 +93,7 @@ impl Origin {
 
     #[track_caller]
     pub fn last_call(&self) -> Call {
-        self.calls
-            .lock()
-            .last()
-            .expect("the origin was never called")
-            .clone()
+        self.calls.lock().last().expect("the origin was never called").clone()
     }
 
     #[track_caller]
@@ -129,10 +125,7 @@ impl Origin {
         calls.push(call.clone());
         match self.rules.lock().iter().rfind(|rule| rule.matches(&call)) {
             Some(rule) => (Some(rule.gate.clone()), rule.script.reply_to(&call)),
-            None => (
-                None,
-                status(501).body(format!("no script for {}", call.target)),
-            ),
+            None => (None, status(501).body(format!("no script for {}", call.target))),
         }
     }
 }

@@ -23,11 +23,7 @@ impl Process {
             .stdout(log.as_file().try_clone()?)
             .stderr(log.as_file().try_clone()?)
             .spawn()?;
-        Ok(Self {
-            name: name.to_owned(),
-            child,
-            log,
-        })
+        Ok(Self { name: name.to_owned(), child, log })
     }
 
     /// Everything it has written to standard output and standard error.
@@ -40,9 +36,8 @@ impl Process {
         poll(&format!("{} to log `{text}`", self.name), async || {
             let exited = self.child.try_wait().unwrap().is_some();
             let log = self.log();
-            let line = log
-                .split_inclusive('\n')
-                .find(|line| line.contains(text) && line.ends_with('\n'));
+            let line =
+                log.split_inclusive('\n').find(|line| line.contains(text) && line.ends_with('\n'));
             if line.is_some() || exited {
                 Ok(line.map(str::to_owned))
             } else {

@@ -45,17 +45,12 @@ impl Redis {
                  Use scripts/test, which installs it, or name a server in HERDGATE_TEST_REDIS"
             )
         });
-        if process
-            .line_with("Ready to accept connections")
-            .await
-            .is_none()
-        {
+        if process.line_with("Ready to accept connections").await.is_none() {
             return Err(process.log());
         }
 
-        let patient = AsyncConnectionConfig::new()
-            .set_connection_timeout(None)
-            .set_response_timeout(None);
+        let patient =
+            AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
         let client = Client::open(format!("redis://{address}")).unwrap();
         let connecting = client.get_multiplexed_async_connection_with_config(&patient);
         Ok(Self {
@@ -85,19 +80,14 @@ impl Redis {
     /// Brings it back empty, at the same address.
     pub async fn restart(&mut self) {
         self.kill();
-        *self = Self::start_at(self.address)
-            .await
-            .expect("Redis does not restart");
+        *self = Self::start_at(self.address).await.expect("Redis does not restart");
     }
 
     pub async fn query<T: FromRedisValue>(&self, command: &str, arguments: impl ToRedisArgs) -> T {
         let mut connection = self.connection.clone();
-        within_deadline(
-            command,
-            cmd(command).arg(arguments).query_async(&mut connection),
-        )
-        .await
-        .unwrap()
+        within_deadline(command, cmd(command).arg(arguments).query_async(&mut connection))
+            .await
+            .unwrap()
     }
 
     /// The keys of the hashes that hold stored responses.
@@ -116,11 +106,9 @@ impl Redis {
     }
 
     pub async fn until_no_lease(&self) {
-        poll("every lease to go", async || {
-            match self.leases().await.as_slice() {
-                [] => Ok(()),
-                [first, rest @ ..] => Err(format!("{first} and {} more remain", rest.len())),
-            }
+        poll("every lease to go", async || match self.leases().await.as_slice() {
+            [] => Ok(()),
+            [first, rest @ ..] => Err(format!("{first} and {} more remain", rest.len())),
         })
         .await;
     }
@@ -145,11 +133,7 @@ impl Redis {
                     _ => Vec::new(),
                 };
             pieces.push(Some(key.into_bytes()));
-            if pieces
-                .iter()
-                .flatten()
-                .any(|piece| String::from_utf8_lossy(piece).contains(text))
-            {
+            if pieces.iter().flatten().any(|piece| String::from_utf8_lossy(piece).contains(text)) {
                 return true;
             }
         }

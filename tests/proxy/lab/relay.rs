@@ -103,9 +103,7 @@ impl Relay {
             let mut buffer = BytesMut::new();
             while from.read_buf(&mut buffer).await? > 0 {
                 while let Some(length) = resp::frame_length(&buffer) {
-                    sender
-                        .send((Instant::now(), buffer.split_to(length)))
-                        .unwrap();
+                    sender.send((Instant::now(), buffer.split_to(length))).unwrap();
                 }
             }
             Ok(())

@@ -15,10 +15,7 @@ pub fn ok(body: impl AsRef<[u8]>) -> Reply {
 
 pub fn status(code: u16) -> Reply {
     let status = StatusCode::from_u16(code).unwrap();
-    Reply {
-        head: Some(format!("HTTP/1.1 {status}\r\n")),
-        ..Reply::default()
-    }
+    Reply { head: Some(format!("HTTP/1.1 {status}\r\n")), ..Reply::default() }
 }
 
 /// Sends exactly these bytes, then closes.
@@ -28,10 +25,7 @@ pub fn raw(bytes: impl AsRef<[u8]>) -> Reply {
 
 /// Resets the connection without a word.
 pub fn reset() -> Reply {
-    Reply {
-        ending: Ending::Reset,
-        ..Reply::default()
-    }
+    Reply { ending: Ending::Reset, ..Reply::default() }
 }
 
 #[derive(Clone, Default)]
@@ -74,8 +68,7 @@ impl Reply {
     /// Appends to the body.
     pub fn body(mut self, bytes: impl AsRef<[u8]>) -> Self {
         if !bytes.as_ref().is_empty() {
-            self.steps
-                .push(Step::Send(Bytes::copy_from_slice(bytes.as_ref())));
+            self.steps.push(Step::Send(Bytes::copy_from_slice(bytes.as_ref())));
         }
         self
     }
@@ -100,9 +93,7 @@ impl Reply {
     /// Returns whether the connection may carry another request.
     pub(super) async fn send(&self, stream: &mut TcpStream, with_body: bool) -> io::Result<bool> {
         if let Some(head) = &self.head {
-            stream
-                .write_all(format!("{head}{}\r\n\r\n", self.framing()).as_bytes())
-                .await?;
+            stream.write_all(format!("{head}{}\r\n\r\n", self.framing()).as_bytes()).await?;
         }
         if with_body {
             self.send_body(stream).await?;

@@ -5,9 +5,7 @@ pub fn frame_length(bytes: &[u8]) -> Option<usize> {
     let line_end = bytes.windows(2).position(|pair| pair == b"\r\n")?;
     let mut length = line_end + 2;
     // A negative count stands for null, and nothing follows it.
-    let count = str::from_utf8(&bytes[1..line_end])
-        .ok()
-        .and_then(|n| n.parse::<usize>().ok());
+    let count = str::from_utf8(&bytes[1..line_end]).ok().and_then(|n| n.parse::<usize>().ok());
     let children = match (bytes[0], count) {
         (b'$' | b'=' | b'!', Some(size)) => {
             length += size + 2;

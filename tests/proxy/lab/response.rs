@@ -42,9 +42,7 @@ impl Response {
     #[track_caller]
     pub fn lifetime(&self) -> i64 {
         let status = self.cache_status();
-        let ttl = status
-            .iter()
-            .find_map(|parameter| parameter.strip_prefix("ttl="));
+        let ttl = status.iter().find_map(|parameter| parameter.strip_prefix("ttl="));
         self.expect(ttl.is_some(), "a ttl in Cache-Status");
         self.age() + ttl.unwrap().parse::<i64>().unwrap()
     }
@@ -58,9 +56,7 @@ impl Response {
     fn cache_status(&self) -> Vec<String> {
         let header = self.header("Cache-Status").unwrap_or_default();
         let ours = header.rsplit_once("herdgate;").map_or("", |(_, ours)| ours);
-        ours.split(';')
-            .map(|parameter| parameter.trim().to_owned())
-            .collect()
+        ours.split(';').map(|parameter| parameter.trim().to_owned()).collect()
     }
 
     #[track_caller]
@@ -72,16 +68,12 @@ impl Response {
     #[track_caller]
     pub fn expect_body(&self, body: impl AsRef<[u8]>) -> &Self {
         let body = body.as_ref();
-        self.expect_status(200)
-            .expect(self.body == body, &format!("the body {}", excerpt(body)))
+        self.expect_status(200).expect(self.body == body, &format!("the body {}", excerpt(body)))
     }
 
     #[track_caller]
     pub fn expect_header(&self, name: &str, value: &str) -> &Self {
-        self.expect(
-            self.header(name).as_deref() == Some(value),
-            &format!("{name}: {value}"),
-        )
+        self.expect(self.header(name).as_deref() == Some(value), &format!("{name}: {value}"))
     }
 
     #[track_caller]
@@ -91,10 +83,7 @@ impl Response {
 
     #[track_caller]
     pub fn expect_says(&self, parameter: &str) -> &Self {
-        self.expect(
-            self.says(parameter),
-            &format!("`{parameter}` in Cache-Status"),
-        )
+        self.expect(self.says(parameter), &format!("`{parameter}` in Cache-Status"))
     }
 
     #[track_caller]
@@ -120,11 +109,8 @@ impl Response {
 
     #[track_caller]
     pub fn expect_not_stored(&self, reason: &str) -> &Self {
-        self.expect(
-            !self.says("stored") && !self.says("hit"),
-            "a response that was not stored",
-        )
-        .expect_says(&format!("detail={reason}"))
+        self.expect(!self.says("stored") && !self.says("hit"), "a response that was not stored")
+            .expect_says(&format!("detail={reason}"))
     }
 
     #[track_caller]
@@ -136,15 +122,11 @@ impl Response {
     /// One of the proxy's own errors, in the form of RFC 9457.
     #[track_caller]
     pub fn expect_problem(&self, status: u16) -> &Self {
-        self.expect_status(status)
-            .expect_header("Content-Type", "application/problem+json");
+        self.expect_status(status).expect_header("Content-Type", "application/problem+json");
         let problem = self.json();
         self.expect(problem["status"] == status, "the status in the body")
             .expect(problem["title"].is_string(), "a title in the body")
-            .expect(
-                self.header("Cache-Status").is_some(),
-                "a Cache-Status header",
-            )
+            .expect(self.header("Cache-Status").is_some(), "a Cache-Status header")
     }
 
     #[track_caller]

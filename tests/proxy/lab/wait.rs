@@ -28,10 +28,7 @@ pub async fn poll<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<T, Strin
 
 pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
     poll(what, async || {
-        condition()
-            .await
-            .then_some(())
-            .ok_or_else(|| "it never happened".to_owned())
+        condition().await.then_some(()).ok_or_else(|| "it never happened".to_owned())
     })
     .await;
 }
