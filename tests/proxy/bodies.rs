@@ -59,13 +59,25 @@ async fn an_oversize_body_streams_and_gives_up_its_lease_before_it_ends() {
 async fn a_body_that_outlasts_the_fill_deadline_arrives_whole_but_is_not_stored() {
     let lab = Lab::builder().config("upstreams.origin.timeout = '1s'").start().await;
     let rest = Gate::default();
-    lab.origin.on("/menu", ok("soup").wait_at(&rest).body(" and bread").chunked().max_age(60));
+    lab.origin.on("/menu", ok("soup").drip_until(&rest).body("bread").max_age(60));
 
     let client = lab.nodes[0].spawn_get("/menu");
     rest.reached().await;
     lab.redis().until_no_lease().await;
     rest.open();
-    client.await.expect_body("soup and bread");
+    assert_eq!(client.await.expect_status(200).text().replace(' ', ""), "soupbread");
+    lab.until_idle().await;
+    assert!(lab.redis().entries().await.is_empty());
+}
+
+#[tokio::test]
+async fn a_body_that_stalls_is_aborted() {
+    let lab = Lab::builder().config("upstreams.origin.timeout = '1s'").start().await;
+    let never = Gate::default();
+    lab.origin.on("/menu", ok("soup").wait_at(&never).body("bread").max_age(60));
+
+    lab.nodes[0].open(get("/menu")).await.expect_aborted().await;
+    lab.until_idle().await;
     assert!(lab.redis().entries().await.is_empty());
 }
 
@@ -104,4 +116,21 @@ async fn a_cut_body_is_a_visible_failure_and_is_not_stored() {
         lab.origin.on(path, ok("soup").max_age(60));
         node.get(path).await.expect_body("soup").expect_stored();
     }
+}
+
+#[tokio::test]
+async fn a_waiter_that_stops_reading_does_not_hold_up_the_others() {
+    let lab = Lab::builder().catch_all(SMALL_OBJECTS).start().await;
+    let node = &lab.nodes[0];
+    // More than the sockets between the proxy and the idle reader can buffer.
+    let (film, rest) = (pattern(251).repeat(128 * 1024), Gate::default());
+    lab.origin.on("/film", ok("title").wait_at(&rest).body(&film).chunked().max_age(60));
+
+    let idle = node.open(get("/film")).await;
+    let eager = node.open(get("/film")).await;
+    lab.origin.expect_calls(1);
+    rest.open();
+    let whole = [b"title", &film[..]].concat();
+    eager.finish().await.expect_body(&whole);
+    idle.finish().await.expect_body(&whole);
 }

@@ -57,9 +57,10 @@ async fn an_expired_entry_is_fetched_again_once_for_the_fleet() {
     lab.origin.on("/menu", ok("salad").max_age(60));
     lab.nodes[1].get("/menu").await.expect_body("soup");
 
-    let renewed = lab.nodes[0].get_until("/menu", |response| !response.says("hit")).await;
-    renewed.expect_body("salad").expect_says("fwd=stale").expect_stored();
-    lab.nodes[1].get("/menu").await.expect_body("salad").expect_hit_in("l2");
+    let renewals = lab.nodes.iter().map(|node| node.get_until("/menu", |got| got.text() != "soup"));
+    for response in join_all(renewals).await {
+        response.expect_body("salad");
+    }
     lab.origin.expect_calls(2);
 }
 

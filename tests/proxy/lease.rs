@@ -65,8 +65,9 @@ async fn a_holder_paused_past_its_lease_cannot_renew_or_release_its_successors()
     };
     let before = token_and_expiry().await;
 
+    // Its watchdog tries to renew, is refused, and gives the lease up.
     lab.nodes[0].resume();
-    lab.nodes[0].until_metric(LOST, 1).await;
+    lab.nodes[0].until_metric("herdgate_leases_held", 0).await;
     assert_eq!(token_and_expiry().await, before);
 
     old_reply.open();
@@ -74,6 +75,7 @@ async fn a_holder_paused_past_its_lease_cannot_renew_or_release_its_successors()
     lab.nodes[0].until_metric("herdgate_flights", 0).await;
     assert_eq!(token_and_expiry().await, before);
     assert!(lab.redis().entries().await.is_empty());
+    assert_eq!(lab.nodes[0].metric(LOST).await, 1);
 
     new_reply.open();
     new_client.await.expect_body("v2").expect_stored();
@@ -224,4 +226,21 @@ async fn thousands_of_slow_keys_need_no_more_redis_connections_or_channels() {
     lab.origin.expect_calls(KEYS);
     lab.until_idle().await;
     assert_eq!(footprint().await, at_rest);
+}
+
+#[tokio::test]
+async fn a_lease_that_redis_loses_costs_one_more_fetch() {
+    let lab = Lab::with_nodes(3).await;
+    let gate = lab.origin.hold("/menu", ok("soup").max_age(60));
+    let herd = lab.spawn_herd(5, &get("/menu"));
+    lab.until_herd_waits(5).await;
+    let () = lab.redis().query("FLUSHALL", "SYNC").await;
+    gate.reached_by(2).await;
+    gate.open();
+
+    for response in join_all(herd).await {
+        response.expect_body("soup");
+    }
+    lab.origin.expect_calls(2);
+    lab.until_idle().await;
 }

@@ -130,16 +130,41 @@ async fn a_value_that_cannot_be_decoded_is_a_miss_and_is_replaced() {
     let lab = Lab::with_nodes(3).await;
     let redis = lab.redis();
     for (path, damage) in damages {
-        let earlier = redis.entries().await;
-        lab.origin.on(path, ok("old").max_age(60));
-        lab.nodes[0].get(path).await.expect_stored();
-        let key = redis.entries().await.into_iter().find(|key| !earlier.contains(key)).unwrap();
-        for (field, value) in redis.query::<Vec<(Vec<u8>, Vec<u8>)>>("HGETALL", &key).await {
-            let () = redis.query("HSET", (&key, field, damage(&value))).await;
-        }
-
-        lab.origin.on(path, ok("new").max_age(60));
-        lab.nodes[1].get(path).await.expect_body("new").expect_stored();
-        lab.nodes[2].get(path).await.expect_body("new").expect_hit_in("l2");
+        let key = store_old(&lab, path).await;
+        let fields: Vec<(String, Vec<u8>)> = redis.query("HGETALL", &key).await;
+        let (field, value) = fields.iter().find(|(field, _)| field.starts_with("entry:")).unwrap();
+        let () = redis.query("HSET", (&key, field, damage(value))).await;
+        expect_replacement(&lab, path).await;
     }
+}
+
+#[tokio::test]
+async fn foreign_data_under_an_entrys_key_is_a_miss_and_is_replaced() {
+    let lab = Lab::with_nodes(3).await;
+    let redis = lab.redis();
+    for path in ["/garbled-hash", "/string"] {
+        let key = store_old(&lab, path).await;
+        if path == "/string" {
+            let () = redis.query("SET", (&key, "garbage")).await;
+        } else {
+            for field in redis.query::<Vec<String>>("HKEYS", &key).await {
+                let () = redis.query("HSET", (&key, field, b"\xff garbage")).await;
+            }
+        }
+        expect_replacement(&lab, path).await;
+    }
+}
+
+/// Stores `path` through node 0, and returns its key in Redis.
+async fn store_old(lab: &Lab, path: &str) -> String {
+    let earlier = lab.redis().entries().await;
+    lab.origin.on(path, ok("old").max_age(60));
+    lab.nodes[0].get(path).await.expect_stored();
+    lab.redis().entries().await.into_iter().find(|key| !earlier.contains(key)).unwrap()
+}
+
+async fn expect_replacement(lab: &Lab, path: &str) {
+    lab.origin.on(path, ok("new").max_age(60));
+    lab.nodes[1].get(path).await.expect_body("new").expect_stored();
+    lab.nodes[2].get(path).await.expect_body("new").expect_hit_in("l2");
 }

@@ -12,7 +12,7 @@ use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::task::JoinHandle;
+use tokio::task::AbortHandle;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Response;
@@ -46,15 +46,7 @@ impl Request {
     }
 
     pub(super) async fn open(self, address: SocketAddr) -> Download {
-        let what = format!("the reply to {} {}", self.0.method(), self.0.uri());
-        let stream = TokioIo::new(connect(address).await);
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.unwrap();
-        let connection = AbortOnDropHandle::new(tokio::spawn(connection));
-        let (head, body) = within_deadline(&what, sender.send_request(self.0))
-            .await
-            .unwrap_or_else(|error| panic!("{what} did not come: {error:?}"))
-            .into_parts();
-        Download { response: Response { head, body: Vec::new() }, body, _connection: connection }
+        within_deadline(&self.description(), self.start(address)).await
     }
 
     pub(super) async fn send(self, address: SocketAddr) -> Response {
@@ -62,18 +54,46 @@ impl Request {
     }
 
     pub(super) fn spawn(self, address: SocketAddr) -> Pending {
-        Pending(tokio::spawn(self.send(address)))
+        let what = self.description();
+        let task = tokio::spawn(async move { self.start(address).await.finish().await });
+        Pending {
+            task: task.abort_handle(),
+            // The deadline runs from the await: until then the test may be holding the reply back.
+            response: Box::pin(async move {
+                within_deadline(&what, task).await.expect("the request failed")
+            }),
+        }
+    }
+
+    async fn start(self, address: SocketAddr) -> Download {
+        let what = self.description();
+        let stream = TokioIo::new(connect(address).await);
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.unwrap();
+        let connection = AbortOnDropHandle::new(tokio::spawn(connection));
+        let reply = sender.send_request(self.0).await;
+        let (head, body) =
+            reply.unwrap_or_else(|error| panic!("{what} did not come: {error:?}")).into_parts();
+        Download { response: Response { head, body: Vec::new() }, body, _connection: connection }
+    }
+
+    fn description(&self) -> String {
+        format!("the reply to {} {}", self.0.method(), self.0.uri())
     }
 }
 
 /// A request under way in the background. Await it for the response.
-pub struct Pending(JoinHandle<Response>);
+pub struct Pending {
+    task: AbortHandle,
+    response: Pin<Box<dyn Future<Output = Response>>>,
+}
 
 impl Pending {
     /// Closes the connection without waiting for the response.
     pub async fn disconnect(self) {
-        self.0.abort();
-        let _ = self.0.await;
+        self.task.abort();
+        while !self.task.is_finished() {
+            tokio::task::yield_now().await;
+        }
     }
 }
 
@@ -81,7 +101,7 @@ impl Future for Pending {
     type Output = Response;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Response> {
-        Pin::new(&mut self.0).poll(context).map(|sent| sent.expect("the request failed"))
+        self.response.as_mut().poll(context)
     }
 }
 

@@ -1,13 +1,18 @@
 //! What the scripted origin sends, well-formed or not.
 
 use std::io;
+use std::pin::pin;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::StatusCode;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncWriteExt, BufWriter};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use super::Gate;
+
+const DRIP_INTERVAL: Duration = Duration::from_millis(50);
 
 pub fn ok(body: impl AsRef<[u8]>) -> Reply {
     status(200).body(body)
@@ -41,6 +46,7 @@ pub struct Reply {
 enum Step {
     Send(Bytes),
     Wait(Gate),
+    Drip(Gate),
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -79,6 +85,12 @@ impl Reply {
         self
     }
 
+    /// Sends one space after another until `gate` opens: a body that is slow but never stalls.
+    pub fn drip_until(mut self, gate: &Gate) -> Self {
+        self.steps.push(Step::Drip(gate.clone()));
+        self.chunked()
+    }
+
     pub fn chunked(mut self) -> Self {
         self.chunked = true;
         self
@@ -92,12 +104,16 @@ impl Reply {
 
     /// Returns whether the connection may carry another request.
     pub(super) async fn send(&self, stream: &mut TcpStream, with_body: bool) -> io::Result<bool> {
+        // Head and body leave together unless a gate parts them: a proxy streams a body that lags,
+        // and scheduling must not decide whether it does.
+        let mut out = BufWriter::new(&mut *stream);
         if let Some(head) = &self.head {
-            stream.write_all(format!("{head}{}\r\n\r\n", self.framing()).as_bytes()).await?;
+            out.write_all(format!("{head}{}\r\n\r\n", self.framing()).as_bytes()).await?;
         }
         if with_body {
-            self.send_body(stream).await?;
+            self.send_body(&mut out).await?;
         }
+        out.flush().await?;
         if self.ending == Ending::Cut {
             // Dropping the stream resets it, which could overtake what was sent.
             stream.shutdown().await?;
@@ -112,22 +128,32 @@ impl Reply {
         }
         let sizes = self.steps.iter().map(|step| match step {
             Step::Send(bytes) => bytes.len(),
-            Step::Wait(_) => 0,
+            Step::Wait(_) | Step::Drip(_) => 0,
         });
         let withheld = usize::from(self.ending == Ending::Cut);
         format!("Content-Length: {}", sizes.sum::<usize>() + withheld)
     }
 
-    async fn send_body(&self, stream: &mut TcpStream) -> io::Result<()> {
+    async fn send_body(&self, out: &mut BufWriter<&mut TcpStream>) -> io::Result<()> {
         for step in &self.steps {
             match step {
-                Step::Send(bytes) if self.chunked => stream.write_all(&chunk(bytes)).await?,
-                Step::Send(bytes) => stream.write_all(bytes).await?,
-                Step::Wait(gate) => gate.pass().await,
+                Step::Send(bytes) if self.chunked => out.write_all(&chunk(bytes)).await?,
+                Step::Send(bytes) => out.write_all(bytes).await?,
+                Step::Wait(gate) => {
+                    out.flush().await?;
+                    gate.pass().await;
+                }
+                Step::Drip(gate) => {
+                    let mut opened = pin!(gate.pass());
+                    while timeout(DRIP_INTERVAL, &mut opened).await.is_err() {
+                        out.write_all(&chunk(b" ")).await?;
+                        out.flush().await?;
+                    }
+                }
             }
         }
         if self.chunked && self.ending == Ending::Complete {
-            stream.write_all(&chunk(b"")).await?;
+            out.write_all(&chunk(b"")).await?;
         }
         Ok(())
     }
