@@ -14,6 +14,8 @@ mod config;
 
 mod route;
 
+mod purge;
+
 mod entry;
 
 mod metrics;

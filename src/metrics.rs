@@ -23,6 +23,11 @@ pub struct Metrics {
     pub redis_up: Gauge,
     pub redis_errors: Counter,
     pub memory_bytes: Gauge,
+    pub purges_confirmed: Counter,
+    pub purges_unconfirmed: Counter,
+    pub purge_marks: Gauge,
+    pub inbox_applied: Counter,
+    pub inbox_malformed: Counter,
 }
 
 fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
@@ -31,12 +36,42 @@ fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &
     metric
 }
 
+fn add_counters<const N: usize>(
+    registry: &mut Registry,
+    name: &str,
+    help: &str,
+    label: &'static str,
+    values: [&str; N],
+) -> [Counter; N] {
+    let family: Family<Labels<1>, Counter> = add(registry, name, help);
+    values.map(|value| family.get_or_create_owned(&[(label, value.into())]))
+}
+
 impl Metrics {
     pub fn new() -> Self {
         let mut registry = Registry::with_prefix("herdgate");
         let to = &mut registry;
-        let leases: Family<Labels<1>, Counter> = add(to, "leases", "Leases won, renewed and lost");
-        let lease = |event: &str| leases.get_or_create_owned(&[("event", event.into())]);
+        let [leases_won, leases_renewed, leases_lost] = add_counters(
+            to,
+            "leases",
+            "Leases won, renewed and lost",
+            "event",
+            ["won", "renewed", "lost"],
+        );
+        let [purges_confirmed, purges_unconfirmed] = add_counters(
+            to,
+            "purges",
+            "Purges made through this instance, writes included",
+            "result",
+            ["confirmed", "unconfirmed"],
+        );
+        let [inbox_applied, inbox_malformed] = add_counters(
+            to,
+            "inbox_events",
+            "Events that this instance moved from the Redis inbox",
+            "result",
+            ["applied", "malformed"],
+        );
         Self {
             requests: add(to, "requests", "Requests answered, by route and outcome"),
             origin_requests: add(to, "origin_requests", "Requests sent to an origin"),
@@ -44,9 +79,14 @@ impl Metrics {
             flights: add(to, "flights", "Shared look-ups and fetches under way"),
             remote_waits: add(to, "remote_waits", "Flights waiting for another instance's fetch"),
             leases_held: add(to, "leases_held", "Leases that this instance holds"),
-            leases_won: lease("won"),
-            leases_renewed: lease("renewed"),
-            leases_lost: lease("lost"),
+            leases_won,
+            leases_renewed,
+            leases_lost,
+            purges_confirmed,
+            purges_unconfirmed,
+            inbox_applied,
+            inbox_malformed,
+            purge_marks: add(to, "purge_marks", "Labels in the table of purges"),
             redis_up: add(to, "redis_up", "Whether Redis is usable"),
             redis_errors: add(
                 to,

@@ -1,19 +1,26 @@
 //! The admin listener.
 
+mod guard;
+mod input;
+
 use std::sync::Arc;
 
 use axum::extract::State;
 use axum::response::IntoResponse;
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use serde_json::json;
 
+use crate::purge::Order;
 use crate::runtime::{Problem, Runtime};
+use input::{Input, bad_input, too_large};
 
 pub fn router(runtime: Arc<Runtime>) -> Router {
     Router::new()
+        .route("/purge", post(purge))
+        .route_layer(axum::middleware::from_fn_with_state(runtime.clone(), guard::guard))
         .route("/healthz", get(async || Json(json!({ "status": "alive" }))))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
@@ -25,7 +32,25 @@ pub fn router(runtime: Arc<Runtime>) -> Router {
 
 /// Without Redis an instance still serves, so it stays ready and says what it lacks.
 async fn ready(State(runtime): State<Arc<Runtime>>) -> impl IntoResponse {
-    Json(json!({ "status": if runtime.cache.fleet.is_degraded() { "degraded" } else { "ready" } }))
+    let fleet = &runtime.cache.fleet;
+    let (code, status) = match (fleet.is_degraded(), fleet.is_starting()) {
+        (true, _) => (StatusCode::OK, "degraded"),
+        (false, true) => (StatusCode::SERVICE_UNAVAILABLE, "starting"),
+        (false, false) => (StatusCode::OK, "ready"),
+    };
+    (code, Json(json!({ "status": status })))
+}
+
+async fn purge(
+    State(runtime): State<Arc<Runtime>>,
+    Input(order): Input<Order>,
+) -> Result<impl IntoResponse, Problem> {
+    let refuse = if order.items() > Order::MAX_ITEMS { too_large } else { bad_input };
+    let confirmation = runtime.cache.purge(order.changes().map_err(refuse)?).await;
+    Ok((
+        if confirmation.complete { StatusCode::OK } else { StatusCode::ACCEPTED },
+        Json(confirmation),
+    ))
 }
 
 async fn metrics(State(runtime): State<Arc<Runtime>>) -> impl IntoResponse {

@@ -4,24 +4,23 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use axum::body::Body;
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 use futures_util::{StreamExt, stream};
+use http::Response;
 use http::header::{IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, RANGE};
 use http::response::Parts;
-use http::{Method, Response};
 use tokio::time::{Instant, timeout_at};
 
 use super::failure::Failure;
 use super::flight::{Outcome, Source};
 use super::lead::Flight;
 use super::spool::{self, Spool};
-use super::{Read, Served, Trouble};
-use crate::clock::Moment;
-use crate::entry::{Entry, storable_headers};
+use super::{Served, Trouble};
+
+use crate::entry::Entry;
 use crate::fleet::{Lease, LeaseLost};
 use crate::origin::{Fault, Outgoing};
-use crate::policy::{Forwarded, Reason, Reply, Terms, Timing, Vary, fields, is_failure};
-use crate::route::{Role, role};
+use crate::policy::{Forwarded, Reason, Reply, Timing, fields, is_failure};
 
 /// A body that comes this soon after its head is served whole, so that a cut one is a clean error.
 const PROMPT: Duration = Duration::from_millis(20);
@@ -34,6 +33,8 @@ impl Flight {
     pub(super) async fn fill(mut self, lease: Lease) {
         let (origin, sent) = (&self.read.route.upstream, Instant::now());
         let deadline = sent + origin.timeout;
+        // Before the origin is asked: a purge from here on may be one that its answer has missed.
+        let born = self.cache.fleet.purges.birth();
         let response = timeout_at(deadline, origin.send(&self.read.request, self.outgoing())).await;
         let (head, body) = match response.unwrap_or(Err(Fault::Timeout)) {
             Ok(response) => response.into_parts(),
@@ -51,12 +52,13 @@ impl Flight {
             Ok(_) if length.is_some_and(|length| length > settings.max_object_size) => {
                 Err(Reason::TooLarge)
             }
-            terms => terms.and_then(|terms| self.entry(&head, terms)),
+            terms => terms.and_then(|terms| self.read.entry(&head, terms, born)),
         };
         match admitted {
             Ok(entry) => self.take_in(lease, entry, length, body, deadline).await,
             Err(reason) if is_failure(head.status) => {
-                let page = reply.terms_for_waiters().and_then(|terms| self.entry(&head, terms));
+                let page =
+                    reply.terms_for_waiters().and_then(|terms| self.read.entry(&head, terms, born));
                 self.share_error(lease, page.ok(), head, body, reason).await;
             }
             Err(reason) => self.keep_private(lease, Response::from_parts(head, body), reason).await,
@@ -74,21 +76,6 @@ impl Flight {
             }
         }
         outgoing
-    }
-
-    /// An entry that still lacks its body.
-    fn entry(&self, head: &Parts, terms: Terms) -> Result<Entry, Reason> {
-        let vary = Vary::of(&head.headers)?;
-        Ok(Entry {
-            id: fastrand::u64(..),
-            status: head.status,
-            headers: storable_headers(&head.headers),
-            body: Bytes::new(),
-            variant: vary.variant(&self.read.keyed.key.0, &self.read.request.headers),
-            vary,
-            generated: Moment::now() - terms.age_on_arrival,
-            terms,
-        })
     }
 
     async fn take_in(
@@ -132,8 +119,13 @@ impl Flight {
     }
 
     async fn commit(&mut self, mut lease: Lease, entry: Arc<Entry>) {
-        // Without the lease, what we fetched may be older than what L2 now holds.
-        let stored = lease.commit(&entry).await.map_err(|LeaseLost| Reason::LeaseLost);
+        let stored = if self.has_seen_newer(&entry) {
+            lease.release().await;
+            Err(Reason::OlderVersion)
+        } else {
+            // Without the lease, what we fetched may be older than what L2 now holds.
+            lease.commit(&entry).await.map_err(|LeaseLost| Reason::LeaseLost)
+        };
         if stored.is_ok() {
             self.cache.store.insert(self.subject.keyed.key, &entry);
         }
@@ -142,6 +134,15 @@ impl Flight {
         }
         let source = Source::Origin { status: entry.status, stored };
         self.pilot.land(Outcome::Entry(entry, source));
+    }
+
+    /// A replica that lags behind must not replace what a better one has told us.
+    fn has_seen_newer(&self, entry: &Entry) -> bool {
+        let (purges, path) = (&self.cache.fleet.purges, self.read.request.target.path());
+        let is_newer = |seen: &Arc<Entry>| {
+            seen.version > entry.version && !purges.was_deleted_since(path, &seen.pedigree)
+        };
+        entry.version.is_some() && self.retained.iter().any(is_newer)
     }
 
     async fn keep_private(&mut self, mut lease: Lease, response: Response<Body>, reason: Reason) {
@@ -213,13 +214,5 @@ impl Flight {
     fn give_to_leader(&mut self, served: Served) {
         // If that request has gone, or streams already, this drops the response.
         self.own.take().and_then(|own| own.send(served).ok());
-    }
-}
-
-impl Read {
-    pub(super) fn plain_fetch(&self) -> Outgoing {
-        let mut headers = self.request.headers.clone();
-        fields::remove_where(&mut headers, |name| role(name.as_str()) == Role::Personal);
-        Outgoing { method: Method::GET, headers, body: Body::empty() }
     }
 }

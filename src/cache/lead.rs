@@ -14,6 +14,7 @@ use crate::fleet::{Claim, Lease, Subject};
 use crate::metrics::Counted;
 use crate::origin::Fault;
 use crate::policy::Forward;
+use crate::purge::Verdict;
 
 /// A wait covers the holder's fill and that of one who takes over, each to its deadline.
 const FILLS_TO_WAIT: u32 = 2;
@@ -27,8 +28,8 @@ pub struct Flight {
     pub pilot: Pilot,
     /// Takes a response that only that request may see.
     pub own: Option<oneshot::Sender<Served>>,
-    /// The entry that a fetch would replace.
-    pub stale: Option<Arc<Entry>>,
+    /// Entries that a fetch would replace, from L1 and from L2.
+    pub retained: Vec<Arc<Entry>>,
 }
 
 impl Flight {
@@ -40,9 +41,16 @@ impl Flight {
         pilot: Pilot,
     ) -> oneshot::Receiver<Served> {
         let (own, receiver) = oneshot::channel();
-        let flight =
-            Self { cache: cache.clone(), read, subject, why, pilot, own: Some(own), stale: None };
-        tokio::spawn(flight.run());
+        let flight = Self {
+            cache: cache.clone(),
+            read,
+            subject,
+            why,
+            pilot,
+            own: Some(own),
+            retained: Vec::new(),
+        };
+        cache.tasks.spawn(flight.run());
         receiver
     }
 
@@ -62,21 +70,35 @@ impl Flight {
         // The flight before this one may have landed since the request looked.
         match self.cache.find(&self.read, Moment::now()) {
             Found::Fresh(entry) => return Err(Outcome::Entry(entry, Source::Stored("l1"))),
-            Found::Expired(stale) => self.stale = Some(stale),
+            Found::Expired(entry) | Found::Purged(entry) => self.retained.push(entry),
             Found::Others(_) | Found::Nothing => {}
         }
         if self.pilot.is_solo() {
             return Ok(self.cache.fleet.pass(&self.subject));
         }
-        let mut claimant = self.cache.fleet.claimant(&self.subject, self.stale.as_deref());
+        let mut claimant =
+            self.cache.fleet.claimant(&self.subject, self.retained.first().map(Arc::as_ref));
         loop {
             match claimant.claim().await {
                 Claim::Lease(lease) => return Ok(lease),
-                Claim::Entry(entry) => self.consider(entry.into(), claimant.has_waited())?,
+                Claim::Entry(entry) => {
+                    let entry = self.adopt(*entry).await;
+                    self.consider(entry, claimant.has_waited())?;
+                }
                 Claim::Failed(failure) => return Err(Outcome::Failed(Failure::decode(&failure))),
                 Claim::Pass(reason) => return Err(self.unshareable(reason)),
             }
         }
+    }
+
+    async fn adopt(&self, mut entry: Entry) -> Arc<Entry> {
+        let (fleet, born) = (&self.cache.fleet, entry.pedigree.born.position);
+        // Either its maker has read further in the log than we have, or it is from a lost epoch.
+        if !fleet.purges.birth().position.has_reached(born) {
+            fleet.catch_up().await;
+        }
+        entry.pedigree = fleet.purges.adopt(entry.pedigree.labels, born);
+        Arc::new(entry)
     }
 
     /// `Ok` means that the entry from L2 does not settle the flight.
@@ -84,7 +106,8 @@ impl Flight {
         self.cache.store.insert(self.subject.keyed.key, &entry);
         let suits = self.read.may_have(&entry);
         // What was fetched while we waited is ours even if its body outlasted its lifetime.
-        if suits && (waited || entry.is_fresh(Moment::now())) {
+        let valid = self.cache.verdict(&entry, &self.read) == Verdict::Valid;
+        if suits && valid && (waited || entry.is_fresh(Moment::now())) {
             let source = if waited { Source::Peer } else { Source::Stored("l2") };
             return Err(Outcome::Entry(entry, source));
         }
@@ -92,7 +115,7 @@ impl Flight {
             return Err(Outcome::Regroup(entry.vary.clone()));
         }
         if suits {
-            self.stale = Some(entry);
+            self.retained.push(entry);
         }
         Ok(())
     }

@@ -13,11 +13,13 @@ use crate::entry::Entry;
 use crate::metrics::Counted;
 use crate::origin::Fault;
 use crate::policy::{Forward, Forwarded, Reason, Vary};
+use crate::purge::Verdict;
 
 /// After this many flights whose results were for others, a request fetches for itself.
 const MAX_ROUNDS: usize = 4;
 
-struct Waiter {
+struct Waiter<'a> {
+    cache: &'a Cache,
     read: Arc<Read>,
     why: Forward,
     vary: Vary,
@@ -33,7 +35,7 @@ impl Cache {
         vary: Vary,
     ) -> Served {
         let _waiting = Counted::within(&self.metrics.waiting_requests);
-        let mut waiter = Waiter { read, why, vary, on_its_own: false };
+        let mut waiter = Waiter { cache: self, read, why, vary, on_its_own: false };
         for round in 0..=MAX_ROUNDS {
             let subject = waiter.read.subject(waiter.vary.clone());
             let passed = self.passes.get(&subject.keyed, subject.variant).is_some();
@@ -53,7 +55,7 @@ impl Cache {
     }
 }
 
-impl Waiter {
+impl Waiter<'_> {
     /// The request that started the flight has `own`, for a response that is its alone.
     async fn follow(
         &mut self,
@@ -64,7 +66,7 @@ impl Waiter {
         loop {
             let now = progress.borrow_and_update().clone();
             match now {
-                Progress::Streaming(head, spool) if self.read.may_have(&head) => {
+                Progress::Streaming(head, spool) if self.accepts(&head) => {
                     if let Some(body) = spool.reader() {
                         let source = Source::Origin { status: head.status, stored: Ok(()) };
                         return Break(Served::streaming(
@@ -93,11 +95,13 @@ impl Waiter {
 
     fn take(&mut self, outcome: Outcome, leads: bool) -> ControlFlow<Served> {
         match outcome {
-            Outcome::Entry(entry, source) if self.read.may_have(&entry) => {
+            Outcome::Entry(entry, source) if self.accepts(&entry) => {
                 return Break(self.serve(&entry, source, leads));
             }
             Outcome::Entry(entry, _) => {
-                self.why = Forward::VaryMiss;
+                if !self.read.may_have(&entry) {
+                    self.why = Forward::VaryMiss;
+                }
                 self.vary = entry.vary.clone();
             }
             Outcome::Regroup(vary) => self.vary = vary,
@@ -111,6 +115,11 @@ impl Waiter {
             }
         }
         Continue(())
+    }
+
+    /// A result that was purged in flight is still good for those who came before the purge.
+    fn accepts(&self, entry: &Entry) -> bool {
+        self.read.may_have(entry) && self.cache.verdict(entry, &self.read) == Verdict::Valid
     }
 
     fn serve(&self, entry: &Entry, source: Source, leads: bool) -> Served {

@@ -1,6 +1,9 @@
 //! The command line.
 
 mod demo;
+mod lines;
+mod purge;
+mod remote;
 mod serve;
 
 use std::io::Write;
@@ -29,6 +32,8 @@ enum Command {
     Demo(demo::Arguments),
     /// Check a configuration file
     Check { file: PathBuf },
+    /// Drop entries on every instance, and wait for each to confirm
+    Purge(purge::Arguments),
 }
 
 pub fn run() -> ExitCode {
@@ -38,9 +43,10 @@ pub fn run() -> ExitCode {
         Command::Serve(arguments) => serve::run(arguments),
         Command::Demo(arguments) => demo::run(arguments),
         Command::Check { file } => check(&file),
+        Command::Purge(arguments) => remote::block_on(purge::run(arguments)),
     };
     result.unwrap_or_else(|error| {
-        writeln!(std::io::stderr(), "error: {error}").ok();
+        complain(error);
         ExitCode::FAILURE
     })
 }
@@ -54,4 +60,8 @@ fn check(file: &std::path::Path) -> Result<ExitCode, Failure> {
 /// Unlike `println!`, does not panic when the reader has gone.
 fn say(line: impl std::fmt::Display) {
     writeln!(std::io::stdout(), "{line}").ok();
+}
+
+fn complain(problem: impl std::fmt::Display) {
+    writeln!(std::io::stderr(), "error: {problem}").ok();
 }

@@ -60,6 +60,11 @@ impl Flags {
         file.admin.listen = self
             .admin_listen
             .unwrap_or_else(|| if is_free() { usual } else { Address::loopback(0) });
+        file.admin.token = std::env::var("HERDGATE_ADMIN_TOKEN")
+            .ok()
+            .map(|token| token.trim().parse())
+            .transpose()
+            .map_err(|mend| format!("HERDGATE_ADMIN_TOKEN: {mend}"))?;
         if let Some(url) = self.redis {
             let url = url.parse().map_err(|mend| format!("--redis: {mend}"))?;
             file.redis = Some(file::Redis { url: Some(url), ..Default::default() });
@@ -119,18 +124,24 @@ pub async fn serve(
 
     let shutdown = Shutdown::default();
     tokio::spawn(admin.serve_router(crate::admin::router(runtime.clone()), shutdown.clone()));
-    tokio::spawn(proxy::serve(public, runtime, shutdown.clone()));
+    tokio::spawn(proxy::serve(public, runtime.clone(), shutdown.clone()));
 
     stop.await;
     info!("stopping");
     shutdown.begun.cancel();
     shutdown.connections.close();
-    if tokio::time::timeout(grace, shutdown.connections.wait()).await.is_err() {
+    let drained = async {
+        shutdown.connections.wait().await;
+        runtime.cache.tasks.close();
+        runtime.cache.tasks.wait().await;
+    };
+    if tokio::time::timeout(grace, drained).await.is_err() {
         warn!(
             connections = shutdown.connections.len(),
             "shutdown_grace is over; closing what is left"
         );
     }
+    runtime.cache.fleet.leave().await;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -8,10 +8,10 @@ use serde::Deserialize;
 
 use super::Mistake;
 use super::values::{
-    Address, HostName, Identity, Namespace, Network, OneOrMore, OriginUrl, RedisUrl, Share, Size,
-    Span,
+    Address, HostName, Identity, Name, Namespace, Network, OneOrMore, OriginUrl, RedisUrl, Share,
+    Size, Span, Token,
 };
-use crate::pattern::Pattern;
+use crate::pattern::{Pattern, Template};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
@@ -53,16 +53,21 @@ impl Default for Server {
 #[serde(default, deny_unknown_fields, expecting = "an [admin] table")]
 pub struct Admin {
     pub listen: Address,
+    pub token: Option<Token>,
 }
 
 impl Default for Admin {
     fn default() -> Self {
-        Self { listen: Address::loopback(9090) }
+        Self { listen: Address::loopback(9090), token: None }
     }
 }
 
 impl Admin {
     pub(super) fn check(&self, server: &Server) -> Result<(), Mistake> {
+        if self.token.is_none() && !self.listen.0.ip().is_loopback() {
+            let message = "an address that others can reach needs a token; add token = \"${HERDGATE_ADMIN_TOKEN}\"";
+            return Err(Mistake::new("admin.listen", message));
+        }
         if self.listen == server.listen && self.listen.0.port() != 0 {
             return Err(Mistake::new("admin.listen", "the proxy listens there; pick another port"));
         }
@@ -89,6 +94,8 @@ pub struct Redis {
     pub namespace: Namespace,
     pub timeout: Span,
     pub lease_ttl: Span,
+    pub confirm_timeout: Span,
+    pub member_ttl: Span,
 }
 
 impl Default for Redis {
@@ -98,6 +105,8 @@ impl Default for Redis {
             namespace: Namespace::default(),
             timeout: Span(Duration::from_millis(250)),
             lease_ttl: Span::seconds(3),
+            confirm_timeout: Span(Duration::from_millis(250)),
+            member_ttl: Span::seconds(15),
         }
     }
 }
@@ -109,6 +118,7 @@ impl Redis {
             return Err(Mistake::new("redis", message));
         }
         at_least("redis.timeout", self.timeout, 1)?;
+        at_least("redis.member_ttl", self.member_ttl, 300)?;
         at_least("redis.lease_ttl", self.lease_ttl, 100)
     }
 }
@@ -161,6 +171,11 @@ pub struct Route {
     pub scope: Scope,
     pub identity: Vec<Identity>,
     pub set_cookie: SetCookie,
+    pub tags: Vec<Template>,
+    pub invalidate_on_write: bool,
+    pub invalidates: Vec<Template>,
+    pub write_through: bool,
+    pub version_header: Option<Name>,
 }
 
 impl Default for Route {
@@ -177,6 +192,11 @@ impl Default for Route {
             scope: Scope::Auto,
             identity: Vec::new(),
             set_cookie: SetCookie::Bypass,
+            tags: Vec::new(),
+            invalidate_on_write: true,
+            invalidates: Vec::new(),
+            write_through: false,
+            version_header: None,
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::file::{self, File};
 use super::mistake::{Mistake, suggest};
 use super::values::Identity;
-use crate::pattern::{Pattern, Tree};
+use crate::pattern::{Pattern, Template, Tree};
 use crate::policy::Rules;
 
 const DEFAULT_NEGATIVE_TTL: Duration = Duration::from_secs(10);
@@ -20,12 +20,19 @@ const MAX_OBJECT_SIZE: u64 = 256 << 20;
 pub struct Route {
     /// For metrics and logs: the pattern, never a request's path.
     pub name: String,
+    pub pattern: Pattern,
+    pub host: Option<String>,
     pub upstream: String,
     pub preserve_host: bool,
     pub cache: bool,
     pub max_object_size: u64,
     pub rules: Rules,
     pub identity: Vec<Identity>,
+    pub tags: Vec<Template>,
+    pub invalidate_on_write: bool,
+    pub invalidates: Vec<Template>,
+    pub write_through: bool,
+    pub version_header: Option<http::HeaderName>,
     /// A digest of the settings that decide what may be shared. It is part of every key,
     /// so entries stored under other settings are never found.
     pub fingerprint: [u8; 16],
@@ -57,7 +64,9 @@ impl RouteTable {
             let keys =
                 file::Route { identity: file.defaults.identity.clone(), ..Default::default() };
             table.unmatched = Some(0);
-            table.all.push(Route::new("unmatched".into(), &keys, upstream).into());
+            table.all.push(
+                Route::new("unmatched".into(), &Pattern::everything(), &keys, upstream).into(),
+            );
         }
         if let Some(name) = &file.defaults.upstream {
             upstream(file, name, "defaults.upstream")?;
@@ -97,7 +106,7 @@ impl RouteTable {
                 "`{name}` matches the same requests as `{twin}`; remove one, or give it a host"
             ));
         }
-        self.all.push(Route::new(name, keys, upstream).into());
+        self.all.push(Route::new(name, pattern, keys, upstream).into());
         Ok(())
     }
 }
@@ -119,17 +128,54 @@ fn check(keys: &file::Route) -> Result<(), (&'static str, String)> {
     if keys.max_object_size.0 > MAX_OBJECT_SIZE {
         return Err(("max_object_size", "too large; the most is \"256MiB\"".into()));
     }
+    if keys.write_through && !(keys.invalidate_on_write && keys.cache) {
+        return Err((
+            "write_through",
+            "needs `cache` and `invalidate_on_write`; set both to true".into(),
+        ));
+    }
+    for (key, templates) in [("tags", &keys.tags), ("invalidates", &keys.invalidates)] {
+        for name in templates.iter().flat_map(Template::names) {
+            check_parameter(name, keys).map_err(|message| (key, message))?;
+        }
+    }
     Ok(())
 }
 
+fn check_parameter(name: &str, keys: &file::Route) -> Result<(), String> {
+    match keys.path.0.iter().find(|pattern| pattern.names().all(|own| own != name)) {
+        Some(pattern) => Err(format!(
+            "`{pattern}` has no parameter `{name}`; {}",
+            suggest(name, pattern.names())
+        )),
+        None => Ok(()),
+    }
+}
+
 impl Route {
-    fn new(name: String, keys: &file::Route, (upstream_name, upstream): NamedUpstream) -> Self {
+    /// Fills templates with the parameters of a path that this route matches.
+    pub fn fill<'a>(
+        &'a self,
+        templates: &'a [Template],
+        path: &'a str,
+    ) -> impl Iterator<Item = String> {
+        templates
+            .iter()
+            .filter_map(move |template| template.fill(|name| self.pattern.capture(path, name)))
+    }
+
+    fn new(
+        name: String,
+        pattern: &Pattern,
+        keys: &file::Route,
+        (upstream_name, upstream): NamedUpstream,
+    ) -> Self {
         let ttl = keys.ttl.map(|span| span.0);
         let negative_ttl =
             keys.negative_ttl.map(|span| span.0).or(ttl.map(|_| DEFAULT_NEGATIVE_TTL));
         let rules = Rules { ttl, negative_ttl, jitter: keys.jitter.0 };
         Self {
-            fingerprint: fingerprint(keys, &rules, upstream_name, upstream),
+            fingerprint: fingerprint(pattern, keys, &rules, upstream_name, upstream),
             name,
             upstream: upstream_name.clone(),
             preserve_host: upstream.preserve_host,
@@ -137,6 +183,13 @@ impl Route {
             max_object_size: keys.max_object_size.0,
             rules,
             identity: keys.identity.clone(),
+            pattern: pattern.clone(),
+            host: keys.host.clone().map(|host| host.0),
+            tags: keys.tags.clone(),
+            invalidate_on_write: keys.invalidate_on_write,
+            invalidates: keys.invalidates.clone(),
+            write_through: keys.write_through,
+            version_header: keys.version_header.clone().map(|name| name.0),
         }
     }
 }
@@ -144,6 +197,7 @@ impl Route {
 /// Leaves out lifetimes and the upstream's addresses: changing those should not empty the cache.
 /// A setting at its default adds nothing, so that a new setting does not change existing keys.
 fn fingerprint(
+    pattern: &Pattern,
     keys: &file::Route,
     rules: &Rules,
     upstream_name: &str,
@@ -168,6 +222,10 @@ fn fingerprint(
             Identity::Cookie(name) => add("identity-cookie", name),
         }
     }
+    for tag in &keys.tags {
+        add("tag", &format!("{tag} {pattern}"));
+    }
+    add("version", keys.version_header.as_ref().map_or("", |name| name.0.as_str()));
     let mut digest = [0; 16];
     hasher.finalize_xof().fill(&mut digest);
     digest

@@ -10,7 +10,7 @@ use http::uri::{Authority, Scheme};
 use http::{HeaderName, Uri};
 use serde::de::{self, Deserialize, Deserializer, IntoDeserializer};
 
-use crate::pattern::{Pattern, normal};
+use crate::pattern::{Pattern, Template, normal};
 
 /// Reads a value through `FromStr`. Numbers go the same way, so `ttl = 60` is told its spelling.
 struct Typed<T>(&'static str, PhantomData<T>);
@@ -57,6 +57,9 @@ typed! {
     Namespace: "a name, like \"herdgate\"",
     Identity: "\"header:NAME\" or \"cookie:NAME\"",
     Pattern: "a path, like \"/albums/{id}\"",
+    Template: "text, like \"album:{id}\"",
+    Name: "a header name, like \"X-Version\"",
+    Token: "a token in quotes",
 }
 
 /// One string, or a list of them.
@@ -333,5 +336,37 @@ impl FromStr for Identity {
             }
             (_, Err(_)) => Err(format!("`{name}` cannot be the name of a header or cookie")),
         }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Name(pub HeaderName);
+
+impl FromStr for Name {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse().map(Self).map_err(|_| format!("`{text}` cannot be the name of a header"))
+    }
+}
+
+/// Kept as a digest, which cannot be logged by mistake and compares in constant time.
+#[derive(Clone, Debug)]
+pub struct Token(blake3::Hash);
+
+impl Token {
+    pub fn is(&self, given: &[u8]) -> bool {
+        self.0 == blake3::hash(given)
+    }
+}
+
+impl FromStr for Token {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.is_empty() {
+            return Err("the token is empty; set one, or remove this key".into());
+        }
+        Ok(Self(blake3::hash(text.as_bytes())))
     }
 }

@@ -14,6 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Entry;
 use crate::clock::Moment;
 use crate::policy::{Terms, Variant, Vary};
+use crate::purge::{Birth, Label, Pedigree, Position};
 
 const VERSION: u8 = 1;
 const PREAMBLE: usize = 1 + 8;
@@ -29,6 +30,10 @@ struct Head<'a> {
     vary: Vec<&'a str>,
     variant: Variant,
     terms: Terms,
+    labels: Vec<Label>,
+    born: Position,
+    tags: Vec<String>,
+    version: Option<i128>,
     /// At the time of writing. Redis says how long ago that was, so no two clocks are compared.
     age: Duration,
 }
@@ -46,6 +51,10 @@ impl Entry {
             vary: self.vary.names().iter().map(HeaderName::as_str).collect(),
             variant: self.variant,
             terms: self.terms.clone(),
+            labels: self.pedigree.labels.to_vec(),
+            born: self.pedigree.born.position,
+            tags: self.tags.clone(),
+            version: self.version,
             age: self.age(now),
         };
         let mut encoded = Vec::with_capacity(self.weight());
@@ -81,6 +90,13 @@ impl Entry {
             vary: Vary::from_names(head.vary.into_iter().map(str::as_bytes)).ok()?,
             variant: head.variant,
             terms: head.terms,
+            // It counts as purged until the table of purges has adopted it.
+            pedigree: Pedigree::new(
+                head.labels.into(),
+                Birth { position: head.born, ..Birth::default() },
+            ),
+            tags: head.tags,
+            version: head.version,
             generated: written - head.age,
         })
     }

@@ -10,6 +10,7 @@ use http::header::{AGE, CONTENT_LENGTH, HeaderMap, HeaderValue};
 
 use crate::clock::Moment;
 use crate::policy::{Terms, Variant, Vary};
+use crate::purge::Pedigree;
 use crate::route::Keyed;
 
 /// Long enough for a waiter on another instance to collect it, even if the wake-up is lost.
@@ -26,6 +27,11 @@ pub struct Entry {
     pub vary: Vary,
     pub variant: Variant,
     pub terms: Terms,
+    pub pedigree: Pedigree,
+    /// For showing. Purges go by the labels in `pedigree`.
+    pub tags: Vec<String>,
+    /// From the route's `version_header`. Wide enough for signed and unsigned 64-bit ones.
+    pub version: Option<i128>,
     /// When its age was zero, by this process's clock.
     pub generated: Moment,
 }
@@ -40,6 +46,11 @@ impl Entry {
 
     pub fn age(&self, now: Moment) -> Duration {
         now.since(self.generated)
+    }
+
+    /// When its head arrived from the origin.
+    pub fn received(&self) -> Moment {
+        self.generated + self.terms.age_on_arrival
     }
 
     pub fn expires(&self) -> Moment {
@@ -61,7 +72,12 @@ impl Entry {
         let header = |(name, value): (&http::HeaderName, &HeaderValue)| {
             PER_HEADER + name.as_str().len() + value.len()
         };
-        size_of::<Self>() + self.body.len() + self.headers.iter().map(header).sum::<usize>()
+        let tags: usize = self.tags.iter().map(|tag| size_of::<String>() + tag.len()).sum();
+        size_of::<Self>()
+            + size_of_val(&*self.pedigree.labels)
+            + tags
+            + self.body.len()
+            + self.headers.iter().map(header).sum::<usize>()
     }
 }
 
@@ -83,6 +99,15 @@ impl Entry {
         let headers = crate::policy::fields::parse(lines);
         Self {
             id: 7,
+            pedigree: Pedigree::new(
+                [crate::purge::Label::tag("menu")].into(),
+                crate::purge::Birth {
+                    position: crate::purge::Position { epoch: 3, counter: 4 },
+                    ..Default::default()
+                },
+            ),
+            tags: vec!["menu".into()],
+            version: Some(5),
             status: StatusCode::OK,
             vary: Vary::of(&headers).unwrap(),
             variant: Variant::default(),

@@ -71,6 +71,13 @@ impl Lease {
         Ok(())
     }
 
+    /// Leaves the fetch to the next in line.
+    pub async fn release(&mut self) {
+        if let Kind::Held(holding, _) = self.take() {
+            holding.release("", b"").await;
+        }
+    }
+
     /// Releases every waiter to fetch for itself.
     pub async fn pass(&mut self, reason: Reason) {
         if let Kind::Held(holding, _) = self.take() {

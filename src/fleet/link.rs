@@ -91,6 +91,14 @@ impl Link {
         }
     }
 
+    /// Waits until a link that is down has come up.
+    pub async fn reconnected(&self) {
+        if self.is_up() {
+            self.state.subscribe().changed().await.ok();
+        }
+        self.session().await;
+    }
+
     /// A handshake takes several round trips.
     pub fn connect_timeout(&self) -> Duration {
         (self.settings.timeout.0 * 8).max(Duration::from_secs(1))

@@ -1,4 +1,4 @@
-//! What instances share: L2, leases and wake-ups.
+//! What instances share: L2, leases, wake-ups and the log of purges.
 //!
 //! `Fleet` is the seam. Without Redis, or while it is away, the same calls succeed in process:
 //! there is no L2, and every claim wins, because the flight already excludes this process's others.
@@ -7,6 +7,7 @@ mod claim;
 mod dial;
 mod lease;
 mod link;
+mod log;
 mod names;
 mod scripts;
 mod subscription;
@@ -22,13 +23,19 @@ use uuid::Uuid;
 pub use claim::{Claim, Subject};
 pub use lease::{Lease, LeaseLost};
 use link::Link;
+pub use log::Confirmation;
+use log::Log;
 use names::Names;
 
+use crate::clock::Moment;
 use crate::config::file;
 use crate::metrics::Metrics;
+use crate::purge::{Change, Table};
 
 pub struct Fleet {
     shared: Option<Arc<Shared>>,
+    pub purges: Arc<Table>,
+    metrics: Arc<Metrics>,
     /// What the fleet calls itself in `CDN-Loop`.
     pub name: String,
 }
@@ -36,7 +43,8 @@ pub struct Fleet {
 /// The Redis backend.
 struct Shared {
     link: Arc<Link>,
-    names: Names,
+    names: Arc<Names>,
+    log: Arc<Log>,
     lease_ttl: Duration,
     /// Flights to wake, by token.
     claimants: Mutex<HashMap<String, Arc<Notify>>>,
@@ -46,24 +54,70 @@ struct Shared {
 impl Fleet {
     pub async fn join(redis: Option<&file::Redis>, metrics: &Arc<Metrics>) -> Self {
         let instance = Uuid::new_v4().simple().to_string();
+        let (purges, metrics) = (Arc::new(Table::new()), metrics.clone());
         let Some(redis) = redis else {
-            return Self { shared: None, name: format!("herdgate.{}", &instance[..12]) };
+            return Self {
+                shared: None,
+                name: format!("herdgate.{}", &instance[..12]),
+                purges,
+                metrics,
+            };
         };
-        let shared = Arc::new(Shared {
-            link: Link::start(redis.clone(), metrics.clone()).await,
-            names: Names::new(&redis.namespace, &instance),
-            lease_ttl: redis.lease_ttl.0,
-            claimants: Mutex::default(),
-            metrics: metrics.clone(),
-        });
+        let link = Link::start(redis.clone(), metrics.clone()).await;
+        let names = Arc::new(Names::new(&redis.namespace, instance));
+        let log =
+            Log::follow(link.clone(), names.clone(), purges.clone(), redis, metrics.clone()).await;
+        let channels = vec![names.own_channel.clone(), format!("{}all", names.channels)];
+        let (lease_ttl, claimants) = (redis.lease_ttl.0, Mutex::default());
+        let shared =
+            Arc::new(Shared { link, names, log, lease_ttl, claimants, metrics: metrics.clone() });
         let receiver = shared.clone();
         let receive = Arc::new(move |message: &str| receiver.receive(message));
-        tokio::spawn(subscription::listen(
-            shared.link.clone(),
-            vec![shared.names.own_channel.clone()],
-            receive,
-        ));
-        Self { name: shared.names.fleet(), shared: Some(shared) }
+        tokio::spawn(subscription::listen(shared.link.clone(), channels, receive));
+        Self { name: shared.names.fleet(), shared: Some(shared), purges, metrics }
+    }
+
+    /// Applies the changes here, and waits for the other instances to do so.
+    pub async fn purge(&self, changes: &[Change]) -> Confirmation {
+        let confirmation = match &self.shared {
+            Some(shared) => shared.log.append(changes).await,
+            None => {
+                self.purges.change(|marks| marks.apply_locally(changes));
+                Confirmation { instances: 1, confirmed: 1, complete: true }
+            }
+        };
+        let counter = if confirmation.complete {
+            &self.metrics.purges_confirmed
+        } else {
+            &self.metrics.purges_unconfirmed
+        };
+        counter.inc();
+        confirmation
+    }
+
+    /// Whether every confirmed purge is known to have been applied here.
+    pub fn is_in_step(&self, now: Moment) -> bool {
+        self.shared.as_ref().is_none_or(|shared| shared.log.is_in_step(now))
+    }
+
+    /// Applies all that the log holds now. `false` if Redis cannot be asked.
+    pub async fn catch_up(&self) -> bool {
+        match &self.shared {
+            Some(shared) => shared.log.catch_up().await,
+            None => true,
+        }
+    }
+
+    /// A purge could not be confirmed yet.
+    pub fn is_starting(&self) -> bool {
+        self.shared.as_ref().is_some_and(|shared| shared.log.is_starting())
+    }
+
+    /// Call only once nothing more will be served.
+    pub async fn leave(&self) {
+        if let Some(shared) = &self.shared {
+            shared.log.leave().await;
+        }
     }
 
     /// The longest that a dead holder keeps others from its key.
@@ -73,16 +127,17 @@ impl Fleet {
 
     /// Redis is configured and cannot be used.
     pub fn is_degraded(&self) -> bool {
-        self.shared.as_ref().is_some_and(|shared| !shared.link.is_up())
+        self.shared.as_ref().is_some_and(|shared| !shared.link.is_up() || shared.log.is_failing())
     }
 }
 
 impl Shared {
     fn receive(&self, message: &str) {
-        if let Some(token) = message.strip_prefix("wake ")
-            && let Some(claimant) = self.claimants.lock().get(token)
-        {
-            claimant.notify_one();
+        match message.strip_prefix("wake ") {
+            Some(token) => {
+                self.claimants.lock().get(token).into_iter().for_each(|flight| flight.notify_one())
+            }
+            None => self.log.receive(message),
         }
     }
 }

@@ -5,15 +5,27 @@ use crate::config::values::Namespace;
 
 pub struct Names {
     namespace: Namespace,
+    pub instance: String,
+    /// Followed by an instance's id, or by `all`.
+    pub channels: String,
     /// Where this instance is woken.
     pub own_channel: String,
+    /// State, log, members, their positions, and the inbox, whose name is the others' hash tag.
+    pub log: [String; 5],
 }
 
 impl Names {
-    pub fn new(namespace: &Namespace, instance: &str) -> Self {
+    pub fn new(namespace: &Namespace, instance: String) -> Self {
+        let (channels, inbox) =
+            (format!("{}:v1:to:", namespace.0), format!("{}:invalidations", namespace.0));
+        let [state, log, members, positions] =
+            ["state", "log", "members", "positions"].map(|name| format!("{{{inbox}}}:v1:{name}"));
         Self {
-            own_channel: format!("{}:v1:to:{instance}", namespace.0),
             namespace: namespace.clone(),
+            own_channel: format!("{channels}{instance}"),
+            instance,
+            channels,
+            log: [state, log, members, positions, inbox],
         }
     }
 

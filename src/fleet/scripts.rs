@@ -13,7 +13,7 @@ impl Script {
         Self { hash: redis::Script::new(&source).get_hash().into(), source }
     }
 
-    /// Leases are small and short-lived, and must go on working when Redis is full.
+    /// Leases and purges are small and bounded, and must go on working when Redis is full.
     fn even_when_full(body: &str) -> Self {
         Self::new("allow-oom", body)
     }
@@ -32,3 +32,8 @@ pub static COMMIT: LazyLock<Script> =
 
 /// Fails on a replica, before Redis 7, and where scripts are forbidden.
 pub static PROBE: LazyLock<Script> = LazyLock::new(|| Script::even_when_full("return 1"));
+
+pub static SYNC: LazyLock<Script> =
+    LazyLock::new(|| Script::even_when_full(include_str!("lua/sync.lua")));
+pub static LEAVE: LazyLock<Script> =
+    LazyLock::new(|| Script::even_when_full(include_str!("lua/leave.lua")));

@@ -26,6 +26,9 @@ pub enum Fault {
 }
 
 impl Fault {
+    pub fn may_have_reached_origin(self) -> bool {
+        self != Self::Unreachable
+    }
     /// A fault that one of our own bodies raised is found again among the causes.
     pub fn of(error: &(dyn Error + 'static)) -> Self {
         let causes = || std::iter::successors(Some(error), |&error| error.source());

@@ -3,7 +3,7 @@
 mod fault;
 mod forward;
 mod paced;
-mod tls;
+pub mod tls;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -75,6 +75,16 @@ impl Upstream {
             client,
             metrics,
         })
+    }
+
+    pub fn is_known_as(&self, host_name: &str) -> bool {
+        self.url.authority.host().eq_ignore_ascii_case(host_name)
+    }
+
+    /// What follows the base path in one of the origin's own paths, if there is a base path.
+    pub fn below_base<'a>(&self, path: &'a str) -> Option<&'a str> {
+        path.strip_prefix(&self.url.base)
+            .filter(|rest| rest.starts_with('/') && rest.len() < path.len())
     }
 
     /// Returns once the response head has arrived.

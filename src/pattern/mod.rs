@@ -1,11 +1,14 @@
 //! Path patterns, such as `/albums/{id}` and `/files/{*rest}`.
 
 pub mod normal;
+mod template;
 mod tree;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
+pub use template::Template;
 pub use tree::Tree;
 
 /// Bounds the depth of matching.
@@ -29,6 +32,16 @@ pub struct Pattern {
 impl Pattern {
     pub fn everything() -> Self {
         Self { text: "/{*rest}".into(), segments: vec![Segment::Rest("rest".into())] }
+    }
+
+    /// A parameter's decoded value in a path that this pattern matches.
+    pub fn capture<'a>(&self, path: &'a str, name: &str) -> Option<Cow<'a, str>> {
+        let value = self.segments.iter().enumerate().find_map(|(index, segment)| match segment {
+            Segment::Parameter(own) if own == name => path.split('/').nth(index + 1),
+            Segment::Rest(own) if own == name => path.splitn(index + 2, '/').nth(index + 1),
+            _ => None,
+        });
+        Some(percent_encoding::percent_decode_str(value?).decode_utf8_lossy())
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {

@@ -84,6 +84,28 @@ impl From<Forwarded> for CacheStatus {
 }
 
 impl CacheStatus {
+    /// Whether the response is, or is about to be, a stored one.
+    pub fn is_cached(&self) -> bool {
+        matches!(
+            self,
+            Self::Hit { .. }
+                | Self::Forwarded(
+                    Forwarded { stored: true, .. } | Forwarded { collapsed: true, .. }
+                )
+        )
+    }
+
+    /// Says that an answer which was not fetched for this request may have missed a purge.
+    pub fn mark_degraded(&mut self) {
+        match self {
+            Self::Hit { detail, .. } => *detail = "degraded",
+            Self::Forwarded(forwarded) if forwarded.collapsed => {
+                forwarded.detail = Some("degraded")
+            }
+            Self::Forwarded(_) | Self::Refused { .. } => {}
+        }
+    }
+
     pub fn text(&self) -> String {
         let mut text = String::with_capacity(64);
         let mut add = |parts: &[&str]| parts.iter().for_each(|part| text.push_str(part));

@@ -35,6 +35,8 @@ reasons! {
     TooLarge "too-large",
     TooSlow "too-slow",
     LeaseLost "lease-lost",
+    TooManyTags "too-many-tags",
+    OlderVersion "older-version",
 }
 
 impl Reason {

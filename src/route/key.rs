@@ -59,7 +59,7 @@ pub fn key_read(route: &Route, request: &mut Request) -> Result<Keyed, Reason> {
     Ok(Keyed { key: digest(route, request, &keyed_names), credentials })
 }
 
-fn role_on(route: &Route, name: &HeaderName) -> Role {
+pub fn role_on(route: &Route, name: &HeaderName) -> Role {
     match role(name.as_str()) {
         _ if route
             .identity

@@ -3,9 +3,11 @@
 mod cookies;
 mod headers;
 mod key;
-mod query;
+mod location;
+pub mod query;
 mod request;
 
 pub use headers::{Role, role};
-pub use key::{Key, Keyed, key_read};
-pub use request::{Malformed, Peer, Request};
+pub use key::{Key, Keyed, key_read, role_on};
+pub use location::Location;
+pub use request::{Malformed, Peer, Request, Target};

@@ -56,6 +56,14 @@ impl Request {
         let target = Target::new(host, head.uri)?;
         Ok(Self { method: head.method, version: head.version, target, headers, peer })
     }
+
+    /// Whether this is the name that the client used, here or at a proxy before us.
+    pub fn is_known_as(&self, host_name: &str) -> bool {
+        let forwarded = fields::list(&self.headers, "x-forwarded-host")
+            .filter_map(|host| str::from_utf8(host).ok());
+        let mut names = forwarded.map(|host| split_port(host).0).chain([self.target.host_name()]);
+        names.any(|name| name.eq_ignore_ascii_case(host_name))
+    }
 }
 
 /// RFC 9112, section 3.2: exactly one `Host`, and the target's own authority overrides it.
@@ -95,6 +103,13 @@ impl Target {
 
     pub fn path(&self) -> &str {
         self.resource.path()
+    }
+
+    pub fn without_query(&self) -> Self {
+        Self {
+            host: self.host.clone(),
+            resource: self.path().parse().unwrap_or(self.resource.clone()),
+        }
     }
 
     pub fn query(&self) -> Option<&str> {

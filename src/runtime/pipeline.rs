@@ -78,7 +78,7 @@ impl Runtime {
             }
             Method::GET | Method::HEAD => match key_read(&route.settings, &mut request) {
                 Ok(keyed) => {
-                    return Ok(self.cache.read(Read { route: route.clone(), request, keyed }).await);
+                    return Ok(self.cache.read(Read::new(route.clone(), request, keyed)).await);
                 }
                 Err(reason) => Forwarded::bypass(reason),
             },
@@ -89,7 +89,11 @@ impl Runtime {
             return Err(Fault::UploadTooLarge.into());
         }
         let body = Body::new(Paced::upload(body, UPLOAD_PATIENCE, limit));
-        Ok(self.cache.forward(route, request, body, forwarded).await)
+        Ok(if request.method.is_safe() {
+            self.cache.forward(route, request, body, forwarded).await
+        } else {
+            self.cache.write(route.clone(), request, body).await
+        })
     }
 }
 

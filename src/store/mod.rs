@@ -46,6 +46,14 @@ impl Store {
     pub fn insert(&self, key: Key, entry: &Arc<Entry>) {
         self.slots.entry(key).and_compute_with(|slot| {
             let earlier = slot.as_ref().map_or(&[][..], |slot| slot.value());
+            // Copies from L2 and fetches made on a pass can arrive out of order.
+            let is_better = |other: &Arc<Entry>| {
+                other.received() > entry.received()
+                    && other.pedigree.checked() >= entry.pedigree.checked()
+            };
+            if earlier.iter().any(|other| other.variant == entry.variant && is_better(other)) {
+                return Op::Nop;
+            }
             let others = earlier.iter().filter(|other| other.variant != entry.variant);
             Op::Put(std::iter::once(entry).chain(others).take(MAX_VARIANTS).cloned().collect())
         });

@@ -1,0 +1,147 @@
+//! A write: it goes to the origin, and is answered once the fleet has dropped what it outdated.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use http::header::{CONTENT_LOCATION, HeaderMap, LOCATION};
+use http::{Method, Response, StatusCode};
+use http_body_util::BodyExt;
+
+use super::{Cache, LiveRoute, Read, Served, Trouble};
+use crate::fleet::Confirmation;
+use crate::origin::{Fault, Outgoing};
+use crate::policy::{Forward, Forwarded, fields};
+use crate::purge::{Change, Hosts, Label, tags};
+use crate::route::{Location, Request, Role, key_read, role_on};
+
+impl Cache {
+    /// Detached like a write, because a purge that is dropped halfway may not be applied here.
+    pub async fn purge(self: &Arc<Self>, changes: Vec<Change>) -> Confirmation {
+        let cache = self.clone();
+        self.tasks.spawn(async move { cache.fleet.purge(&changes).await }).await.unwrap_or_default()
+    }
+    pub async fn write(
+        self: &Arc<Self>,
+        route: Arc<LiveRoute>,
+        request: Request,
+        body: Body,
+    ) -> Served {
+        // Detached, so that a client who leaves cannot skip the purge.
+        let written = self.tasks.spawn(self.clone().write_and_purge(route, request, body));
+        written.await.unwrap_or(Served::new(
+            Err(Trouble::Fault(Fault::Internal)),
+            Forwarded::because(Forward::Method),
+        ))
+    }
+
+    async fn write_and_purge(
+        self: Arc<Self>,
+        route: Arc<LiveRoute>,
+        request: Request,
+        body: Body,
+    ) -> Served {
+        let outgoing =
+            Outgoing { method: request.method.clone(), headers: request.headers.clone(), body };
+        let answer = route.upstream.send(&request, outgoing).await;
+        let changes: Vec<_> =
+            outdated(&route, &request, &answer).into_iter().map(Change::Purge).collect();
+        let confirmed = changes.is_empty() || self.fleet.purge(&changes).await.complete;
+
+        let replaced = matches!(request.method, Method::PUT | Method::PATCH)
+            && answer.as_ref().is_ok_and(|response| response.status().is_success());
+        if replaced && route.settings.write_through {
+            self.fetch_again(route, request).await;
+        }
+        let detail = (!confirmed).then_some("purge-unconfirmed");
+        Served::new(
+            answer.map_err(Trouble::Fault),
+            Forwarded { detail, ..Forwarded::because(Forward::Method) },
+        )
+    }
+
+    /// Reads what was written, as a reader with the writer's other headers would.
+    async fn fetch_again(self: &Arc<Self>, route: Arc<LiveRoute>, mut request: Request) {
+        request.method = Method::GET;
+        request.target = request.target.without_query();
+        fields::remove_where(&mut request.headers, |name| {
+            matches!(
+                role_on(&route.settings, name),
+                Role::Credential | Role::Personal | Role::Precondition
+            ) || name.as_str().starts_with("content-")
+                || matches!(name.as_str(), "idempotency-key" | "origin" | "prefer")
+        });
+        if let Ok(keyed) = key_read(&route.settings, &mut request) {
+            let served = self.read(Read::new(route, request, keyed)).await;
+            served.until_stored().await;
+        }
+    }
+}
+
+impl Served {
+    /// A slow body is stored only once it has all arrived.
+    pub(super) async fn until_stored(self) {
+        if let Ok(mut response) = self.answer
+            && self.status.is_cached()
+        {
+            while let Some(Ok(_)) = response.body_mut().frame().await {}
+        }
+    }
+}
+
+/// What a write has, or may have, made old.
+fn outdated(
+    route: &LiveRoute,
+    request: &Request,
+    answer: &Result<Response<Body>, Fault>,
+) -> Vec<Label> {
+    let (settings, path) = (&route.settings, request.target.path());
+    let unknown = HeaderMap::new();
+    let (took_effect, headers) = match answer {
+        Ok(response) => (may_have_taken_effect(response.status()), response.headers()),
+        Err(fault) => (fault.may_have_reached_origin(), &unknown),
+    };
+    let mut labels: Vec<_> = tags::to_invalidate(headers).map(|tag| Label::tag(&tag)).collect();
+    if !took_effect {
+        return labels;
+    }
+    labels.extend(settings.fill(&settings.invalidates, path).map(|tag| Label::tag(&tag)));
+    if request.method == Method::DELETE && settings.version_header.is_some() {
+        labels.push(Label::deleted(path));
+    }
+    if settings.invalidate_on_write {
+        // Where the route names no host, the origin is known by many, and all have been written to.
+        let hosts = match &settings.host {
+            Some(host) => vec![Hosts::One(host), Hosts::Unkeyed],
+            None => vec![Hosts::Every],
+        };
+        let mut paths = Vec::from_iter(settings.cache.then(|| path.to_owned()));
+        paths.extend(paths_named(route, request, headers));
+        paths.dedup();
+        labels.extend(
+            paths.iter().flat_map(|path| hosts.iter().map(|&hosts| Label::path(hosts, path))),
+        );
+    }
+    labels
+}
+
+/// A gateway behind us that gave up cannot know either.
+fn may_have_taken_effect(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 200..400 | 502 | 504)
+}
+
+/// Our paths for a reply's same-host `Location` and `Content-Location`.
+fn paths_named(route: &LiveRoute, request: &Request, headers: &HeaderMap) -> Vec<String> {
+    let references = [LOCATION, CONTENT_LOCATION].into_iter().filter_map(|name| headers.get(name));
+    let locations =
+        references.filter_map(|reference| Location::resolve(reference, &request.target));
+    let mut paths = Vec::new();
+    for Location { target, .. } in locations {
+        if request.is_known_as(target.host_name()) || route.upstream.is_known_as(target.host_name())
+        {
+            // The origin may spell it as clients do, or as we do when we ask it.
+            paths.push(target.path().to_owned());
+            paths.extend(route.upstream.below_base(target.path()).map(str::to_owned));
+        }
+    }
+    paths
+}

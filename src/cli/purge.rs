@@ -1,0 +1,134 @@
+//! `herdgate purge`.
+
+use std::process::ExitCode;
+
+use clap::{ArgGroup, Args};
+use http::StatusCode;
+
+use super::remote::Remote;
+use super::{Failure, complain, lines, say};
+use crate::purge::Order;
+
+const UNCONFIRMED: u8 = 3;
+
+/// Keeps a call well below the admin API's limit on bodies.
+const MAX_BATCH_BYTES: usize = 256 << 10;
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("what").required(true).multiple(true)))]
+pub struct Arguments {
+    /// A path or URL. Without a query it covers every query, and without a host every host
+    #[arg(long, group = "what")]
+    url: Vec<String>,
+    /// A path, and all below it
+    #[arg(long, group = "what")]
+    prefix: Vec<String>,
+    /// Every entry with this tag
+    #[arg(long, group = "what")]
+    tag: Vec<String>,
+    /// Everything
+    #[arg(long, group = "what")]
+    all: bool,
+    /// Only expire the entries: they may still be served stale
+    #[arg(long)]
+    soft: bool,
+    /// Purge as lines arrive: `url U`, `prefix P`, `tag T`, `all`, a bare URL, or a JSON object
+    #[arg(long, group = "what")]
+    stdin: bool,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
+    let Arguments { url: urls, prefix: prefixes, tag: tags, all, soft, stdin, remote } = arguments;
+    let mut purger = Purger {
+        remote,
+        batch: Order { urls, prefixes, tags, all, soft },
+        batch_bytes: 0,
+        unconfirmed: false,
+    };
+    purger.send().await?;
+    let mut bad_lines = false;
+    if stdin {
+        let mut lines = lines::read(std::io::stdin());
+        while let Some((number, line)) = lines.recv().await {
+            match line.and_then(|line| Ok((parse(&line)?, line.len()))) {
+                Ok((order, bytes)) => {
+                    purger.add(Order { soft: soft || order.soft, ..order }, bytes).await?
+                }
+                Err(problem) => {
+                    bad_lines = true;
+                    complain(format_args!("line {number}: {problem}"));
+                }
+            }
+            if lines.is_empty() {
+                purger.send().await?;
+            }
+        }
+        purger.send().await?;
+    }
+    Ok(match (bad_lines, purger.unconfirmed) {
+        (true, _) => ExitCode::FAILURE,
+        (false, true) => UNCONFIRMED.into(),
+        (false, false) => ExitCode::SUCCESS,
+    })
+}
+
+fn parse(line: &str) -> Result<Order, String> {
+    let mut order = Order::default();
+    let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    if line.starts_with('{') {
+        order = serde_json::from_str(line).map_err(|error| error.to_string())?;
+    } else if word.contains('/') {
+        order.urls.push(line.into());
+    } else {
+        order.add(word, rest.trim())?;
+    }
+    // Checked here, so that one bad line does not sink those sent with it.
+    order.changes().map(|_| order)
+}
+
+struct Purger {
+    remote: Remote,
+    batch: Order,
+    batch_bytes: usize,
+    unconfirmed: bool,
+}
+
+impl Purger {
+    async fn add(&mut self, order: Order, bytes: usize) -> Result<(), Failure> {
+        let fits = self.batch.items() + order.items() <= Order::MAX_ITEMS
+            && self.batch_bytes + bytes <= MAX_BATCH_BYTES;
+        if !fits || self.batch.soft != order.soft {
+            self.send().await?;
+        }
+        self.batch.urls.extend(order.urls);
+        self.batch.prefixes.extend(order.prefixes);
+        self.batch.tags.extend(order.tags);
+        self.batch.all |= order.all;
+        self.batch.soft = order.soft;
+        self.batch_bytes += bytes;
+        Ok(())
+    }
+
+    async fn send(&mut self) -> Result<(), Failure> {
+        let order = std::mem::take(&mut self.batch);
+        self.batch_bytes = 0;
+        if order.items() == 0 && !order.all {
+            return Ok(());
+        }
+        let (status, reply) = self.remote.post("/purge", &order).await?;
+        self.unconfirmed |= status != StatusCode::OK;
+        let (confirmed, instances) = (&reply["confirmed"], &reply["instances"]);
+        match status {
+            _ if self.remote.json => say(&reply),
+            StatusCode::OK => {
+                say(format_args!("purged; confirmed by {confirmed} of {instances} instances"))
+            }
+            _ => say(format_args!(
+                "purged on {confirmed} of {instances} known instances, but not confirmed; others follow when they reach Redis"
+            )),
+        }
+        Ok(())
+    }
+}

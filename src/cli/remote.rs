@@ -1,0 +1,85 @@
+//! Calls the admin API of a running proxy.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use clap::Args;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{Method, Request, StatusCode};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+use serde_json::Value;
+
+use super::Failure;
+use crate::config::values::OriginUrl;
+
+const PATIENCE: Duration = Duration::from_secs(300);
+const MAX_REPLY: usize = 16 << 20;
+
+#[derive(Args)]
+#[command(after_help = "If the admin API has a token, put it in HERDGATE_ADMIN_TOKEN.")]
+pub struct Remote {
+    /// The admin API
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "HERDGATE_ADMIN",
+        default_value = "http://127.0.0.1:9090"
+    )]
+    admin: OriginUrl,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Remote {
+    pub async fn post(
+        &self,
+        path: &str,
+        body: &impl serde::Serialize,
+    ) -> Result<(StatusCode, Value), Failure> {
+        self.call(Method::POST, path, serde_json::to_vec(body)?).await
+    }
+
+    /// A refusal is an error that carries the proxy's own words.
+    async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: Vec<u8>,
+    ) -> Result<(StatusCode, Value), Failure> {
+        let url = &self.admin;
+        let mut request = Request::builder()
+            .method(method)
+            .uri(format!("{url}{path}"))
+            .header(CONTENT_TYPE, "application/json");
+        if let Ok(token) = std::env::var("HERDGATE_ADMIN_TOKEN") {
+            request = request.header(AUTHORIZATION, format!("Bearer {}", token.trim()));
+        }
+        let connector = hyper_rustls::HttpsConnectorBuilder::new()
+            .with_tls_config(crate::origin::tls::client_config(url)?);
+        let client = Client::builder(TokioExecutor::new())
+            .build(connector.https_or_http().enable_http1().build());
+        let exchange = async {
+            let response = client.request(request.body(Body::from(body))?).await;
+            let (head, body) = response.map_err(|_| format!("cannot reach the admin API at {url}; is herdgate running? --admin names another address"))?.into_parts();
+            Ok::<_, Failure>((head.status, axum::body::to_bytes(Body::new(body), MAX_REPLY).await?))
+        };
+        let (status, body) = tokio::time::timeout(PATIENCE, exchange)
+            .await
+            .map_err(|_| format!("{url} did not answer"))??;
+        let reply: Value = serde_json::from_slice(&body)
+            .map_err(|_| format!("{url} answered {status}, and not as the admin API does"))?;
+        match status {
+            _ if status.is_success() => Ok((status, reply)),
+            StatusCode::UNAUTHORIZED => {
+                Err("the admin token is missing or wrong; set HERDGATE_ADMIN_TOKEN".into())
+            }
+            _ => Err(format!("{status}: {}", reply["detail"].as_str().unwrap_or_default()).into()),
+        }
+    }
+}
+
+pub fn block_on<T>(future: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(future)
+}

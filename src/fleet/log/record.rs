@@ -1,0 +1,93 @@
+//! Records as the log holds them.
+//!
+//! Each starts with the field `by`, its author. Then comes `changes`: a version byte and a list of
+//! `Change` in postcard's encoding. Or `event`: an inbox id, and after it the event's own fields.
+
+use crate::purge::{Change, Label, Order, Position};
+
+const VERSION: u8 = 1;
+
+pub type Fields = Vec<Vec<u8>>;
+
+pub struct Record {
+    pub counter: u64,
+    pub author: String,
+    pub content: Content,
+}
+
+pub enum Content {
+    Changes(Vec<Change>),
+    Event { id: String, changes: Result<Vec<Change>, String> },
+}
+
+pub fn encode(changes: &[Change]) -> Vec<u8> {
+    postcard::to_extend(changes, vec![VERSION]).unwrap_or(vec![0])
+}
+
+impl Record {
+    pub fn read((id, fields): (String, Fields)) -> Option<Self> {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let content = match fields.get(2..).unwrap_or_default() {
+            [kind, id, event @ ..] if kind == b"event" => {
+                Content::Event { id: text(id), changes: event_changes(event) }
+            }
+            [kind, id] if kind == b"oversized" => Content::Event {
+                id: text(id),
+                changes: Err("it has over 64 KiB or 1000 items".into()),
+            },
+            // What cannot be read may have been any purge.
+            other => Content::Changes(decode(other).unwrap_or(vec![Change::Purge(Label::ALL)])),
+        };
+        let author = fields.get(1).map(|author| text(author)).unwrap_or_default();
+        Some(Self { counter: id.split('-').next()?.parse().ok()?, author, content })
+    }
+
+    pub fn changes(&self) -> &[Change] {
+        match &self.content {
+            Content::Changes(changes) => changes,
+            Content::Event { changes, .. } => changes.as_deref().unwrap_or_default(),
+        }
+    }
+}
+
+fn decode(fields: &[Vec<u8>]) -> Option<Vec<Change>> {
+    postcard::from_bytes(fields.get(1)?.strip_prefix(&[VERSION])?).ok()
+}
+
+fn event_changes(fields: &[Vec<u8>]) -> Result<Vec<Change>, String> {
+    let mut order = Order::default();
+    for [field, value] in fields.as_chunks().0 {
+        let text = |bytes| str::from_utf8(bytes).map_err(|_| "it is not UTF-8");
+        order.add(text(field)?, text(value)?)?;
+    }
+    order.changes()
+}
+
+/// `EPOCH COUNTER`. Anything else has reached nothing.
+pub fn position(text: &str) -> Position {
+    let parse = |(epoch, counter): (&str, &str)| {
+        Some(Position { epoch: epoch.parse().ok()?, counter: counter.parse().ok()? })
+    };
+    text.split_once(' ').and_then(parse).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn changes_in(payload: &[u8]) -> Vec<Change> {
+        let fields = [b"by".as_slice(), b"me", b"changes", payload].map(Vec::from).to_vec();
+        Record::read(("7-0".into(), fields)).unwrap().changes().to_vec()
+    }
+
+    #[test]
+    fn version_1_still_opens() {
+        let expected = [Change::Purge(Label::tag("a")), Change::Expire(Label::ALL)];
+        assert_eq!(changes_in(include_bytes!("fixtures/v1.bin")), expected);
+    }
+
+    #[test]
+    fn an_unknown_version_purges_everything() {
+        assert_eq!(changes_in(&[2, 0]), [Change::Purge(Label::ALL)]);
+    }
+}

@@ -1,0 +1,51 @@
+//! Text with `{name}` in it, such as the tag `album:{id}`.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+
+#[derive(Clone, Debug)]
+pub struct Template {
+    text: String,
+    /// Each name with the text before it.
+    holes: Vec<(String, String)>,
+    tail: String,
+}
+
+impl Template {
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.holes.iter().map(|(_, name)| name.as_str())
+    }
+
+    /// `None` if a name has no value.
+    pub fn fill<'a>(&self, value: impl Fn(&str) -> Option<Cow<'a, str>>) -> Option<String> {
+        let mut filled = String::new();
+        for (before, name) in &self.holes {
+            filled.extend([before.as_str(), &value(name)?]);
+        }
+        Some(filled + &self.tail)
+    }
+}
+
+impl FromStr for Template {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.is_empty() {
+            return Err("this cannot be empty".into());
+        }
+        let (mut holes, mut rest) = (Vec::new(), text);
+        while let Some((before, after)) = rest.split_once('{') {
+            let (name, after) = after.split_once('}').ok_or("`{` is not closed; add `}`")?;
+            holes.push((before.into(), name.trim().trim_start_matches('*').into()));
+            rest = after;
+        }
+        Ok(Self { text: text.into(), holes, tail: rest.into() })
+    }
+}
+
+impl fmt::Display for Template {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.text)
+    }
+}

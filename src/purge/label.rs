@@ -1,0 +1,92 @@
+//! The names by which a purge finds entries. They are part of the stored format.
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+/// Prefixes deeper than this share one label.
+const MAX_DEPTH: usize = 16;
+
+/// A digest, so no URL reaches Redis. A collision only purges too much.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Label(u64);
+
+#[derive(Clone, Copy)]
+pub enum Hosts<'a> {
+    /// Every entry has these labels.
+    Every,
+    /// A host name, without its port.
+    One(&'a str),
+    /// Entries whose key leaves the host out, and which so answer for any.
+    Unkeyed,
+}
+
+impl Label {
+    /// Every entry has it, without listing it.
+    pub const ALL: Self = Self(0);
+
+    fn of(kind: &str, hosts: Hosts, text: &str) -> Self {
+        let host = match hosts {
+            Hosts::Every => "",
+            Hosts::One(name) => name,
+            Hosts::Unkeyed => "*",
+        };
+        Self(xxh3_64([kind, host, text].join(" ").as_bytes()))
+    }
+
+    pub fn tag(tag: &str) -> Self {
+        Self::of("tag", Hosts::Every, tag)
+    }
+
+    /// A normal path, with any query.
+    pub fn path(hosts: Hosts, path: &str) -> Self {
+        Self::of("path", hosts, path)
+    }
+
+    /// A normal path with one query, in the form that keys use.
+    pub fn url(hosts: Hosts, path: &str, query: &str) -> Self {
+        Self::of("url", hosts, &format!("{path}?{query}"))
+    }
+
+    /// All that lies below a normal path which ends in a slash.
+    pub fn below(hosts: Hosts, folder: &str) -> Self {
+        Self::of("below", hosts, folders(folder).last().unwrap_or(folder))
+    }
+
+    /// Purges nothing. It records a DELETE, after which versions start again.
+    pub fn deleted(path: &str) -> Self {
+        Self::of("deleted", Hosts::Every, path)
+    }
+
+    /// The labels that an entry has by its URL.
+    pub fn of_entry(host: Hosts, path: &str, query: &str) -> Vec<Self> {
+        let mut labels = Vec::new();
+        for hosts in [Hosts::Every, host] {
+            labels.push(Self::path(hosts, path));
+            labels.extend((!query.is_empty()).then(|| Self::url(hosts, path, query)));
+            labels.extend(folders(path).map(|folder| Self::of("below", hosts, folder)));
+        }
+        labels
+    }
+}
+
+/// `/a/b` lies in `/` and `/a/`.
+fn folders(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('/').take(MAX_DEPTH).map(|(slash, _)| &path[..=slash])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn labels_keep_their_stored_values() {
+        let labels = [
+            Label::tag("a"),
+            Label::url(Hosts::One("h"), "/a", "b"),
+            Label::below(Hosts::Unkeyed, "/a/"),
+        ];
+        let expected =
+            ["tag  a", "url h /a?b", "below * /a/"].map(|text| Label(xxh3_64(text.as_bytes())));
+        assert_eq!(labels, expected);
+    }
+}

@@ -1,0 +1,91 @@
+//! The marks, shared between threads so that a hit usually takes no lock.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::RwLock;
+
+use super::{Birth, Label, Marks, Position, Stamp, Verdict};
+
+pub struct Table {
+    marks: RwLock<Marks>,
+    /// A copy of the latest stamp.
+    now: AtomicU64,
+}
+
+/// What an entry knows about itself for the sake of purges.
+#[derive(Debug, Default)]
+pub struct Pedigree {
+    pub labels: Arc<[Label]>,
+    /// Taken before the origin was asked, so any purge that the reply may have missed is later.
+    pub born: Birth,
+    checked: AtomicU64,
+}
+
+impl Pedigree {
+    pub fn new(labels: Arc<[Label]>, born: Birth) -> Self {
+        Self { labels, born, checked: born.stamp.0.into() }
+    }
+
+    /// No purge up to this one covers the entry.
+    pub fn checked(&self) -> Stamp {
+        Stamp(self.checked.load(Ordering::Relaxed))
+    }
+}
+
+impl Clone for Pedigree {
+    fn clone(&self) -> Self {
+        Self { checked: self.checked().0.into(), ..Self::new(self.labels.clone(), self.born) }
+    }
+}
+
+impl Table {
+    /// Labels remembered, here and in the log.
+    pub const CAPACITY: usize = 100_000;
+
+    pub fn new() -> Self {
+        let marks = Marks::new(Self::CAPACITY);
+        Self { now: marks.birth().stamp.0.into(), marks: RwLock::new(marks) }
+    }
+
+    pub fn now(&self) -> Stamp {
+        Stamp(self.now.load(Ordering::Acquire))
+    }
+
+    pub fn birth(&self) -> Birth {
+        self.marks.read().birth()
+    }
+
+    pub fn count(&self) -> usize {
+        self.marks.read().count()
+    }
+
+    /// The pedigree, in this instance's terms, of an entry read from L2.
+    pub fn adopt(&self, labels: Arc<[Label]>, position: Position) -> Pedigree {
+        Pedigree::new(labels, Birth { position, stamp: self.marks.read().stamp_of(position) })
+    }
+
+    pub fn change(&self, change: impl FnOnce(&mut Marks)) {
+        let mut marks = self.marks.write();
+        change(&mut marks);
+        self.now.store(marks.birth().stamp.0, Ordering::Release);
+    }
+
+    /// For a request that arrived at `arrived`. Purges after that are not its concern.
+    pub fn verdict(&self, entry: &Pedigree, arrived: Stamp) -> Verdict {
+        let checked = entry.checked();
+        if checked >= arrived {
+            return Verdict::Valid;
+        }
+        let marks = self.marks.read();
+        let verdict = marks.verdict(&entry.labels, checked);
+        if verdict == Verdict::Valid {
+            entry.checked.fetch_max(marks.birth().stamp.0, Ordering::Relaxed);
+        }
+        verdict
+    }
+
+    pub fn was_deleted_since(&self, path: &str, entry: &Pedigree) -> bool {
+        self.marks.read().is_marked_since(Label::deleted(path), entry.born.stamp)
+    }
+}
