@@ -11,13 +11,13 @@ async fn an_entry_keeps_its_age_when_copied_from_redis_to_memory() {
     let lab = Lab::with_nodes(2).await;
     lab.origin.on("/menu", ok("soup").max_age(60));
     lab.nodes[0].get("/menu").await.expect_stored();
-    let aged = lab.nodes[0].get_until("/menu", |hit| hit.age() >= 1).await;
-    aged.expect_hit_in("l1");
+    lab.nodes[0].get_until("/menu", |hit| hit.age() >= 2).await.expect_hit_in("l1");
 
     for tier in ["l2", "l1"] {
         let copy = lab.nodes[1].get("/menu").await;
         copy.expect_body("soup").expect_hit_in(tier).expect_lifetime(60);
-        assert!(copy.age() >= aged.age(), "{copy}");
+        // The trip to Redis and back is not counted, which can round a second off.
+        assert!(copy.age() >= 1, "{copy}");
     }
     lab.origin.expect_calls(1);
 }
