@@ -56,9 +56,11 @@ impl Flight {
         };
         match admitted {
             Ok(entry) => self.take_in(lease, entry, length, body, deadline).await,
-            Err(reason) if is_failure(head.status) => {
-                let page =
-                    reply.terms_for_waiters().and_then(|terms| self.read.entry(&head, terms, born));
+            // One user's error says nothing about what another would get.
+            Err(reason) if is_failure(head.status) && reason != Reason::Credentials => {
+                let page = reply
+                    .terms_for_waiters(&settings.rules)
+                    .and_then(|terms| self.read.entry(&head, terms, born));
                 self.share_error(lease, page.ok(), head, body, reason).await;
             }
             Err(reason) => self.keep_private(lease, Response::from_parts(head, body), reason).await,
@@ -156,13 +158,16 @@ impl Flight {
                 Forwarded::fetched(self.why, status, Err(reason)),
             ));
         }
-        // The answer to a client's own range or condition says nothing about the whole response.
-        let outcome =
-            if solo && reason == Reason::Status && matches!(status.as_u16(), 206 | 304 | 416) {
-                Outcome::Unshareable { reason, credentials: self.read.keyed.credentials }
-            } else {
-                self.unshareable(reason)
-            };
+        // These answer something in this one request, and say nothing about what the next would get.
+        if reason == Reason::Status
+            && matches!(status.as_u16(), 206 | 304 | 400 | 406 | 408 | 415 | 416 | 429 | 431)
+        {
+            lease.release().await;
+            return self
+                .pilot
+                .land(Outcome::Unshareable { reason, credentials: self.read.keyed.credentials });
+        }
+        let outcome = self.unshareable(reason);
         self.pilot.land(outcome);
         lease.pass(reason).await;
     }

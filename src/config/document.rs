@@ -30,6 +30,12 @@ pub fn read(text: &str, variables: Variables) -> Result<File, Mistake> {
 
 /// Turns serde's lists of expected names into a suggestion, and its type names into TOML's.
 fn reword(message: &str) -> String {
+    // A misplaced string is quoted whole, and may be a URL with a password, or a token.
+    if let Some((_, expected)) =
+        message.strip_prefix("invalid type: string").and_then(|rest| rest.rsplit_once("\", "))
+    {
+        return reword(expected);
+    }
     let mut quoted = message.split('`').skip(1).step_by(2);
     match (message.split(" `").next(), quoted.next()) {
         (Some("unknown field"), Some(typed)) => format!("unknown key; {}", suggest(typed, quoted)),

@@ -68,6 +68,11 @@ impl RouteTable {
                 Route::new("unmatched".into(), &Pattern::everything(), &keys, upstream).into(),
             );
         }
+        if file.routes.is_empty() && file.defaults.ttl.is_some() {
+            let message =
+                "applies to routes, and there is none; add [[routes]] with path = \"/{*rest}\"";
+            return Err(Mistake::new("defaults.ttl", message));
+        }
         if let Some(name) = &file.defaults.upstream {
             upstream(file, name, "defaults.upstream")?;
         }
@@ -212,7 +217,9 @@ fn fingerprint(
     let flag = |set: bool| if set { "yes" } else { "" };
     add("upstream", upstream_name);
     add("base", upstream.url.as_ref().map_or("", |url| &url.base));
-    add("own-host", flag(!upstream.preserve_host));
+    // Then this is the only host that the origin sees, and nothing else tells two origins apart.
+    let own_host = upstream.url.as_ref().filter(|_| !upstream.preserve_host);
+    add("own-host", own_host.map_or("", |url| url.authority.as_str()));
     add("host", keys.host.as_ref().map_or("", |host| &host.0));
     add("ttl", flag(rules.ttl.is_some()));
     add("negative-ttl", flag(rules.negative_ttl.is_some()));

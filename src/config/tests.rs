@@ -53,6 +53,8 @@ fn mistakes_name_line_field_and_mend() {
             "[server]\nlisten = 80".into(),
             "h.toml:4: server.listen: `80` is not an IP address and port; write \"127.0.0.1:80\"",
         ),
+        ("[memory]\nmax_size = 256".into(), "h.toml:4: memory.max_size: a size needs a unit"),
+        ("[defaults]\nttl = \"1s\"".into(), "h.toml:4: defaults.ttl: applies to routes"),
         ("[redis]".into(), "h.toml:3: redis: add url"),
         ("ttl = ".into(), "h.toml:3: not valid TOML"),
     ] {
@@ -63,9 +65,12 @@ fn mistakes_name_line_field_and_mend() {
 
 #[test]
 fn passwords_stay_out_of_messages() {
-    for rest in
-        ["[redis]\nurl = \"reddis://u:hunter2@h\"", "[upstreams.b]\nurl = \"http://u:hunter2@h\""]
-    {
+    for rest in [
+        "[redis]\nurl = \"reddis://u:hunter2@h\"",
+        "[redis]\nurl = \"redis://h\"\n[upstreams]\nb = \"http://u:hunter2@h\"",
+        "[upstreams.b]\nurl = \"http://u:hunter2/x@h\"",
+        "[upstreams.b]\nurl = \"http://u:hunter2@h\"",
+    ] {
         assert!(!parse(&format!("{UPSTREAM}{rest}")).unwrap_err().contains("hunter2"));
     }
 }

@@ -136,6 +136,11 @@ impl FromStr for Size {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        if text.parse::<f64>().is_ok_and(|number| number > 0.0) {
+            return Err(format!(
+                "a size needs a unit; write \"{text}MiB\", \"{text}KiB\" or \"{text}B\""
+            ));
+        }
         let size = text.parse::<bytesize::ByteSize>().map(|size| Self(size.as_u64()));
         size.map_err(|_| format!("`{text}` is not a size; write it like \"512KiB\" or \"8MiB\""))
     }
@@ -205,7 +210,7 @@ impl FromStr for HostName {
     fn from_str(text: &str) -> Result<Self, String> {
         match text.parse::<Authority>() {
             Ok(authority) if authority.host() == text && !text.contains('*') => {
-                Ok(Self(text.to_lowercase()))
+                Ok(Self(text.trim_end_matches('.').to_lowercase()))
             }
             _ => Err(format!(
                 "`{text}` is not a host name; write it like \"api.example.com\", without scheme, port or wildcard"
@@ -226,7 +231,7 @@ impl FromStr for OriginUrl {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if text.split('/').take(3).any(|part| part.contains('@')) {
+        if text.contains('@') {
             return Err("the URL holds credentials; leave out the part before `@`".into());
         }
         if text.contains(['?', '#']) {

@@ -1,8 +1,9 @@
 //! The head of a request as the origin sees it.
 
 use axum::body::Body;
-use http::header::{FORWARDED, HOST, HeaderMap, HeaderName, HeaderValue, VIA};
+use http::header::{FORWARDED, HOST, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING, VIA};
 use http::{Uri, Version};
+use http_body::Body as _;
 
 use super::{Fault, Outgoing, Upstream};
 use crate::policy::fields;
@@ -28,6 +29,10 @@ pub fn head(
         for name in [FORWARDED_HOST, FORWARDED_PORT, FORWARDED] {
             headers.remove(name);
         }
+    }
+    // hyper takes a GET of unknown length to have no body.
+    if !body.is_end_stream() && body.size_hint().exact().is_none() {
+        headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
     }
     let scheme = if request.peer.tls { "https" } else { "http" };
     headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static(scheme));

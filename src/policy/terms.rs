@@ -76,9 +76,16 @@ impl Reply<'_> {
     }
 
     /// The terms on which those who waited may see an error page that will not be stored.
-    pub fn terms_for_waiters(&self) -> Result<Terms, Reason> {
+    pub fn terms_for_waiters(&self, rules: &Rules) -> Result<Terms, Reason> {
         let directives = Directives::of(self.headers);
         self.check_impersonal(&directives)?;
+        // Otherwise neither the key nor the origin accounts for all the request's headers.
+        let offered = directives.public
+            || freshness::stated_lifetime(&directives, self.headers, self.timing)
+                .is_some_and(|lifetime| !lifetime.is_zero());
+        if !offered && !rules.supply_lifetimes() {
+            return Err(Reason::NoFreshness);
+        }
         Ok(Terms { for_credentials: allow_credentials(&directives), ..Terms::default() })
     }
 

@@ -23,9 +23,14 @@ impl Vary {
         Self::from_names(fields::list(headers, VARY))
     }
 
-    /// A list that cannot be followed counts as `*`.
+    /// A list that cannot be followed counts as `*`. So does one that names the client's address,
+    /// which is added only as the request leaves.
     pub fn from_names<'a>(names: impl Iterator<Item = &'a [u8]>) -> Result<Self, Reason> {
-        let parse = |name| HeaderName::from_bytes(name).ok().filter(|name| name != "*");
+        let parse = |name| {
+            HeaderName::from_bytes(name)
+                .ok()
+                .filter(|name| name != "*" && name != "x-forwarded-for")
+        };
         let names: Option<Vec<_>> = names.map(parse).collect();
         let mut names = names.ok_or(Reason::VaryStar)?;
         names.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));

@@ -68,8 +68,7 @@ impl Runtime {
         // Otherwise it would wait for the lease that it holds itself.
         let own_name = self.cache.fleet.name.as_bytes();
         if fields::list(&request.headers, CDN_LOOP).any(|hop| fields::bare(hop) == own_name) {
-            let detail =
-                "This request has passed through this cache before: the upstream leads back to it.";
+            let detail = "This request has been here before. If the upstream is another herdgate fleet, give each its own redis.namespace.";
             return Err(Problem::new(StatusCode::LOOP_DETECTED, "loop", detail));
         }
         let forwarded = match request.method {

@@ -33,6 +33,7 @@ end
 if found then return found end
 
 if read('HGET', waiters, token) == 'failed' then
+  redis.call('HDEL', waiters, token)
   return { 'failed', '', 0, redis.call('HGET', waiters, 'failure') or '' }
 end
 

@@ -44,7 +44,10 @@ redis.call('DEL', lease)
 local waiting, failed = redis.call('HGETALL', waiters), false
 for i = 1, #waiting, 2 do
   local waiter, channel = waiting[i], waiting[i + 1]
-  if waiter ~= 'failure' and channel ~= 'failed' then
+  if waiter == 'failure' or channel == 'failed' then
+    -- Left from the fetch before this one, by a waiter that has gone.
+    redis.call('HDEL', waiters, waiter)
+  else
     -- Only those who waited for this fetch learn of its failure: a later request tries afresh.
     failed = outcome == 'failed'
     if failed then

@@ -55,7 +55,8 @@ if record ~= '' then
   appended = head
 end
 
-local events = redis.call('TYPE', inbox).ok == 'stream' and redis.call('XRANGE', inbox, '-', '+', 'COUNT', INBOX_BATCH) or {}
+local events = redis.call('TYPE', inbox).ok == 'stream'
+  and redis.call('XRANGE', inbox, '-', '+', 'COUNT', INBOX_BATCH) or {}
 for _, event in ipairs(events) do
   local id, fields, bytes = event[1], event[2], 0
   for _, field in ipairs(fields) do bytes = bytes + #field end
