@@ -49,6 +49,12 @@ impl Sub<Duration> for Moment {
 #[derive(Debug, Default)]
 pub struct SharedMoment(AtomicI64);
 
+impl Clone for SharedMoment {
+    fn clone(&self) -> Self {
+        Self(self.get().0.into())
+    }
+}
+
 impl SharedMoment {
     pub fn get(&self) -> Moment {
         Moment(self.0.load(Ordering::Acquire))

@@ -23,6 +23,7 @@ pub struct Metrics {
     pub redis_up: Gauge,
     pub redis_errors: Counter,
     pub memory_bytes: Gauge,
+    pub transcodings: Counter,
     pub purges_confirmed: Counter,
     pub purges_unconfirmed: Counter,
     pub purge_marks: Gauge,
@@ -93,6 +94,7 @@ impl Metrics {
                 "redis_errors",
                 "Redis calls and connection attempts that failed",
             ),
+            transcodings: add(to, "transcodings", "Stored bodies compressed or decompressed"),
             memory_bytes: add(to, "memory_bytes", "Bytes held in L1"),
             registry,
         }
@@ -114,7 +116,8 @@ impl Metrics {
     }
 }
 
-const OUTCOMES: [&str; 7] = ["l1", "l2", "collapsed", "miss", "bypass", "method", "refused"];
+const OUTCOMES: [&str; 8] =
+    ["l1", "l2", "stale", "collapsed", "miss", "bypass", "method", "refused"];
 
 pub struct RouteMeter {
     outcomes: [Counter; OUTCOMES.len()],
@@ -122,9 +125,10 @@ pub struct RouteMeter {
 
 impl RouteMeter {
     pub fn count(&self, status: &CacheStatus) {
-        let [l1, l2, collapsed, miss, bypass, method, refused] = &self.outcomes;
+        let [l1, l2, stale, collapsed, miss, bypass, method, refused] = &self.outcomes;
         let outcome = match status {
             CacheStatus::Hit { detail: "l2", .. } => l2,
+            CacheStatus::Hit { detail: "stale-while-revalidate" | "stale-if-error", .. } => stale,
             CacheStatus::Hit { .. } => l1,
             CacheStatus::Refused { .. } => refused,
             CacheStatus::Forwarded(forwarded) if forwarded.collapsed => collapsed,

@@ -46,7 +46,10 @@ async fn purge(
     Input(order): Input<Order>,
 ) -> Result<impl IntoResponse, Problem> {
     let refuse = if order.items() > Order::MAX_ITEMS { too_large } else { bad_input };
-    let confirmation = runtime.cache.purge(order.changes().map_err(refuse)?).await;
+    let confirmation = runtime
+        .cache
+        .purge(order.changes(&runtime.settings.routes.query_filters).map_err(refuse)?)
+        .await;
     Ok((
         if confirmation.complete { StatusCode::OK } else { StatusCode::ACCEPTED },
         Json(confirmation),

@@ -6,11 +6,10 @@ use bytes::Bytes;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
-use super::{Read, Served, Trouble};
+use super::Trouble;
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::origin::Fault;
-use crate::policy::Forwarded;
 
 #[derive(Clone)]
 pub enum Failure {
@@ -33,18 +32,11 @@ impl From<Fault> for Failure {
 }
 
 impl Failure {
-    pub fn serve(&self, read: &Read, status: Forwarded) -> Served {
-        match self {
-            Self::Page(page) if read.may_have(page) => Served::entry(page, status, Moment::now()),
-            Self::Page(page) => Served::new(Err(Trouble::Status(page.status)), status),
-            Self::Trouble(trouble) => Served::new(Err(*trouble), status),
-        }
-    }
-
     pub fn encode(&self) -> Vec<u8> {
         let encoded = match self {
             Self::Trouble(Trouble::Fault(fault)) => Encoded::Fault(*fault),
             Self::Trouble(Trouble::Status(status)) => Encoded::Status(status.as_u16()),
+            Self::Trouble(Trouble::NotCached) => Encoded::Fault(Fault::Internal),
             Self::Page(page) => {
                 Encoded::Page(page.encode(Moment::now()).unwrap_or_default().into())
             }

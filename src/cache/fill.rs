@@ -1,112 +1,181 @@
-//! Fetches from the origin under a lease, and settles the lease and the flight.
+//! Fetches from the origin under a lease, and takes in the response.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use axum::body::Body;
-use bytes::BytesMut;
-use futures_util::{StreamExt, stream};
-use http::Response;
-use http::header::{IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, RANGE};
-use http::response::Parts;
+use http::header::{IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, RANGE, SET_COOKIE};
+use http::{Response, StatusCode};
 use tokio::time::{Instant, timeout_at};
 
-use super::failure::Failure;
-use super::flight::{Outcome, Source};
+use super::Served;
 use super::lead::Flight;
-use super::spool::{self, Spool};
-use super::{Served, Trouble};
-
-use crate::entry::Entry;
-use crate::fleet::{Lease, LeaseLost};
+use super::spool::Spool;
+use crate::clock::Moment;
+use crate::config::file::SetCookie;
+use crate::entry::{Entry, storable_headers};
+use crate::fleet::Lease;
 use crate::origin::{Fault, Outgoing};
-use crate::policy::{Forwarded, Reason, Reply, Timing, fields, is_failure};
+use crate::policy::{Forwarded, Reason, Reply, Timing, fields, is_failure, validators};
+use crate::purge::{Birth, Verdict};
 
 /// A body that comes this soon after its head is served whole, so that a cut one is a clean error.
 const PROMPT: Duration = Duration::from_millis(20);
 
-/// Waiters get a larger or slower error page as its status only.
-const MAX_ERROR_PAGE: u64 = 16 << 10;
-const ERROR_PAGE_PATIENCE: Duration = Duration::from_secs(1);
+struct Fetched {
+    response: Response<Body>,
+    timing: Timing,
+    /// The entry that a 304 has confirmed. The response then has their merged headers.
+    confirmed: Option<Arc<Entry>>,
+}
 
 impl Flight {
     pub(super) async fn fill(mut self, lease: Lease) {
-        let (origin, sent) = (&self.read.route.upstream, Instant::now());
-        let deadline = sent + origin.timeout;
+        let deadline = Instant::now() + self.read.route.upstream.timeout;
         // Before the origin is asked: a purge from here on may be one that its answer has missed.
         let born = self.cache.fleet.purges.birth();
-        let response = timeout_at(deadline, origin.send(&self.read.request, self.outgoing())).await;
-        let (head, body) = match response.unwrap_or(Err(Fault::Timeout)) {
-            Ok(response) => response.into_parts(),
+        let fetched = timeout_at(deadline, self.fetch(born)).await.unwrap_or(Err(Fault::Timeout));
+        let Fetched { response, timing, confirmed } = match fetched {
+            Ok(fetched) => fetched,
             Err(fault) => return self.fail(lease, fault.into()).await,
         };
-        let reply = Reply {
-            status: head.status,
-            headers: &head.headers,
-            timing: Timing { received: SystemTime::now(), delay: sent.elapsed() },
-            to_credentials: self.read.keyed.credentials,
-        };
-        let settings = &self.read.route.settings;
-        let length = fields::content_length(&head.headers);
-        let admitted = match reply.terms(&settings.rules, fastrand::f64()) {
+        let (read, status) = (self.read.clone(), response.status());
+        let settings = &read.route.settings;
+        let reply =
+            Reply::new(status, response.headers(), timing, &settings.rules, read.keyed.credentials);
+        let length = fields::content_length(response.headers());
+        let earlier_tags = confirmed.as_ref().map_or(&[][..], |entry| &entry.tags);
+        let admitted = match reply.terms(fastrand::f64()) {
+            // A failure never replaces a good entry, whatever lifetime it claims.
+            Ok(_) if is_failure(status) && self.stale_for_errors().is_some() => Err(Reason::Status),
             Ok(_) if length.is_some_and(|length| length > settings.max_object_size) => {
                 Err(Reason::TooLarge)
             }
-            terms => terms.and_then(|terms| self.read.entry(&head, terms, born)),
+            terms => terms.and_then(|terms| read.entry(&reply, terms, born, earlier_tags)),
         };
-        match admitted {
-            Ok(entry) => self.take_in(lease, entry, length, body, deadline).await,
-            // One user's error says nothing about what another would get.
-            Err(reason) if is_failure(head.status) && reason != Reason::Credentials => {
-                let page = reply
-                    .terms_for_waiters(&settings.rules)
-                    .and_then(|terms| self.read.entry(&head, terms, born));
-                self.share_error(lease, page.ok(), head, body, reason).await;
+        self.withheld.extend(reply.withheld().iter().flat_map(|name| {
+            response.headers().get_all(name).iter().map(|value| (name.clone(), value.clone()))
+        }));
+        match (admitted, confirmed) {
+            (Ok(entry), Some(earlier)) => {
+                let entry = read.complete_from(entry, &earlier, &self.cache.metrics).await;
+                self.commit(lease, entry, StatusCode::NOT_MODIFIED).await;
             }
-            Err(reason) => self.keep_private(lease, Response::from_parts(head, body), reason).await,
+            (Ok(entry), None) => {
+                self.take_in(lease, entry, length, response.into_body(), deadline).await
+            }
+            (Err(reason), Some(earlier)) => {
+                let own = Entry {
+                    headers: storable_headers(response.headers(), &[]),
+                    generated: Moment::now(),
+                    ..Entry::clone(&earlier)
+                };
+                let served = self
+                    .cache
+                    .present(
+                        &own,
+                        &read,
+                        Forwarded::fetched(self.why, StatusCode::NOT_MODIFIED, Err(reason)),
+                    )
+                    .await;
+                self.give_to_leader(served);
+                self.give_up_sharing(lease, status, reason).await;
+            }
+            // One user's error says nothing about what another would get.
+            (Err(reason), None) if is_failure(status) && reason != Reason::Credentials => {
+                let page = reply
+                    .terms_for_waiters()
+                    .and_then(|terms| read.entry(&reply, terms, born, &[]));
+                self.share_error(lease, page.ok(), response, reason).await;
+            }
+            (Err(reason), None) => self.keep_private(lease, response, reason).await,
         }
     }
 
-    /// A shared fetch is a plain GET. One that is nobody else's may ask for just what its client wants.
-    fn outgoing(&self) -> Outgoing {
+    /// Asks whether the retained entry still holds, if it can, and otherwise for the whole response.
+    async fn fetch(&self, born: Birth) -> Result<Fetched, Fault> {
         let mut outgoing = self.read.plain_fetch();
-        if self.pilot.is_solo() {
-            for name in [RANGE, IF_RANGE, IF_NONE_MATCH, IF_MODIFIED_SINCE] {
-                for value in self.read.request.headers.get_all(&name) {
-                    outgoing.headers.append(&name, value.clone());
-                }
+        // A purged entry is not revalidated: the origin's validators may be what missed the change.
+        let may_revalidate = |entry: &&Arc<Entry>| {
+            entry.status == StatusCode::OK
+                && self.read.body.is_none()
+                && self.cache.fleet.purges.verdict(&entry.pedigree, born.stamp) != Verdict::Purged
+        };
+        if let Some(stored) = self.retained.last().filter(may_revalidate)
+            && validators::add_conditions(&mut outgoing.headers, &stored.headers)
+        {
+            let mut fetched = self.send(outgoing).await?;
+            if fetched.response.status() != StatusCode::NOT_MODIFIED {
+                return Ok(fetched);
+            }
+            if let Some(merged) = validators::freshened(
+                &stored.headers,
+                std::mem::take(fetched.response.headers_mut()),
+            ) {
+                *fetched.response.headers_mut() = merged;
+                *fetched.response.status_mut() = stored.status;
+                return Ok(Fetched { confirmed: Some(stored.clone()), ..fetched });
+            }
+            outgoing = self.read.plain_fetch();
+        }
+        // A fetch that is nobody else's may ask for just what its client wants.
+        for name in [RANGE, IF_RANGE, IF_NONE_MATCH, IF_MODIFIED_SINCE]
+            .iter()
+            .filter(|_| self.pilot.is_solo() && self.own.is_some())
+        {
+            for value in self.read.request.headers.get_all(name) {
+                outgoing.headers.append(name, value.clone());
             }
         }
-        outgoing
+        self.send(outgoing).await
+    }
+
+    async fn send(&self, outgoing: Outgoing) -> Result<Fetched, Fault> {
+        let sent = Instant::now();
+        let mut response = self.read.route.send(&self.read.request, outgoing).await?;
+        if self.read.route.settings.set_cookie == SetCookie::Strip {
+            response.headers_mut().remove(SET_COOKIE);
+        }
+        Ok(Fetched {
+            response,
+            timing: Timing { received: SystemTime::now(), delay: sent.elapsed() },
+            confirmed: None,
+        })
     }
 
     async fn take_in(
         mut self,
         mut lease: Lease,
-        mut entry: Entry,
+        entry: Entry,
         length: Option<u64>,
         mut body: Body,
         deadline: Instant,
     ) {
-        let limit = self.read.route.settings.max_object_size;
-        let spool = Spool::open(length, entry.status, self.read.clone());
+        let (limit, status) = (self.read.route.settings.max_object_size, entry.status);
+        let spool = Spool::open(length, status, self.read.clone());
         let mut stopped =
             spool.take_in(&mut body, limit, deadline.min(Instant::now() + PROMPT)).await;
         if stopped == Ok(Err(Reason::TooSlow)) {
-            self.pilot.stream(Arc::new(entry.clone()), spool.share());
+            // Once part of a body has gone out, it is too late to fall back on a stale one.
+            if self.stale_for_errors().is_none() && self.withheld.is_empty() {
+                self.pilot.stream(Arc::new(entry.clone()), spool.share());
+            }
             stopped = spool.take_in(&mut body, limit, deadline).await;
         }
         match stopped {
             Ok(Ok(())) => {
-                entry.body = spool.whole();
+                let entry = self.read.complete(entry, spool.whole(), &self.cache.metrics).await;
                 // The last byte waits for the commit: whoever has the whole reply finds it stored.
-                self.commit(lease, Arc::new(entry)).await;
+                self.commit(lease, entry, status).await;
                 spool.end(Ok(()));
             }
             Ok(Err(reason)) => {
                 if let Some(reader) = spool.reader() {
-                    let status = Forwarded::fetched(self.why, entry.status, Err(reason));
-                    self.give_to_leader(Served::streaming(&entry, reader, length, status));
+                    let response = self.read.present_arriving(&entry, reader, length);
+                    self.give_to_leader(Served::new(
+                        Ok(response),
+                        Forwarded::fetched(self.why, status, Err(reason)),
+                    ));
                 }
                 spool.admit_no_more();
                 let outcome = self.unshareable(reason);
@@ -118,106 +187,5 @@ impl Flight {
                 spool.end(Err(fault));
             }
         }
-    }
-
-    async fn commit(&mut self, mut lease: Lease, entry: Arc<Entry>) {
-        let stored = if self.has_seen_newer(&entry) {
-            lease.release().await;
-            Err(Reason::OlderVersion)
-        } else {
-            // Without the lease, what we fetched may be older than what L2 now holds.
-            lease.commit(&entry).await.map_err(|LeaseLost| Reason::LeaseLost)
-        };
-        if stored.is_ok() {
-            self.cache.store.insert(self.subject.keyed.key, &entry);
-        }
-        if self.pilot.is_solo() {
-            self.cache.passes.revoke(&self.subject.keyed, self.subject.variant);
-        }
-        let source = Source::Origin { status: entry.status, stored };
-        self.pilot.land(Outcome::Entry(entry, source));
-    }
-
-    /// A replica that lags behind must not replace what a better one has told us.
-    fn has_seen_newer(&self, entry: &Entry) -> bool {
-        let (purges, path) = (&self.cache.fleet.purges, self.read.request.target.path());
-        let is_newer = |seen: &Arc<Entry>| {
-            seen.version > entry.version && !purges.was_deleted_since(path, &seen.pedigree)
-        };
-        entry.version.is_some() && self.retained.iter().any(is_newer)
-    }
-
-    async fn keep_private(&mut self, mut lease: Lease, response: Response<Body>, reason: Reason) {
-        let (status, solo) = (response.status(), self.pilot.is_solo());
-        // Asking again is cheaper than sending all of a large body to one who wants a part.
-        let wants_less =
-            reason == Reason::TooLarge && self.read.request.headers.contains_key(RANGE);
-        if solo || !wants_less {
-            self.give_to_leader(Served::new(
-                Ok(response),
-                Forwarded::fetched(self.why, status, Err(reason)),
-            ));
-        }
-        // These answer something in this one request, and say nothing about what the next would get.
-        if reason == Reason::Status
-            && matches!(status.as_u16(), 206 | 304 | 400 | 406 | 408 | 415 | 416 | 429 | 431)
-        {
-            lease.release().await;
-            return self
-                .pilot
-                .land(Outcome::Unshareable { reason, credentials: self.read.keyed.credentials });
-        }
-        let outcome = self.unshareable(reason);
-        self.pilot.land(outcome);
-        lease.pass(reason).await;
-    }
-
-    pub(super) fn unshareable(&self, reason: Reason) -> Outcome {
-        self.cache.passes.grant(&self.subject.keyed, self.subject.variant, reason);
-        Outcome::Unshareable { reason, credentials: self.read.keyed.credentials }
-    }
-
-    async fn share_error(
-        &mut self,
-        lease: Lease,
-        page: Option<Entry>,
-        head: Parts,
-        mut body: Body,
-        reason: Reason,
-    ) {
-        let (status, mut start) = (head.status, BytesMut::new());
-        let deadline = Instant::now() + ERROR_PAGE_PATIENCE;
-        let append = |data: &[u8]| {
-            start.extend_from_slice(data);
-            start.len()
-        };
-        let stopped = spool::read_until(&mut body, MAX_ERROR_PAGE, deadline, append).await;
-        let start = start.freeze();
-        let (body, page) = match stopped {
-            Ok(Ok(())) => (start.clone().into(), page.map(|page| Entry { body: start, ..page })),
-            Ok(Err(_)) => {
-                (Body::from_stream(stream::iter([Ok(start)]).chain(body.into_data_stream())), None)
-            }
-            Err(fault) => return self.fail(lease, fault.into()).await,
-        };
-        let own = Response::from_parts(head, body);
-        self.give_to_leader(Served::new(
-            Ok(own),
-            Forwarded::fetched(self.why, status, Err(reason)),
-        ));
-        let failure = page
-            .map_or(Failure::Trouble(Trouble::Status(status)), |page| Failure::Page(page.into()));
-        self.fail(lease, failure).await;
-    }
-
-    async fn fail(&mut self, mut lease: Lease, failure: Failure) {
-        // Released first: a request that follows this failure must not find the lease and inherit it.
-        lease.fail(&failure.encode()).await;
-        self.pilot.land(Outcome::Failed(failure));
-    }
-
-    fn give_to_leader(&mut self, served: Served) {
-        // If that request has gone, or streams already, this drops the response.
-        self.own.take().and_then(|own| own.send(served).ok());
     }
 }

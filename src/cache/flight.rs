@@ -36,7 +36,8 @@ pub enum Outcome {
         /// The fetch carried credentials, so an anonymous one may fare better.
         credentials: bool,
     },
-    Failed(Failure),
+    /// With the stale entry, if any, that may stand in.
+    Failed(Failure, Option<Arc<Entry>>),
 }
 
 #[derive(Clone, Copy)]
@@ -100,7 +101,7 @@ impl Pilot {
 impl Drop for Pilot {
     fn drop(&mut self) {
         if !matches!(*self.progress.borrow(), Progress::Landed(_)) {
-            self.land(Outcome::Failed(Fault::Internal.into()));
+            self.land(Outcome::Failed(Fault::Internal.into(), None));
         }
     }
 }
@@ -122,7 +123,7 @@ mod tests {
         });
 
         assert!(task.await.is_err());
-        assert!(matches!(*waiter.borrow(), Progress::Landed(Outcome::Failed(_))));
+        assert!(matches!(*waiter.borrow(), Progress::Landed(Outcome::Failed(..))));
         assert!(flights.join(id).1.is_some());
     }
 }

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
+use http::HeaderMap;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::failure::Failure;
 use super::flight::{Outcome, Pilot, Source};
-use super::{Cache, Found, Read, Served};
+use super::{Cache, Found, Read, Served, Trouble};
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::fleet::{Claim, Lease, Subject};
 use crate::metrics::Counted;
 use crate::origin::Fault;
-use crate::policy::Forward;
+use crate::policy::{Forward, Reason};
 use crate::purge::Verdict;
 
 /// A wait covers the holder's fill and that of one who takes over, each to its deadline.
@@ -26,9 +27,11 @@ pub struct Flight {
     pub subject: Subject,
     pub why: Forward,
     pub pilot: Pilot,
-    /// Takes a response that only that request may see.
+    /// Takes a response that only that request may see. A refresh has no one waiting.
     pub own: Option<oneshot::Sender<Served>>,
-    /// Entries that a fetch would replace, from L1 and from L2.
+    /// Fields of the response that are not stored, and go to that request alone.
+    pub withheld: HeaderMap,
+    /// Entries that a fetch would replace, from L1 and from L2. The newest is last.
     pub retained: Vec<Arc<Entry>>,
 }
 
@@ -39,19 +42,12 @@ impl Flight {
         subject: Subject,
         why: Forward,
         pilot: Pilot,
-    ) -> oneshot::Receiver<Served> {
-        let (own, receiver) = oneshot::channel();
-        let flight = Self {
-            cache: cache.clone(),
-            read,
-            subject,
-            why,
-            pilot,
-            own: Some(own),
-            retained: Vec::new(),
-        };
-        cache.tasks.spawn(flight.run());
-        receiver
+        own: Option<oneshot::Sender<Served>>,
+    ) {
+        let (withheld, retained) = Default::default();
+        cache.tasks.spawn(
+            Self { cache: cache.clone(), read, subject, why, pilot, own, withheld, retained }.run(),
+        );
     }
 
     async fn run(mut self) {
@@ -59,21 +55,23 @@ impl Flight {
         let patience =
             self.read.route.upstream.timeout * FILLS_TO_WAIT + self.cache.fleet.takeover_time();
         match timeout(patience, self.look()).await {
+            Ok(Ok(_)) if self.read.only_if_cached() && self.own.is_some() => {
+                self.pilot.land(Outcome::Failed(Failure::Trouble(Trouble::NotCached), None));
+            }
             Ok(Ok(lease)) => self.fill(lease).await,
             Ok(Err(outcome)) => self.pilot.land(outcome),
-            Err(_) => self.pilot.land(Outcome::Failed(Fault::Timeout.into())),
+            Err(_) => {
+                self.pilot.land(Outcome::Failed(Fault::Timeout.into(), self.stale_for_errors()))
+            }
         }
     }
 
     /// Ends with the right to fetch, or with an outcome that needed no fetch of ours.
     async fn look(&mut self) -> Result<Lease, Outcome> {
         // The flight before this one may have landed since the request looked.
-        match self.cache.find(&self.read, Moment::now()) {
-            Found::Fresh(entry) => return Err(Outcome::Entry(entry, Source::Stored("l1"))),
-            Found::Expired(entry) | Found::Purged(entry) => self.retained.push(entry),
-            Found::Others(_) | Found::Nothing => {}
-        }
-        if self.pilot.is_solo() {
+        let found = self.cache.find(&self.read, Moment::now());
+        self.weigh(found, "l1")?;
+        if self.pilot.is_solo() && !self.read.only_if_cached() {
             return Ok(self.cache.fleet.pass(&self.subject));
         }
         let mut claimant =
@@ -85,8 +83,21 @@ impl Flight {
                     let entry = self.adopt(*entry).await;
                     self.consider(entry, claimant.has_waited())?;
                 }
-                Claim::Failed(failure) => return Err(Outcome::Failed(Failure::decode(&failure))),
-                Claim::Pass(reason) => return Err(self.unshareable(reason)),
+                Claim::Failed(failure) => {
+                    return Err(Outcome::Failed(
+                        Failure::decode(&failure),
+                        self.stale_for_errors(),
+                    ));
+                }
+                Claim::Pass(_) if self.read.only_if_cached() => return Ok(Lease::in_process()),
+                Claim::Pass(reason) => {
+                    if reason != Reason::Expired
+                        || self.retained.iter().all(|entry| entry.terms.is_reusable())
+                    {
+                        self.drop_retained();
+                    }
+                    return Err(self.unshareable(reason));
+                }
             }
         }
     }
@@ -104,18 +115,31 @@ impl Flight {
     /// `Ok` means that the entry from L2 does not settle the flight.
     fn consider(&mut self, entry: Arc<Entry>, waited: bool) -> Result<(), Outcome> {
         self.cache.store.insert(self.subject.keyed.key, &entry);
-        let suits = self.read.may_have(&entry);
-        // What was fetched while we waited is ours even if its body outlasted its lifetime.
-        let valid = self.cache.verdict(&entry, &self.read) == Verdict::Valid;
-        if suits && valid && (waited || entry.is_fresh(Moment::now())) {
-            let source = if waited { Source::Peer } else { Source::Stored("l2") };
-            return Err(Outcome::Entry(entry, source));
+        if self.read.may_have(&entry) {
+            // What was fetched while we waited is ours even if its body outlasted its lifetime.
+            if waited && self.cache.verdict(&entry, &self.read) == Verdict::Valid {
+                return Err(Outcome::Entry(entry, Source::Peer));
+            }
+            self.weigh(self.cache.judge(entry.clone(), &self.read, Moment::now()), "l2")?;
         }
         if entry.vary != self.subject.vary {
             return Err(Outcome::Regroup(entry.vary.clone()));
         }
-        if suits {
-            self.retained.push(entry);
+        Ok(())
+    }
+
+    /// An entry that is due for a refresh will do for a request, but not for that refresh.
+    fn weigh(&mut self, found: Found, tier: &'static str) -> Result<(), Outcome> {
+        match found {
+            Found::Fresh(entry) => return Err(Outcome::Entry(entry, Source::Stored(tier))),
+            Found::Due(entry) if self.own.is_some() => {
+                return Err(Outcome::Entry(entry, Source::Stored(tier)));
+            }
+            Found::Due(entry) | Found::Expired(entry) | Found::Purged(entry) => {
+                self.retained.push(entry);
+                self.retained.sort_by_key(|entry| entry.received());
+            }
+            Found::Others(_) | Found::Nothing => {}
         }
         Ok(())
     }

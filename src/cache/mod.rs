@@ -1,17 +1,25 @@
 //! The life cycle of a read.
 //!
 //! ```text
-//! L1 ─► wait   joins the key's flight, or starts it
-//!        └► lead   the flight's task: L1 again, then L2, the lease, or another instance's result
-//!            └► fill   the origin, then the commit
+//! find    in L1
+//!  └► wait    joins the key's flight, or starts it
+//!      └► lead    the flight's task: L1 again, then L2, the lease, or another instance's result
+//!          └► fill    asks the origin; admit makes the entry; settle ends the lease and the flight
+//! present fits the entry to the client
 //! ```
 
+mod admit;
 mod failure;
 mod fill;
+mod find;
 mod flight;
 mod lead;
+mod live_route;
+mod present;
 mod read;
+mod refresh;
 mod served;
+mod settle;
 mod spool;
 mod wait;
 mod write;
@@ -19,23 +27,21 @@ mod write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Body;
 use tokio_util::task::TaskTracker;
 
-pub use read::Read;
+pub use live_route::LiveRoute;
+pub use read::{Bypass, Read};
 pub use served::{Served, Trouble};
 
 use crate::clock::Moment;
-use crate::config::Route;
 use crate::entry::Entry;
 use crate::fleet::Fleet;
-use crate::metrics::{Metrics, RouteMeter};
-use crate::origin::{Outgoing, Upstream};
-use crate::policy::{Forward, Forwarded, Vary};
-use crate::purge::Verdict;
-use crate::route::Request;
+use crate::metrics::Metrics;
+use crate::policy::{Forward, Vary};
 use crate::store::{Passes, Store};
+use find::Found;
 use flight::Flights;
+use wait::Waiter;
 
 const TIDY_EVERY: Duration = Duration::from_millis(500);
 
@@ -47,23 +53,6 @@ pub struct Cache {
     pub tasks: TaskTracker,
     pub fleet: Fleet,
     pub metrics: Arc<Metrics>,
-}
-
-/// A route with what it needs at run time.
-pub struct LiveRoute {
-    pub settings: Arc<Route>,
-    pub upstream: Arc<Upstream>,
-    pub meter: RouteMeter,
-}
-
-enum Found {
-    Fresh(Arc<Entry>),
-    Expired(Arc<Entry>),
-    /// Never served. It still tells what the key varies by, and which version was seen.
-    Purged(Arc<Entry>),
-    /// Entries for other requests, which tell us what the key varies by.
-    Others(Vary),
-    Nothing,
 }
 
 impl Cache {
@@ -92,53 +81,19 @@ impl Cache {
     }
 
     async fn look_up(self: &Arc<Self>, read: Read) -> Served {
-        let now = Moment::now();
-        let (why, vary) = match self.find(&read, now) {
-            Found::Fresh(entry) => return Served::hit(&entry, "l1", now),
-            Found::Expired(stale) => (Forward::Stale, stale.vary.clone()),
-            Found::Purged(purged) => (Forward::UriMiss, purged.vary.clone()),
-            Found::Others(vary) => (Forward::VaryMiss, vary),
-            Found::Nothing => (Forward::UriMiss, Vary::default()),
+        let (why, vary, stale) = match self.find(&read, Moment::now()) {
+            Found::Fresh(entry) => return self.hit(&entry, &read, "l1").await,
+            Found::Due(entry) => return self.hit_and_refresh(&entry, Arc::new(read), "l1").await,
+            Found::Expired(stale) => (Forward::Stale, stale.vary.clone(), Some(stale)),
+            Found::Purged(purged) => (Forward::UriMiss, purged.vary.clone(), None),
+            Found::Others(vary) => (Forward::VaryMiss, vary, None),
+            Found::Nothing => (Forward::UriMiss, Vary::default(), None),
         };
-        self.fill_once(Arc::new(read), why, vary).await
+        Waiter::new(self, read, why, vary, stale).fill_once().await
     }
 
-    /// Sends a request to the origin as it came, and its response back as it comes.
-    pub async fn forward(
-        &self,
-        route: &LiveRoute,
-        mut request: Request,
-        body: Body,
-        why: Forwarded,
-    ) -> Served {
-        let headers = std::mem::take(&mut request.headers);
-        let outgoing = Outgoing { method: request.method.clone(), headers, body };
-        Served::new(route.upstream.send(&request, outgoing).await.map_err(Trouble::Fault), why)
-    }
-
-    fn find(&self, read: &Read, now: Moment) -> Found {
-        let Some(variants) = self.store.get(&read.keyed.key) else {
-            return Found::Nothing;
-        };
-        match variants.iter().find(|entry| read.may_have(entry)) {
-            Some(entry) => self.judge(entry.clone(), read, now),
-            None => {
-                variants.first().map_or(Found::Nothing, |entry| Found::Others(entry.vary.clone()))
-            }
-        }
-    }
-
-    /// For an entry that suits the request.
-    fn judge(&self, entry: Arc<Entry>, read: &Read, now: Moment) -> Found {
-        match self.verdict(&entry, read) {
-            Verdict::Valid if entry.is_fresh(now) => Found::Fresh(entry),
-            Verdict::Valid | Verdict::Expired => Found::Expired(entry),
-            Verdict::Purged => Found::Purged(entry),
-        }
-    }
-
-    fn verdict(&self, entry: &Entry, read: &Read) -> Verdict {
-        self.fleet.purges.verdict(&entry.pedigree, read.arrived)
+    async fn hit(self: &Arc<Self>, entry: &Entry, read: &Read, detail: &'static str) -> Served {
+        self.present(entry, read, entry.hit(detail, Moment::now())).await
     }
 
     async fn keep_tidy(self: Arc<Self>) {

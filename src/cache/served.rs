@@ -1,13 +1,11 @@
 //! The cache's answer to one request.
 
 use axum::body::Body;
-use http::header::{AGE, CONTENT_LENGTH};
 use http::{Response, StatusCode};
+use http_body_util::BodyExt;
 
-use crate::clock::Moment;
-use crate::entry::Entry;
 use crate::origin::Fault;
-use crate::policy::CacheStatus;
+use crate::policy::{CacheStatus, is_failure};
 
 pub struct Served {
     pub answer: Result<Response<Body>, Trouble>,
@@ -20,6 +18,8 @@ pub enum Trouble {
     Fault(Fault),
     /// The origin failed another request, with a page that is not ours to see.
     Status(StatusCode),
+    /// The client said `only-if-cached`.
+    NotCached,
 }
 
 impl Served {
@@ -27,33 +27,19 @@ impl Served {
         Self { answer, status: status.into() }
     }
 
-    pub fn hit(entry: &Entry, detail: &'static str, now: Moment) -> Self {
-        let ttl =
-            entry.terms.lifetime.as_secs().cast_signed() - entry.age(now).as_secs().cast_signed();
-        Self::entry(entry, CacheStatus::Hit { ttl, detail }, now)
+    pub fn is_origin_failure(&self) -> bool {
+        match &self.answer {
+            Ok(response) => is_failure(response.status()),
+            Err(trouble) => *trouble != Trouble::NotCached,
+        }
     }
 
-    pub fn entry(entry: &Entry, status: impl Into<CacheStatus>, now: Moment) -> Self {
-        Self::new(Ok(response(entry, entry.body.clone().into(), now)), status)
+    /// A slow body is stored only once it has all arrived.
+    pub async fn until_stored(self) {
+        if let Ok(mut response) = self.answer
+            && self.status.is_cached()
+        {
+            while let Some(Ok(_)) = response.body_mut().frame().await {}
+        }
     }
-
-    /// For an entry whose body is still arriving.
-    pub fn streaming(
-        head: &Entry,
-        body: Body,
-        length: Option<u64>,
-        status: impl Into<CacheStatus>,
-    ) -> Self {
-        let mut response = response(head, body, Moment::now());
-        response.headers_mut().extend(length.map(|length| (CONTENT_LENGTH, length.into())));
-        Self::new(Ok(response), status)
-    }
-}
-
-fn response(entry: &Entry, body: Body, now: Moment) -> Response<Body> {
-    let mut response = Response::new(body);
-    *response.status_mut() = entry.status;
-    *response.headers_mut() = entry.headers.clone();
-    response.headers_mut().insert(AGE, entry.age(now).as_secs().into());
-    response
 }

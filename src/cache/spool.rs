@@ -126,8 +126,7 @@ impl Spool {
 
     /// Fetches the body again, and goes on after `sent` only if it begins with the very same bytes.
     async fn resume(&self, sent: Prefix) -> Result<Body, Fault> {
-        let response =
-            self.read.route.upstream.send(&self.read.request, self.read.plain_fetch()).await?;
+        let response = self.read.route.send(&self.read.request, self.read.plain_fetch()).await?;
         let same_length = crate::policy::fields::content_length(response.headers()) == self.length;
         if response.status() != self.status || !same_length {
             return Err(Fault::Broken);

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use tokio::sync::{oneshot, watch};
 
+use super::failure::Failure;
 use super::flight::{Outcome, Pilot, Progress, Source};
 use super::lead::Flight;
-use super::{Cache, Read, Served};
+use super::{Cache, Found, Read, Served, Trouble};
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::metrics::Counted;
@@ -18,45 +19,58 @@ use crate::purge::Verdict;
 /// After this many flights whose results were for others, a request fetches for itself.
 const MAX_ROUNDS: usize = 4;
 
-struct Waiter<'a> {
-    cache: &'a Cache,
+pub struct Waiter<'a> {
+    cache: &'a Arc<Cache>,
     read: Arc<Read>,
     why: Forward,
     vary: Vary,
-    /// The flight that it waited for could not be shared.
+    /// What to fall back on if the origin fails.
+    stale: Option<Arc<Entry>>,
     on_its_own: bool,
 }
 
-impl Cache {
-    pub(super) async fn fill_once(
-        self: &Arc<Self>,
-        read: Arc<Read>,
+impl<'a> Waiter<'a> {
+    pub fn new(
+        cache: &'a Arc<Cache>,
+        read: Read,
         why: Forward,
         vary: Vary,
-    ) -> Served {
-        let _waiting = Counted::within(&self.metrics.waiting_requests);
-        let mut waiter = Waiter { cache: self, read, why, vary, on_its_own: false };
+        stale: Option<Arc<Entry>>,
+    ) -> Self {
+        Self { cache, on_its_own: read.only_if_cached(), read: Arc::new(read), why, vary, stale }
+    }
+
+    pub async fn fill_once(mut self) -> Served {
+        let _waiting = Counted::within(&self.cache.metrics.waiting_requests);
         for round in 0..=MAX_ROUNDS {
-            let subject = waiter.read.subject(waiter.vary.clone());
-            let passed = self.passes.get(&subject.keyed, subject.variant).is_some();
-            let (progress, pilot) = if passed || waiter.on_its_own || round == MAX_ROUNDS {
-                let (progress, pilot) = Pilot::solo();
-                (progress, Some(pilot))
-            } else {
-                self.flights.join((subject.keyed.key, subject.variant))
-            };
-            let own = pilot
-                .map(|pilot| Flight::start(self, waiter.read.clone(), subject, waiter.why, pilot));
-            if let Break(served) = waiter.follow(progress, own).await {
-                return served;
+            self.on_its_own |= round == MAX_ROUNDS;
+            let (progress, own) = self.join();
+            if let Break(served) = self.follow(progress, own).await {
+                return self.or_stale(served).await;
             }
         }
-        waiter.abandoned()
+        self.abandoned()
     }
-}
 
-impl Waiter<'_> {
-    /// The request that started the flight has `own`, for a response that is its alone.
+    /// The request that starts the flight also gets a channel for a response that is its alone.
+    fn join(&self) -> (watch::Receiver<Progress>, Option<oneshot::Receiver<Served>>) {
+        let subject = self.read.subject(self.vary.clone());
+        let (progress, pilot) = if self.on_its_own
+            || self.cache.passes.get(&subject.keyed, subject.variant).is_some()
+        {
+            let (progress, pilot) = Pilot::solo();
+            (progress, Some(pilot))
+        } else {
+            self.cache.flights.join((subject.keyed.key, subject.variant))
+        };
+        let own = pilot.map(|pilot| {
+            let (sender, own) = oneshot::channel();
+            Flight::start(self.cache, self.read.clone(), subject, self.why, pilot, Some(sender));
+            own
+        });
+        (progress, own)
+    }
+
     async fn follow(
         &mut self,
         mut progress: watch::Receiver<Progress>,
@@ -66,24 +80,27 @@ impl Waiter<'_> {
         loop {
             let now = progress.borrow_and_update().clone();
             match now {
-                Progress::Streaming(head, spool) if self.accepts(&head) => {
+                Progress::Streaming(head, spool)
+                    if self.accepts(&head, leads) && self.read.range().is_none() =>
+                {
                     if let Some(body) = spool.reader() {
                         let source = Source::Origin { status: head.status, stored: Ok(()) };
-                        return Break(Served::streaming(
-                            &head,
-                            body,
-                            spool.length,
-                            self.forwarded(source, leads),
-                        ));
+                        let response = self.read.present_arriving(&head, body, spool.length);
+                        return Break(Served::new(Ok(response), self.forwarded(source, leads)));
                     }
                 }
                 // Other variants wait for the commit too. Were one of them stored first, later
                 // requests for this one would look for it under another lease.
                 Progress::Pending | Progress::Streaming(..) => {}
                 Progress::Landed(outcome) => {
+                    if let Outcome::Failed(_, Some(stale)) = &outcome
+                        && self.read.may_have(stale)
+                    {
+                        self.stale = Some(stale.clone());
+                    }
                     return match own.as_mut().and_then(|own| own.try_recv().ok()) {
                         Some(served) => Break(served),
-                        None => self.take(outcome, leads),
+                        None => self.take(outcome, leads).await,
                     };
                 }
             }
@@ -93,39 +110,70 @@ impl Waiter<'_> {
         }
     }
 
-    fn take(&mut self, outcome: Outcome, leads: bool) -> ControlFlow<Served> {
+    async fn take(&mut self, outcome: Outcome, leads: bool) -> ControlFlow<Served> {
         match outcome {
-            Outcome::Entry(entry, source) if self.accepts(&entry) => {
-                return Break(self.serve(&entry, source, leads));
+            Outcome::Entry(entry, _) if !self.read.may_have(&entry) => {
+                (self.why, self.vary) = (Forward::VaryMiss, entry.vary.clone());
+            }
+            Outcome::Entry(entry, Source::Stored(tier)) => {
+                match self.cache.judge(entry.clone(), &self.read, Moment::now()) {
+                    Found::Fresh(entry) => {
+                        return Break(self.cache.hit(&entry, &self.read, tier).await);
+                    }
+                    Found::Due(entry) => {
+                        return Break(
+                            self.cache.hit_and_refresh(&entry, self.read.clone(), tier).await,
+                        );
+                    }
+                    _ => self.vary = entry.vary.clone(),
+                }
+            }
+            Outcome::Entry(entry, source) if self.accepts(&entry, leads) => {
+                return Break(
+                    self.cache.present(&entry, &self.read, self.forwarded(source, leads)).await,
+                );
             }
             Outcome::Entry(entry, _) => {
-                if !self.read.may_have(&entry) {
-                    self.why = Forward::VaryMiss;
-                }
+                self.on_its_own |= !entry.terms.is_reusable();
                 self.vary = entry.vary.clone();
             }
             Outcome::Regroup(vary) => self.vary = vary,
             Outcome::Unshareable { reason, credentials } => {
-                let for_anyone = !credentials || matches!(reason, Reason::TooLarge);
-                self.on_its_own = for_anyone || self.read.keyed.credentials;
+                // An anonymous request may fare better than one with credentials did.
+                self.on_its_own |=
+                    !credentials || reason == Reason::TooLarge || self.read.keyed.credentials;
+                self.stale = self.stale.take().filter(|_| credentials);
             }
-            Outcome::Failed(failure) => {
+            Outcome::Failed(failure, _) => {
                 let status = Forwarded { collapsed: !leads, ..Forwarded::because(self.why) };
-                return Break(failure.serve(&self.read, status));
+                return Break(match failure {
+                    Failure::Page(page) if self.read.may_have(&page) => {
+                        self.cache.present(&page, &self.read, status).await
+                    }
+                    Failure::Page(page) => Served::new(Err(Trouble::Status(page.status)), status),
+                    Failure::Trouble(trouble) => Served::new(Err(trouble), status),
+                });
             }
         }
         Continue(())
     }
 
     /// A result that was purged in flight is still good for those who came before the purge.
-    fn accepts(&self, entry: &Entry) -> bool {
-        self.read.may_have(entry) && self.cache.verdict(entry, &self.read) == Verdict::Valid
+    fn accepts(&self, entry: &Entry, leads: bool) -> bool {
+        (leads || entry.terms.is_reusable())
+            && self.read.may_have(entry)
+            && self.cache.verdict(entry, &self.read) == Verdict::Valid
     }
 
-    fn serve(&self, entry: &Entry, source: Source, leads: bool) -> Served {
-        match source {
-            Source::Stored(tier) => Served::hit(entry, tier, Moment::now()),
-            _ => Served::entry(entry, self.forwarded(source, leads), Moment::now()),
+    async fn or_stale(&self, served: Served) -> Served {
+        match &self.stale {
+            Some(stale)
+                if served.is_origin_failure()
+                    && self.cache.may_serve_on_error(stale, &self.read, Moment::now()) =>
+            {
+                self.cache.hit(stale, &self.read, "stale-if-error").await
+            }
+            _ => served,
         }
     }
 
@@ -139,6 +187,6 @@ impl Waiter<'_> {
     }
 
     fn abandoned(&self) -> Served {
-        Served::new(Err(super::Trouble::Fault(Fault::Internal)), Forwarded::because(self.why))
+        Served::new(Err(Trouble::Fault(Fault::Internal)), Forwarded::because(self.why))
     }
 }

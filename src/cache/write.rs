@@ -5,14 +5,14 @@ use std::sync::Arc;
 use axum::body::Body;
 use http::header::{CONTENT_LOCATION, HeaderMap, LOCATION};
 use http::{Method, Response, StatusCode};
-use http_body_util::BodyExt;
 
 use super::{Cache, LiveRoute, Read, Served, Trouble};
+use crate::config::file::Scope;
 use crate::fleet::Confirmation;
 use crate::origin::{Fault, Outgoing};
 use crate::policy::{Forward, Forwarded, fields};
 use crate::purge::{Change, Hosts, Label, tags};
-use crate::route::{Location, Request, Role, key_read, role_on};
+use crate::route::{Location, Request, Role, role_on};
 
 impl Cache {
     /// Detached like a write, because a purge that is dropped halfway may not be applied here.
@@ -42,7 +42,7 @@ impl Cache {
     ) -> Served {
         let outgoing =
             Outgoing { method: request.method.clone(), headers: request.headers.clone(), body };
-        let answer = route.upstream.send(&request, outgoing).await;
+        let answer = route.send(&request, outgoing).await;
         let changes: Vec<_> =
             outdated(&route, &request, &answer).into_iter().map(Change::Purge).collect();
         let confirmed = changes.is_empty() || self.fleet.purge(&changes).await.complete;
@@ -62,28 +62,16 @@ impl Cache {
     /// Reads what was written, as a reader with the writer's other headers would.
     async fn fetch_again(self: &Arc<Self>, route: Arc<LiveRoute>, mut request: Request) {
         request.method = Method::GET;
-        request.target = request.target.without_query();
+        request.target.set_query("");
         fields::remove_where(&mut request.headers, |name| {
-            matches!(
-                role_on(&route.settings, name),
-                Role::Credential | Role::Personal | Role::Precondition
-            ) || name.as_str().starts_with("content-")
+            let role = role_on(&route.settings, name);
+            (role == Role::Credential && route.settings.scope != Scope::User)
+                || matches!(role, Role::Personal | Role::Precondition)
+                || name.as_str().starts_with("content-")
                 || matches!(name.as_str(), "idempotency-key" | "origin" | "prefer")
         });
-        if let Ok(keyed) = key_read(&route.settings, &mut request) {
-            let served = self.read(Read::new(route, request, keyed)).await;
-            served.until_stored().await;
-        }
-    }
-}
-
-impl Served {
-    /// A slow body is stored only once it has all arrived.
-    pub(super) async fn until_stored(self) {
-        if let Ok(mut response) = self.answer
-            && self.status.is_cached()
-        {
-            while let Some(Ok(_)) = response.body_mut().frame().await {}
+        if let Ok(read) = Read::new(&route, request, None) {
+            self.read(read).await.until_stored().await;
         }
     }
 }
@@ -140,7 +128,10 @@ fn paths_named(route: &LiveRoute, request: &Request, headers: &HeaderMap) -> Vec
         {
             // The origin may spell it as clients do, or as we do when we ask it.
             paths.push(target.path().to_owned());
-            paths.extend(route.upstream.below_base(target.path()).map(str::to_owned));
+            let prefix = route.settings.strip_prefix.as_deref().unwrap_or_default();
+            paths.extend(
+                route.upstream.below_base(target.path()).map(|rest| format!("{prefix}{rest}")),
+            );
         }
     }
     paths

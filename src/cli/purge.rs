@@ -85,7 +85,7 @@ fn parse(line: &str) -> Result<Order, String> {
         order.add(word, rest.trim())?;
     }
     // Checked here, so that one bad line does not sink those sent with it.
-    order.changes().map(|_| order)
+    order.changes(&[]).map(|_| order)
 }
 
 struct Purger {

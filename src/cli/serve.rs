@@ -115,8 +115,8 @@ pub async fn serve(
     started: impl FnOnce(SocketAddr, SocketAddr),
 ) -> Result<ExitCode, Failure> {
     let stop = stop_signal()?;
-    let (public, admin) =
-        (Listener::bind(settings.server.listen.0)?, Listener::bind(settings.admin.listen.0)?);
+    let bind = |address: Address| Listener::bind(address.0, settings.server.client_timeout.0);
+    let (public, admin) = (bind(settings.server.listen)?, bind(settings.admin.listen)?);
     let grace = settings.server.shutdown_grace.0;
     let runtime = Runtime::start(settings).await?;
     info!(proxy = %public.address, admin = %admin.address, "listening");

@@ -7,9 +7,10 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::Mistake;
+use super::rules::{HeaderRules, KeyRules};
 use super::values::{
-    Address, HostName, Identity, Name, Namespace, Network, OneOrMore, OriginUrl, RedisUrl, Share,
-    Size, Span, Token,
+    Address, HostName, Identity, Name, Namespace, Network, OneOrMore, OriginUrl, Prefix,
+    ReadMethod, RedisUrl, Share, Size, Span, Token,
 };
 use crate::pattern::{Pattern, Template};
 
@@ -33,6 +34,7 @@ pub struct Server {
     pub trusted_proxies: Vec<Network>,
     pub default_upstream: Option<String>,
     pub max_request_body: Size,
+    pub client_timeout: Span,
     pub shutdown_grace: Span,
 }
 
@@ -44,8 +46,16 @@ impl Default for Server {
             trusted_proxies: Vec::new(),
             default_upstream: None,
             max_request_body: Size::mebibytes(100),
+            // Also the idle timeout, so it lies above the 60 s after which most load balancers close first.
+            client_timeout: Span::seconds(75),
             shutdown_grace: Span::seconds(30),
         }
+    }
+}
+
+impl Server {
+    pub(super) fn check(&self) -> Result<(), Mistake> {
+        at_least("server.client_timeout", self.client_timeout, 1)
     }
 }
 
@@ -163,14 +173,23 @@ pub struct Route {
     pub path: OneOrMore<Pattern>,
     pub host: Option<HostName>,
     pub upstream: Option<String>,
+    pub strip_prefix: Option<Prefix>,
+    pub request_headers: HeaderRules,
+    pub response_headers: HeaderRules,
     pub cache: bool,
     pub max_object_size: Size,
     pub ttl: Option<Span>,
     pub negative_ttl: Option<Span>,
     pub jitter: Share,
+    pub stale_while_revalidate: Span,
+    pub stale_if_error: Option<Span>,
     pub scope: Scope,
     pub identity: Vec<Identity>,
+    pub ignore_origin: Vec<Ignored>,
     pub set_cookie: SetCookie,
+    pub honor_client_cache_control: bool,
+    pub cache_methods: Vec<ReadMethod>,
+    pub key: KeyRules,
     pub tags: Vec<Template>,
     pub invalidate_on_write: bool,
     pub invalidates: Vec<Template>,
@@ -184,14 +203,23 @@ impl Default for Route {
             path: OneOrMore(Vec::new()),
             host: None,
             upstream: None,
+            strip_prefix: None,
+            request_headers: HeaderRules::default(),
+            response_headers: HeaderRules::default(),
             cache: true,
             max_object_size: Size::mebibytes(8),
             ttl: None,
             negative_ttl: None,
             jitter: Share(0.1),
+            stale_while_revalidate: Span::seconds(0),
+            stale_if_error: None,
             scope: Scope::Auto,
             identity: Vec::new(),
+            ignore_origin: Vec::new(),
             set_cookie: SetCookie::Bypass,
+            honor_client_cache_control: false,
+            cache_methods: vec![ReadMethod(http::Method::GET), ReadMethod(http::Method::HEAD)],
+            key: KeyRules::default(),
             tags: Vec::new(),
             invalidate_on_write: true,
             invalidates: Vec::new(),
@@ -205,12 +233,23 @@ impl Default for Route {
 #[serde(rename_all = "kebab-case")]
 pub enum Scope {
     Auto,
+    Public,
+    User,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ignored {
+    Freshness,
+    NoStore,
+    Private,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum SetCookie {
     Bypass,
+    Strip,
 }
 
 fn at_least(field: &str, span: Span, milliseconds: u64) -> Result<(), Mistake> {

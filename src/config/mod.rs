@@ -2,17 +2,22 @@
 
 mod document;
 pub mod file;
+mod fingerprint;
 mod mistake;
-mod routes;
+mod route;
+mod route_table;
+pub mod rules;
 pub mod values;
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 pub use file::File;
 pub use mistake::ConfigError;
 use mistake::Mistake;
-pub use routes::{Route, RouteTable};
+pub use route::Route;
+pub use route_table::RouteTable;
 
 #[derive(Debug)]
 pub struct Settings {
@@ -21,7 +26,7 @@ pub struct Settings {
     pub memory: file::Memory,
     pub redis: Option<file::Redis>,
     pub upstreams: BTreeMap<String, file::Upstream>,
-    pub routes: RouteTable,
+    pub routes: Arc<RouteTable>,
 }
 
 impl Settings {
@@ -54,6 +59,7 @@ impl Settings {
             let mend = "there is none; add [upstreams.api] with url = \"http://127.0.0.1:3000\"";
             return Err(Mistake::new("upstreams", mend));
         }
+        file.server.check()?;
         file.admin.check(&file.server)?;
         if let Some(redis) = &file.redis {
             redis.check()?;
@@ -62,7 +68,7 @@ impl Settings {
             upstream.check(name)?;
         }
         Ok(Self {
-            routes: RouteTable::compile(&file)?,
+            routes: RouteTable::compile(&file)?.into(),
             server: file.server,
             admin: file.admin,
             memory: file.memory,

@@ -15,7 +15,7 @@ fn parse(text: &str) -> Result<Settings, String> {
 /// The compiled form of one route, `/a/{id}`, with these keys.
 pub fn route(keys: &str) -> std::sync::Arc<Route> {
     let text = format!("{UPSTREAM}[[routes]]\npath = \"/a/{{id}}\"\n{keys}");
-    parse(&text).unwrap().routes.all.pop().unwrap()
+    parse(&text).unwrap().routes.all.last().unwrap().clone()
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use http::uri::{Authority, Scheme};
-use http::{HeaderName, Uri};
+use http::{HeaderName, HeaderValue, Method, Uri};
 use serde::de::{self, Deserialize, Deserializer, IntoDeserializer};
 
 use crate::pattern::{Pattern, Template, normal};
@@ -60,6 +60,10 @@ typed! {
     Template: "text, like \"album:{id}\"",
     Name: "a header name, like \"X-Version\"",
     Token: "a token in quotes",
+    Text: "text in quotes",
+    Glob: "a name, like \"utm_*\"",
+    Prefix: "a path, like \"/v1\"",
+    ReadMethod: "a method, like \"GET\"",
 }
 
 /// One string, or a list of them.
@@ -344,8 +348,20 @@ impl FromStr for Identity {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Name(pub HeaderName);
+
+impl Ord for Name {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        self.0.as_str().cmp(other.0.as_str())
+    }
+}
+
+impl PartialOrd for Name {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 impl FromStr for Name {
     type Err = String;
@@ -373,5 +389,59 @@ impl FromStr for Token {
             return Err("the token is empty; set one, or remove this key".into());
         }
         Ok(Self(blake3::hash(text.as_bytes())))
+    }
+}
+
+/// A header's value. It may be a secret, so it is never shown.
+#[derive(Clone, Debug)]
+pub struct Text(pub HeaderValue);
+
+impl FromStr for Text {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut value: HeaderValue =
+            text.parse().map_err(|_| "a header cannot hold line breaks or control characters")?;
+        value.set_sensitive(true);
+        Ok(Self(value))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Glob(pub wildmatch::WildMatch);
+
+impl FromStr for Glob {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(Self(wildmatch::WildMatch::new(text)))
+    }
+}
+
+/// A normal path without a slash at its end.
+#[derive(Clone, Debug)]
+pub struct Prefix(pub String);
+
+impl FromStr for Prefix {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let prefix = normal::path(text.trim_end_matches('/')).map(|path| Self(path.into()));
+        prefix.ok_or_else(|| format!("`{text}` is not a prefix; write it like \"/v1\""))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ReadMethod(pub Method);
+
+impl FromStr for ReadMethod {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let known = [Method::GET, Method::HEAD, Method::POST, Method::QUERY];
+        let method = known.into_iter().find(|method| text.eq_ignore_ascii_case(method.as_str()));
+        method.map(Self).ok_or_else(|| {
+            format!("`{text}` cannot be cached; choose from GET, HEAD, POST and QUERY")
+        })
     }
 }

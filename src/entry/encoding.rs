@@ -11,7 +11,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Entry;
+use super::{Content, Entry, Form};
 use crate::clock::Moment;
 use crate::policy::{Terms, Variant, Vary};
 use crate::purge::{Birth, Label, Pedigree, Position};
@@ -34,6 +34,7 @@ struct Head<'a> {
     born: Position,
     tags: Vec<String>,
     version: Option<i128>,
+    form: Option<Form>,
     /// At the time of writing. Redis says how long ago that was, so no two clocks are compared.
     age: Duration,
 }
@@ -55,12 +56,13 @@ impl Entry {
             born: self.pedigree.born.position,
             tags: self.tags.clone(),
             version: self.version,
+            form: self.content.form,
             age: self.age(now),
         };
         let mut encoded = Vec::with_capacity(self.weight());
         encoded.resize(PREAMBLE, VERSION);
         let mut encoded = postcard::to_extend(&head, encoded).ok()?;
-        encoded.extend_from_slice(&self.body);
+        encoded.extend_from_slice(&self.content.bytes);
         let checksum = xxh3_64(&encoded[PREAMBLE..]);
         encoded[1..PREAMBLE].copy_from_slice(&checksum.to_le_bytes());
         Some(encoded)
@@ -86,7 +88,8 @@ impl Entry {
                 .ok()
                 .filter(|status| !status.is_informational())?,
             headers,
-            body: encoded.slice(encoded.len() - body.len()..),
+            content: Content::new(encoded.slice(encoded.len() - body.len()..), head.form).into(),
+            next_refresh: Default::default(),
             vary: Vary::from_names(head.vary.into_iter().map(str::as_bytes)).ok()?,
             variant: head.variant,
             terms: head.terms,
@@ -131,7 +134,7 @@ mod tests {
             let elsewhere = Moment::default() - Duration::from_secs(1000);
             let decoded = Entry::decode(&encoded, elsewhere).unwrap();
             prop_assert_eq!(decoded.age(elsewhere), age);
-            prop_assert_eq!((decoded.headers, decoded.body), (entry.headers, entry.body));
+            prop_assert_eq!((decoded.headers, &decoded.content.bytes), (entry.headers, &entry.content.bytes));
         }
 
         #[test]

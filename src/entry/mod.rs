@@ -1,15 +1,18 @@
 //! A stored response.
 
+mod content;
 mod encoding;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::StatusCode;
 use http::header::{AGE, CONTENT_LENGTH, HeaderMap, HeaderValue};
 
-use crate::clock::Moment;
-use crate::policy::{Terms, Variant, Vary};
+pub use content::{Content, Form};
+
+use crate::clock::{Moment, SharedMoment};
+use crate::policy::{CacheStatus, Terms, Variant, Vary};
 use crate::purge::Pedigree;
 use crate::route::Keyed;
 
@@ -23,7 +26,7 @@ pub struct Entry {
     pub status: StatusCode,
     /// Without `Age` and `Content-Length`.
     pub headers: HeaderMap,
-    pub body: Bytes,
+    pub content: Arc<Content>,
     pub vary: Vary,
     pub variant: Variant,
     pub terms: Terms,
@@ -34,6 +37,8 @@ pub struct Entry {
     pub version: Option<i128>,
     /// When its age was zero, by this process's clock.
     pub generated: Moment,
+    /// No hit starts another refresh before then.
+    pub next_refresh: SharedMoment,
 }
 
 impl Entry {
@@ -57,13 +62,15 @@ impl Entry {
         self.generated + self.terms.lifetime
     }
 
-    pub fn is_fresh(&self, now: Moment) -> bool {
-        now < self.expires()
+    pub fn hit(&self, detail: &'static str, now: Moment) -> CacheStatus {
+        let ttl =
+            self.terms.lifetime.as_secs().cast_signed() - self.age(now).as_secs().cast_signed();
+        CacheStatus::Hit { ttl, detail }
     }
 
     /// How much longer it is worth keeping.
     pub fn retention(&self, now: Moment) -> Duration {
-        self.expires().since(now).max(MIN_RETENTION)
+        (self.expires() + self.terms.kept_for).since(now).max(MIN_RETENTION)
     }
 
     /// Bytes of memory, as near as can be told.
@@ -76,16 +83,16 @@ impl Entry {
         size_of::<Self>()
             + size_of_val(&*self.pedigree.labels)
             + tags
-            + self.body.len()
+            + self.content.weight()
             + self.headers.iter().map(header).sum::<usize>()
     }
 }
 
 /// Copies the values: hyper's are slices of a read buffer, which they would keep alive.
-pub fn storable_headers(received: &HeaderMap) -> HeaderMap {
+pub fn storable_headers(received: &HeaderMap, withheld: &[http::HeaderName]) -> HeaderMap {
     received
         .iter()
-        .filter(|(name, _)| *name != AGE && *name != CONTENT_LENGTH)
+        .filter(|(name, _)| *name != AGE && *name != CONTENT_LENGTH && !withheld.contains(name))
         .filter_map(|(name, value)| {
             Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?))
         })
@@ -112,7 +119,12 @@ impl Entry {
             vary: Vary::of(&headers).unwrap(),
             variant: Variant::default(),
             headers,
-            body: Bytes::copy_from_slice(body),
+            content: Content::new(
+                body.to_vec().into(),
+                Some(Form { coding: crate::policy::Coding::Identity, decoded_length: 4 }),
+            )
+            .into(),
+            next_refresh: SharedMoment::default(),
             terms: Terms { lifetime: Duration::from_secs(60), ..Terms::default() },
             generated,
         }

@@ -10,7 +10,7 @@ use super::{Shared, scripts};
 use crate::clock::{Moment, millis};
 use crate::entry::Entry;
 use crate::metrics::Counted;
-use crate::policy::Reason;
+use crate::policy::{Reason, Variant};
 use crate::store::{MAX_VARIANTS, Passes};
 
 /// The pass left when Redis has no room: each instance then fetches once, for its own memory.
@@ -85,6 +85,13 @@ impl Lease {
         }
     }
 
+    /// Like `pass`, and drops the entry that the origin has now replaced.
+    pub async fn supersede(&mut self, reason: Reason, variant: Variant) {
+        if let Kind::Held(holding, _) = self.take() {
+            holding.release_dropping("pass", reason.name().as_bytes(), Some(variant)).await;
+        }
+    }
+
     /// Hands `failure` to every waiter.
     pub async fn fail(&mut self, failure: &[u8]) {
         if let Kind::Held(holding, _) = self.take() {
@@ -120,7 +127,11 @@ impl Holding {
             });
             match renewed.await {
                 Ok(true) => drop(metrics.leases_renewed.inc()),
-                Ok(false) => return,
+                Ok(false) => {
+                    return tracing::warn!(
+                        "a lease was lost mid-fetch; its response will not be stored"
+                    );
+                }
                 // The lease may still be ours when Redis is back.
                 Err(_) => {}
             }
@@ -140,8 +151,13 @@ impl Holding {
 
     /// If this fails, the lease expires by itself.
     async fn release(&self, outcome: &str, payload: &[u8]) {
+        self.release_dropping(outcome, payload, None).await;
+    }
+
+    async fn release_dropping(&self, outcome: &str, payload: &[u8], variant: Option<Variant>) {
         let released = self.shared.link.run(Lane::Control, &scripts::RELEASE, &self.keys, |call| {
-            call.arg(&self.token).arg(outcome).arg(payload).arg(millis(Passes::LIFETIME))
+            call.arg(&self.token).arg(outcome).arg(payload).arg(millis(Passes::LIFETIME));
+            call.arg(variant.map(|variant| variant.to_string()))
         });
         if released.await == Ok(false) {
             self.shared.metrics.leases_lost.inc();

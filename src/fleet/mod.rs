@@ -28,9 +28,12 @@ use log::Log;
 use names::Names;
 
 use crate::clock::Moment;
-use crate::config::file;
+use crate::config::{RouteTable, file};
 use crate::metrics::Metrics;
 use crate::purge::{Change, Table};
+
+/// The routes in force.
+pub type Routes = Arc<arc_swap::ArcSwap<RouteTable>>;
 
 pub struct Fleet {
     shared: Option<Arc<Shared>>,
@@ -52,7 +55,7 @@ struct Shared {
 }
 
 impl Fleet {
-    pub async fn join(redis: Option<&file::Redis>, metrics: &Arc<Metrics>) -> Self {
+    pub async fn join(redis: Option<&file::Redis>, routes: Routes, metrics: &Arc<Metrics>) -> Self {
         let instance = Uuid::new_v4().simple().to_string();
         let (purges, metrics) = (Arc::new(Table::new()), metrics.clone());
         let Some(redis) = redis else {
@@ -65,8 +68,15 @@ impl Fleet {
         };
         let link = Link::start(redis.clone(), metrics.clone()).await;
         let names = Arc::new(Names::new(&redis.namespace, instance));
-        let log =
-            Log::follow(link.clone(), names.clone(), purges.clone(), redis, metrics.clone()).await;
+        let log = Log::follow(
+            link.clone(),
+            names.clone(),
+            purges.clone(),
+            redis,
+            routes,
+            metrics.clone(),
+        )
+        .await;
         let channels = vec![names.own_channel.clone(), format!("{}all", names.channels)];
         let (lease_ttl, claimants) = (redis.lease_ttl.0, Mutex::default());
         let shared =

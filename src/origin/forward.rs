@@ -1,22 +1,25 @@
 //! The head of a request as the origin sees it.
 
 use axum::body::Body;
-use http::header::{FORWARDED, HOST, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING, VIA};
+use http::header::{EXPECT, FORWARDED, HOST, HeaderName, HeaderValue, TRANSFER_ENCODING, VIA};
 use http::{Uri, Version};
 use http_body::Body as _;
 
 use super::{Fault, Outgoing, Upstream};
-use crate::policy::fields;
+use crate::config::Route;
+use crate::policy::{fields, validators};
 use crate::route::Request;
 
 pub const CDN_LOOP: HeaderName = HeaderName::from_static("cdn-loop");
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const FORWARDED_PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
+const FORWARDED_PREFIX: HeaderName = HeaderName::from_static("x-forwarded-prefix");
 const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
 pub fn head(
     upstream: &Upstream,
+    route: &Route,
     request: &Request,
     outgoing: Outgoing,
 ) -> Result<(http::request::Parts, Body), Fault> {
@@ -36,11 +39,27 @@ pub fn head(
     }
     let scheme = if request.peer.tls { "https" } else { "http" };
     headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static(scheme));
-    extend_list(&mut headers, FORWARDED_FOR, request.peer.ip.to_string().as_bytes());
-    extend_list(&mut headers, VIA, via(request.version).as_bytes());
-    extend_list(&mut headers, CDN_LOOP, upstream.fleet_name.as_bytes());
+    if let Ok(address) = request.peer.ip.to_string().try_into() {
+        fields::extend_list(&mut headers, FORWARDED_FOR, &address);
+    }
+    fields::extend_list(&mut headers, VIA, &via(request.version));
+    fields::extend_list(&mut headers, CDN_LOOP, &upstream.fleet_name);
+    // hyper answers `Expect` itself, as soon as the body is read.
+    headers.remove(EXPECT);
+    validators::unmark(&mut headers);
 
-    let mut resource = format!("{}{}", upstream.url.base, request.target.path());
+    let mut path = request.target.path();
+    if let Some(prefix) = &route.strip_prefix {
+        path = path.strip_prefix(prefix).filter(|rest| !rest.is_empty()).unwrap_or("/");
+        let earlier = headers.get(FORWARDED_PREFIX).map_or(&[][..], HeaderValue::as_bytes);
+        headers.extend(
+            HeaderValue::from_bytes(&[earlier, prefix.as_bytes()].concat())
+                .map(|all| (FORWARDED_PREFIX, all)),
+        );
+    }
+    route.request_headers.apply(&mut headers);
+
+    let mut resource = format!("{}{path}", upstream.url.base);
     if let Some(query) = request.target.query() {
         resource.extend(["?", query]);
     }
@@ -52,18 +71,6 @@ pub fn head(
     head.method = method;
     head.headers = headers;
     Ok((head, body))
-}
-
-/// Keeps the field on one line, because many frameworks read only the first.
-fn extend_list(headers: &mut HeaderMap, name: HeaderName, member: &[u8]) {
-    let mut line = fields::joined(headers, &name, ", ");
-    if !line.is_empty() {
-        line.extend_from_slice(b", ");
-    }
-    line.extend_from_slice(member);
-    if let Ok(line) = HeaderValue::from_bytes(&line) {
-        headers.insert(name, line);
-    }
 }
 
 pub fn via(received_over: Version) -> HeaderValue {

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use axum::body::Body;
-use http::header::{DATE, HeaderValue, VIA};
-use http::{HeaderMap, Method, Response};
+use http::header::{CONNECTION, DATE, HeaderValue, UPGRADE, VIA};
+use http::{HeaderMap, Method, Response, StatusCode};
 use http_body::Body as _;
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::Client;
@@ -21,8 +21,8 @@ pub use fault::Fault;
 pub use forward::CDN_LOOP;
 pub use paced::Paced;
 
-use crate::config::file;
 use crate::config::values::OriginUrl;
+use crate::config::{Route, file};
 use crate::metrics::Metrics;
 use crate::policy::fields;
 use crate::route::Request;
@@ -81,15 +81,15 @@ impl Upstream {
         self.url.authority.host().eq_ignore_ascii_case(host_name)
     }
 
-    /// What follows the base path in one of the origin's own paths, if there is a base path.
+    /// What follows the base path in one of the origin's own paths.
     pub fn below_base<'a>(&self, path: &'a str) -> Option<&'a str> {
-        path.strip_prefix(&self.url.base)
-            .filter(|rest| rest.starts_with('/') && rest.len() < path.len())
+        path.strip_prefix(&self.url.base).filter(|rest| rest.starts_with('/'))
     }
 
     /// Returns once the response head has arrived.
     pub async fn send(
         &self,
+        route: &Route,
         request: &Request,
         outgoing: Outgoing,
     ) -> Result<Response<Body>, Fault> {
@@ -100,18 +100,20 @@ impl Upstream {
             headers: headers.clone(),
             body: Body::empty(),
         });
-        match (self.attempt(request, Outgoing { method, headers, body }).await, again) {
-            (Err(Fault::Broken), Some(again)) => self.attempt(request, again).await,
+        match (self.attempt(route, request, Outgoing { method, headers, body }).await, again) {
+            (Err(Fault::Broken), Some(again)) => self.attempt(route, request, again).await,
             (result, _) => result,
         }
     }
 
     async fn attempt(
         &self,
+        route: &Route,
         request: &Request,
         outgoing: Outgoing,
     ) -> Result<Response<Body>, Fault> {
-        let (head, body) = forward::head(self, request, outgoing)?;
+        let (head, body) = forward::head(self, route, request, outgoing)?;
+        let may_switch = head.headers.contains_key(UPGRADE);
         let (body, sent) = paced::watch_upload(body);
         self.metrics.origin_requests.inc();
         let response = tokio::select! {
@@ -122,6 +124,9 @@ impl Upstream {
             tracing::debug!(upstream = self.name, ?error, "the origin request failed");
             Fault::of(&error)
         })?;
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS && !may_switch {
+            return Err(Fault::Malformed);
+        }
         Ok(self.received(response))
     }
 
@@ -132,7 +137,13 @@ impl Upstream {
         if headers.contains_key(http::header::TRANSFER_ENCODING) {
             headers.remove(http::header::CONTENT_LENGTH);
         }
+        let protocol =
+            headers.remove(UPGRADE).filter(|_| head.status == StatusCode::SWITCHING_PROTOCOLS);
         fields::remove_hop_by_hop(&mut headers);
+        if let Some(protocol) = protocol {
+            headers
+                .extend([(UPGRADE, protocol), (CONNECTION, HeaderValue::from_static("upgrade"))]);
+        }
         headers.append(VIA, forward::via(head.version));
         if !headers.contains_key(DATE) {
             headers
@@ -146,6 +157,7 @@ impl Upstream {
         });
         *response.status_mut() = head.status;
         *response.headers_mut() = headers;
+        *response.extensions_mut() = head.extensions;
         response
     }
 }

@@ -44,6 +44,15 @@ impl Pattern {
         Some(percent_encoding::percent_decode_str(value?).decode_utf8_lossy())
     }
 
+    /// Whether every path that it matches starts with these whole segments.
+    pub fn starts_with(&self, prefix: &str) -> bool {
+        let mut segments = self.segments.iter();
+        prefix
+            .split('/')
+            .skip(1)
+            .all(|text| matches!(segments.next(), Some(Segment::Literal(own)) if own == text))
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.segments.iter().filter_map(|segment| match segment {
             Segment::Literal(_) => None,

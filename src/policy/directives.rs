@@ -1,10 +1,13 @@
-//! `Cache-Control` (RFC 9111, section 5.2).
+//! `Cache-Control` (RFC 9111, section 5.2) and `CDN-Cache-Control` (RFC 9213).
 
 use std::time::Duration;
 
-use http::header::{CACHE_CONTROL, HeaderMap};
+use http::header::{CACHE_CONTROL, HeaderMap, HeaderName, HeaderValue};
+use sfv::{BareItem, Dictionary, ListEntry};
 
 use super::fields;
+
+const CDN_CACHE_CONTROL: HeaderName = HeaderName::from_static("cdn-cache-control");
 
 /// Larger numbers of seconds count as this one (RFC 9111, 1.2.2).
 const MAX_SECONDS: u64 = 1 << 31;
@@ -13,11 +16,23 @@ const MAX_SECONDS: u64 = 1 << 31;
 pub struct Directives {
     pub no_store: bool,
     pub no_cache: bool,
+    /// The fields that `no-cache="…"` names.
+    pub withheld: Vec<HeaderName>,
     pub private: bool,
     pub public: bool,
     pub must_revalidate: bool,
+    pub proxy_revalidate: bool,
+    pub must_understand: bool,
+    pub no_transform: bool,
+    pub only_if_cached: bool,
     pub max_age: Option<Duration>,
     pub s_maxage: Option<Duration>,
+    pub stale_while_revalidate: Option<Duration>,
+    pub stale_if_error: Option<Duration>,
+    pub max_stale: Option<Duration>,
+    pub min_fresh: Option<Duration>,
+    /// They came from `CDN-Cache-Control`, which sets `Expires` aside too.
+    pub targeted: bool,
 }
 
 impl Directives {
@@ -30,24 +45,86 @@ impl Directives {
         directives
     }
 
+    pub fn of_response(headers: &HeaderMap) -> Self {
+        Self::targeted(headers).unwrap_or_else(|| Self::of(headers))
+    }
+
+    /// `None` if the field is absent, empty or malformed.
+    fn targeted(headers: &HeaderMap) -> Option<Self> {
+        headers.get(CDN_CACHE_CONTROL)?;
+        let text = fields::joined(headers, CDN_CACHE_CONTROL, ",");
+        let members: Dictionary = sfv::Parser::new(&text).parse().ok()?;
+        let mut directives = Self { targeted: true, ..Self::default() };
+        for (name, member) in &members {
+            let (name, ListEntry::Item(item)) = (name.as_str().as_bytes(), member) else {
+                continue;
+            };
+            match &item.bare_item {
+                BareItem::Boolean(false) => {}
+                BareItem::Integer(seconds) => {
+                    directives.add(name, Some(seconds.to_string().as_bytes()))
+                }
+                // Whatever else a time is given as, it is not a number, and so counts as zero.
+                _ => directives.add(name, None),
+            }
+        }
+        (!members.is_empty()).then_some(directives)
+    }
+
     fn add(&mut self, name: &[u8], argument: Option<&[u8]>) {
         // An unreadable or repeated time counts the cautious way.
+        let stated = argument.and_then(seconds).unwrap_or_default();
         let shorten = |time: &mut Option<Duration>| {
-            let stated = argument.and_then(seconds).unwrap_or_default();
-            *time = Some(time.map_or(stated, |earlier| earlier.min(stated)));
+            *time = Some(time.map_or(stated, |earlier| earlier.min(stated)))
         };
         match name {
             b"no-store" => self.no_store = true,
-            b"no-cache" => self.no_cache = true,
+            b"no-cache" => match argument.and_then(field_names) {
+                Some(names) => self.withheld.extend(names),
+                None => self.no_cache = true,
+            },
             // `private="field"` may be read as plain `private`, and that is the safe reading.
             b"private" => self.private = true,
             b"public" => self.public = true,
             b"must-revalidate" => self.must_revalidate = true,
+            b"proxy-revalidate" => self.proxy_revalidate = true,
+            b"must-understand" => self.must_understand = true,
+            b"no-transform" => self.no_transform = true,
+            b"only-if-cached" => self.only_if_cached = true,
             b"max-age" => shorten(&mut self.max_age),
             b"s-maxage" => shorten(&mut self.s_maxage),
+            b"stale-while-revalidate" => shorten(&mut self.stale_while_revalidate),
+            b"stale-if-error" => shorten(&mut self.stale_if_error),
+            b"max-stale" if argument.is_none() => {
+                self.max_stale = Some(Duration::from_secs(MAX_SECONDS))
+            }
+            b"max-stale" => shorten(&mut self.max_stale),
+            b"min-fresh" => self.min_fresh = self.min_fresh.max(Some(stated)),
             _ => {}
         }
     }
+}
+
+/// Keeps every shared cache downstream from storing a response.
+pub fn make_private(headers: &mut HeaderMap) {
+    let is_for_shared_caches = |member: &[u8]| {
+        let (name, _) = fields::split_once(member, b'=');
+        ["public", "private", "s-maxage"]
+            .iter()
+            .any(|shared| name.eq_ignore_ascii_case(shared.as_bytes()))
+    };
+    let kept = fields::list(headers, CACHE_CONTROL).filter(|member| !is_for_shared_caches(member));
+    let members: Vec<_> = [b"private".as_slice()].into_iter().chain(kept).collect();
+    let value = HeaderValue::from_bytes(&members.join(b", ".as_slice()));
+    headers.insert(CACHE_CONTROL, value.unwrap_or(HeaderValue::from_static("private")));
+    headers.remove(CDN_CACHE_CONTROL);
+    headers.remove("surrogate-control");
+}
+
+fn field_names(list: &[u8]) -> Option<Vec<HeaderName>> {
+    let names: Option<Vec<_>> =
+        fields::members(list).map(|name| HeaderName::from_bytes(name).ok()).collect();
+    names.filter(|names| !names.is_empty())
 }
 
 pub fn seconds(text: &[u8]) -> Option<Duration> {

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use http::header::{self, AsHeaderName, HeaderMap, HeaderName};
+use http::header::{self, AsHeaderName, HeaderMap, HeaderName, HeaderValue};
 
 /// The non-empty members of a comma-separated value. Commas in quoted strings do not count.
 pub fn members(value: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -32,6 +32,18 @@ pub fn list(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item 
 pub fn joined(headers: &HeaderMap, name: impl AsHeaderName, separator: &str) -> Vec<u8> {
     let lines: Vec<_> = headers.get_all(name).iter().map(|l| l.as_bytes()).collect();
     lines.join(separator.as_bytes())
+}
+
+/// Keeps the field on one line, because many programs read only the first.
+pub fn extend_list(headers: &mut HeaderMap, name: HeaderName, member: &HeaderValue) {
+    let extended = || {
+        HeaderValue::from_bytes(
+            &[&joined(headers, &name, ", "), b", ".as_slice(), member.as_bytes()].concat(),
+        )
+        .ok()
+    };
+    let line = headers.contains_key(&name).then(extended).flatten();
+    headers.insert(name, line.unwrap_or_else(|| member.clone()));
 }
 
 /// Splits at the first `separator`, trimming both sides.

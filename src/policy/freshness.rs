@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use http::header::{AGE, DATE, EXPIRES, HeaderMap};
+use http::header::{AGE, DATE, EXPIRES, HeaderMap, LAST_MODIFIED};
 
 use super::directives::{Directives, seconds};
 use super::fields;
@@ -25,12 +25,19 @@ pub fn stated_lifetime(
         return Some(Duration::ZERO);
     }
     directives.s_maxage.or(directives.max_age).or_else(|| {
-        headers.get(EXPIRES)?;
+        headers.get(EXPIRES).filter(|_| !directives.targeted)?;
         // An unreadable `Expires` lies in the past.
         let expires = fields::date(headers, EXPIRES).unwrap_or(SystemTime::UNIX_EPOCH);
         let date = fields::date(headers, DATE).unwrap_or(timing.received);
         Some(expires.duration_since(date).unwrap_or_default())
     })
+}
+
+/// A tenth of the time for which it has not changed, and a day at most (section 4.2.2).
+pub fn heuristic_lifetime(headers: &HeaderMap, timing: Timing) -> Option<Duration> {
+    let date = fields::date(headers, DATE).unwrap_or(timing.received);
+    let unchanged = date.duration_since(fields::date(headers, LAST_MODIFIED)?).ok()?;
+    Some((unchanged / 10).min(Duration::from_secs(24 * 3600)))
 }
 
 /// The origin's own slowness is not counted as age unless a cache before us sent `Age`:

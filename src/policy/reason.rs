@@ -22,6 +22,9 @@ macro_rules! reasons {
 reasons! {
     CacheOff "cache-off",
     Credentials "credentials",
+    NoCredentials "no-credentials",
+    ClientNoStore "client-no-store",
+    Upgrade "upgrade",
     RequestBody "request-body",
     Precondition "precondition",
     Status "status",

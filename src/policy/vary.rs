@@ -3,10 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use http::header::{ACCEPT_LANGUAGE, HeaderMap, HeaderName, VARY};
+use http::header::{ACCEPT_ENCODING, ACCEPT_LANGUAGE, HeaderMap, HeaderName, VARY};
 use serde::{Deserialize, Serialize};
 
-use super::{Reason, fields};
+use super::{Accepted, Reason, fields};
 
 const MAX_NAMES: usize = 32;
 
@@ -41,6 +41,13 @@ impl Vary {
         Ok(Self(names.into()))
     }
 
+    pub fn with(&self, name: HeaderName, included: bool) -> Self {
+        let mut names: Vec<_> = self.0.iter().filter(|other| **other != name).cloned().collect();
+        names.extend(included.then_some(name));
+        names.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
+        Self(names.into())
+    }
+
     pub fn names(&self) -> &[HeaderName] {
         &self.0
     }
@@ -54,6 +61,14 @@ impl Vary {
         let mut text = smallvec::SmallVec::<[u8; 256]>::new();
         for name in self.names() {
             text.extend_from_slice(name.as_str().as_bytes());
+            if name == ACCEPT_ENCODING {
+                text.extend_from_slice(&[
+                    b':',
+                    Accepted::of(request).for_origin() as u8 + b'0',
+                    b'\n',
+                ]);
+                continue;
+            }
             text.push(if request.contains_key(name) { b':' } else { 0 });
             let start = text.len();
             for member in fields::list(request, name) {

@@ -4,14 +4,15 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use axum::body::Body;
 use http::{Request, Response};
 use hyper::body::Incoming;
+use hyper::server::conn::http1::Builder;
 use hyper::service::Service;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use hyper_util::server::conn::auto::Builder;
+use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::Semaphore;
@@ -19,17 +20,16 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::warn;
 
-use super::socket::Socket;
+use super::socket::{Signals, Socket};
 use crate::route::Peer;
 
 const MAX_CONNECTIONS: usize = 100_000;
 const BACKLOG: u32 = 4096;
 
-/// Also the idle timeout, so it lies above the 60 s after which most load balancers close first.
-const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
+const MAX_HEAD: usize = 64 << 10;
 
-/// Bounds a request head, and what is buffered for a slow reader.
-const MAX_BUFFER: usize = 64 << 10;
+/// Bounds what is buffered for one connection, in each direction.
+const MAX_BUFFER: usize = 128 << 10;
 
 #[derive(Clone, Default)]
 pub struct Shutdown {
@@ -40,52 +40,61 @@ pub struct Shutdown {
 pub struct Listener {
     socket: TcpListener,
     pub address: SocketAddr,
+    client_timeout: Duration,
 }
 
 impl Listener {
-    pub fn bind(address: SocketAddr) -> Result<Self, String> {
+    pub fn bind(address: SocketAddr, client_timeout: Duration) -> Result<Self, String> {
         let bind = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
+            // Accepted sockets inherit it. It finds the dead peer of an idle tunnel or stream.
+            socket.set_keepalive(true)?;
             socket.bind(address)?;
             let socket = socket.listen(BACKLOG)?;
-            std::io::Result::Ok(Self { address: socket.local_addr()?, socket })
+            std::io::Result::Ok(Self { address: socket.local_addr()?, socket, client_timeout })
         };
         bind().map_err(|error| format!("cannot listen on {address}: {error}"))
     }
 
     pub async fn serve_router(self, router: axum::Router, shutdown: Shutdown) {
-        self.serve(|_| TowerToHyperService::new(router.clone()), shutdown).await;
+        self.serve(|_, _| TowerToHyperService::new(router.clone()), shutdown).await;
     }
 
     /// Accepts connections until the shutdown begins.
-    pub async fn serve<S>(self, service_for: impl Fn(Peer) -> S, shutdown: Shutdown)
+    pub async fn serve<S>(self, service_for: impl Fn(Peer, Arc<Signals>) -> S, shutdown: Shutdown)
     where
         S: Service<Request<Incoming>, Response = Response<Body>, Error = Infallible>
             + Send
             + 'static,
         S::Future: Send + 'static,
     {
-        let mut http = Builder::new(TokioExecutor::new());
-        http.http1()
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEAD_TIMEOUT)
+        let mut http = Builder::new();
+        http.timer(TokioTimer::new())
+            .header_read_timeout(self.client_timeout)
+            .max_header_size(MAX_HEAD)
             .max_buf_size(MAX_BUFFER);
-        let (http, places) =
-            (Arc::new(http.http1_only()), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        let (http, places) = (Arc::new(http), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
         let accept = async {
             while let Ok(place) = places.clone().acquire_owned().await {
                 let (stream, peer) = self.accept().await;
-                let service = service_for(Peer { ip: peer.ip().to_canonical(), tls: false });
+                let signals = Arc::<Signals>::default();
+                let service =
+                    service_for(Peer { ip: peer.ip().to_canonical(), tls: false }, signals.clone());
+                let socket = Socket::new(stream, self.client_timeout, signals.clone(), place);
                 let (http, closing) = (http.clone(), shutdown.begun.child_token());
                 shutdown.connections.spawn(async move {
                     let mut connection =
-                        pin!(http.serve_connection(TokioIo::new(Socket::new(stream)), service));
-                    if closing.run_until_cancelled(&mut connection).await.is_none() {
-                        connection.as_mut().graceful_shutdown();
-                        connection.await.ok();
+                        pin!(http.serve_connection(TokioIo::new(socket), service).with_upgrades());
+                    match closing.run_until_cancelled(&mut connection).await {
+                        Some(ended) => signals
+                            .timed_out
+                            .store(ended.is_err_and(|error| error.is_timeout()), Ordering::Relaxed),
+                        None => {
+                            connection.as_mut().graceful_shutdown();
+                            connection.await.ok();
+                        }
                     }
-                    drop(place);
                 });
             }
         };

@@ -1,24 +1,47 @@
-//! A client's socket that gives up on a client who has stopped reading.
+//! A client's socket, which gives up on a client who has stopped reading.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Sleep, sleep};
 
-const WRITE_PATIENCE: Duration = Duration::from_secs(60);
+use super::head_watch::HeadWatch;
+
+const HEAD_TOO_SLOW: &[u8] = b"HTTP/1.1 408 Request Timeout\r\n\
+    cache-status: herdgate; detail=head-too-slow\r\ncontent-length: 0\r\nconnection: close\r\n\r\n";
+
+/// What a socket, its connection's task and its requests tell each other.
+#[derive(Default)]
+pub struct Signals {
+    pub ambiguous_framing: AtomicBool,
+    pub timed_out: AtomicBool,
+}
 
 pub struct Socket {
     stream: TcpStream,
+    patience: Duration,
     stall: Option<Pin<Box<Sleep>>>,
+    head: HeadWatch,
+    signals: Arc<Signals>,
+    /// Held here so that a tunnel, which outlives its HTTP connection, still counts.
+    _place: OwnedSemaphorePermit,
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream) -> Self {
-        Self { stream, stall: None }
+    pub fn new(
+        stream: TcpStream,
+        patience: Duration,
+        signals: Arc<Signals>,
+        place: OwnedSemaphorePermit,
+    ) -> Self {
+        Self { stream, patience, stall: None, head: HeadWatch::default(), signals, _place: place }
     }
 
     fn watch(
@@ -27,16 +50,24 @@ impl Socket {
         written: Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
         if written.is_ready() {
-            self.stall = None;
+            (self.stall, self.head) = (None, HeadWatch::default());
             return written;
         }
-        ready!(
-            self.stall
-                .get_or_insert_with(|| Box::pin(sleep(WRITE_PATIENCE)))
-                .as_mut()
-                .poll(context)
-        );
+        let patience = self.patience;
+        ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(patience))).as_mut().poll(context));
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if self.head.is_partway() && self.signals.timed_out.load(Ordering::Relaxed) {
+            // One attempt, without waiting: this client has had its time.
+            drop(
+                Pin::new(&mut self.stream)
+                    .poll_write(&mut Context::from_waker(Waker::noop()), HEAD_TOO_SLOW),
+            );
+        }
     }
 }
 
@@ -46,7 +77,11 @@ impl AsyncRead for Socket {
         context: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(context, buffer)
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
+        self.head.see(&buffer.filled()[before..]);
+        self.signals.ambiguous_framing.store(self.head.is_ambiguous(), Ordering::Relaxed);
+        Poll::Ready(Ok(()))
     }
 }
 

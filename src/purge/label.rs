@@ -52,6 +52,11 @@ impl Label {
         Self::of("below", hosts, folders(folder).last().unwrap_or(folder))
     }
 
+    /// The entries of one key, and so of one user.
+    pub fn key(key: &crate::route::Key) -> Self {
+        Self::of("key", Hosts::Every, &key.to_string())
+    }
+
     /// Purges nothing. It records a DELETE, after which versions start again.
     pub fn deleted(path: &str) -> Self {
         Self::of("deleted", Hosts::Every, path)
@@ -62,7 +67,7 @@ impl Label {
         let mut labels = Vec::new();
         for hosts in [Hosts::Every, host] {
             labels.push(Self::path(hosts, path));
-            labels.extend((!query.is_empty()).then(|| Self::url(hosts, path, query)));
+            labels.push(Self::url(hosts, path, query));
             labels.extend(folders(path).map(|folder| Self::of("below", hosts, folder)));
         }
         labels

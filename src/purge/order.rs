@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Change, Hosts, Label};
+use crate::config::rules::KeyRules;
 use crate::route::{Location, query};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,7 +42,7 @@ impl Order {
     }
 
     /// Messages name an item by its place, since a URL may hold a secret.
-    pub fn changes(&self) -> Result<Vec<Change>, String> {
+    pub fn changes(&self, query_filters: &[KeyRules]) -> Result<Vec<Change>, String> {
         if self.items() == 0 && !self.all {
             return Err("there is nothing to purge; give a URL, a prefix, a tag, or all".into());
         }
@@ -51,10 +52,22 @@ impl Order {
         let mut labels = Vec::from_iter(self.all.then_some(Label::ALL));
         for (index, url) in self.urls.iter().enumerate() {
             let url: Location = url.parse().map_err(|mend| format!("urls[{index}]: {mend}"))?;
-            labels.extend(hosts(&url).map(|hosts| match url.target.query() {
-                Some(query) => Label::url(hosts, url.target.path(), &query::normal_form(query)),
-                None => Label::path(hosts, url.target.path()),
-            }));
+            let (path, typed) = (url.target.path(), url.target.query().unwrap_or_default());
+            // Each route's entries are labelled with the query that its own key keeps.
+            let mut queries = vec![query::normal_form(typed).into_owned()];
+            queries.extend(
+                query_filters
+                    .iter()
+                    .map(|rules| query::normal_form(&query::filtered(typed, rules)).into_owned()),
+            );
+            queries.sort_unstable();
+            queries.dedup();
+            for hosts in hosts(&url) {
+                match typed {
+                    "" => labels.push(Label::path(hosts, path)),
+                    _ => labels.extend(queries.iter().map(|query| Label::url(hosts, path, query))),
+                }
+            }
         }
         for (index, prefix) in self.prefixes.iter().enumerate() {
             let prefix: Location =
@@ -100,7 +113,7 @@ mod tests {
     fn covers(field: &str, value: &str, host: Hosts, path: &str, query: &str) -> bool {
         let mut order = Order::default();
         order.add(field, value).unwrap();
-        let changes = order.changes().unwrap();
+        let changes = order.changes(&[]).unwrap();
         Label::of_entry(host, path, query)
             .into_iter()
             .any(|label| changes.contains(&Change::Purge(label)))

@@ -37,15 +37,21 @@ fn is_analytics(cookie: &[u8], identity: &[Identity]) -> bool {
             .any(|id| matches!(id, Identity::Cookie(kept) if kept.as_bytes() == name))
 }
 
-/// Leaves one `Cookie` line with the other cookies, or none.
-pub fn drop_analytics(headers: &mut HeaderMap, identity: &[Identity]) {
-    let kept: Vec<_> = headers
-        .get_all(COOKIE)
-        .iter()
-        .flat_map(|line| line.as_bytes().split(|&byte| byte == b';'))
+fn others<'a>(headers: &'a HeaderMap, identity: &'a [Identity]) -> impl Iterator<Item = &'a [u8]> {
+    let cookies =
+        headers.get_all(COOKIE).iter().flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
+    cookies
         .map(<[u8]>::trim_ascii)
         .filter(|cookie| !cookie.is_empty() && !is_analytics(cookie, identity))
-        .collect();
+}
+
+pub fn has_others(headers: &HeaderMap, identity: &[Identity]) -> bool {
+    others(headers, identity).next().is_some()
+}
+
+/// Leaves one `Cookie` line with the other cookies, or none.
+pub fn drop_analytics(headers: &mut HeaderMap, identity: &[Identity]) {
+    let kept: Vec<_> = others(headers, identity).collect();
     if kept.is_empty() {
         headers.remove(COOKIE);
     } else if let Ok(line) = HeaderValue::from_bytes(&kept.join(b"; ".as_slice())) {

@@ -3,12 +3,13 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use http::header::{COOKIE, FORWARDED, HeaderName};
+use http::header::{COOKIE, FORWARDED, HeaderMap, HeaderName};
 use smallvec::SmallVec;
 
 use super::{Request, Role, cookies, query, role};
 use crate::config::Route;
-use crate::config::values::Identity;
+use crate::config::file::Scope;
+use crate::config::values::{Identity, Name};
 use crate::policy::{Reason, fields};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,29 +35,80 @@ pub struct Keyed {
 }
 
 /// Keys a read, and takes from it whatever the key leaves out, so that the origin cannot react to it.
-/// A request that must bypass the cache is left as it was.
-pub fn key_read(route: &Route, request: &mut Request) -> Result<Keyed, Reason> {
+/// A request that must bypass the cache is left as it was. Also says whether it has personal headers.
+pub fn key_read(
+    route: &Route,
+    request: &mut Request,
+    body: Option<&[u8]>,
+) -> Result<(Keyed, bool), Reason> {
     if !route.cache {
         return Err(Reason::CacheOff);
     }
-    let mut keyed_names = SmallVec::<[HeaderName; 4]>::new();
-    let (mut credentials, mut cookies) = (false, false);
-    for name in request.headers.keys() {
-        match role_on(route, name) {
-            Role::Credential if name == COOKIE => cookies = true,
-            Role::Credential => credentials = true,
-            Role::Address => keyed_names.push(name.clone()),
-            Role::Unknown if route.rules.supply_lifetimes() => keyed_names.push(name.clone()),
-            Role::Precondition => return Err(Reason::Precondition),
-            Role::Unknown | Role::Harmless | Role::Personal => {}
-        }
+    let Sorted { mut keyed, credentials, dropped, personal } =
+        sort_headers(route, &request.headers, body.is_some())?;
+    if route.scope == Scope::User && credentials.is_empty() {
+        return Err(Reason::NoCredentials);
     }
-    if cookies {
+    for name in dropped.iter().chain(credentials.iter().filter(|_| route.scope == Scope::Public)) {
+        request.headers.remove(name);
+    }
+    if credentials.contains(&COOKIE) {
         cookies::drop_analytics(&mut request.headers, &route.identity);
-        credentials |= request.headers.contains_key(COOKIE);
     }
-    keyed_names.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
-    Ok(Keyed { key: digest(route, request, &keyed_names), credentials })
+    if let Some(query) = request.target.query().filter(|_| route.key.filters_query()) {
+        request.target.set_query(&query::filtered(query, &route.key));
+    }
+    let shared_credentials = route.scope == Scope::Auto && !credentials.is_empty();
+    if route.scope == Scope::User {
+        keyed.extend(credentials);
+    }
+    keyed.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
+    Ok((
+        Keyed { key: digest(route, request, &keyed, body), credentials: shared_credentials },
+        personal,
+    ))
+}
+
+type Names = SmallVec<[HeaderName; 2]>;
+
+#[derive(Default)]
+struct Sorted {
+    keyed: Names,
+    credentials: Names,
+    dropped: Names,
+    personal: bool,
+}
+
+fn sort_headers(route: &Route, headers: &HeaderMap, has_body: bool) -> Result<Sorted, Reason> {
+    let mut sorted = Sorted::default();
+    for name in headers.keys() {
+        let among = |names: &[Name]| names.iter().any(|listed| listed.0 == name);
+        let list = match role_on(route, name) {
+            _ if among(&route.key.ignore_headers) => &mut sorted.dropped,
+            Role::Credential
+                if name == COOKIE && !cookies::has_others(headers, &route.identity) =>
+            {
+                &mut sorted.dropped
+            }
+            Role::Credential => &mut sorted.credentials,
+            Role::Precondition => return Err(Reason::Precondition),
+            Role::Personal => {
+                sorted.personal = true;
+                continue;
+            }
+            Role::Address => &mut sorted.keyed,
+            Role::Unknown
+                if route.rules.supply_lifetimes()
+                    || (has_body && name.as_str().starts_with("content-")) =>
+            {
+                &mut sorted.keyed
+            }
+            Role::Unknown | Role::Harmless if among(&route.key.headers) => &mut sorted.keyed,
+            Role::Unknown | Role::Harmless => continue,
+        };
+        list.push(name.clone());
+    }
+    Ok(sorted)
 }
 
 pub fn role_on(route: &Route, name: &HeaderName) -> Role {
@@ -77,7 +129,7 @@ fn names_client_host(name: &HeaderName) -> bool {
     matches!(name.as_str(), "x-forwarded-host" | "x-forwarded-port" | "forwarded")
 }
 
-fn digest(route: &Route, request: &Request, headers: &[HeaderName]) -> Key {
+fn digest(route: &Route, request: &Request, headers: &[HeaderName], body: Option<&[u8]>) -> Key {
     let target = &request.target;
     let mut material = Material(SmallVec::from_slice(&route.fingerprint));
     material.0.push(request.peer.tls.into());
@@ -93,6 +145,12 @@ fn digest(route: &Route, request: &Request, headers: &[HeaderName]) -> Key {
                 material.add(line.as_bytes());
             }
         }
+    }
+    if let Some(body) = body {
+        // No header has an empty name, so none can be taken for this.
+        material.add(b"");
+        material.add(request.method.as_str().as_bytes());
+        material.add(blake3::hash(body).as_bytes());
     }
     Key(blake3::hash(&material.0).into())
 }
@@ -133,7 +191,7 @@ mod tests {
     const TTL: &str = "ttl = \"60s\"";
 
     fn keyed(keys: &str, target: &str, lines: &str) -> Keyed {
-        key_read(&route(keys), &mut Request::get(target, lines)).unwrap()
+        key_read(&route(keys), &mut Request::get(target, lines), None).unwrap().0
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode_str;
 
+use crate::config::rules::KeyRules;
 use crate::pattern::normal;
 
 /// A parameter's name as the origin will read it.
@@ -13,6 +14,15 @@ fn name_of(pair: &str) -> Cow<'_, [u8]> {
         return Cow::Owned(percent_decode_str(&name.replace('+', " ")).collect());
     }
     percent_decode_str(name).into()
+}
+
+/// The parameters that a route's key keeps, as they were sent.
+pub fn filtered(query: &str, rules: &KeyRules) -> String {
+    let kept: Vec<_> = query
+        .split('&')
+        .filter(|pair| rules.keeps_parameter(&String::from_utf8_lossy(&name_of(pair))))
+        .collect();
+    kept.join("&")
 }
 
 /// Sorted by name. Parameters of one name keep their order, because that carries meaning.

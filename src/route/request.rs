@@ -105,10 +105,10 @@ impl Target {
         self.resource.path()
     }
 
-    pub fn without_query(&self) -> Self {
-        Self {
-            host: self.host.clone(),
-            resource: self.path().parse().unwrap_or(self.resource.clone()),
+    pub fn set_query(&mut self, query: &str) {
+        let mark = if query.is_empty() { "" } else { "?" };
+        if let Ok(resource) = format!("{}{mark}{query}", self.path()).try_into() {
+            self.resource = resource;
         }
     }
 

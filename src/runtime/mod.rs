@@ -2,6 +2,7 @@
 
 mod pipeline;
 mod problem;
+mod respond;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -26,7 +27,12 @@ pub struct Runtime {
 impl Runtime {
     pub async fn start(settings: Settings) -> Result<Arc<Self>, String> {
         let metrics = Arc::new(Metrics::new());
-        let fleet = Fleet::join(settings.redis.as_ref(), &metrics).await;
+        let fleet = Fleet::join(
+            settings.redis.as_ref(),
+            Arc::new(settings.routes.clone().into()),
+            &metrics,
+        )
+        .await;
         let mut upstreams = HashMap::new();
         for (name, upstream) in &settings.upstreams {
             let upstream = Upstream::new(name, upstream, &fleet.name, metrics.clone());

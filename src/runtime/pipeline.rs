@@ -1,41 +1,47 @@
-//! One request, from its head to its response.
+//! One request, from its head to the cache or the origin.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::body::Body;
-use http::header::{CONTENT_LENGTH, HeaderName};
-use http::{Method, Response, StatusCode};
+use bytes::{Bytes, BytesMut};
+use futures_util::{StreamExt, stream};
+use http::header::{TRANSFER_ENCODING, UPGRADE};
+use http::{HeaderValue, Method, Response, StatusCode};
 use http_body::Body as _;
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use hyper::upgrade::OnUpgrade;
 
-use super::{Problem, Runtime};
-use crate::cache::{LiveRoute, Read, Served};
-use crate::metrics::RouteMeter;
+use super::{Problem, Runtime, respond};
+use crate::cache::{Bypass, LiveRoute, Read, Served};
 use crate::origin::{CDN_LOOP, Fault, Paced};
-use crate::policy::{CacheStatus, Forward, Forwarded, Reason, fields};
-use crate::route::{Peer, Request, key_read};
+use crate::policy::{Forward, Forwarded, Reason, fields};
+use crate::route::{Peer, Request};
 
-const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+/// A POST or QUERY with a larger body is not cached.
+const MAX_KEYED_BODY: usize = 256 << 10;
 
-/// The longest silence within a request body.
-const UPLOAD_PATIENCE: Duration = Duration::from_secs(30);
+type Upgrade = (HeaderValue, OnUpgrade);
 
 impl Runtime {
     pub async fn handle(&self, request: http::Request<Incoming>, peer: Peer) -> Response<Body> {
-        let (head, body) = request.into_parts();
-        let head_only = head.method == Method::HEAD;
+        let (mut head, body) = request.into_parts();
+        let (head_only, upgrade) = (head.method == Method::HEAD, take_upgrade(&mut head, &body));
         let mut response = match self.route(head, peer) {
-            Ok((route, request)) => match self.serve(route, request, body).await {
-                Ok(served) => respond(served, &route.meter),
-                Err(problem) => refuse(problem, &route.meter),
-            },
-            Err(problem) => refuse(problem, &self.unrouted),
+            Ok((route, request)) => {
+                let served = self.serve(route, request, body, upgrade).await;
+                respond::on_route(served, route)
+            }
+            Err(problem) => self.refuse(problem),
         };
         if head_only {
-            drop_body(&mut response);
+            respond::drop_body(&mut response);
         }
         response
+    }
+
+    pub fn refuse(&self, problem: Problem) -> Response<Body> {
+        respond::refusal(&problem, &self.unrouted)
     }
 
     fn route(
@@ -50,83 +56,108 @@ impl Runtime {
                 "This is not a forward proxy.",
             ));
         }
+        // hyper undoes `chunked` alone, so the origin would get any other coding without its label.
+        if fields::list(&head.headers, TRANSFER_ENCODING).nth(1).is_some() {
+            return Err(Problem::new(
+                StatusCode::NOT_IMPLEMENTED,
+                "bad-framing",
+                "The only transfer coding is chunked.",
+            ));
+        }
         let trusted =
             self.settings.server.trusted_proxies.iter().any(|network| network.0.contains(&peer.ip));
-        let request = Request::new(head, peer, trusted)?;
+        let mut request = Request::new(head, peer, trusted)?;
+        // Otherwise it would wait for the lease that it holds itself.
+        if fields::list(&request.headers, CDN_LOOP)
+            .any(|hop| fields::bare(hop) == self.cache.fleet.name.as_bytes())
+        {
+            let detail = "This request has been here before. If the upstream is another herdgate fleet, \
+                          give each its own redis.namespace.";
+            return Err(Problem::new(StatusCode::LOOP_DETECTED, "loop", detail));
+        }
         let index = self.settings.routes.find(request.target.host_name(), request.target.path());
         let no_route =
             || Problem::new(StatusCode::NOT_FOUND, "no-route", "No route matches this request.");
-        Ok((index.and_then(|index| self.routes.get(index)).ok_or_else(no_route)?, request))
+        let route = index.and_then(|index| self.routes.get(index)).ok_or_else(no_route)?;
+        route.settings.request_headers.remove_from(&mut request.headers);
+        Ok((route, request))
     }
 
     async fn serve(
         &self,
         route: &Arc<LiveRoute>,
-        mut request: Request,
+        request: Request,
         body: Incoming,
+        upgrade: Option<Upgrade>,
     ) -> Result<Served, Problem> {
-        // Otherwise it would wait for the lease that it holds itself.
-        let own_name = self.cache.fleet.name.as_bytes();
-        if fields::list(&request.headers, CDN_LOOP).any(|hop| fields::bare(hop) == own_name) {
-            let detail = "This request has been here before. If the upstream is another herdgate fleet, give each its own redis.namespace.";
-            return Err(Problem::new(StatusCode::LOOP_DETECTED, "loop", detail));
+        if let Some((protocol, client)) = upgrade {
+            return Ok(route.upgrade(request, protocol, client).await);
         }
-        let forwarded = match request.method {
-            Method::GET | Method::HEAD if !body.is_end_stream() => {
-                Forwarded::bypass(Reason::RequestBody)
-            }
-            Method::GET | Method::HEAD => match key_read(&route.settings, &mut request) {
-                Ok(keyed) => {
-                    return Ok(self.cache.read(Read::new(route.clone(), request, keyed)).await);
-                }
-                Err(reason) => Forwarded::bypass(reason),
-            },
-            _ => Forwarded::because(Forward::Method),
+        let body = self.limited(body)?;
+        if !route.settings.cache_methods.contains(&request.method) {
+            return Ok(if request.method.is_safe() {
+                route.forward(request, body, Forwarded::because(Forward::Method)).await
+            } else {
+                self.cache.write(route.clone(), request, body).await
+            });
+        }
+        let keyed_body = match request.method {
+            Method::GET | Method::HEAD if body.is_end_stream() => Ok(None),
+            Method::GET | Method::HEAD => Err(body),
+            _ => hold(body).await?.map(Some),
         };
-        let limit = self.settings.server.max_request_body.0;
-        if body.size_hint().lower() > limit {
-            return Err(Fault::UploadTooLarge.into());
+        let (reason, request, body) = match keyed_body {
+            Ok(body) => match Read::new(route, request, body.clone()) {
+                Ok(read) => return Ok(self.cache.read(read).await),
+                Err(Bypass(reason, request)) => (reason, *request, body.unwrap_or_default().into()),
+            },
+            Err(body) => (Reason::RequestBody, request, body),
+        };
+        Ok(route.forward(request, body, Forwarded::bypass(reason)).await)
+    }
+
+    fn limited(&self, body: Incoming) -> Result<Body, Fault> {
+        let server = &self.settings.server;
+        match body.size_hint().lower() {
+            0 if body.is_end_stream() => Ok(Body::empty()),
+            declared if declared > server.max_request_body.0 => Err(Fault::UploadTooLarge),
+            _ => Ok(Body::new(Paced::upload(
+                body,
+                server.client_timeout.0,
+                server.max_request_body.0,
+            ))),
         }
-        let body = Body::new(Paced::upload(body, UPLOAD_PATIENCE, limit));
-        Ok(if request.method.is_safe() {
-            self.cache.forward(route, request, body, forwarded).await
-        } else {
-            self.cache.write(route.clone(), request, body).await
-        })
     }
 }
 
-fn respond(Served { answer, mut status }: Served, meter: &RouteMeter) -> Response<Body> {
-    let response = answer.unwrap_or_else(|trouble| {
-        let problem = Problem::from(trouble);
-        if let CacheStatus::Forwarded(forwarded) = &mut status {
-            forwarded.detail.get_or_insert(problem.name);
+/// A tunnel that spoke HTTP/2 would carry requests past every route's rules, so `h2c` is declined.
+fn take_upgrade(head: &mut http::request::Parts, body: &Incoming) -> Option<Upgrade> {
+    let client = head.extensions.remove::<OnUpgrade>()?;
+    let is_http = |protocol: &[u8]| protocol.to_ascii_lowercase().starts_with(b"h2");
+    let asked = fields::list(&head.headers, http::header::CONNECTION)
+        .any(|option| option.eq_ignore_ascii_case(b"upgrade"));
+    let wanted = asked
+        && head.method == Method::GET
+        && body.is_end_stream()
+        && !fields::list(&head.headers, UPGRADE).any(is_http);
+    wanted.then_some((head.headers.get(UPGRADE)?.clone(), client))
+}
+
+/// The whole of a small body, or a large one as it was.
+async fn hold(mut body: Body) -> Result<Result<Bytes, Body>, Fault> {
+    if body.size_hint().lower() > MAX_KEYED_BODY as u64 {
+        return Ok(Err(body));
+    }
+    let mut held = BytesMut::new();
+    while let Some(frame) = body.frame().await {
+        held.extend_from_slice(
+            &frame.map_err(|error| Fault::of(&error))?.into_data().unwrap_or_default(),
+        );
+        if held.len() > MAX_KEYED_BODY {
+            return Ok(Err(Body::from_stream(
+                stream::iter([Ok(held.freeze())]).chain(body.into_data_stream()),
+            )));
         }
-        problem.response()
-    });
-    with_status(response, status, meter)
-}
-
-fn refuse(problem: Problem, meter: &RouteMeter) -> Response<Body> {
-    with_status(problem.response(), CacheStatus::Refused { detail: problem.name }, meter)
-}
-
-fn with_status(
-    mut response: Response<Body>,
-    status: CacheStatus,
-    meter: &RouteMeter,
-) -> Response<Body> {
-    meter.count(&status);
-    if let Ok(value) = status.text().try_into() {
-        response.headers_mut().append(CACHE_STATUS, value);
     }
-    response
-}
-
-/// Keeps the length that a GET would have had, where that is known.
-fn drop_body(response: &mut Response<Body>) {
-    let body = std::mem::take(response.body_mut());
-    if let Some(length @ 1..) = body.size_hint().exact() {
-        response.headers_mut().entry(CONTENT_LENGTH).or_insert(length.into());
-    }
+    Ok(Ok(held.freeze()))
 }

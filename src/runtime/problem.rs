@@ -71,6 +71,11 @@ impl From<Trouble> for Problem {
     fn from(trouble: Trouble) -> Self {
         match trouble {
             Trouble::Fault(fault) => fault.into(),
+            Trouble::NotCached => Self::new(
+                StatusCode::GATEWAY_TIMEOUT,
+                "only-if-cached",
+                "Nothing suitable is stored.",
+            ),
             Trouble::Status(status) => Self::new(
                 status,
                 "origin-error",

@@ -59,6 +59,25 @@ impl Store {
         });
     }
 
+    pub fn remove(&self, key: Key, id: u64) {
+        self.slots.entry(key).and_compute_with(|slot| {
+            let others: Variants = slot
+                .iter()
+                .flat_map(|slot| slot.value().iter())
+                .filter(|entry| entry.id != id)
+                .cloned()
+                .collect();
+            if others.is_empty() { Op::Remove } else { Op::Put(others) }
+        });
+    }
+
+    /// For when an entry has gained a coding.
+    pub fn weigh_again(&self, key: Key) {
+        self.slots
+            .entry(key)
+            .and_compute_with(|slot| slot.map_or(Op::Nop, |slot| Op::Put(slot.into_value())));
+    }
+
     /// moka has no thread of its own: without this an idle cache frees nothing.
     pub fn tidy(&self) {
         self.slots.run_pending_tasks();

@@ -26,7 +26,10 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     serve::executor(None)?.block_on(async {
-        let listener = Listener::bind(arguments.backend_only.unwrap_or(Address::loopback(0)).0)?;
+        let listener = Listener::bind(
+            arguments.backend_only.unwrap_or(Address::loopback(0)).0,
+            File::default().server.client_timeout.0,
+        )?;
         let backend = listener.address;
         tokio::spawn(listener.serve_router(backend::router(), Shutdown::default()));
         if arguments.backend_only.is_some() {

@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::ledger::{Batch, Ledger};
-use super::record::{self, Content, Fields, Record};
+use super::record::{self, Content, Record};
 use super::{Exchange, Log};
 use crate::clock::{Moment, millis};
 use crate::fleet::link::{Lane, LinkError};
@@ -115,12 +115,9 @@ impl Follower {
             roster_version,
             members,
         ) = reply.await?;
-        let records: Vec<Vec<redis::Value>> = records;
-        let read = |record| {
-            Record::read(
-                redis::from_redis_value::<(String, Fields)>(redis::Value::Array(record)).ok()?,
-            )
-        };
+        let (records, routes): (Vec<redis::Value>, _) = (records, log.routes.load());
+        let read =
+            |record| Record::read(redis::from_redis_value(record).ok()?, &routes.query_filters);
         let records = records.into_iter().filter_map(read).collect();
         let list_age = Duration::from_millis(list_age);
         self.owed.clear();

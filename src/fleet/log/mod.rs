@@ -16,7 +16,7 @@ pub use ledger::Confirmation;
 
 use super::link::{HEARTBEAT, Lane, Link};
 use super::names::Names;
-use super::scripts;
+use super::{Routes, scripts};
 use crate::clock::{Moment, SharedMoment};
 use crate::config::file;
 use crate::metrics::Metrics;
@@ -29,6 +29,8 @@ pub struct Log {
     names: Arc<Names>,
     table: Arc<Table>,
     metrics: Arc<Metrics>,
+    /// For reading the URLs in inbox events.
+    routes: Routes,
     member_ttl: Duration,
     confirm_timeout: Duration,
     heartbeat: Duration,
@@ -55,6 +57,7 @@ impl Log {
         names: Arc<Names>,
         table: Arc<Table>,
         settings: &file::Redis,
+        routes: Routes,
         metrics: Arc<Metrics>,
     ) -> Arc<Self> {
         let log = Arc::new(Self {
@@ -62,6 +65,7 @@ impl Log {
             names,
             table,
             metrics,
+            routes,
             member_ttl: settings.member_ttl.0,
             confirm_timeout: settings.confirm_timeout.0,
             heartbeat: HEARTBEAT.min(settings.member_ttl.0 / 6),

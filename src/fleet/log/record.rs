@@ -3,6 +3,7 @@
 //! Each starts with the field `by`, its author. Then comes `changes`: a version byte and a list of
 //! `Change` in postcard's encoding. Or `event`: an inbox id, and after it the event's own fields.
 
+use crate::config::rules::KeyRules;
 use crate::purge::{Change, Label, Order, Position};
 
 const VERSION: u8 = 1;
@@ -25,11 +26,11 @@ pub fn encode(changes: &[Change]) -> Vec<u8> {
 }
 
 impl Record {
-    pub fn read((id, fields): (String, Fields)) -> Option<Self> {
+    pub fn read((id, fields): (String, Fields), query_filters: &[KeyRules]) -> Option<Self> {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let content = match fields.get(2..).unwrap_or_default() {
             [kind, id, event @ ..] if kind == b"event" => {
-                Content::Event { id: text(id), changes: event_changes(event) }
+                Content::Event { id: text(id), changes: event_changes(event, query_filters) }
             }
             [kind, id] if kind == b"oversized" => Content::Event {
                 id: text(id),
@@ -54,13 +55,13 @@ fn decode(fields: &[Vec<u8>]) -> Option<Vec<Change>> {
     postcard::from_bytes(fields.get(1)?.strip_prefix(&[VERSION])?).ok()
 }
 
-fn event_changes(fields: &[Vec<u8>]) -> Result<Vec<Change>, String> {
+fn event_changes(fields: &[Vec<u8>], query_filters: &[KeyRules]) -> Result<Vec<Change>, String> {
     let mut order = Order::default();
     for [field, value] in fields.as_chunks().0 {
         let text = |bytes| str::from_utf8(bytes).map_err(|_| "it is not UTF-8");
         order.add(text(field)?, text(value)?)?;
     }
-    order.changes()
+    order.changes(query_filters)
 }
 
 /// `EPOCH COUNTER`. Anything else has reached nothing.
@@ -77,7 +78,7 @@ mod tests {
 
     fn changes_in(payload: &[u8]) -> Vec<Change> {
         let fields = [b"by".as_slice(), b"me", b"changes", payload].map(Vec::from).to_vec();
-        Record::read(("7-0".into(), fields)).unwrap().changes().to_vec()
+        Record::read(("7-0".into(), fields), &[]).unwrap().changes().to_vec()
     }
 
     #[test]

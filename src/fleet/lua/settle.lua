@@ -38,7 +38,10 @@ if redis.call('GET', lease) ~= token then
 end
 
 if outcome == 'entry' then store() end
-if outcome == 'pass' then redis.call('SET', pass, payload, 'PX', keep_ms) end
+if outcome == 'pass' then
+  redis.call('SET', pass, payload, 'PX', keep_ms)
+  if variant then redis.call('HDEL', entries, 'stamp:' .. variant, 'entry:' .. variant) end
+end
 redis.call('DEL', lease)
 
 local waiting, failed = redis.call('HGETALL', waiters), false

@@ -7,20 +7,21 @@ fn with_ttl() -> Rules {
         ttl: Some(Duration::from_secs(100)),
         negative_ttl: Some(Duration::from_secs(10)),
         jitter: 0.1,
+        ..Rules::default()
     }
 }
 
 fn judge(rules: &Rules, status: u16, lines: &str, to_credentials: bool) -> Result<Terms, Reason> {
-    let reply = Reply {
-        status: StatusCode::from_u16(status).unwrap(),
-        headers: &fields::parse(lines),
-        timing: Timing {
-            received: httpdate::parse_http_date(NOW).unwrap(),
-            delay: Duration::from_secs(3),
-        },
+    let timing =
+        Timing { received: httpdate::parse_http_date(NOW).unwrap(), delay: Duration::from_secs(3) };
+    Reply::new(
+        StatusCode::from_u16(status).unwrap(),
+        &fields::parse(lines),
+        timing,
+        rules,
         to_credentials,
-    };
-    reply.terms(rules, 0.5)
+    )
+    .terms(0.5)
 }
 
 fn seconds_fresh(rules: &Rules, status: u16, lines: &str) -> Result<u64, Reason> {

@@ -1,0 +1,64 @@
+//! What a stored entry is worth to a request.
+
+use std::sync::Arc;
+
+use super::{Cache, Read};
+use crate::clock::Moment;
+use crate::entry::Entry;
+use crate::policy::Vary;
+use crate::purge::Verdict;
+
+pub enum Found {
+    Fresh(Arc<Entry>),
+    /// May be served while it is refreshed.
+    Due(Arc<Entry>),
+    Expired(Arc<Entry>),
+    /// Never served. It still tells what the key varies by, and which version was seen.
+    Purged(Arc<Entry>),
+    /// Entries for other requests, which tell what the key varies by.
+    Others(Vary),
+    Nothing,
+}
+
+impl Cache {
+    pub(super) fn find(&self, read: &Read, now: Moment) -> Found {
+        let Some(variants) = self.store.get(&read.keyed.key) else {
+            return Found::Nothing;
+        };
+        match variants.iter().find(|entry| read.may_have(entry)) {
+            Some(entry) => self.judge(entry.clone(), read, now),
+            None => {
+                variants.first().map_or(Found::Nothing, |entry| Found::Others(entry.vary.clone()))
+            }
+        }
+    }
+
+    /// For an entry that suits the request.
+    pub(super) fn judge(&self, entry: Arc<Entry>, read: &Read, now: Moment) -> Found {
+        let (terms, age) = (&entry.terms, entry.age(now));
+        let client_accepts = read.wants.as_ref().and_then(|wants| wants.accepts(terms, age));
+        let may_refresh_later = !terms.stale_while_revalidate.is_zero()
+            && age < terms.lifetime + terms.stale_while_revalidate;
+        match (self.verdict(&entry, read), client_accepts) {
+            (Verdict::Purged, _) => Found::Purged(entry),
+            (_, Some(false)) => Found::Expired(entry),
+            (Verdict::Valid, _) if age < terms.lifetime => Found::Fresh(entry),
+            _ if may_refresh_later => Found::Due(entry),
+            (_, Some(true)) => Found::Fresh(entry),
+            _ => Found::Expired(entry),
+        }
+    }
+
+    pub(super) fn verdict(&self, entry: &Entry, read: &Read) -> Verdict {
+        self.fleet.purges.verdict(&entry.pedigree, read.arrived)
+    }
+
+    /// Goes by every purge so far, also those that came while the request waited.
+    pub(super) fn may_serve_on_error(&self, entry: &Entry, read: &Read, now: Moment) -> bool {
+        let (purges, window) = (&self.fleet.purges, entry.terms.stale_if_error);
+        let in_window = !window.is_zero() && now < entry.expires() + window;
+        in_window
+            && read.may_have(entry)
+            && purges.verdict(&entry.pedigree, purges.now()) != Verdict::Purged
+    }
+}

@@ -1,0 +1,64 @@
+//! A route with what it needs at run time, and the requests that go past the cache.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use http::header::{CONNECTION, HeaderValue, UPGRADE};
+use http::{Response, StatusCode};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+
+use super::{Served, Trouble};
+use crate::config::Route;
+use crate::metrics::RouteMeter;
+use crate::origin::{Fault, Outgoing, Upstream};
+use crate::policy::{Forwarded, Reason};
+use crate::route::Request;
+
+pub struct LiveRoute {
+    pub settings: Arc<Route>,
+    pub upstream: Arc<Upstream>,
+    pub meter: RouteMeter,
+}
+
+impl LiveRoute {
+    pub(super) async fn send(
+        &self,
+        request: &Request,
+        outgoing: Outgoing,
+    ) -> Result<Response<Body>, Fault> {
+        self.upstream.send(&self.settings, request, outgoing).await
+    }
+
+    /// Sends a request to the origin as it came, and its response back as it comes.
+    pub async fn forward(&self, mut request: Request, body: Body, why: Forwarded) -> Served {
+        let headers = std::mem::take(&mut request.headers);
+        let outgoing = Outgoing { method: request.method.clone(), headers, body };
+        Served::new(self.send(&request, outgoing).await.map_err(Trouble::Fault), why)
+    }
+
+    /// If the origin agrees to switch protocols, joins the two connections until one of them ends.
+    pub async fn upgrade(
+        &self,
+        mut request: Request,
+        protocol: HeaderValue,
+        client: OnUpgrade,
+    ) -> Served {
+        request.headers.insert(UPGRADE, protocol);
+        request.headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+        let mut served =
+            self.forward(request, Body::empty(), Forwarded::bypass(Reason::Upgrade)).await;
+        if let Ok(response) = &mut served.answer
+            && response.status() == StatusCode::SWITCHING_PROTOCOLS
+        {
+            let origin = hyper::upgrade::on(response);
+            tokio::spawn(async move {
+                let (client, origin) = tokio::try_join!(client, origin).ok()?;
+                tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(origin))
+                    .await
+                    .ok()
+            });
+        }
+        served
+    }
+}

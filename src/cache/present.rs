@@ -1,0 +1,158 @@
+//! Fits a stored response to one client: its coding, its conditions and its range.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use bytes::Bytes;
+use http::header::{
+    AGE, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, ETAG, HeaderMap, HeaderValue, RANGE,
+};
+use http::{Response, StatusCode};
+
+use super::{Cache, Read, Served, Trouble};
+use crate::clock::Moment;
+use crate::entry::Entry;
+use crate::origin::Fault;
+use crate::policy::range::{self, Part};
+use crate::policy::{Accepted, CacheStatus, Coding, coding, validators};
+
+impl Cache {
+    pub(super) async fn present(
+        self: &Arc<Self>,
+        entry: &Entry,
+        read: &Read,
+        status: impl Into<CacheStatus>,
+    ) -> Served {
+        let mut response = read.present(entry, Moment::now());
+        if let Err(coding) = response {
+            // Detached, so that the work is done once even if this client leaves.
+            let (cache, content, key) = (self.clone(), entry.content.clone(), read.keyed.key);
+            let made = tokio::spawn(async move {
+                if let made @ 1.. = content.make(coding).await {
+                    cache.metrics.transcodings.inc_by(made);
+                    cache.store.weigh_again(key);
+                }
+            });
+            made.await.ok();
+            response = read.present(entry, Moment::now());
+        }
+        Served::new(response.map_err(|_| Trouble::Fault(Fault::Internal)), status)
+    }
+}
+
+impl Read {
+    /// Fails with the coding that has to be made first.
+    pub(super) fn present(&self, entry: &Entry, now: Moment) -> Result<Response<Body>, Coding> {
+        let mut response = head(entry, now);
+        let recoding = self.recoding(entry);
+        if let Some(coding) = recoding {
+            relabel(response.headers_mut(), coding);
+        }
+        if self.apply_conditions(&mut response) {
+            return Ok(response);
+        }
+        let mut body = match recoding {
+            Some(coding) => entry.content.get(coding).flatten().ok_or(coding)?.clone(),
+            None => entry.content.bytes.clone(),
+        };
+        self.apply_range(&mut response, &mut body);
+        *response.body_mut() = body.into();
+        Ok(response)
+    }
+
+    /// For an entry whose body is still arriving.
+    pub(super) fn present_arriving(
+        &self,
+        entry: &Entry,
+        body: Body,
+        length: Option<u64>,
+    ) -> Response<Body> {
+        let mut response = head(entry, Moment::now());
+        *response.body_mut() = body;
+        response.headers_mut().extend(length.map(|length| (CONTENT_LENGTH, length.into())));
+        self.apply_conditions(&mut response);
+        response
+    }
+
+    /// Turns the response into a 304 if the client has it already.
+    pub(super) fn apply_conditions(&self, response: &mut Response<Body>) -> bool {
+        let applies = self.personal && self.body.is_none() && response.status().is_success();
+        let not_modified =
+            applies && validators::is_not_modified(&self.request.headers, response.headers());
+        if not_modified {
+            validators::make_not_modified(response.headers_mut());
+            *response.status_mut() = StatusCode::NOT_MODIFIED;
+            *response.body_mut() = Body::empty();
+        }
+        not_modified
+    }
+
+    pub(super) fn range(&self) -> Option<&HeaderValue> {
+        (self.personal && self.request.method == http::Method::GET)
+            .then(|| self.request.headers.get(RANGE))?
+    }
+
+    /// The coding that this client is to get, if it is not the stored one.
+    fn recoding(&self, entry: &Entry) -> Option<Coding> {
+        let stored = entry.content.form?.coding;
+        let accepted = Accepted::of(&self.request.headers);
+        let chosen = match accepted.choose(stored) {
+            // A range of our own compression would differ from one instance to the next.
+            _ if self.range().is_some() => Coding::Identity,
+            _ if self.personal
+                && accepted.allows(stored)
+                && !coding::may_transform(&self.request.headers) =>
+            {
+                stored
+            }
+            chosen => chosen,
+        };
+        (chosen != stored).then_some(chosen)
+    }
+
+    fn apply_range(&self, response: &mut Response<Body>, body: &mut Bytes) {
+        let Some(range) = self.range().filter(|_| response.status() == StatusCode::OK) else {
+            return;
+        };
+        if !validators::if_range_holds(&self.request.headers, response.headers()) {
+            return;
+        }
+        let length = body.len();
+        let (status, bytes, sent) = match range::part(range.as_bytes(), length) {
+            Part::Whole => return,
+            Part::Bytes(bytes) => (
+                StatusCode::PARTIAL_CONTENT,
+                bytes.clone(),
+                format!("{}-{}", bytes.start, bytes.end - 1),
+            ),
+            Part::Unsatisfiable => {
+                // The stored lifetime would let a cache downstream keep this for everyone.
+                response.headers_mut().clear();
+                (StatusCode::RANGE_NOT_SATISFIABLE, 0..0, "*".into())
+            }
+        };
+        *response.status_mut() = status;
+        response.headers_mut().extend(
+            format!("bytes {sent}/{length}").try_into().map(|range| (CONTENT_RANGE, range)),
+        );
+        *body = body.slice(bytes);
+    }
+}
+
+fn head(entry: &Entry, now: Moment) -> Response<Body> {
+    let mut response = Response::new(Body::empty());
+    *response.status_mut() = entry.status;
+    *response.headers_mut() = entry.headers.clone();
+    response.headers_mut().insert(AGE, entry.age(now).as_secs().into());
+    response
+}
+
+fn relabel(headers: &mut HeaderMap, coding: Coding) {
+    match coding {
+        Coding::Identity => headers.remove(CONTENT_ENCODING),
+        _ => headers.insert(CONTENT_ENCODING, HeaderValue::from_static(coding.name())),
+    };
+    if let Some(tag) = headers.get(ETAG).and_then(|tag| validators::tag_for(tag, coding)) {
+        headers.insert(ETAG, tag);
+    }
+}

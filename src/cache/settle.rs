@@ -1,0 +1,204 @@
+//! The ways in which a fetch ends. Each settles the lease and lands the flight.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use bytes::BytesMut;
+use futures_util::{StreamExt, stream};
+use http::{Response, StatusCode};
+use tokio::time::Instant;
+
+use super::failure::Failure;
+use super::flight::{Outcome, Source};
+use super::lead::Flight;
+use super::{Served, Trouble, spool};
+use crate::clock::Moment;
+use crate::config::file::Scope;
+use crate::entry::Entry;
+use crate::fleet::{Lease, LeaseLost};
+use crate::policy::{Forwarded, Reason, is_failure};
+use crate::purge::{Change, Label, Verdict};
+
+/// Waiters get a larger or slower error page as its status only.
+const MAX_ERROR_PAGE: u64 = 16 << 10;
+const ERROR_PAGE_PATIENCE: Duration = Duration::from_secs(1);
+
+impl Flight {
+    /// `status` is the origin's own, which for a renewed entry is 304.
+    pub(super) async fn commit(&mut self, mut lease: Lease, entry: Entry, status: StatusCode) {
+        let (entry, subject) = (Arc::new(entry), self.subject.clone());
+        let stored = if self.has_seen_newer(&entry) {
+            lease.release().await;
+            Err(Reason::OlderVersion)
+        } else if entry.terms.is_reusable() {
+            if self.pilot.is_solo() {
+                self.cache.passes.revoke(&subject.keyed, subject.variant);
+            }
+            // Without the lease, what we fetched may be older than what L2 now holds.
+            lease.commit(&entry).await.map_err(|LeaseLost| Reason::LeaseLost)
+        } else {
+            // Each request must revalidate it, so none should queue. It is of use in L1 alone.
+            for variant in [subject.variant, entry.variant] {
+                self.cache.passes.grant(&subject.keyed, variant, Reason::Expired);
+            }
+            lease.supersede(Reason::Expired, subject.variant).await;
+            Ok(())
+        };
+        if stored.is_ok() {
+            self.cache.store.insert(subject.keyed.key, &entry);
+        }
+        if !self.withheld.is_empty() {
+            let mut own = Entry::clone(&entry);
+            own.headers.extend(std::mem::take(&mut self.withheld));
+            let served = self
+                .cache
+                .present(&own, &self.read, Forwarded::fetched(self.why, status, stored))
+                .await;
+            self.give_to_leader(served);
+        }
+        self.pilot.land(Outcome::Entry(entry, Source::Origin { status, stored }));
+    }
+
+    /// A replica that lags behind must not replace what a better one has told us.
+    fn has_seen_newer(&self, entry: &Entry) -> bool {
+        let (purges, path) = (&self.cache.fleet.purges, self.read.request.target.path());
+        let is_newer = |seen: &Arc<Entry>| {
+            seen.version > entry.version && !purges.was_deleted_since(path, &seen.pedigree)
+        };
+        entry.version.is_some() && self.retained.iter().any(is_newer)
+    }
+
+    pub(super) async fn keep_private(
+        &mut self,
+        lease: Lease,
+        mut response: Response<Body>,
+        reason: Reason,
+    ) {
+        let status = response.status();
+        // Asking again is cheaper than sending all of a large body to one who wants a part.
+        let asks_again =
+            reason == Reason::TooLarge && self.read.range().is_some() && !self.pilot.is_solo();
+        if !asks_again {
+            self.read.apply_conditions(&mut response);
+            self.give_to_leader(Served::new(
+                Ok(response),
+                Forwarded::fetched(self.why, status, Err(reason)),
+            ));
+        }
+        self.give_up_sharing(lease, status, reason).await;
+    }
+
+    pub(super) async fn give_up_sharing(
+        &mut self,
+        mut lease: Lease,
+        status: StatusCode,
+        reason: Reason,
+    ) {
+        // These answer something in this one request, and say nothing about what the next would get.
+        if reason == Reason::Status
+            && matches!(status.as_u16(), 206 | 304 | 400 | 406 | 408 | 415 | 416 | 429 | 431)
+        {
+            lease.release().await;
+            return self
+                .pilot
+                .land(Outcome::Unshareable { reason, credentials: self.read.keyed.credentials });
+        }
+        self.evict_if_revoked(status).await;
+        let supersedes = !is_failure(status) && self.drop_retained();
+        let outcome = self.unshareable(reason);
+        if supersedes {
+            lease.supersede(reason, self.subject.variant).await;
+        }
+        self.pilot.land(outcome);
+        lease.pass(reason).await;
+    }
+
+    /// No instance may go on serving a user whom the origin now turns away.
+    async fn evict_if_revoked(&self, status: StatusCode) {
+        let revoked =
+            self.read.route.settings.scope == Scope::User && matches!(status.as_u16(), 401 | 403);
+        if revoked
+            && self
+                .retained
+                .iter()
+                .any(|entry| self.cache.verdict(entry, &self.read) != Verdict::Purged)
+        {
+            self.cache.fleet.purge(&[Change::Purge(Label::key(&self.subject.keyed.key))]).await;
+        }
+    }
+
+    /// What the origin has replaced must not be served stale. Returns whether there was any.
+    pub(super) fn drop_retained(&self) -> bool {
+        // What one user is told does not speak for the entry that everyone shares.
+        let retained = self.retained.iter().filter(|_| !self.read.keyed.credentials);
+        retained.inspect(|entry| self.cache.store.remove(self.subject.keyed.key, entry.id)).count()
+            > 0
+    }
+
+    pub(super) fn unshareable(&self, reason: Reason) -> Outcome {
+        self.cache.passes.grant(&self.subject.keyed, self.subject.variant, reason);
+        Outcome::Unshareable { reason, credentials: self.read.keyed.credentials }
+    }
+
+    pub(super) async fn share_error(
+        &mut self,
+        lease: Lease,
+        page: Option<Entry>,
+        response: Response<Body>,
+        reason: Reason,
+    ) {
+        let (head, mut body) = response.into_parts();
+        let (status, mut start) = (head.status, BytesMut::new());
+        let append = |data: &[u8]| {
+            start.extend_from_slice(data);
+            start.len()
+        };
+        let stopped = spool::read_until(
+            &mut body,
+            MAX_ERROR_PAGE,
+            Instant::now() + ERROR_PAGE_PATIENCE,
+            append,
+        )
+        .await;
+        let (start, mut failure) = (start.freeze(), Failure::Trouble(Trouble::Status(status)));
+        let body = match stopped {
+            Ok(Ok(())) => {
+                if let Some(page) = page {
+                    failure = Failure::Page(
+                        self.read.complete(page, start.clone(), &self.cache.metrics).await.into(),
+                    );
+                }
+                start.into()
+            }
+            Ok(Err(_)) => {
+                Body::from_stream(stream::iter([Ok(start)]).chain(body.into_data_stream()))
+            }
+            Err(fault) => return self.fail(lease, fault.into()).await,
+        };
+        let own = Response::from_parts(head, body);
+        self.give_to_leader(Served::new(
+            Ok(own),
+            Forwarded::fetched(self.why, status, Err(reason)),
+        ));
+        self.fail(lease, failure).await;
+    }
+
+    pub(super) async fn fail(&mut self, mut lease: Lease, failure: Failure) {
+        // Released first: a request that follows this failure must not find the lease and inherit it.
+        lease.fail(&failure.encode()).await;
+        self.pilot.land(Outcome::Failed(failure, self.stale_for_errors()));
+    }
+
+    pub(super) fn stale_for_errors(&self) -> Option<Arc<Entry>> {
+        self.retained
+            .last()
+            .filter(|entry| self.cache.may_serve_on_error(entry, &self.read, Moment::now()))
+            .cloned()
+    }
+
+    pub(super) fn give_to_leader(&mut self, served: Served) {
+        // If that request has gone, or streams already, this drops the response.
+        self.own.take().and_then(|own| own.send(served).ok());
+    }
+}

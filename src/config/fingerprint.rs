@@ -1,0 +1,62 @@
+//! A digest of the route settings that decide what may be shared and how it is tagged. It is part of
+//! every key, so entries stored under other settings are never found.
+//!
+//! Lifetimes are left out: changing them should not empty the cache. A setting at its default adds
+//! nothing, so that a new setting does not change existing keys.
+
+use super::Route;
+use super::file::{Scope, SetCookie, Upstream};
+use super::values::Identity;
+
+struct Fingerprint(blake3::Hasher);
+
+impl Fingerprint {
+    fn add(&mut self, setting: &str, values: impl IntoIterator<Item = impl AsRef<[u8]>>) {
+        for value in values {
+            self.0
+                .update(format!("{setting}={}:", value.as_ref().len()).as_bytes())
+                .update(value.as_ref());
+        }
+    }
+}
+
+pub fn of(route: &Route, upstream: &Upstream) -> [u8; 16] {
+    let (rules, key, mut print) = (&route.rules, &route.key, Fingerprint(blake3::Hasher::new()));
+    let url = upstream.url.as_ref();
+    print.add("upstream", [&route.upstream]);
+    print.add("base", url.map(|url| &url.base).filter(|base| !base.is_empty()));
+    // Then this is the only host that the origin sees, and nothing else tells two origins apart.
+    print
+        .add("own-host", url.filter(|_| !upstream.preserve_host).map(|url| url.authority.as_str()));
+    print.add("host", &route.host);
+    print.add("strip-prefix", &route.strip_prefix);
+    let switches = [
+        ("ttl", rules.ttl.is_some()),
+        ("negative-ttl", rules.negative_ttl.is_some()),
+        ("public", route.scope == Scope::Public),
+        ("user", route.scope == Scope::User),
+        ("ignore-freshness", rules.ignore_freshness),
+        ("ignore-no-store", rules.ignore_no_store),
+        ("ignore-private", rules.ignore_private),
+        ("strip-cookies", route.set_cookie == SetCookie::Strip),
+        ("only-query", key.only_query.is_some()),
+    ];
+    print.add("switch", switches.into_iter().filter(|(_, on)| *on).map(|(name, _)| name));
+    for identity in &route.identity {
+        match identity {
+            Identity::Header(name) => print.add("identity-header", [name]),
+            Identity::Cookie(name) => print.add("identity-cookie", [name]),
+        }
+    }
+    print.add("ignore-query", key.ignore_query.iter().map(|glob| glob.0.pattern()));
+    print.add("only-query", key.only_query.iter().flatten().map(|glob| glob.0.pattern()));
+    print.add("key-header", key.headers.iter().map(|name| &name.0));
+    print.add("ignore-header", key.ignore_headers.iter().map(|name| &name.0));
+    print.add("request-header", route.request_headers.names());
+    print.add("request-value", route.request_headers.set.values().map(|value| &value.0));
+    print.add("tag", route.tags.iter().map(|tag| format!("{tag} {}", route.pattern)));
+    print.add("version", &route.version_header);
+    let mut digest = [0; 16];
+    print.0.finalize_xof().fill(&mut digest);
+    digest
+}

@@ -1,0 +1,107 @@
+//! Routes, checked against each other and ready for matching.
+
+use super::Route;
+use super::file::{self, File};
+use super::mistake::{Mistake, suggest};
+use super::route::check;
+use super::rules::KeyRules;
+use crate::pattern::{Pattern, Tree};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+#[derive(Debug, Default)]
+pub struct RouteTable {
+    pub all: Vec<Arc<Route>>,
+    by_host: HashMap<String, Tree<usize>>,
+    any_host: Tree<usize>,
+    unmatched: Option<usize>,
+    /// Each different way in which routes leave parameters out of keys.
+    pub query_filters: Vec<KeyRules>,
+}
+
+impl RouteTable {
+    /// The index in `all` of the route for a host name and a normal path.
+    pub fn find(&self, host: &str, path: &str) -> Option<usize> {
+        let of_host = self.by_host.get(host).and_then(|tree| tree.find(path));
+        of_host.or_else(|| self.any_host.find(path)).copied().or(self.unmatched)
+    }
+
+    pub(super) fn compile(file: &File) -> Result<Self, Mistake> {
+        let default_upstream = match &file.server.default_upstream {
+            Some(name) => Some(name),
+            None => file.upstreams.keys().next().filter(|_| file.upstreams.len() == 1),
+        };
+        let mut table = Self::default();
+        if let Some(name) = default_upstream {
+            let upstream = upstream(file, name, "server.default_upstream")?;
+            let keys =
+                file::Route { identity: file.defaults.identity.clone(), ..Default::default() };
+            table.unmatched = Some(0);
+            table.all.push(
+                Route::new("unmatched".into(), &Pattern::everything(), &keys, upstream).into(),
+            );
+        }
+        if file.routes.is_empty() && file.defaults.ttl.is_some() {
+            let message =
+                "applies to routes, and there is none; add [[routes]] with path = \"/{*rest}\"";
+            return Err(Mistake::new("defaults.ttl", message));
+        }
+        if let Some(name) = &file.defaults.upstream {
+            upstream(file, name, "defaults.upstream")?;
+        }
+        for (index, keys) in file.routes.iter().enumerate() {
+            let field = |key: &str| format!("routes[{index}].{key}");
+            let name = keys.upstream.as_ref().or(default_upstream).ok_or_else(|| {
+                let message = "is missing; with several upstreams, name one here or set server.default_upstream";
+                Mistake::new(field("upstream"), message)
+            })?;
+            let upstream = upstream(file, name, &field("upstream"))?;
+            check(keys).map_err(|(key, message)| Mistake::new(field(key), message))?;
+            if keys.key.filters_query()
+                && !table
+                    .query_filters
+                    .iter()
+                    .any(|known| known.keeps_same_parameters_as(&keys.key))
+            {
+                table.query_filters.push(keys.key.clone());
+            }
+            for pattern in &keys.path.0 {
+                table
+                    .add(pattern, keys, upstream)
+                    .map_err(|message| Mistake::new(field("path"), message))?;
+            }
+        }
+        Ok(table)
+    }
+
+    fn add(
+        &mut self,
+        pattern: &Pattern,
+        keys: &file::Route,
+        upstream: NamedUpstream,
+    ) -> Result<(), String> {
+        let (tree, name) = match &keys.host {
+            Some(host) => {
+                (self.by_host.entry(host.0.clone()).or_default(), format!("{}{pattern}", host.0))
+            }
+            None => (&mut self.any_host, pattern.to_string()),
+        };
+        if let Some(twin) = tree.insert(pattern, self.all.len()) {
+            let twin = &self.all[twin].name;
+            return Err(format!(
+                "`{name}` matches the same requests as `{twin}`; remove one, or give it a host"
+            ));
+        }
+        self.all.push(Route::new(name, pattern, keys, upstream).into());
+        Ok(())
+    }
+}
+
+type NamedUpstream<'a> = (&'a String, &'a file::Upstream);
+
+fn upstream<'a>(file: &'a File, name: &str, field: &str) -> Result<NamedUpstream<'a>, Mistake> {
+    file.upstreams.get_key_value(name).ok_or_else(|| {
+        let mend = suggest(name, file.upstreams.keys().map(String::as_str));
+        Mistake::new(field, format!("there is no upstream `{name}`; {mend}"))
+    })
+}

@@ -1,0 +1,73 @@
+//! Route keys that are small tables of their own: `key`, `request_headers` and `response_headers`.
+
+use std::collections::BTreeMap;
+
+use http::{HeaderMap, HeaderName};
+use serde::Deserialize;
+
+use super::values::{Glob, Name, Text};
+use crate::policy::fields;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table, like { ignore_query = [\"utm_*\"] }")]
+pub struct KeyRules {
+    pub ignore_query: Vec<Glob>,
+    pub only_query: Option<Vec<Glob>>,
+    pub headers: Vec<Name>,
+    pub ignore_headers: Vec<Name>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(
+    default,
+    deny_unknown_fields,
+    expecting = "a table, like { set = { X-Env = \"prod\" }, remove = [\"X-Debug\"] }"
+)]
+pub struct HeaderRules {
+    pub set: BTreeMap<Name, Text>,
+    pub remove: Vec<Name>,
+}
+
+impl KeyRules {
+    pub fn filters_query(&self) -> bool {
+        !self.ignore_query.is_empty() || self.only_query.is_some()
+    }
+
+    pub fn keeps_parameter(&self, name: &str) -> bool {
+        let among = |globs: &Vec<Glob>| globs.iter().any(|glob| glob.0.matches(name));
+        self.only_query.as_ref().is_none_or(among) && !among(&self.ignore_query)
+    }
+
+    pub fn keeps_same_parameters_as(&self, other: &Self) -> bool {
+        (&self.ignore_query, &self.only_query) == (&other.ignore_query, &other.only_query)
+    }
+}
+
+impl HeaderRules {
+    pub fn names(&self) -> impl Iterator<Item = &HeaderName> {
+        self.set.keys().chain(&self.remove).map(|name| &name.0)
+    }
+
+    /// Takes out what is to be removed or replaced.
+    pub fn remove_from(&self, headers: &mut HeaderMap) {
+        for name in self.names() {
+            headers.remove(name);
+        }
+    }
+
+    pub fn apply(&self, headers: &mut HeaderMap) {
+        self.remove_from(headers);
+        for (name, value) in &self.set {
+            headers.insert(&name.0, value.0.clone());
+        }
+    }
+
+    pub(super) fn check(&self) -> Result<(), String> {
+        let frames = |name: &&HeaderName| {
+            fields::is_hop_by_hop(name.as_str()) || name.as_str() == "content-length"
+        };
+        self.names()
+            .find(frames)
+            .map_or(Ok(()), |name| Err(format!("`{name}` belongs to the connection; leave it out")))
+    }
+}

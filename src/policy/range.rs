@@ -1,0 +1,72 @@
+//! `Range` (RFC 9110, section 14).
+
+use std::ops::Range;
+
+use super::fields;
+
+#[derive(Debug, PartialEq)]
+pub enum Part {
+    /// Also for several ranges and for what cannot be read, since a server may ignore `Range`.
+    Whole,
+    Bytes(Range<usize>),
+    Unsatisfiable,
+}
+
+pub fn part(range: &[u8], length: usize) -> Part {
+    read(range, length).unwrap_or(Part::Whole)
+}
+
+fn read(range: &[u8], length: usize) -> Option<Part> {
+    let (unit, ranges) = fields::split_once(range, b'=');
+    let mut ranges = fields::members(ranges?);
+    let only = ranges
+        .next()
+        .filter(|_| ranges.next().is_none() && unit.eq_ignore_ascii_case(b"bytes") && length > 0)?;
+    let offset =
+        |text| fields::number(text).map(|number| usize::try_from(number).unwrap_or(usize::MAX));
+    let bytes = match fields::split_once(only, b'-') {
+        (b"", suffix) => length.saturating_sub(offset(suffix?)?)..length,
+        (first, Some(b"")) => offset(first)?..length,
+        (first, last) => {
+            let (first, last) = (offset(first)?, offset(last?)?);
+            (first <= last).then(|| first..last.saturating_add(1).min(length))?
+        }
+    };
+    Some(if bytes.is_empty() { Part::Unsatisfiable } else { Part::Bytes(bytes) })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn each_form_of_range_is_read() {
+        for (range, expected) in [
+            ("bytes=2-4", Part::Bytes(2..5)),
+            ("BYTES=8-99999999999999999999999", Part::Bytes(8..10)),
+            ("bytes=7-", Part::Bytes(7..10)),
+            ("bytes=-3", Part::Bytes(7..10)),
+            ("bytes=-30", Part::Bytes(0..10)),
+            ("bytes=10-", Part::Unsatisfiable),
+            ("bytes=-0", Part::Unsatisfiable),
+            ("bytes=4-2", Part::Whole),
+            ("bytes=0-1,3-4", Part::Whole),
+            ("items=0-1", Part::Whole),
+        ] {
+            assert_eq!(part(range.as_bytes(), 10), expected, "{range}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_part_lies_within_the_body(range in "bytes=[0-9]{0,2}[-, ]{0,2}[0-9]{0,22}", length in 0usize..50) {
+            if let Part::Bytes(bytes) = part(range.as_bytes(), length) {
+                prop_assert!(bytes.start < bytes.end && bytes.end <= length);
+            }
+        }
+    }
+}

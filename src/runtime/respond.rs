@@ -1,0 +1,57 @@
+//! The last touches to every response.
+
+use axum::body::Body;
+use http::Response;
+use http::header::{CONTENT_LENGTH, HeaderName};
+use http_body::Body as _;
+
+use super::Problem;
+use crate::cache::{LiveRoute, Served};
+use crate::config::file::Scope;
+use crate::metrics::RouteMeter;
+use crate::policy::{CacheStatus, make_private};
+
+const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+
+pub fn on_route(served: Result<Served, Problem>, route: &LiveRoute) -> Response<Body> {
+    let mut response = match served {
+        Err(problem) => refusal(&problem, &route.meter),
+        Ok(Served { answer: Ok(response), status }) => with_status(response, status, &route.meter),
+        Ok(Served { answer: Err(trouble), mut status }) => {
+            let problem = Problem::from(trouble);
+            if let CacheStatus::Forwarded(forwarded) = &mut status {
+                forwarded.detail.get_or_insert(problem.name);
+            }
+            with_status(problem.response(), status, &route.meter)
+        }
+    };
+    route.settings.response_headers.apply(response.headers_mut());
+    if route.settings.scope == Scope::User {
+        make_private(response.headers_mut());
+    }
+    response
+}
+
+pub fn refusal(problem: &Problem, meter: &RouteMeter) -> Response<Body> {
+    with_status(problem.response(), CacheStatus::Refused { detail: problem.name }, meter)
+}
+
+fn with_status(
+    mut response: Response<Body>,
+    status: CacheStatus,
+    meter: &RouteMeter,
+) -> Response<Body> {
+    meter.count(&status);
+    if let Ok(value) = status.text().try_into() {
+        response.headers_mut().append(CACHE_STATUS, value);
+    }
+    response
+}
+
+/// Keeps the length that a GET would have had, where that is known.
+pub fn drop_body(response: &mut Response<Body>) {
+    let body = std::mem::take(response.body_mut());
+    if let Some(length @ 1..) = body.size_hint().exact() {
+        response.headers_mut().entry(CONTENT_LENGTH).or_insert(length.into());
+    }
+}
