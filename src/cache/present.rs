@@ -14,7 +14,7 @@ use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::origin::Fault;
 use crate::policy::range::{self, Part};
-use crate::policy::{Accepted, CacheStatus, Coding, coding, validators};
+use crate::policy::{Accepted, CacheStatus, Coding, coding, fields, validators};
 
 impl Cache {
     pub(super) async fn present(
@@ -132,9 +132,7 @@ impl Read {
             }
         };
         *response.status_mut() = status;
-        response.headers_mut().extend(
-            format!("bytes {sent}/{length}").try_into().map(|range| (CONTENT_RANGE, range)),
-        );
+        fields::set(response.headers_mut(), CONTENT_RANGE, format!("bytes {sent}/{length}"));
         *body = body.slice(bytes);
     }
 }

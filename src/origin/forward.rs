@@ -52,10 +52,8 @@ pub fn head(
     if let Some(prefix) = &route.strip_prefix {
         path = path.strip_prefix(prefix).filter(|rest| !rest.is_empty()).unwrap_or("/");
         let earlier = headers.get(FORWARDED_PREFIX).map_or(&[][..], HeaderValue::as_bytes);
-        headers.extend(
-            HeaderValue::from_bytes(&[earlier, prefix.as_bytes()].concat())
-                .map(|all| (FORWARDED_PREFIX, all)),
-        );
+        let all = [earlier, prefix.as_bytes()].concat();
+        fields::set(&mut headers, FORWARDED_PREFIX, all);
     }
     route.request_headers.apply(&mut headers);
 

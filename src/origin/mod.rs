@@ -146,8 +146,7 @@ impl Upstream {
         }
         headers.append(VIA, forward::via(head.version));
         if !headers.contains_key(DATE) {
-            headers
-                .extend(httpdate::fmt_http_date(SystemTime::now()).parse().map(|now| (DATE, now)));
+            fields::set(&mut headers, DATE, httpdate::fmt_http_date(SystemTime::now()));
         }
         // An event stream may rightly be silent for long.
         let mut response = Response::new(if fields::is_event_stream(&headers) {

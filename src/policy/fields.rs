@@ -34,6 +34,13 @@ pub fn joined(headers: &HeaderMap, name: impl AsHeaderName, separator: &str) -> 
     lines.join(separator.as_bytes())
 }
 
+/// For a value made of parts that are already fit for a header.
+pub fn set(headers: &mut HeaderMap, name: HeaderName, value: impl TryInto<HeaderValue>) {
+    if let Ok(value) = value.try_into() {
+        headers.insert(name, value);
+    }
+}
+
 /// Keeps the field on one line, because many programs read only the first.
 pub fn extend_list(headers: &mut HeaderMap, name: HeaderName, member: &HeaderValue) {
     let extended = || {

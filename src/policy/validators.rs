@@ -38,9 +38,7 @@ pub fn unmark(request: &mut HeaderMap) {
             let tags: Vec<_> = fields::list(request, &name)
                 .map(|tag| <[_; 2]>::from(unmarked(tag)).concat())
                 .collect();
-            request.extend(
-                HeaderValue::from_bytes(&tags.join(b", ".as_slice())).map(|tags| (name, tags)),
-            );
+            fields::set(request, name, tags.join(b", ".as_slice()));
         }
     }
 }
