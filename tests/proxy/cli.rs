@@ -45,6 +45,19 @@ fn check_refuses_two_routes_that_tie() {
 }
 
 #[test]
+fn check_refuses_an_admin_listener_that_is_open_to_all() {
+    for (admin, expected) in [
+        ("listen = '0.0.0.0:9090'", 1),
+        ("token = ''", 1),
+        ("listen = '0.0.0.0:9090'\ntoken = 'open-sesame'", 0),
+    ] {
+        let (status, errors) = check(&format!("{UPSTREAM}[admin]\n{admin}\n"));
+        assert_eq!(status, Some(expected), "{admin}: {errors}");
+        assert_eq!(errors.contains("token"), expected == 1, "{errors}");
+    }
+}
+
+#[test]
 fn check_names_a_file_that_is_missing() {
     let output = herdgate().args(["check", "no-such-file.toml"]).output().unwrap();
     assert_eq!(output.status.code(), Some(1));

@@ -10,9 +10,15 @@ const NODE_DEFAULTS: &str = "
     admin = { listen = '127.0.0.1:0' }
 ";
 
-/// Long enough that a loaded machine trips neither. The lease also outlasts every wait in a test,
-/// so one that is left behind fails the test instead of expiring unnoticed.
-const REDIS_DEFAULTS: &str = "redis = { timeout = '10s', lease_ttl = '60s' }";
+/// Long enough that a loaded machine trips none. Leases and memberships also outlast every wait in
+/// a test, so one that is left behind fails the test instead of expiring unnoticed.
+const REDIS_DEFAULTS: &str = "
+    [redis]
+    timeout = '10s'
+    confirm_timeout = '20s'
+    lease_ttl = '60s'
+    member_ttl = '60s'
+";
 
 pub struct Builder {
     nodes: usize,
@@ -53,6 +59,13 @@ impl Builder {
     pub fn relayed(mut self) -> Self {
         self.relayed = true;
         self
+    }
+
+    /// For labs that purge or write: a new fleet confirms nothing at first.
+    pub async fn start_ready(self) -> Lab {
+        let lab = self.start().await;
+        lab.until_ready().await;
+        lab
     }
 
     pub async fn start(self) -> Lab {

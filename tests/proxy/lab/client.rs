@@ -49,7 +49,7 @@ impl Request {
         within_deadline(&self.description(), self.start(address)).await
     }
 
-    pub(super) async fn send(self, address: SocketAddr) -> Response {
+    pub async fn send(self, address: SocketAddr) -> Response {
         self.open(address).await.finish().await
     }
 
@@ -88,6 +88,10 @@ pub struct Pending {
 }
 
 impl Pending {
+    pub fn is_answered(&self) -> bool {
+        self.task.is_finished()
+    }
+
     /// Closes the connection without waiting for the response.
     pub async fn disconnect(self) {
         self.task.abort();

@@ -8,11 +8,13 @@ mod node;
 mod origin;
 mod ports;
 mod process;
+mod purging;
 mod redis;
 mod relay;
 mod reply;
 mod resp;
 mod response;
+mod settings;
 mod wait;
 
 pub use self::call::Call;
@@ -21,9 +23,11 @@ pub use self::gate::Gate;
 pub use self::node::{Node, herdgate};
 pub use self::origin::Origin;
 pub use self::ports::ClosedPort;
-pub use self::redis::Redis;
+pub use self::purging::{numbered, on_each_backend, purge};
+pub use self::redis::{INBOX, LOG, MEMBERS, POSITIONS, Redis, STATE};
 pub use self::reply::{Reply, ok, raw, reset, status};
 pub use self::response::Response;
+pub use self::settings::setting;
 pub use self::wait::until;
 
 use self::builder::{Builder, merge};
@@ -59,6 +63,21 @@ impl Lab {
         merge(&mut config, overrides);
         let name = format!("node {}", self.nodes.len());
         self.nodes.push(Node::serve(&name, &config, link).await);
+    }
+
+    pub fn first(&self) -> &Node {
+        &self.nodes[0]
+    }
+
+    /// Another node than the first, where the lab has one.
+    pub fn last(&self) -> &Node {
+        self.nodes.last().unwrap()
+    }
+
+    pub async fn until_ready(&self) {
+        for node in &self.nodes {
+            node.until_status("ready").await;
+        }
     }
 
     pub fn redis(&self) -> &Redis {

@@ -1,15 +1,16 @@
 //! One herdgate instance: a real process, seen only through its two ports and its log.
 
 use std::net::SocketAddr;
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 
+use serde_json::Value;
 use tempfile::NamedTempFile;
 
 use super::client::{Download, send_raw};
 use super::process::Process;
 use super::relay::Relay;
 use super::wait::poll;
-use super::{Pending, Request, Response, get};
+use super::{Pending, Request, Response, get, purge};
 
 /// The binary under test, shielded from the developer's own settings.
 pub fn herdgate() -> Command {
@@ -65,10 +66,23 @@ impl Node {
         self.process.kill();
     }
 
+    /// Sends SIGTERM and waits for the exit.
+    pub async fn terminate(&mut self) -> ExitStatus {
+        self.process.terminate().await
+    }
+
     /// Brings it back with an empty L1, on new ports.
     pub async fn restart(&mut self) {
         self.kill();
         (self.process, self.proxy, self.admin) = start(&self.name, &mut self.command).await;
+    }
+
+    pub fn proxy_address(&self) -> SocketAddr {
+        self.proxy
+    }
+
+    pub fn admin_address(&self) -> SocketAddr {
+        self.admin
     }
 
     pub fn log(&self) -> String {
@@ -122,6 +136,10 @@ impl Node {
         request.header("Host", &self.admin.to_string()).send(self.admin).await
     }
 
+    pub async fn purge(&self, order: Value) -> Response {
+        self.admin(purge(&order)).await
+    }
+
     /// The sum of the samples of `name`, or of `name{label="value"}`. No sample counts as zero.
     pub async fn metric(&self, series: &str) -> usize {
         let (name, label) = split_labels(series);
@@ -155,10 +173,12 @@ impl Node {
         self.until_metric("herdgate_remote_waits", flights).await;
     }
 
-    /// `status` is `ready` or `degraded`. Either way `/readyz` must answer 200.
+    /// `status` is `ready` or `degraded`. `/readyz` must answer 200 to both, and 503 while starting.
     pub async fn until_status(&self, status: &str) {
         poll(&format!("{} to be {status}", self.name), async || {
-            let body = self.admin(get("/readyz")).await.expect_status(200).json();
+            let response = self.admin(get("/readyz")).await;
+            let body = response.json();
+            response.expect_status(if body["status"] == "starting" { 503 } else { 200 });
             (body["status"] == status).then_some(()).ok_or_else(|| format!("it says {body}"))
         })
         .await;

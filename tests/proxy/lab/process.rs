@@ -1,6 +1,6 @@
 //! A child process that cannot outlive its test.
 
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use tempfile::NamedTempFile;
@@ -55,6 +55,14 @@ impl Process {
 
     pub fn resume(&self) {
         kill_process(self.pid(), Signal::CONT).unwrap();
+    }
+
+    pub async fn terminate(&mut self) -> ExitStatus {
+        kill_process(self.pid(), Signal::TERM).unwrap();
+        poll(&format!("{} to exit", self.name), async || {
+            self.child.try_wait().unwrap().ok_or_else(|| "it is still running".to_owned())
+        })
+        .await
     }
 
     pub fn kill(&mut self) {

@@ -11,6 +11,12 @@ use super::ports::stable_address;
 use super::process::Process;
 use super::wait::{poll, within_deadline};
 
+pub const INBOX: &str = "herdgate:invalidations";
+pub const LOG: &str = "{herdgate:invalidations}:v1:log";
+pub const STATE: &str = "{herdgate:invalidations}:v1:state";
+pub const MEMBERS: &str = "{herdgate:invalidations}:v1:members";
+pub const POSITIONS: &str = "{herdgate:invalidations}:v1:positions";
+
 pub struct Redis {
     process: Process,
     address: SocketAddr,
@@ -109,6 +115,22 @@ impl Redis {
         poll("every lease to go", async || match self.leases().await.as_slice() {
             [] => Ok(()),
             [first, rest @ ..] => Err(format!("{first} and {} more remain", rest.len())),
+        })
+        .await;
+    }
+
+    pub async fn flush(&self) {
+        self.query("FLUSHALL", "SYNC").await
+    }
+
+    pub async fn log_records(&self) -> usize {
+        self.query("XLEN", LOG).await
+    }
+
+    pub async fn until_members(&self, expected: usize) {
+        poll(&format!("{expected} members"), async || {
+            let members: usize = self.query("ZCARD", MEMBERS).await;
+            (members == expected).then_some(()).ok_or_else(|| format!("there are {members}"))
         })
         .await;
     }

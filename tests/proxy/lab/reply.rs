@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::StatusCode;
 use tokio::io::{AsyncWriteExt, BufWriter};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::Gate;
 
@@ -37,6 +37,7 @@ pub fn reset() -> Reply {
 pub struct Reply {
     /// The status line and headers, less the framing.
     head: Option<String>,
+    delay: Duration,
     steps: Vec<Step>,
     chunked: bool,
     ending: Ending,
@@ -79,6 +80,12 @@ impl Reply {
         self
     }
 
+    /// Sends nothing for this long. It widens races; to order steps, use a gate.
+    pub fn delayed(mut self, delay: Duration) -> Self {
+        self.delay = delay;
+        self
+    }
+
     /// Stalls at this point of the body until `gate` opens.
     pub fn wait_at(mut self, gate: &Gate) -> Self {
         self.steps.push(Step::Wait(gate.clone()));
@@ -104,6 +111,9 @@ impl Reply {
 
     /// Returns whether the connection may carry another request.
     pub(super) async fn send(&self, stream: &mut TcpStream, with_body: bool) -> io::Result<bool> {
+        if !self.delay.is_zero() {
+            sleep(self.delay).await;
+        }
         // Head and body leave together unless a gate parts them: a proxy streams a body that lags,
         // and scheduling must not decide whether it does.
         let mut out = BufWriter::new(&mut *stream);

@@ -10,6 +10,10 @@ pub struct Response {
 }
 
 impl Response {
+    pub fn status(&self) -> u16 {
+        self.head.status.as_u16()
+    }
+
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.body).into_owned()
     }
@@ -119,14 +123,36 @@ impl Response {
         self.expect(matches, &format!("a lifetime of {seconds} s"))
     }
 
+    /// The reply to a purge that all of this many instances have applied.
+    #[track_caller]
+    pub fn expect_confirmed_by(&self, instances: usize) -> &Self {
+        self.expect_status(200).expect_counts(instances, instances)
+    }
+
+    #[track_caller]
+    pub fn expect_counts(&self, confirmed: usize, instances: usize) -> &Self {
+        let counts = serde_json::json!({ "instances": instances, "confirmed": confirmed });
+        self.expect(self.json() == counts, &counts.to_string())
+    }
+
+    #[track_caller]
+    pub fn expect_confirmed_write(&self) -> &Self {
+        self.expect_header("Cache-Status", "herdgate; fwd=method")
+    }
+
     /// One of the proxy's own errors, in the form of RFC 9457.
     #[track_caller]
     pub fn expect_problem(&self, status: u16) -> &Self {
+        self.expect_admin_problem(status)
+            .expect(self.header("Cache-Status").is_some(), "a Cache-Status header")
+    }
+
+    #[track_caller]
+    pub fn expect_admin_problem(&self, status: u16) -> &Self {
         self.expect_status(status).expect_header("Content-Type", "application/problem+json");
         let problem = self.json();
         self.expect(problem["status"] == status, "the status in the body")
             .expect(problem["title"].is_string(), "a title in the body")
-            .expect(self.header("Cache-Status").is_some(), "a Cache-Status header")
     }
 
     #[track_caller]
