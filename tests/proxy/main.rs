@@ -13,6 +13,7 @@ mod confirmation;
 mod credentials;
 mod forwarding;
 mod freshness;
+mod history;
 mod inbox;
 mod keys;
 mod lease;
