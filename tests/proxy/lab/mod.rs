@@ -16,6 +16,7 @@ mod resp;
 mod response;
 mod settings;
 mod wait;
+mod wire;
 
 pub use self::call::Call;
 pub use self::client::{Pending, Request, get, request};
@@ -29,6 +30,7 @@ pub use self::reply::{Reply, ok, raw, reset, status};
 pub use self::response::Response;
 pub use self::settings::setting;
 pub use self::wait::until;
+pub use self::wire::{BareOrigin, Wire};
 
 use self::builder::{Builder, merge};
 use self::relay::Relay;

@@ -89,6 +89,11 @@ impl Node {
         self.process.log()
     }
 
+    #[cfg(target_os = "linux")]
+    pub fn peak_memory(&self) -> usize {
+        self.process.peak_memory()
+    }
+
     /// Its link to Redis.
     pub fn link(&self) -> &Relay {
         self.link.as_ref().expect("build the lab with `relayed()`")

@@ -71,6 +71,14 @@ impl Process {
         let _ = self.child.wait();
     }
 
+    /// The most that it has had resident, in bytes.
+    #[cfg(target_os = "linux")]
+    pub fn peak_memory(&self) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let mut from_label = status.split_whitespace().skip_while(|word| *word != "VmHWM:");
+        from_label.nth(1).unwrap().parse::<usize>().unwrap() * 1024
+    }
+
     fn pid(&self) -> Pid {
         Pid::from_child(&self.child)
     }

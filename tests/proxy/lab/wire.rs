@@ -1,0 +1,71 @@
+//! Bare connections, for exchanges that an HTTP library would not let a test make.
+
+use std::net::SocketAddr;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+
+use super::ports;
+use super::wait::within_deadline;
+
+pub struct Wire(TcpStream);
+
+impl Wire {
+    pub async fn to(address: SocketAddr) -> Self {
+        Self::over(within_deadline("a connection", TcpStream::connect(address)).await.unwrap())
+    }
+
+    fn over(stream: TcpStream) -> Self {
+        stream.set_nodelay(true).unwrap();
+        Self(stream)
+    }
+
+    /// A peer that refuses a message may close before its end, so what counts is what it sent back.
+    pub async fn send(&mut self, bytes: impl AsRef<[u8]>) {
+        let _ = within_deadline("the peer to read", self.0.write_all(bytes.as_ref())).await;
+    }
+
+    /// Reads up to and including `end`, and no further.
+    pub async fn read_through(&mut self, end: &str) -> String {
+        let mut read = Vec::new();
+        while !read.ends_with(end.as_bytes()) {
+            match within_deadline(&format!("{end:?}"), self.0.read_u8()).await {
+                Ok(byte) => read.push(byte),
+                Err(error) => panic!("no {end:?} in \"{}\": {error}", read.escape_ascii()),
+            }
+        }
+        String::from_utf8_lossy(&read).into_owned()
+    }
+
+    /// Reads a message's head, and fails unless it begins with `start`.
+    pub async fn expect_head(&mut self, start: &str) -> String {
+        let head = self.read_through("\r\n\r\n").await;
+        assert!(head.starts_with(start), "expected {start}, got {head}");
+        head
+    }
+
+    /// All that comes until the peer closes or resets the connection.
+    pub async fn rest(mut self) -> String {
+        let mut read = Vec::new();
+        let _ = within_deadline("the peer to close", self.0.read_to_end(&mut read)).await;
+        String::from_utf8_lossy(&read).into_owned()
+    }
+}
+
+/// An origin whose side of each connection the test plays by hand.
+pub struct BareOrigin(TcpListener);
+
+impl BareOrigin {
+    pub fn start() -> Self {
+        Self(ports::listen())
+    }
+
+    /// Puts it in place of the lab's scripted origin.
+    pub fn config(&self) -> String {
+        format!("upstreams.origin.url = 'http://{}'", self.0.local_addr().unwrap())
+    }
+
+    pub async fn accept(&self) -> Wire {
+        Wire::over(within_deadline("the proxy to connect", self.0.accept()).await.unwrap().0)
+    }
+}
