@@ -14,6 +14,7 @@ mod credentials;
 mod forwarding;
 mod freshness;
 mod history;
+mod http;
 mod inbox;
 mod keys;
 mod lease;
