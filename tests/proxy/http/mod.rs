@@ -2,11 +2,16 @@
 
 mod support;
 
+mod body_keys;
 mod client_directives;
+mod compression;
 mod conditionals;
 mod error_replies;
+mod keys;
+mod overrides;
 mod ranges;
 mod revalidation;
+mod scopes;
 mod stale_if_error;
 mod stale_while_revalidate;
 mod storing;
