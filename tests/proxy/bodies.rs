@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 
-use crate::lab::{Gate, Lab, get, ok};
+use crate::lab::{Call, Gate, Lab, get, ok, raw, request};
 
 const SMALL_OBJECTS: &str = "max_object_size = '64KiB'";
 
@@ -133,4 +133,70 @@ async fn a_waiter_that_stops_reading_does_not_hold_up_the_others() {
     let whole = [b"title", &film[..]].concat();
     eager.finish().await.expect_body(&whole);
     idle.finish().await.expect_body(&whole);
+}
+
+#[tokio::test]
+async fn waiters_read_a_body_while_it_arrives_and_it_is_still_stored() {
+    let lab = Lab::with_nodes(1).await;
+    let (node, rest) = (lab.first(), Gate::default());
+    lab.origin.on("/menu", ok("soup").wait_at(&rest).body(" and bread").max_age(60));
+
+    let mut early = node.open(get("/menu")).await;
+    early.expect_so_far("soup").await;
+    let mut late = node.open(get("/menu")).await;
+    late.expect_so_far("soup").await;
+    rest.open();
+    early.finish().await.expect_body("soup and bread");
+    late.finish().await.expect_body("soup and bread").expect_collapsed();
+    lab.until_idle().await;
+    node.get("/menu").await.expect_body("soup and bread").expect_hit();
+}
+
+#[tokio::test]
+async fn a_plain_get_that_joins_a_conditional_one_gets_the_body() {
+    let lab = Lab::with_nodes(1).await;
+    let node = lab.first();
+    let gate = lab.origin.hold("/menu", ok("soup").max_age(60).header("ETag", "\"v1\""));
+    let conditional = node.spawn(get("/menu").header("If-None-Match", "\"v1\""));
+    gate.reached().await;
+    let plain = node.spawn_get("/menu");
+    node.until_waiting(2).await;
+    gate.open();
+
+    conditional.await.expect_status(304);
+    plain.await.expect_body("soup");
+    node.get("/menu").await.expect_body("soup").expect_hit();
+    assert_eq!(lab.origin.last_call().header("If-None-Match"), None);
+}
+
+#[tokio::test]
+async fn when_a_reused_connection_closes_a_get_is_sent_again_and_a_post_is_not() {
+    for (method, code, calls) in [("GET", 200, 3), ("POST", 502, 2)] {
+        let lab = Lab::builder().without_redis().start().await;
+        lab.origin.on("/*", |call: &Call| if call.number == 2 { raw("") } else { ok("soup") });
+        lab.first().get("/first").await.expect_body("soup");
+        lab.first().send(request(method, "/second")).await.expect_status(code);
+        lab.origin.expect_calls(calls);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn large_bodies_pass_in_both_directions_in_flat_memory() {
+    let lab = Lab::builder().without_redis().catch_all("max_object_size = '1MiB'").start().await;
+    let (node, film) = (lab.first(), pattern(251).repeat(96 * 1024));
+    lab.origin.on("/films/*", ok(&film).chunked().max_age(60));
+    lab.origin.on("/upload", |call: &Call| ok(call.body.len().to_string()));
+    let before = node.peak_memory();
+
+    let downloads = (0..10).map(async |index| {
+        node.get(&format!("/films/{index}")).await.expect_body(&film);
+    });
+    join_all(downloads).await;
+    let upload = film.repeat(4);
+    node.send(request("PUT", "/upload").body(&upload)).await.expect_body(upload.len().to_string());
+
+    // Either direction moved well over this much.
+    let growth = node.peak_memory() - before;
+    assert!(growth < 64 << 20, "it grew by {} MiB", growth >> 20);
 }
