@@ -12,6 +12,12 @@ type Labels<const N: usize> = [(&'static str, String); N];
 pub struct Metrics {
     registry: Registry,
     requests: Family<Labels<2>, Counter>,
+    origin_failures: Family<Labels<1>, Counter>,
+    origin_shed: Family<Labels<1>, Counter>,
+    origin_queued: Family<Labels<1>, Gauge>,
+    breaker_open: Family<Labels<2>, Gauge>,
+    member_healthy: Family<Labels<2>, Gauge>,
+    pub body_bytes_in_flight: Gauge,
     pub origin_requests: Counter,
     pub waiting_requests: Gauge,
     pub flights: Gauge,
@@ -76,6 +82,24 @@ impl Metrics {
         Self {
             requests: add(to, "requests", "Requests answered, by route and outcome"),
             origin_requests: add(to, "origin_requests", "Requests sent to an origin"),
+            origin_failures: add(
+                to,
+                "origin_failures",
+                "Origin requests that got no answer, or 502, 503 or 504",
+            ),
+            origin_shed: add(
+                to,
+                "origin_shed",
+                "Requests not sent, because of the breaker or max_concurrent",
+            ),
+            origin_queued: add(to, "origin_queued", "Requests waiting because of max_concurrent"),
+            breaker_open: add(to, "breaker_open", "Whether a member's breaker is open"),
+            member_healthy: add(to, "member_healthy", "Whether a member passes its health check"),
+            body_bytes_in_flight: add(
+                to,
+                "body_bytes_in_flight",
+                "Bytes reserved for bodies on their way to the store",
+            ),
             waiting_requests: add(to, "waiting_requests", "Requests waiting for a fetch"),
             flights: add(to, "flights", "Shared look-ups and fetches under way"),
             remote_waits: add(to, "remote_waits", "Flights waiting for another instance's fetch"),
@@ -108,12 +132,40 @@ impl Metrics {
         RouteMeter { outcomes: OUTCOMES.map(counter) }
     }
 
+    pub fn upstream(&self, name: &str) -> UpstreamMeter {
+        let labels = [("upstream", name.into())];
+        UpstreamMeter {
+            failures: self.origin_failures.get_or_create_owned(&labels),
+            shed: self.origin_shed.get_or_create_owned(&labels),
+            queued: self.origin_queued.get_or_create_owned(&labels),
+        }
+    }
+
+    pub fn member(&self, upstream: &str, url: &str) -> MemberMeter {
+        let labels = [("upstream", upstream.into()), ("member", url.into())];
+        MemberMeter {
+            breaker_open: self.breaker_open.get_or_create_owned(&labels),
+            healthy: self.member_healthy.get_or_create_owned(&labels),
+        }
+    }
+
     pub fn text(&self) -> String {
         let mut text = String::new();
         // Writing to a `String` cannot fail.
         prometheus_client::encoding::text::encode(&mut text, &self.registry).ok();
         text
     }
+}
+
+pub struct UpstreamMeter {
+    pub failures: Counter,
+    pub shed: Counter,
+    pub queued: Gauge,
+}
+
+pub struct MemberMeter {
+    pub breaker_open: Gauge,
+    pub healthy: Gauge,
 }
 
 const OUTCOMES: [&str; 8] =

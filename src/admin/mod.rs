@@ -2,6 +2,7 @@
 
 mod guard;
 mod input;
+mod warm;
 
 use std::sync::Arc;
 
@@ -20,6 +21,7 @@ use input::{Input, bad_input, too_large};
 pub fn router(runtime: Arc<Runtime>) -> Router {
     Router::new()
         .route("/purge", post(purge))
+        .route("/warm", post(warm::warm))
         .route_layer(axum::middleware::from_fn_with_state(runtime.clone(), guard::guard))
         .route("/healthz", get(async || Json(json!({ "status": "alive" }))))
         .route("/readyz", get(ready))

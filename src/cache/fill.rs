@@ -6,9 +6,10 @@ use std::time::{Duration, SystemTime};
 use axum::body::Body;
 use http::header::{IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, RANGE, SET_COOKIE};
 use http::{Response, StatusCode};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::Served;
+use super::flight::Outcome;
 use super::lead::Flight;
 use super::spool::Spool;
 use crate::clock::Moment;
@@ -34,7 +35,7 @@ impl Flight {
         let deadline = Instant::now() + self.read.route.upstream.timeout;
         // Before the origin is asked: a purge from here on may be one that its answer has missed.
         let born = self.cache.fleet.purges.birth();
-        let fetched = timeout_at(deadline, self.fetch(born)).await.unwrap_or(Err(Fault::Timeout));
+        let fetched = self.fetch(born).await;
         let Fetched { response, timing, confirmed } = match fetched {
             Ok(fetched) => fetched,
             Err(fault) => return self.fail(lease, fault.into()).await,
@@ -151,16 +152,20 @@ impl Flight {
         mut body: Body,
         deadline: Instant,
     ) {
-        let (limit, status) = (self.read.route.settings.max_object_size, entry.status);
+        let (mut room, status) = (self.cache.budget.room(), entry.status);
         let spool = Spool::open(length, status, self.read.clone());
         let mut stopped =
-            spool.take_in(&mut body, limit, deadline.min(Instant::now() + PROMPT)).await;
+            spool.take_in(&mut body, &mut room, deadline.min(Instant::now() + PROMPT)).await;
         if stopped == Ok(Err(Reason::TooSlow)) {
             // Once part of a body has gone out, it is too late to fall back on a stale one.
-            if self.stale_for_errors().is_none() && self.withheld.is_empty() {
+            let has_stale = self.stale_for_errors().is_some();
+            if !has_stale && self.withheld.is_empty() {
                 self.pilot.stream(Arc::new(entry.clone()), spool.share());
             }
-            stopped = spool.take_in(&mut body, limit, deadline).await;
+            stopped = spool.take_in(&mut body, &mut room, deadline).await;
+            if has_stale && stopped == Ok(Err(Reason::TooSlow)) {
+                stopped = Err(Fault::Timeout);
+            }
         }
         match stopped {
             Ok(Ok(())) => {
@@ -178,9 +183,21 @@ impl Flight {
                     ));
                 }
                 spool.admit_no_more();
-                let outcome = self.unshareable(reason);
-                self.pilot.land(outcome);
-                tokio::join!(lease.pass(reason), spool.stream_on(body));
+                if reason == Reason::MemoryBusy {
+                    // It says nothing about this key, and another instance may have room.
+                    let credentials = self.read.keyed.credentials;
+                    self.pilot.land(Outcome::Unshareable { reason, credentials });
+                    tokio::join!(lease.release(), spool.stream_on(body));
+                } else {
+                    let outcome = self.unshareable(reason);
+                    self.pilot.land(outcome);
+                    // By then most of what was taken in has gone to its readers.
+                    let passed = async move {
+                        lease.pass(reason).await;
+                        drop(room);
+                    };
+                    tokio::join!(passed, spool.stream_on(body));
+                }
             }
             Err(fault) => {
                 self.fail(lease, fault.into()).await;

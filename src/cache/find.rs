@@ -42,7 +42,10 @@ impl Cache {
         match (self.verdict(&entry, read), client_accepts) {
             (Verdict::Purged, _) => Found::Purged(entry),
             (_, Some(false)) => Found::Expired(entry),
-            (Verdict::Valid, _) if age < terms.lifetime => Found::Fresh(entry),
+            (Verdict::Valid, _) if age < terms.lifetime => {
+                let is_due = read.refresh_ahead > 0.0 && entry.due(read.refresh_ahead) <= now;
+                if is_due { Found::Due(entry) } else { Found::Fresh(entry) }
+            }
             _ if may_refresh_later => Found::Due(entry),
             (_, Some(true)) => Found::Fresh(entry),
             _ => Found::Expired(entry),

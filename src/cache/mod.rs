@@ -9,10 +9,12 @@
 //! ```
 
 mod admit;
+mod budget;
 mod failure;
 mod fill;
 mod find;
 mod flight;
+mod keep_warm;
 mod lead;
 mod live_route;
 mod present;
@@ -39,6 +41,7 @@ use crate::fleet::Fleet;
 use crate::metrics::Metrics;
 use crate::policy::{Forward, Vary};
 use crate::store::{Passes, Store};
+use budget::Budget;
 use find::Found;
 use flight::Flights;
 use wait::Waiter;
@@ -49,6 +52,7 @@ pub struct Cache {
     store: Store,
     passes: Passes,
     flights: Arc<Flights>,
+    budget: Arc<Budget>,
     /// Work that outlives its request, and that a shutdown waits for.
     pub tasks: TaskTracker,
     pub fleet: Fleet,
@@ -62,6 +66,7 @@ impl Cache {
             store,
             passes,
             flights: Arc::default(),
+            budget: Budget::beside(max_size, metrics.body_bytes_in_flight.clone()),
             tasks: TaskTracker::new(),
             fleet,
             metrics,

@@ -15,6 +15,7 @@ use crate::policy::{Accepted, Reason, Vary, Wants, fields};
 use crate::purge::Stamp;
 use crate::route::{Keyed, Request, Role, key_read, role};
 
+#[derive(Clone)]
 pub struct Read {
     pub(super) route: Arc<LiveRoute>,
     pub(super) request: Request,
@@ -26,6 +27,8 @@ pub struct Read {
     pub(super) wants: Option<Box<Wants>>,
     /// The purges that had been applied when it arrived. Every confirmed one is among them.
     pub(super) arrived: Stamp,
+    /// An entry with less than this share of its lifetime left is due for a refresh.
+    pub(super) refresh_ahead: f64,
 }
 
 /// A request that must go to the origin as it came.
@@ -53,6 +56,7 @@ impl Read {
                 personal,
                 wants,
                 arrived: Stamp::default(),
+                refresh_ahead: route.settings.refresh_ahead,
             }),
             Err(reason) => Err(Bypass(reason, request.into())),
         }

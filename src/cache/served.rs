@@ -1,11 +1,15 @@
 //! The cache's answer to one request.
 
 use axum::body::Body;
+use http::header::CONTENT_TYPE;
 use http::{Response, StatusCode};
 use http_body_util::BodyExt;
 
+use crate::config::Fallback;
 use crate::origin::Fault;
-use crate::policy::{CacheStatus, is_failure};
+use crate::policy::{CacheStatus, Forwarded, is_failure};
+
+const FALLBACK: &str = "fallback";
 
 pub struct Served {
     pub answer: Result<Response<Body>, Trouble>,
@@ -30,16 +34,45 @@ impl Served {
     pub fn is_origin_failure(&self) -> bool {
         match &self.answer {
             Ok(response) => is_failure(response.status()),
-            Err(trouble) => *trouble != Trouble::NotCached,
+            Err(Trouble::Fault(fault)) => !fault.is_clients(),
+            Err(Trouble::Status(_)) => true,
+            Err(Trouble::NotCached) => false,
         }
     }
 
-    /// A slow body is stored only once it has all arrived.
-    pub async fn until_stored(self) {
-        if let Ok(mut response) = self.answer
-            && self.status.is_cached()
+    /// For a read, when nothing stale has stood in for the failure.
+    pub fn or_fallback(mut self, fallback: Option<&Fallback>) -> Self {
+        if let (Some(fallback), CacheStatus::Forwarded(forwarded)) = (fallback, self.status)
+            && self.is_origin_failure()
         {
-            while let Some(Ok(_)) = response.body_mut().frame().await {}
+            let mut response = Response::new(fallback.body.clone().into());
+            *response.status_mut() = fallback.status;
+            response.headers_mut().insert(CONTENT_TYPE, fallback.content_type.clone());
+            let status =
+                Forwarded { stored: false, reason: None, detail: Some(FALLBACK), ..forwarded };
+            self = Self::new(Ok(response), status);
         }
+        self
+    }
+
+    /// Whether the response is ours and not the origin's.
+    pub fn is_substitute(&self) -> bool {
+        self.answer.is_err()
+            || matches!(
+                self.status,
+                CacheStatus::Forwarded(Forwarded { detail: Some(FALLBACK), .. })
+            )
+    }
+
+    /// A slow body is stored only once it has all arrived.
+    pub async fn until_stored(self) -> bool {
+        let Ok(mut response) = self.answer else { return false };
+        while self.status.is_cached() {
+            match response.body_mut().frame().await {
+                Some(Ok(_)) => {}
+                end => return end.is_none(),
+            }
+        }
+        false
     }
 }

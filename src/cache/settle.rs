@@ -186,7 +186,13 @@ impl Flight {
 
     pub(super) async fn fail(&mut self, mut lease: Lease, failure: Failure) {
         // Released first: a request that follows this failure must not find the lease and inherit it.
-        lease.fail(&failure.encode()).await;
+        match failure {
+            // This instance's breaker and queue are its own: another may get through.
+            Failure::Trouble(Trouble::Fault(fault)) if fault.retry_after().is_some() => {
+                lease.release().await
+            }
+            _ => lease.fail(&failure.encode()).await,
+        }
         self.pilot.land(Outcome::Failed(failure, self.stale_for_errors()));
     }
 

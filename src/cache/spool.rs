@@ -16,6 +16,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Read;
+use super::budget::Room;
 use crate::origin::Fault;
 use crate::policy::Reason;
 
@@ -154,8 +155,22 @@ impl Writer {
         self.0.reader()
     }
 
-    pub async fn take_in(&self, body: &mut Body, limit: u64, deadline: Instant) -> Stopped {
-        read_until(body, limit, deadline, |data| self.append(data)).await
+    pub async fn take_in(&self, body: &mut Body, room: &mut Room, deadline: Instant) -> Stopped {
+        let limit = self.0.read.route.settings.max_object_size;
+        // A body of unknown length asks just once more, for all that it may need. Were it to grow by
+        // steps, several could each hold a part of the budget and wait for the rest.
+        let mut wanted = self.0.length.unwrap_or(0);
+        loop {
+            if !room.grow_to(wanted).await {
+                return Ok(Err(Reason::MemoryBusy));
+            }
+            let stopped =
+                read_until(body, room.size().min(limit), deadline, |data| self.append(data)).await;
+            if stopped != Ok(Err(Reason::TooLarge)) || self.0.state.borrow().front() > limit {
+                return stopped;
+            }
+            wanted = limit;
+        }
     }
 
     fn append(&self, data: &[u8]) -> usize {

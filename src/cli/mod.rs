@@ -5,6 +5,7 @@ mod lines;
 mod purge;
 mod remote;
 mod serve;
+mod warm;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -34,6 +35,8 @@ enum Command {
     Check { file: PathBuf },
     /// Drop entries on every instance, and wait for each to confirm
     Purge(purge::Arguments),
+    /// Fetch a list of URLs into the cache
+    Warm(warm::Arguments),
 }
 
 pub fn run() -> ExitCode {
@@ -44,6 +47,7 @@ pub fn run() -> ExitCode {
         Command::Demo(arguments) => demo::run(arguments),
         Command::Check { file } => check(&file),
         Command::Purge(arguments) => remote::block_on(purge::run(arguments)),
+        Command::Warm(arguments) => remote::block_on(warm::run(arguments)),
     };
     result.unwrap_or_else(|error| {
         complain(error);

@@ -1,12 +1,15 @@
 //! Calls the admin API of a running proxy.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use axum::body::Body;
 use clap::Args;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{Method, Request, StatusCode};
+use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use serde_json::Value;
 
@@ -30,6 +33,8 @@ pub struct Remote {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+    #[arg(skip)]
+    client: OnceLock<Client<HttpsConnector<HttpConnector>, Body>>,
 }
 
 impl Remote {
@@ -39,6 +44,20 @@ impl Remote {
         body: &impl serde::Serialize,
     ) -> Result<(StatusCode, Value), Failure> {
         self.call(Method::POST, path, serde_json::to_vec(body)?).await
+    }
+
+    fn client(&self) -> Result<&Client<HttpsConnector<HttpConnector>, Body>, Failure> {
+        if let Some(client) = self.client.get() {
+            return Ok(client);
+        }
+        let tls =
+            crate::origin::tls::client_config(self.admin.scheme == http::uri::Scheme::HTTPS, None)?;
+        let connector = hyper_rustls::HttpsConnectorBuilder::new()
+            .with_tls_config(tls)
+            .https_or_http()
+            .enable_http1()
+            .build();
+        Ok(self.client.get_or_init(|| Client::builder(TokioExecutor::new()).build(connector)))
     }
 
     /// A refusal is an error that carries the proxy's own words.
@@ -56,10 +75,7 @@ impl Remote {
         if let Ok(token) = std::env::var("HERDGATE_ADMIN_TOKEN") {
             request = request.header(AUTHORIZATION, format!("Bearer {}", token.trim()));
         }
-        let connector = hyper_rustls::HttpsConnectorBuilder::new()
-            .with_tls_config(crate::origin::tls::client_config(url)?);
-        let client = Client::builder(TokioExecutor::new())
-            .build(connector.https_or_http().enable_http1().build());
+        let client = self.client()?;
         let exchange = async {
             let response = client.request(request.body(Body::from(body))?).await;
             let (head, body) = response.map_err(|_| format!("cannot reach the admin API at {url}; is herdgate running? --admin names another address"))?.into_parts();

@@ -87,7 +87,15 @@ fn in_front_of(url: Option<OriginUrl>, ttl: Option<Span>) -> File {
     // An HTTPS origin is most likely someone's virtual host, which would not know the client's.
     let preserve_host = url.as_ref().is_some_and(|url| url.scheme == Scheme::HTTP);
     File {
-        upstreams: [(name, file::Upstream { url, preserve_host, ..Default::default() })].into(),
+        upstreams: [(
+            name,
+            file::Upstream {
+                url: OneOrMore(url.into_iter().collect()),
+                preserve_host,
+                ..Default::default()
+            },
+        )]
+        .into(),
         routes: vec![file::Route {
             path: OneOrMore(vec![Pattern::everything()]),
             ttl,
@@ -111,12 +119,14 @@ pub fn executor(threads: Option<NonZeroUsize>) -> std::io::Result<tokio::runtime
 
 /// Calls `started` with the addresses of the proxy and the admin API.
 pub async fn serve(
-    settings: Settings,
+    mut settings: Settings,
     started: impl FnOnce(SocketAddr, SocketAddr),
 ) -> Result<ExitCode, Failure> {
     let stop = stop_signal()?;
     let bind = |address: Address| Listener::bind(address.0, settings.server.client_timeout.0);
     let (public, admin) = (bind(settings.server.listen)?, bind(settings.admin.listen)?);
+    // With port 0, only now is it known what a bare path in `keep_warm` means.
+    settings.server.listen = Address(public.address);
     let grace = settings.server.shutdown_grace.0;
     let runtime = Runtime::start(settings).await?;
     info!(proxy = %public.address, admin = %admin.address, "listening");

@@ -9,7 +9,7 @@ use super::mistake::{Mistake, suggest};
 pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Keys that say which requests a route is for, rather than how it treats them.
-const NOT_IN_DEFAULTS: &[&str] = &["path", "host"];
+const NOT_IN_DEFAULTS: &[&str] = &["path", "host", "keep_warm"];
 
 pub fn read(text: &str, variables: Variables) -> Result<File, Mistake> {
     let mut document = DeTable::parse(text).map_err(|error| Mistake {
@@ -49,6 +49,7 @@ fn reword(message: &str) -> String {
         _ => message
             .replace("expected a sequence", "expected a list; put it in [square brackets]")
             .replace("expected a boolean", "expected true or false, without quotes")
+            .replace("expected u32", "expected a whole number, without quotes")
             .replace("expected f64", "expected a number, without quotes"),
     }
 }

@@ -22,12 +22,12 @@ impl Fingerprint {
 
 pub fn of(route: &Route, upstream: &Upstream) -> [u8; 16] {
     let (rules, key, mut print) = (&route.rules, &route.key, Fingerprint(blake3::Hasher::new()));
-    let url = upstream.url.as_ref();
+    let url = upstream.url.0.first();
     print.add("upstream", [&route.upstream]);
     print.add("base", url.map(|url| &url.base).filter(|base| !base.is_empty()));
     // Then this is the only host that the origin sees, and nothing else tells two origins apart.
-    print
-        .add("own-host", url.filter(|_| !upstream.preserve_host).map(|url| url.authority.as_str()));
+    let own_hosts = upstream.url.0.iter().filter(|_| !upstream.preserve_host);
+    print.add("own-host", own_hosts.map(|url| url.authority.as_str()).min());
     print.add("host", &route.host);
     print.add("strip-prefix", &route.strip_prefix);
     let switches = [

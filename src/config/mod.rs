@@ -16,7 +16,7 @@ use std::sync::Arc;
 pub use file::File;
 pub use mistake::ConfigError;
 use mistake::Mistake;
-pub use route::Route;
+pub use route::{Fallback, Route};
 pub use route_table::RouteTable;
 
 #[derive(Debug)]
@@ -45,27 +45,30 @@ impl Settings {
         text: &str,
         variables: document::Variables,
     ) -> Result<Self, ConfigError> {
-        Self::compile(File::parse(name, text, variables)?)
+        let folder = Path::new(name).parent().unwrap_or(Path::new(""));
+        Self::compile(File::parse(name, text, variables)?, folder)
             .map_err(|mistake| place(mistake, name, text))
     }
 
     /// For settings that come from flags.
     pub fn from_flags(file: File) -> Result<Self, ConfigError> {
-        Self::compile(file).map_err(|mistake| mistake.placed("the command line", None))
+        Self::compile(file, Path::new(""))
+            .map_err(|mistake| mistake.placed("the command line", None))
     }
 
-    fn compile(file: File) -> Result<Self, Mistake> {
+    /// Files that it names are looked for from `folder`.
+    fn compile(mut file: File, folder: &Path) -> Result<Self, Mistake> {
         if file.upstreams.is_empty() {
             let mend = "there is none; add [upstreams.api] with url = \"http://127.0.0.1:3000\"";
             return Err(Mistake::new("upstreams", mend));
         }
         file.server.check()?;
         file.admin.check(&file.server)?;
-        if let Some(redis) = &file.redis {
-            redis.check()?;
+        if let Some(redis) = &mut file.redis {
+            redis.prepare(folder)?;
         }
-        for (name, upstream) in &file.upstreams {
-            upstream.check(name)?;
+        for (name, upstream) in &mut file.upstreams {
+            upstream.prepare(name, folder)?;
         }
         Ok(Self {
             routes: RouteTable::compile(&file)?.into(),

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use http::{HeaderName, Method};
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue, Method, StatusCode};
 
 use super::file::{self, Ignored, Scope, SetCookie};
 use super::mistake::suggest;
@@ -43,7 +44,28 @@ pub struct Route {
     pub invalidates: Vec<Template>,
     pub write_through: bool,
     pub version_header: Option<HeaderName>,
+    pub refresh_ahead: f64,
+    pub fallback: Option<Fallback>,
     pub fingerprint: [u8; 16],
+}
+
+#[derive(Debug)]
+pub struct Fallback {
+    pub status: StatusCode,
+    pub content_type: HeaderValue,
+    pub body: Bytes,
+}
+
+impl From<file::Fallback> for Fallback {
+    fn from(keys: file::Fallback) -> Self {
+        let usual_type = match serde_json::from_str(&keys.body) {
+            Ok(serde::de::IgnoredAny) => "application/json",
+            Err(_) => "text/plain; charset=utf-8",
+        };
+        let content_type =
+            keys.content_type.map_or(HeaderValue::from_static(usual_type), |text| text.0);
+        Self { status: keys.status.0, content_type, body: keys.body.into() }
+    }
 }
 
 impl Route {
@@ -77,6 +99,8 @@ impl Route {
             invalidates: keys.invalidates,
             write_through: keys.write_through,
             version_header: keys.version_header.map(|name| name.0),
+            refresh_ahead: keys.refresh_ahead.0,
+            fallback: keys.fallback.map(Fallback::from),
             fingerprint: [0; 16],
         };
         Self { fingerprint: super::fingerprint::of(&route, upstream), ..route }
@@ -114,6 +138,7 @@ fn rules(keys: &file::Route) -> Rules {
 /// Finds keys that cannot work together, and names the one to change.
 pub(super) fn check(keys: &file::Route) -> Result<(), (&'static str, String)> {
     let rules = rules(keys);
+    let caches_get = keys.cache && keys.cache_methods.iter().any(|method| method.0 == Method::GET);
     let conflicts = [
         (keys.path.0.is_empty(), "path", "is missing; add path = \"/{*rest}\" to match everything"),
         (
@@ -135,6 +160,16 @@ pub(super) fn check(keys: &file::Route) -> Result<(), (&'static str, String)> {
             (rules.ignore_no_store || rules.ignore_private) && keys.scope == Scope::Auto,
             "ignore_origin",
             "\"no-store\" and \"private\" can be ignored only if you say whose replies these are; set scope = \"public\" or \"user\"",
+        ),
+        (
+            !keys.keep_warm.is_empty() && keys.scope == Scope::User,
+            "keep_warm",
+            "under scope \"user\" there is no one to fetch for; remove one of the two",
+        ),
+        (
+            !keys.keep_warm.is_empty() && !caches_get,
+            "keep_warm",
+            "this route does not cache GET; set `cache` to true, and list GET in `cache_methods`",
         ),
         (
             keys.key.only_query.is_some() && !keys.key.ignore_query.is_empty(),

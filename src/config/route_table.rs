@@ -1,13 +1,18 @@
 //! Routes, checked against each other and ready for matching.
 
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
 use super::Route;
 use super::file::{self, File};
 use super::mistake::{Mistake, suggest};
 use super::route::check;
 use super::rules::KeyRules;
-use crate::pattern::{Pattern, Tree};
-use std::collections::HashMap;
-use std::sync::Arc;
+use super::values::Url;
+use crate::pattern::{Pattern, Tree, normal};
+
+const MAX_KEEP_WARM: usize = 10_000;
 
 #[derive(Debug, Default)]
 pub struct RouteTable {
@@ -17,6 +22,8 @@ pub struct RouteTable {
     unmatched: Option<usize>,
     /// Each different way in which routes leave parameters out of keys.
     pub query_filters: Vec<KeyRules>,
+    /// Each URL with its route's index in `all`.
+    pub keep_warm: Vec<(usize, Url)>,
 }
 
 impl RouteTable {
@@ -24,6 +31,18 @@ impl RouteTable {
     pub fn find(&self, host: &str, path: &str) -> Option<usize> {
         let of_host = self.by_host.get(host).and_then(|tree| tree.find(path));
         of_host.or_else(|| self.any_host.find(path)).copied().or(self.unmatched)
+    }
+
+    /// Like `find`, for a URL that may lack a host. A route for any host then comes first.
+    pub fn find_url(&self, url: &Url) -> Option<usize> {
+        let path = normal::path(url.0.path())?;
+        match url.0.host() {
+            Some(host) => self.find(host.to_lowercase().trim_end_matches('.'), &path),
+            None => {
+                let of_a_host = || self.by_host.values().filter_map(|tree| tree.find(&path)).min();
+                self.any_host.find(&path).or_else(of_a_host).copied().or(self.unmatched)
+            }
+        }
     }
 
     pub(super) fn compile(file: &File) -> Result<Self, Mistake> {
@@ -49,6 +68,7 @@ impl RouteTable {
         if let Some(name) = &file.defaults.upstream {
             upstream(file, name, "defaults.upstream")?;
         }
+        let mut spans = Vec::new();
         for (index, keys) in file.routes.iter().enumerate() {
             let field = |key: &str| format!("routes[{index}].{key}");
             let name = keys.upstream.as_ref().or(default_upstream).ok_or_else(|| {
@@ -65,13 +85,45 @@ impl RouteTable {
             {
                 table.query_filters.push(keys.key.clone());
             }
+            let first = table.all.len();
             for pattern in &keys.path.0 {
                 table
                     .add(pattern, keys, upstream)
                     .map_err(|message| Mistake::new(field("path"), message))?;
             }
+            spans.push(first..table.all.len());
+        }
+        for (index, (keys, own)) in file.routes.iter().zip(spans).enumerate() {
+            for (item, url) in keys.keep_warm.iter().enumerate() {
+                table.add_keep_warm(url, keys, &own).map_err(|message| {
+                    Mistake::new(format!("routes[{index}].keep_warm[{item}]"), message)
+                })?;
+            }
         }
         Ok(table)
+    }
+
+    fn add_keep_warm(
+        &mut self,
+        url: &Url,
+        keys: &file::Route,
+        own: &Range<usize>,
+    ) -> Result<(), String> {
+        let route = match (&keys.host, url.0.host()) {
+            (Some(host), None) => {
+                normal::path(url.0.path()).and_then(|path| self.find(&host.0, &path))
+            }
+            _ => self.find_url(url),
+        };
+        let route = route.filter(|route| own.contains(route));
+        let route = route.ok_or("this route does not serve it; move it to the route that does")?;
+        if self.keep_warm.len() == MAX_KEEP_WARM {
+            return Err(format!(
+                "at most {MAX_KEEP_WARM} URLs can be kept warm; use `refresh_ahead` for the rest"
+            ));
+        }
+        self.keep_warm.push((route, url.clone()));
+        Ok(())
     }
 
     fn add(

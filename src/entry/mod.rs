@@ -62,9 +62,16 @@ impl Entry {
         self.generated + self.terms.lifetime
     }
 
+    /// When only this share is left of the lifetime that it arrived with.
+    pub fn due(&self, share: f64) -> Moment {
+        self.expires() - self.expires().since(self.received()).mul_f64(share)
+    }
+
     pub fn hit(&self, detail: &'static str, now: Moment) -> CacheStatus {
         let ttl =
             self.terms.lifetime.as_secs().cast_signed() - self.age(now).as_secs().cast_signed();
+        // A soft purge makes an entry stale before its time.
+        let ttl = if detail.starts_with("stale") { ttl.min(0) } else { ttl };
         CacheStatus::Hit { ttl, detail }
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
+use futures_util::future::{join_all, try_join, try_join_all};
 use parking_lot::Mutex;
 use redis::{Cmd, FromRedisValue, RedisError, RedisResult, Value};
 use tokio::sync::watch;
@@ -11,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::dial::{Connection, Primary};
+use super::dial::{Connection, Primaries, Topology, timed_out};
 use super::scripts::{self, Script};
 use crate::clock::{Moment, SharedMoment, sleep_until};
 use crate::config::file;
@@ -50,7 +51,7 @@ pub struct Link {
 
 /// One set of connections. They are given up together.
 pub struct Session {
-    pub primary: Primary,
+    pub primaries: Primaries,
     control: Pipe,
     bulk: Pipe,
     pub ended: CancellationToken,
@@ -99,9 +100,8 @@ impl Link {
         self.session().await;
     }
 
-    /// A handshake takes several round trips.
     pub fn connect_timeout(&self) -> Duration {
-        (self.settings.timeout.0 * 8).max(Duration::from_secs(1))
+        self.settings.connect_timeout()
     }
 
     /// Runs a script. `arguments` adds what follows the keys.
@@ -118,16 +118,23 @@ impl Link {
             arguments(command.arg(script).arg(keys.len()).arg(keys));
             command
         };
-        let mut reply = self.call(&session, lane, &command("EVALSHA", &script.hash)).await;
+        let key = keys.first().map_or("", String::as_str);
+        let mut reply = self.call(&session, lane, command("EVALSHA", &script.hash), key).await;
         if reply.as_ref().is_err_and(|error| error.code() == Some("NOSCRIPT")) {
-            reply = self.call(&session, lane, &command("EVAL", &script.source)).await;
+            reply = self.call(&session, lane, command("EVAL", &script.source), key).await;
         }
         let value = reply.and_then(|value| Ok(T::from_redis_value(value)?));
         value.map_err(|error| self.note(&session, &error))
     }
 
     /// Times out on silence: a connection that is still answering earlier calls is busy, not dead.
-    async fn call(&self, session: &Session, lane: Lane, command: &Cmd) -> RedisResult<Value> {
+    async fn call(
+        &self,
+        session: &Session,
+        lane: Lane,
+        command: Cmd,
+        key: &str,
+    ) -> RedisResult<Value> {
         let pipe = match lane {
             Lane::Control => &session.control,
             Lane::Bulk => &session.bulk,
@@ -138,7 +145,7 @@ impl Link {
         });
         tokio::select! {
             biased;
-            reply = pipe.connection.clone().send(command) => {
+            reply = pipe.connection.send(command, key) => {
                 pipe.last_reply.set(Moment::now());
                 reply
             }
@@ -157,6 +164,8 @@ impl Link {
             _ if session.ended.is_cancelled() => {}
             // The server answers, and the fault lies with this one call.
             Some("ERR" | "WRONGTYPE" | "NOPERM") => self.report("Redis refused a call", error),
+            // The key's slot is on its way to another node.
+            Some("TRYAGAIN" | "ASK") => {}
             _ => {
                 self.report(UNAVAILABLE, error);
                 session.ended.cancel();
@@ -174,15 +183,19 @@ impl Link {
     }
 
     async fn supervise(self: Arc<Self>) {
+        let Some(mut topology) = Topology::new(&self.settings) else { return self.publish(None) };
         loop {
-            let attempt = timeout(self.connect_timeout(), Session::open(&self.settings));
-            match attempt.await.unwrap_or_else(|_| Err(timed_out())) {
+            match Session::open(&mut topology, &self.settings).await {
                 Ok(session) => {
                     let (session, opened) = (Arc::new(session), Moment::now());
                     self.reported.lock().clear();
-                    info!("Redis is connected");
+                    info!(address = %session.primaries.any.address(), "Redis is connected");
                     self.publish(Some(session.clone()));
-                    session.ended.run_until_cancelled(self.probe_for_ever()).await;
+                    tokio::select! {
+                        () = session.ended.cancelled() => {}
+                        () = self.probe_for_ever(&session) => {}
+                        () = until_replaced(&mut topology, &session) => session.ended.cancel(),
+                    }
                     self.publish(None);
                     sleep((opened + RECONNECT_PAUSE).since(Moment::now())).await;
                 }
@@ -204,30 +217,48 @@ impl Link {
     }
 
     /// Finds a dead connection before a request does, and keeps an idle one open.
-    async fn probe_for_ever(&self) {
+    async fn probe_for_ever(&self, session: &Session) {
         loop {
             sleep(HEARTBEAT).await;
             for lane in [Lane::Control, Lane::Bulk] {
-                self.run::<()>(lane, &scripts::PROBE, &[], |call| call).await.ok();
+                let keys = session.primaries.probe_keys.chunks(1);
+                join_all(keys.map(|key| self.run::<()>(lane, &scripts::PROBE, key, |call| call)))
+                    .await;
             }
+        }
+    }
+}
+
+async fn until_replaced(topology: &mut Topology, session: &Session) {
+    loop {
+        sleep(HEARTBEAT).await;
+        if topology.has_replaced(&session.primaries).await {
+            return info!("the Sentinels name a new primary");
         }
     }
 }
 
 const UNAVAILABLE: &str = "Redis is unavailable; this instance works alone until it is back";
 
-pub fn timed_out() -> RedisError {
-    std::io::Error::from(std::io::ErrorKind::TimedOut).into()
-}
-
 impl Session {
-    async fn open(settings: &file::Redis) -> RedisResult<Self> {
-        let primary = Primary::find(settings).await?;
-        let (control, bulk) = tokio::try_join!(primary.connect(), primary.connect())?;
-        control.clone().send(redis::cmd("EVAL").arg(&scripts::PROBE.source).arg(0)).await?;
+    async fn open(topology: &mut Topology, settings: &file::Redis) -> RedisResult<Self> {
+        let primaries = topology.find(settings).await?;
+        let connect = async || {
+            let connection = primaries.connect(settings.connect_timeout() / 4).await?;
+            let probe = |key: &String| {
+                let mut probe = redis::cmd("EVAL");
+                probe.arg(&scripts::PROBE.source).arg(1).arg(key);
+                probe
+            };
+            try_join_all(primaries.probe_keys.iter().map(|key| connection.send(probe(key), key)))
+                .await?;
+            RedisResult::Ok(connection)
+        };
+        let both = timeout(settings.connect_timeout(), try_join(connect(), connect()));
+        let (control, bulk) = both.await.map_err(|_| timed_out())??;
         let pipe = |connection| Pipe { connection, last_reply: SharedMoment::default() };
         Ok(Self {
-            primary,
+            primaries,
             control: pipe(control),
             bulk: pipe(bulk),
             ended: CancellationToken::new(),

@@ -7,7 +7,8 @@ use redis::{PushInfo, PushKind, RedisResult, Value};
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
-use super::link::{HEARTBEAT, Link, Session, timed_out};
+use super::dial::timed_out;
+use super::link::{HEARTBEAT, Link, Session};
 
 pub async fn listen(
     link: Arc<Link>,
@@ -44,19 +45,19 @@ async fn subscribe(
         }
     };
     let connect = async {
-        let connection = session.primary.connect_for_messages(on_push).await?;
+        let connection = session.primaries.any.connect_for_messages(on_push).await?;
         // One at a time: the crate takes each confirmation for the reply to a command.
         for channel in channels {
-            connection.clone().send(redis::cmd("SUBSCRIBE").arg(channel)).await?;
+            connection.send(redis::cmd("SUBSCRIBE").arg(channel).clone(), "").await?;
         }
         RedisResult::Ok(connection)
     };
     let connection = timeout(link.connect_timeout(), connect).await.map_err(|_| timed_out())??;
     *reported = false;
-    let ping = redis::cmd("PING");
+
     loop {
         sleep(HEARTBEAT).await;
-        timeout(link.connect_timeout(), connection.clone().send(&ping))
+        timeout(link.connect_timeout(), connection.send(redis::cmd("PING"), ""))
             .await
             .map_err(|_| timed_out())??;
     }

@@ -23,12 +23,30 @@ pub enum Fault {
     UploadTooSlow,
     #[error("The request body was cut short or malformed.")]
     UploadBroken,
+    #[error("The origin keeps failing, so it is left alone for a moment.")]
+    BreakerOpen { retry_after: u32 },
+    #[error("Too many requests are waiting for the origin.")]
+    Busy,
 }
 
 impl Fault {
     pub fn may_have_reached_origin(self) -> bool {
-        self != Self::Unreachable
+        self != Self::Unreachable && self.retry_after().is_none()
     }
+
+    /// In seconds, for a request that this instance chose not to send.
+    pub fn retry_after(self) -> Option<u32> {
+        match self {
+            Self::BreakerOpen { retry_after } => Some(retry_after.max(1)),
+            Self::Busy => Some(1),
+            _ => None,
+        }
+    }
+
+    pub fn is_clients(self) -> bool {
+        matches!(self, Self::UploadTooLarge | Self::UploadTooSlow | Self::UploadBroken)
+    }
+
     /// A fault that one of our own bodies raised is found again among the causes.
     pub fn of(error: &(dyn Error + 'static)) -> Self {
         let causes = || std::iter::successors(Some(error), |&error| error.source());
@@ -44,4 +62,9 @@ impl Fault {
             None => Self::Broken,
         }
     }
+}
+
+/// The innermost error, which is the one that names the trouble.
+pub fn cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
 }

@@ -7,6 +7,7 @@ use http_body::Body as _;
 
 use super::{Fault, Outgoing, Upstream};
 use crate::config::Route;
+use crate::config::values::OriginUrl;
 use crate::policy::{fields, validators};
 use crate::route::Request;
 
@@ -19,6 +20,7 @@ const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto")
 
 pub fn head(
     upstream: &Upstream,
+    url: &OriginUrl,
     route: &Route,
     request: &Request,
     outgoing: Outgoing,
@@ -57,13 +59,11 @@ pub fn head(
     }
     route.request_headers.apply(&mut headers);
 
-    let mut resource = format!("{}{path}", upstream.url.base);
+    let mut resource = format!("{}{path}", url.base);
     if let Some(query) = request.target.query() {
         resource.extend(["?", query]);
     }
-    let uri = Uri::builder()
-        .scheme(upstream.url.scheme.clone())
-        .authority(upstream.url.authority.clone());
+    let uri = Uri::builder().scheme(url.scheme.clone()).authority(url.authority.clone());
     let (mut head, ()) = http::Request::new(()).into_parts();
     head.uri = uri.path_and_query(resource).build().map_err(|_| Fault::Internal)?;
     head.method = method;

@@ -1,8 +1,13 @@
 //! Talks to origins: pooled connections, streaming both ways, a deadline on every wait.
 
+mod breaker;
 mod fault;
 mod forward;
+mod health;
+mod limit;
+mod member;
 mod paced;
+mod pool;
 pub mod tls;
 
 use std::sync::Arc;
@@ -12,32 +17,38 @@ use axum::body::Body;
 use http::header::{CONNECTION, DATE, HeaderValue, UPGRADE, VIA};
 use http::{HeaderMap, Method, Response, StatusCode};
 use http_body::Body as _;
-use hyper_rustls::HttpsConnector;
-use hyper_util::client::legacy::Client;
+use hyper::body::Incoming;
 use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use parking_lot::Mutex;
 
 pub use fault::Fault;
 pub use forward::CDN_LOOP;
+pub use member::Member;
 pub use paced::Paced;
 
-use crate::config::values::OriginUrl;
+use crate::clock::Moment;
 use crate::config::{Route, file};
-use crate::metrics::Metrics;
+use crate::metrics::{Metrics, UpstreamMeter};
 use crate::policy::fields;
 use crate::route::Request;
 
-/// Below the five seconds after which Node.js, uvicorn and Apache close an idle connection.
-const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+use limit::{Limit, Slot};
+use pool::{Pick, Pool};
+
+/// Failures are counted one by one, and logged no more often than this.
+const LOG_PAUSE: Duration = Duration::from_secs(10);
 
 pub struct Upstream {
-    name: String,
-    url: OriginUrl,
+    pub name: String,
+    base: String,
     preserve_host: bool,
     /// To the response head, between two pieces of a body, and for a whole fill.
     pub timeout: Duration,
     fleet_name: HeaderValue,
-    client: Client<HttpsConnector<HttpConnector>, Body>,
+    pool: Pool,
+    limit: Limit,
+    next_log: Mutex<Moment>,
+    meter: UpstreamMeter,
     metrics: Arc<Metrics>,
 }
 
@@ -48,6 +59,27 @@ pub struct Outgoing {
     pub body: Body,
 }
 
+/// What the attempts at one request have in common. They share one timeout.
+struct Exchange<'a> {
+    route: &'a Route,
+    request: &'a Request,
+    began: Moment,
+}
+
+/// A fault comes with its cause, for the log.
+type Attempt = Result<Response<Incoming>, (Fault, String)>;
+
+fn is_gateway_error(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 502..=504)
+}
+
+fn is_worth_retrying(attempt: &Attempt) -> bool {
+    match attempt {
+        Ok(response) => is_gateway_error(response.status()),
+        Err((fault, _)) => matches!(fault, Fault::Broken | Fault::Unreachable),
+    }
+}
+
 impl Upstream {
     pub fn new(
         name: &str,
@@ -55,35 +87,63 @@ impl Upstream {
         fleet_name: &str,
         metrics: Arc<Metrics>,
     ) -> Result<Self, String> {
-        let url = settings.url.clone().ok_or("it has no URL")?;
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_connect_timeout(Some(settings.connect_timeout.0));
-        let tls =
-            hyper_rustls::HttpsConnectorBuilder::new().with_tls_config(tls::client_config(&url)?);
-        let client = Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(POOL_IDLE_TIMEOUT)
-            .build(tls.https_or_http().enable_http1().wrap_connector(tcp));
+        let tls = tls::client_config(settings.uses_tls(), settings.ca.as_ref())?;
+        let connector = hyper_rustls::HttpsConnectorBuilder::new()
+            .with_tls_config(tls)
+            .https_or_http()
+            .enable_http1()
+            .wrap_connector(tcp);
+        let mut members = Vec::new();
+        for url in &settings.url.0 {
+            let meter = metrics.member(name, &url.to_string());
+            let member = Arc::new(Member::new(
+                name,
+                url.clone(),
+                connector.clone(),
+                settings.breaker,
+                meter,
+            ));
+            if let Some(path) = &settings.health_path {
+                tokio::spawn(health::watch(
+                    Arc::downgrade(&member),
+                    path.0.to_string(),
+                    settings.connect_timeout.0,
+                ));
+            }
+            members.push(member);
+        }
+        let meter = metrics.upstream(name);
         Ok(Self {
             name: name.into(),
-            url,
+            base: settings.url.0.first().map(|url| url.base.clone()).unwrap_or_default(),
             preserve_host: settings.preserve_host,
             timeout: settings.timeout.0,
             fleet_name: fleet_name.parse().map_err(|_| "the namespace cannot go in a header")?,
-            client,
+            pool: Pool::new(members),
+            limit: Limit::new(settings.max_concurrent, meter.queued.clone()),
+            next_log: Mutex::default(),
+            meter,
             metrics,
         })
     }
 
     pub fn is_known_as(&self, host_name: &str) -> bool {
-        self.url.authority.host().eq_ignore_ascii_case(host_name)
+        self.members()
+            .iter()
+            .any(|member| member.url.authority.host().eq_ignore_ascii_case(host_name))
+    }
+
+    pub fn members(&self) -> &[Arc<Member>] {
+        &self.pool.members
     }
 
     /// What follows the base path in one of the origin's own paths.
     pub fn below_base<'a>(&self, path: &'a str) -> Option<&'a str> {
-        path.strip_prefix(&self.url.base).filter(|rest| rest.starts_with('/'))
+        path.strip_prefix(&self.base).filter(|rest| rest.starts_with('/'))
     }
 
     /// Returns once the response head has arrived.
@@ -93,44 +153,83 @@ impl Upstream {
         request: &Request,
         outgoing: Outgoing,
     ) -> Result<Response<Body>, Fault> {
-        let Outgoing { method, headers, body } = outgoing;
-        // The origin may close an idle connection just as we reuse it. Only a read can be sent twice.
-        let again = (method.is_safe() && body.is_end_stream()).then(|| Outgoing {
-            method: method.clone(),
-            headers: headers.clone(),
+        let may_retry = outgoing.method.is_safe() && outgoing.body.is_end_stream();
+        let (slot, first) =
+            self.admit(may_retry).await.inspect_err(|_| _ = self.meter.shed.inc())?;
+        let again = may_retry.then(|| Outgoing {
+            method: outgoing.method.clone(),
+            headers: outgoing.headers.clone(),
             body: Body::empty(),
         });
-        match (self.attempt(route, request, Outgoing { method, headers, body }).await, again) {
-            (Err(Fault::Broken), Some(again)) => self.attempt(route, request, again).await,
-            (result, _) => result,
+        let exchange = Exchange { route, request, began: Moment::now() };
+        let mut last = first;
+        let mut attempt = self.attempt(&exchange, last.member, outgoing).await;
+        if let Some(again) = again.filter(|_| is_worth_retrying(&attempt)) {
+            let other = self.pool.pick_other(last.member, Moment::now());
+            // The origin may close an idle connection just as we reuse it, which is no failure of its own.
+            if other.is_some() || matches!(attempt, Err((Fault::Broken, _))) {
+                if let Some(other) = other {
+                    self.record(&std::mem::replace(&mut last, other), &attempt);
+                }
+                attempt = self.attempt(&exchange, last.member, again).await;
+            }
         }
+        self.record(&last, &attempt);
+        attempt.map(|response| self.received(response, slot)).map_err(|(fault, _)| fault)
+    }
+
+    async fn admit(&self, may_retry: bool) -> Result<(Slot, Pick<'_>), Fault> {
+        self.pool.check(Moment::now())?;
+        let slot = self.limit.enter().await?;
+        Ok((slot, self.pool.pick(may_retry, Moment::now())?))
     }
 
     async fn attempt(
         &self,
-        route: &Route,
-        request: &Request,
+        exchange: &Exchange<'_>,
+        member: &Member,
         outgoing: Outgoing,
-    ) -> Result<Response<Body>, Fault> {
-        let (head, body) = forward::head(self, route, request, outgoing)?;
+    ) -> Attempt {
+        let plain = |fault: Fault| (fault, fault.to_string());
+        let (head, body) =
+            forward::head(self, &member.url, exchange.route, exchange.request, outgoing)
+                .map_err(plain)?;
         let may_switch = head.headers.contains_key(UPGRADE);
-        let (body, sent) = paced::watch_upload(body);
+        let (body, sent) = paced::watch_upload(body, exchange.began);
         self.metrics.origin_requests.inc();
+        let response = member.client(exchange.began).request(http::Request::from_parts(head, body));
         let response = tokio::select! {
-            response = self.client.request(http::Request::from_parts(head, body)) => response,
-            () = sent.quiet_for(self.timeout) => return Err(Fault::Timeout),
+            biased;
+            response = response => response.map_err(|error| (Fault::of(&error), fault::cause(&error)))?,
+            () = sent.quiet_for(self.timeout) => return Err(plain(Fault::Timeout)),
         };
-        let response = response.map_err(|error| {
-            tracing::debug!(upstream = self.name, ?error, "the origin request failed");
-            Fault::of(&error)
-        })?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS && !may_switch {
-            return Err(Fault::Malformed);
+            return Err(plain(Fault::Malformed));
         }
-        Ok(self.received(response))
+        Ok(response)
     }
 
-    fn received(&self, response: Response<hyper::body::Incoming>) -> Response<Body> {
+    fn record(&self, pick: &Pick, attempt: &Attempt) {
+        let cause = match attempt {
+            Ok(response) if is_gateway_error(response.status()) => response.status().to_string(),
+            Ok(_) => return pick.member.record(pick.admission, None),
+            Err((fault, _)) if fault.is_clients() => return,
+            Err((_, cause)) => cause.clone(),
+        };
+        self.meter.failures.inc();
+        let (now, mut next_log) = (Moment::now(), self.next_log.lock());
+        if *next_log <= now && !pick.member.is_breaker_open() {
+            *next_log = now + LOG_PAUSE;
+            tracing::warn!(upstream = self.name, member = %pick.member.url, cause, "an origin request failed");
+        }
+        drop(next_log);
+        // Like a 500, a malformed reply may be one endpoint's alone.
+        if !matches!(attempt, Err((Fault::Malformed | Fault::Internal, _))) {
+            pick.member.record(pick.admission, Some(cause));
+        }
+    }
+
+    fn received(&self, response: Response<Incoming>, slot: Slot) -> Response<Body> {
         let (head, body) = response.into_parts();
         let mut headers = head.headers;
         // RFC 9112, section 6.3: beside `Transfer-Encoding`, a length is not to be believed.
@@ -149,11 +248,12 @@ impl Upstream {
             fields::set(&mut headers, DATE, httpdate::fmt_http_date(SystemTime::now()));
         }
         // An event stream may rightly be silent for long.
-        let mut response = Response::new(if fields::is_event_stream(&headers) {
-            Body::new(body)
-        } else {
-            Body::new(Paced::download(body, self.timeout))
-        });
+        let mut response =
+            Response::new(if fields::is_event_stream(&headers) || body.is_end_stream() {
+                Body::new(body)
+            } else {
+                Body::new(Paced::download(body, self.timeout, slot))
+            });
         *response.status_mut() = head.status;
         *response.headers_mut() = headers;
         *response.extensions_mut() = head.extensions;

@@ -13,6 +13,7 @@ use hyper::body::Incoming;
 use tokio::time::{Sleep, sleep};
 
 use super::Fault;
+use super::limit::Slot;
 use crate::clock::{Moment, SharedMoment};
 
 pub struct Paced {
@@ -23,17 +24,27 @@ pub struct Paced {
     allowance: u64,
     when_stalled: Fault,
     when_broken: Fault,
+    /// Given back with the last byte.
+    slot: Option<Slot>,
 }
 
 impl Paced {
-    pub fn download(body: Incoming, patience: Duration) -> Self {
+    pub(super) fn download(body: Incoming, patience: Duration, slot: Slot) -> Self {
         let (when_stalled, when_broken) = (Fault::Timeout, Fault::Broken);
-        Self { body, patience, stall: None, allowance: u64::MAX, when_stalled, when_broken }
+        Self {
+            body,
+            patience,
+            stall: None,
+            allowance: u64::MAX,
+            when_stalled,
+            when_broken,
+            slot: Some(slot),
+        }
     }
 
     pub fn upload(body: Incoming, patience: Duration, allowance: u64) -> Self {
         let (when_stalled, when_broken) = (Fault::UploadTooSlow, Fault::UploadBroken);
-        Self { body, patience, stall: None, allowance, when_stalled, when_broken }
+        Self { body, patience, stall: None, allowance, when_stalled, when_broken, slot: None }
     }
 }
 
@@ -53,6 +64,9 @@ impl http_body::Body for Paced {
             return Poll::Ready(Some(Err(self.when_stalled)));
         };
         self.stall = None;
+        if frame.is_none() || self.body.is_end_stream() {
+            self.slot = None;
+        }
         Poll::Ready(frame.map(|frame| {
             let frame = frame.map_err(|_| self.when_broken)?;
             let length = frame.data_ref().map_or(0, Bytes::len);
@@ -78,8 +92,7 @@ pub struct LastSent {
     upload: Option<Arc<SharedMoment>>,
 }
 
-pub fn watch_upload(body: Body) -> (Body, LastSent) {
-    let began = Moment::now();
+pub fn watch_upload(body: Body, began: Moment) -> (Body, LastSent) {
     if body.is_end_stream() {
         return (body, LastSent { began, upload: None });
     }

@@ -3,18 +3,23 @@
 use hyper_rustls::ConfigBuilderExt;
 use rustls::{ClientConfig, RootCertStore};
 
-use crate::config::values::OriginUrl;
+use crate::config::values::Certificates;
 
-pub fn client_config(url: &OriginUrl) -> Result<ClientConfig, String> {
+/// `ca` takes the place of the system's roots.
+pub fn client_config(uses_tls: bool, ca: Option<&Certificates>) -> Result<ClientConfig, String> {
     let provider = rustls::crypto::aws_lc_rs::default_provider();
     let builder = ClientConfig::builder_with_provider(provider.into());
     let builder =
         builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
     // The system's roots cost memory, and a machine that needs none may have none.
-    let builder = if url.scheme == http::uri::Scheme::HTTPS {
+    let builder = if uses_tls && ca.is_none() {
         builder.with_native_roots().map_err(|error| error.to_string())?
     } else {
-        builder.with_root_certificates(RootCertStore::empty())
+        let mut roots = RootCertStore::empty();
+        for certificate in ca.iter().flat_map(|ca| &ca.parsed) {
+            roots.add(certificate.clone()).map_err(|error| format!("ca: {error}"))?;
+        }
+        builder.with_root_certificates(roots)
     };
     Ok(builder.with_no_client_auth())
 }

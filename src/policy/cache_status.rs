@@ -95,6 +95,13 @@ impl CacheStatus {
         )
     }
 
+    pub fn or_detail(mut self, detail: &'static str) -> Self {
+        if let Self::Forwarded(forwarded) = &mut self {
+            forwarded.detail.get_or_insert(detail);
+        }
+        self
+    }
+
     /// Says that an answer which was not fetched for this request may have missed a purge.
     pub fn mark_degraded(&mut self) {
         match self {

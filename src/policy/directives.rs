@@ -12,7 +12,7 @@ const CDN_CACHE_CONTROL: HeaderName = HeaderName::from_static("cdn-cache-control
 /// Larger numbers of seconds count as this one (RFC 9111, 1.2.2).
 const MAX_SECONDS: u64 = 1 << 31;
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Directives {
     pub no_store: bool,
     pub no_cache: bool,

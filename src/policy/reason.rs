@@ -37,6 +37,7 @@ reasons! {
     Expired "expired",
     TooLarge "too-large",
     TooSlow "too-slow",
+    MemoryBusy "memory-busy",
     LeaseLost "lease-lost",
     TooManyTags "too-many-tags",
     OlderVersion "older-version",

@@ -7,6 +7,7 @@ use http::header::{CACHE_CONTROL, HeaderMap, PRAGMA};
 use super::directives::Directives;
 use super::{Terms, fields};
 
+#[derive(Clone)]
 pub struct Wants(Directives);
 
 impl Wants {

@@ -2,13 +2,10 @@
 
 use std::str::FromStr;
 
-use http::{HeaderValue, Uri};
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use http::HeaderValue;
 
 use super::Target;
-
-/// What people leave unescaped and `Uri` refuses.
-const UNSAFE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
+use crate::config::values::Url;
 
 #[derive(Clone, Debug)]
 pub struct Location {
@@ -18,26 +15,20 @@ pub struct Location {
 }
 
 impl FromStr for Location {
-    type Err = &'static str;
+    type Err = String;
 
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parse = || {
-            let uri: Uri = utf8_percent_encode(text.trim(), UNSAFE).to_string().parse().ok()?;
-            let host = match (uri.scheme_str(), uri.authority()) {
-                (Some("http" | "https"), Some(authority)) => Some(authority.as_str().parse().ok()?),
-                (None, None) => None,
-                _ => return None,
-            };
-            let has_host = host.is_some();
-            let target =
-                Target::new(host.unwrap_or(HeaderValue::from_static("localhost")), uri).ok()?;
-            Some(Self { target, has_host })
-        };
-        parse().ok_or("expected a path like /albums/1, or a URL like https://example.com/albums/1")
+    fn from_str(text: &str) -> Result<Self, String> {
+        Self::of(text.parse()?).ok_or_else(|| Url::EXPECTED.into())
     }
 }
 
 impl Location {
+    fn of(Url(uri): Url) -> Option<Self> {
+        let host = uri.authority().map_or("localhost", |authority| authority.as_str());
+        let (host, has_host) = (host.parse().ok()?, uri.authority().is_some());
+        Some(Self { target: Target::new(host, uri).ok()?, has_host })
+    }
+
     /// Resolves a `Location` or `Content-Location` against the request that it answers.
     pub fn resolve(reference: &HeaderValue, request: &Target) -> Option<Self> {
         let base =

@@ -3,6 +3,7 @@
 mod pipeline;
 mod problem;
 mod respond;
+mod warm;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -46,11 +47,13 @@ impl Runtime {
                 (upstreams[&route.upstream].clone(), metrics.route(&route.name));
             Arc::new(LiveRoute { settings: route.clone(), upstream, meter })
         });
-        Ok(Arc::new(Self {
+        let runtime = Arc::new(Self {
             routes: routes.collect(),
             unrouted: metrics.route("none"),
             cache: Cache::start(settings.memory.max_size.0, fleet, metrics),
             settings,
-        }))
+        });
+        runtime.keep_warm();
+        Ok(runtime)
     }
 }

@@ -76,9 +76,8 @@ impl Runtime {
             return Err(Problem::new(StatusCode::LOOP_DETECTED, "loop", detail));
         }
         let index = self.settings.routes.find(request.target.host_name(), request.target.path());
-        let no_route =
-            || Problem::new(StatusCode::NOT_FOUND, "no-route", "No route matches this request.");
-        let route = index.and_then(|index| self.routes.get(index)).ok_or_else(no_route)?;
+
+        let route = index.and_then(|index| self.routes.get(index)).ok_or_else(Problem::no_route)?;
         route.settings.request_headers.remove_from(&mut request.headers);
         Ok((route, request))
     }
@@ -101,6 +100,16 @@ impl Runtime {
                 self.cache.write(route.clone(), request, body).await
             });
         }
+        let served = self.read(route, request, body).await?;
+        Ok(served.or_fallback(route.settings.fallback.as_ref()))
+    }
+
+    async fn read(
+        &self,
+        route: &Arc<LiveRoute>,
+        request: Request,
+        body: Body,
+    ) -> Result<Served, Problem> {
         let keyed_body = match request.method {
             Method::GET | Method::HEAD if body.is_end_stream() => Ok(None),
             Method::GET | Method::HEAD => Err(body),

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use axum::body::Body;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
 use http::{Response, StatusCode};
 
 use crate::cache::Trouble;
@@ -12,10 +12,11 @@ use crate::route::Malformed;
 
 #[derive(Debug)]
 pub struct Problem {
-    status: StatusCode,
+    pub status: StatusCode,
     /// The `detail` in `Cache-Status`, and `code` in the body.
     pub name: &'static str,
     detail: Cow<'static, str>,
+    retry_after: Option<u32>,
 }
 
 impl Problem {
@@ -24,7 +25,11 @@ impl Problem {
         name: &'static str,
         detail: impl Into<Cow<'static, str>>,
     ) -> Self {
-        Self { status, name, detail: detail.into() }
+        Self { status, name, detail: detail.into(), retry_after: None }
+    }
+
+    pub fn no_route() -> Self {
+        Self::new(StatusCode::NOT_FOUND, "no-route", "No route matches this request.")
     }
 
     pub fn response(&self) -> Response<Body> {
@@ -41,6 +46,9 @@ impl Problem {
             .headers_mut()
             .insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        response
+            .headers_mut()
+            .extend(self.retry_after.map(|seconds| (RETRY_AFTER, seconds.into())));
         response
     }
 }
@@ -62,8 +70,10 @@ impl From<Fault> for Problem {
             Fault::UploadTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "body-too-large"),
             Fault::UploadTooSlow => (StatusCode::REQUEST_TIMEOUT, "body-too-slow"),
             Fault::UploadBroken => (StatusCode::BAD_REQUEST, "bad-body"),
+            Fault::BreakerOpen { .. } => (StatusCode::SERVICE_UNAVAILABLE, "breaker-open"),
+            Fault::Busy => (StatusCode::SERVICE_UNAVAILABLE, "origin-busy"),
         };
-        Self::new(status, name, fault.to_string())
+        Self { retry_after: fault.retry_after(), ..Self::new(status, name, fault.to_string()) }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use axum::body::Body;
 use http::Response;
-use http::header::{CONTENT_LENGTH, HeaderName};
+use http::header::{CACHE_CONTROL, CONTENT_LENGTH, HeaderName, HeaderValue};
 use http_body::Body as _;
 
 use super::Problem;
@@ -14,19 +14,19 @@ use crate::policy::{CacheStatus, make_private};
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 
 pub fn on_route(served: Result<Served, Problem>, route: &LiveRoute) -> Response<Body> {
+    let is_ours = served.as_ref().map_or(true, Served::is_substitute);
     let mut response = match served {
         Err(problem) => refusal(&problem, &route.meter),
         Ok(Served { answer: Ok(response), status }) => with_status(response, status, &route.meter),
-        Ok(Served { answer: Err(trouble), mut status }) => {
+        Ok(Served { answer: Err(trouble), status }) => {
             let problem = Problem::from(trouble);
-            if let CacheStatus::Forwarded(forwarded) = &mut status {
-                forwarded.detail.get_or_insert(problem.name);
-            }
-            with_status(problem.response(), status, &route.meter)
+            with_status(problem.response(), status.or_detail(problem.name), &route.meter)
         }
     };
     route.settings.response_headers.apply(response.headers_mut());
-    if route.settings.scope == Scope::User {
+    if is_ours {
+        response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    } else if route.settings.scope == Scope::User {
         make_private(response.headers_mut());
     }
     response

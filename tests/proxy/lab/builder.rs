@@ -5,9 +5,11 @@ use toml::{Table, Value};
 
 use super::{Lab, Origin, Redis};
 
+/// The breaker and `max_concurrent` are out of the way unless a test sets them.
 const NODE_DEFAULTS: &str = "
     server = { listen = '127.0.0.1:0', threads = 2 }
     admin = { listen = '127.0.0.1:0' }
+    upstreams.origin = { max_concurrent = 100000, breaker.failures = 100000 }
 ";
 
 /// Long enough that a loaded machine trips none. Leases and memberships also outlast every wait in

@@ -1,0 +1,44 @@
+//! `POST /warm`.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use futures_util::{StreamExt, stream};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::input::{Input, bad_input, too_large};
+use crate::config::values::Url;
+use crate::runtime::{Problem, Runtime};
+
+const MAX_URLS: usize = 1000;
+const AT_ONCE: usize = 16;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Wanted {
+    urls: Vec<String>,
+}
+
+pub async fn warm(
+    State(runtime): State<Arc<Runtime>>,
+    Input(Wanted { urls }): Input<Wanted>,
+) -> Result<Json<Value>, Problem> {
+    match urls.len() {
+        0 => return Err(bad_input("urls: there is nothing to warm")),
+        1..=MAX_URLS => {}
+        _ => return Err(too_large(format!("One call takes at most {MAX_URLS} URLs."))),
+    }
+    let parse = |(index, url): (usize, &String)| {
+        url.parse().map_err(|mend| bad_input(format!("urls[{index}]: {mend}")))
+    };
+    let parsed: Vec<Url> = urls.iter().enumerate().map(parse).collect::<Result<_, _>>()?;
+    let runtime = &runtime;
+    let warming = stream::iter(parsed).map(|url| async move { runtime.warm(&url).await });
+    let outcomes: Vec<_> = warming.buffered(AT_ONCE).collect().await;
+    let warmed = outcomes.iter().filter(|outcome| outcome.warm).count();
+    let mut results: Vec<_> = outcomes.iter().map(|outcome| json!(outcome)).collect();
+    results.iter_mut().zip(&urls).for_each(|(result, url)| result["url"] = url.as_str().into());
+    Ok(Json(json!({ "warmed": warmed, "failed": urls.len() - warmed, "results": results })))
+}

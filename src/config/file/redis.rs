@@ -1,0 +1,117 @@
+//! The `[redis]` table.
+
+use std::path::Path;
+use std::time::Duration;
+
+use redis::ConnectionAddr;
+use serde::Deserialize;
+
+use super::at_least;
+use crate::config::Mistake;
+use crate::config::values::{Certificates, Namespace, RedisUrl, Secret, Span};
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [redis] table")]
+pub struct Redis {
+    pub url: Option<RedisUrl>,
+    pub sentinels: Vec<RedisUrl>,
+    pub master_name: Option<String>,
+    pub cluster: Vec<RedisUrl>,
+    pub username: Option<Secret>,
+    pub password: Option<Secret>,
+    pub ca: Option<Certificates>,
+    pub namespace: Namespace,
+    pub timeout: Span,
+    pub lease_ttl: Span,
+    pub confirm_timeout: Span,
+    pub member_ttl: Span,
+}
+
+impl Default for Redis {
+    fn default() -> Self {
+        Self {
+            url: None,
+            sentinels: Vec::new(),
+            master_name: None,
+            cluster: Vec::new(),
+            username: None,
+            password: None,
+            ca: None,
+            namespace: Namespace::default(),
+            timeout: Span(Duration::from_millis(250)),
+            lease_ttl: Span::seconds(3),
+            confirm_timeout: Span(Duration::from_millis(250)),
+            member_ttl: Span::seconds(15),
+        }
+    }
+}
+
+impl Redis {
+    /// A handshake takes several round trips.
+    pub fn connect_timeout(&self) -> Duration {
+        (self.timeout.0 * 8).max(Duration::from_secs(1))
+    }
+
+    pub(in crate::config) fn prepare(&mut self, folder: &Path) -> Result<(), Mistake> {
+        self.check_topology()?;
+        if let Some(ca) = &mut self.ca {
+            ca.load(folder).map_err(|message| Mistake::new("redis.ca", message))?;
+        }
+        at_least("redis.timeout", self.timeout, 1)?;
+        at_least("redis.member_ttl", self.member_ttl, 300)?;
+        at_least("redis.lease_ttl", self.lease_ttl, 100)
+    }
+
+    fn check_topology(&self) -> Result<(), Mistake> {
+        let (has_sentinels, has_cluster) = (!self.sentinels.is_empty(), !self.cluster.is_empty());
+        let topologies = [self.url.is_some(), has_sentinels, has_cluster]
+            .into_iter()
+            .filter(|given| *given)
+            .count();
+        let urls = || self.url.iter().chain(&self.sentinels).chain(&self.cluster);
+        let is_tls = |url: &RedisUrl| matches!(url.info.addr(), ConnectionAddr::TcpTls { .. });
+        let conflicts = [
+            (
+                topologies == 0,
+                "redis",
+                "add url = \"redis://127.0.0.1:6379\", or remove [redis] to run alone",
+            ),
+            (topologies > 1, "redis", "give only one of `url`, `sentinels` and `cluster`"),
+            (
+                has_sentinels && self.master_name.is_none(),
+                "redis.sentinels",
+                "say which primary they watch; add master_name = \"mymaster\"",
+            ),
+            (
+                !has_sentinels && self.master_name.is_some(),
+                "redis.master_name",
+                "goes with `sentinels`; list them, or remove this key",
+            ),
+            (
+                self.cluster.iter().any(|url| {
+                    matches!(url.info.addr(), ConnectionAddr::Unix(_))
+                        || url.info.redis_settings().db() != 0
+                }),
+                "redis.cluster",
+                "a Cluster has neither unix sockets nor database numbers; write \"redis://HOST:PORT\"",
+            ),
+            (
+                urls().any(is_tls) && !urls().all(is_tls),
+                "redis",
+                "some URLs use TLS and some do not; write rediss:// in all or none",
+            ),
+            (
+                self.ca.is_some() && !urls().any(is_tls),
+                "redis.ca",
+                "is for TLS; write rediss:// in the URL, or remove this key",
+            ),
+            (
+                self.username.is_some() && self.password.is_none(),
+                "redis.username",
+                "needs a password; add password = \"${REDIS_PASSWORD}\"",
+            ),
+        ];
+        let conflict = conflicts.into_iter().find(|(found, ..)| *found);
+        conflict.map_or(Ok(()), |(_, field, message)| Err(Mistake::new(field, message)))
+    }
+}

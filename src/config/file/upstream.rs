@@ -1,0 +1,98 @@
+//! An `[upstreams.NAME]` table.
+
+use std::path::Path;
+
+use http::uri::Scheme;
+use serde::Deserialize;
+
+use super::at_least;
+use crate::config::Mistake;
+use crate::config::values::{Certificates, OneOrMore, OriginUrl, Span, Url};
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a named table, like [upstreams.api]")]
+pub struct Upstream {
+    pub url: OneOrMore<OriginUrl>,
+    pub preserve_host: bool,
+    pub ca: Option<Certificates>,
+    pub connect_timeout: Span,
+    pub timeout: Span,
+    pub max_concurrent: u32,
+    pub breaker: Breaker,
+    pub health_path: Option<Url>,
+}
+
+impl Default for Upstream {
+    fn default() -> Self {
+        Self {
+            url: OneOrMore(Vec::new()),
+            preserve_host: true,
+            ca: None,
+            connect_timeout: Span::seconds(3),
+            timeout: Span::seconds(60),
+            max_concurrent: 256,
+            breaker: Breaker::default(),
+            health_path: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(
+    default,
+    deny_unknown_fields,
+    expecting = "a table, like { failures = 5, cooldown = \"5s\" }"
+)]
+pub struct Breaker {
+    pub failures: u32,
+    pub cooldown: Span,
+}
+
+impl Default for Breaker {
+    fn default() -> Self {
+        Self { failures: 5, cooldown: Span::seconds(5) }
+    }
+}
+
+impl Upstream {
+    pub fn uses_tls(&self) -> bool {
+        self.url.0.iter().any(|url| url.scheme == Scheme::HTTPS)
+    }
+
+    pub(in crate::config) fn prepare(&mut self, name: &str, folder: &Path) -> Result<(), Mistake> {
+        let field = |key| format!("upstreams.{name}.{key}");
+        let conflicts = [
+            (self.url.0.is_empty(), "url", "is missing; add url = \"http://127.0.0.1:3000\""),
+            (
+                self.url.0.iter().any(|url| url.base != self.url.0[0].base),
+                "url",
+                "these serve the same responses; give each the same base path",
+            ),
+            (
+                self.ca.is_some() && !self.uses_tls(),
+                "ca",
+                "is for TLS; write https:// in the URL, or remove this key",
+            ),
+            (self.max_concurrent == 0, "max_concurrent", "must be at least 1"),
+            (
+                self.breaker.failures == 0,
+                "breaker.failures",
+                "must be at least 1; a large number keeps the breaker closed",
+            ),
+            (
+                self.health_path.as_ref().is_some_and(|path| path.0.host().is_some()),
+                "health_path",
+                "is asked of each URL; write just a path, like \"/healthz\"",
+            ),
+        ];
+        if let Some((_, key, message)) = conflicts.into_iter().find(|(found, ..)| *found) {
+            return Err(Mistake::new(field(key), message));
+        }
+        if let Some(ca) = &mut self.ca {
+            ca.load(folder).map_err(|message| Mistake::new(field("ca"), message))?;
+        }
+        at_least(&field("breaker.cooldown"), self.breaker.cooldown, 1)?;
+        at_least(&field("connect_timeout"), self.connect_timeout, 1)?;
+        at_least(&field("timeout"), self.timeout, 1)
+    }
+}

@@ -1,0 +1,77 @@
+//! Durations, sizes and shares.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Span(pub Duration);
+
+impl Span {
+    const MAX: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
+
+    pub const fn seconds(seconds: u64) -> Self {
+        Self(Duration::from_secs(seconds))
+    }
+}
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.parse::<f64>().is_ok_and(|number| number > 0.0) {
+            return Err(format!("a duration needs a unit; write \"{text}s\" for seconds"));
+        }
+        if let Some(number) = text.strip_suffix('M').filter(|n| n.trim().parse::<f64>().is_ok()) {
+            return Err(format!(
+                "`M` could be minutes or months; write \"{number}min\" or \"{number}months\""
+            ));
+        }
+        match humantime::parse_duration(&text.to_lowercase().replace(", ", " ")) {
+            Ok(duration) if duration <= Self::MAX => Ok(Self(duration)),
+            Ok(_) => Err("too long; the most is \"10 years\"".into()),
+            Err(_) => Err(format!(
+                "`{text}` is not a duration; write it like \"90s\", \"1m 30s\" or \"500ms\""
+            )),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Size(pub u64);
+
+impl Size {
+    pub const fn mebibytes(count: u64) -> Self {
+        Self(count << 20)
+    }
+}
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.parse::<f64>().is_ok_and(|number| number > 0.0) {
+            return Err(format!(
+                "a size needs a unit; write \"{text}MiB\", \"{text}KiB\" or \"{text}B\""
+            ));
+        }
+        let size = text.parse::<bytesize::ByteSize>().map(|size| Self(size.as_u64()));
+        size.map_err(|_| format!("`{text}` is not a size; write it like \"512KiB\" or \"8MiB\""))
+    }
+}
+
+/// From 0 up to, but not including, 1.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Share(pub f64);
+
+impl FromStr for Share {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let share = match text.strip_suffix('%') {
+            Some(percent) => percent.trim().parse().map(|percent: f64| percent / 100.0),
+            None => text.parse(),
+        };
+        let share = share.ok().filter(|share| (0.0..1.0).contains(share)).map(Self);
+        share.ok_or_else(|| format!("`{text}` is not a share below 1; write 0.1 for a tenth"))
+    }
+}

@@ -1,0 +1,105 @@
+//! Single values as people type them, in the file or in a flag. Each error shows a right spelling.
+
+mod amounts;
+mod pem;
+mod places;
+mod words;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::str::FromStr;
+
+use serde::de::{self, Deserialize, Deserializer, IntoDeserializer};
+
+pub use amounts::*;
+pub use pem::*;
+pub use places::*;
+pub use words::*;
+
+use crate::pattern::{Pattern, Template};
+
+/// Reads a value through `FromStr`. Numbers go the same way, so `ttl = 60` is told its spelling.
+struct Typed<T>(&'static str, PhantomData<T>);
+
+impl<T: FromStr<Err = String>> de::Visitor<'_> for Typed<T> {
+    type Value = T;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(self.0)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        text.trim().parse().map_err(E::custom)
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<T, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<T, E> {
+        self.visit_str(&number.to_string())
+    }
+}
+
+macro_rules! typed {
+    ($($type:ty: $expected:literal,)*) => {$(
+        impl<'de> Deserialize<'de> for $type {
+            fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                input.deserialize_any(Typed($expected, PhantomData))
+            }
+        }
+    )*};
+}
+
+typed! {
+    Span: "a duration, like \"60s\"",
+    Size: "a size, like \"8MiB\"",
+    Share: "a number from 0 to 1",
+    Address: "an address, like \"127.0.0.1:8080\"",
+    Network: "a network, like \"10.0.0.0/8\"",
+    HostName: "a host, like \"api.example.com\"",
+    OriginUrl: "a URL, like \"http://127.0.0.1:3000\"",
+    RedisUrl: "a URL, like \"redis://127.0.0.1:6379\"",
+    Namespace: "a name, like \"herdgate\"",
+    Identity: "\"header:NAME\" or \"cookie:NAME\"",
+    Pattern: "a path, like \"/albums/{id}\"",
+    Template: "text, like \"album:{id}\"",
+    Name: "a header name, like \"X-Version\"",
+    Token: "a token in quotes",
+    Text: "text in quotes",
+    Glob: "a name, like \"utm_*\"",
+    Prefix: "a path, like \"/v1\"",
+    ReadMethod: "a method, like \"GET\"",
+    Url: "a path or a URL, like \"/albums/1\"",
+    Secret: "text in quotes",
+    Status: "a status, like 200",
+    Certificates: "a file, like \"ca.pem\"",
+}
+
+/// One string, or a list of them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OneOrMore<T>(pub Vec<T>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMore<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct Either<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Either<T> {
+            type Value = Vec<T>;
+
+            fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+                out.write_str("a string or a list of strings")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
+                T::deserialize(text.into_deserializer()).map(|one| vec![one])
+            }
+
+            fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<Vec<T>, A::Error> {
+                Vec::deserialize(de::value::SeqAccessDeserializer::new(list))
+            }
+        }
+
+        input.deserialize_any(Either(PhantomData)).map(Self)
+    }
+}

@@ -1,0 +1,174 @@
+//! Addresses and URLs.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::str::FromStr;
+
+use http::Uri;
+use http::uri::{Authority, Scheme};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use crate::pattern::normal;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Address(pub SocketAddr);
+
+impl Address {
+    pub fn loopback(port: u16) -> Self {
+        Self((Ipv4Addr::LOCALHOST, port).into())
+    }
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.to_lowercase().replace("localhost:", "127.0.0.1:").parse().map(Self).map_err(|_| {
+            let port = text.rsplit(':').next().and_then(|port| port.parse().ok()).unwrap_or(8080u16);
+            format!(
+                "`{text}` is not an IP address and port; write \"127.0.0.1:{port}\" for this machine \
+                 only, or \"0.0.0.0:{port}\" for all"
+            )
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Network(pub ipnet::IpNet);
+
+impl FromStr for Network {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(Into::into));
+        network
+            .map(Self)
+            .map_err(|_| format!("`{text}` is not a network; write it like \"10.0.0.0/8\""))
+    }
+}
+
+/// In lower case, without a port.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HostName(pub String);
+
+impl FromStr for HostName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse::<Authority>() {
+            Ok(authority) if authority.host() == text && !text.contains('*') => {
+                Ok(Self(text.trim_end_matches('.').to_lowercase()))
+            }
+            _ => Err(format!(
+                "`{text}` is not a host name; write it like \"api.example.com\", without scheme, port or wildcard"
+            )),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OriginUrl {
+    pub scheme: Scheme,
+    pub authority: Authority,
+    /// Empty, or a path without a slash at its end.
+    pub base: String,
+}
+
+impl FromStr for OriginUrl {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.contains('@') {
+            return Err("the URL holds credentials; leave out the part before `@`".into());
+        }
+        if text.contains(['?', '#']) {
+            return Err("an upstream URL has no query; leave out `?` and what follows".into());
+        }
+        if !text.contains("://") {
+            return Err(format!("the URL needs a scheme; write \"http://{text}\""));
+        }
+        let parse = || {
+            let url: Uri = text.parse().ok()?;
+            let scheme =
+                url.scheme().filter(|s| [Scheme::HTTP, Scheme::HTTPS].contains(s))?.clone();
+            let authority =
+                url.authority().filter(|authority| is_host_and_port(authority))?.clone();
+            let base = normal::path(url.path())?.trim_end_matches('/').to_owned();
+            Some(Self { scheme, authority, base })
+        };
+        parse().ok_or_else(|| {
+            format!("`{text}` is not an HTTP URL; write it like \"http://127.0.0.1:3000\"")
+        })
+    }
+}
+
+/// `Authority` also accepts user names, empty hosts and ports that are not numbers.
+pub fn is_host_and_port(authority: &Authority) -> bool {
+    let port = authority.as_str().strip_prefix(authority.host());
+    !authority.host().is_empty()
+        && !authority.as_str().contains('@')
+        && (port == Some("") || authority.port_u16().is_some())
+}
+
+impl fmt::Display for OriginUrl {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}://{}{}", self.scheme, self.authority, self.base)
+    }
+}
+
+/// May hold a password, so it shows only its address.
+#[derive(Clone)]
+pub struct RedisUrl {
+    text: String,
+    pub info: redis::ConnectionInfo,
+}
+
+impl FromStr for RedisUrl {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mend = "not a Redis URL; write it like \"redis://127.0.0.1:6379\", \
+                    \"rediss://user:password@host\" or \"unix:///run/redis.sock\", \
+                    with `/`, `#` and `?` in a password percent-encoded";
+        Ok(Self { text: text.into(), info: text.parse().map_err(|_| mend)? })
+    }
+}
+
+impl PartialEq for RedisUrl {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl fmt::Debug for RedisUrl {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}", self.info.addr())
+    }
+}
+
+/// A path or a full URL, as a client would ask for it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Url(pub Uri);
+
+impl FromStr for Url {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        /// What people leave unescaped and `Uri` refuses.
+        const UNSAFE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
+        let is_ours = |uri: &Uri| {
+            let located = match (uri.scheme_str(), uri.authority()) {
+                (Some("http" | "https"), Some(authority)) => is_host_and_port(authority),
+                (scheme, authority) => scheme.is_none() && authority.is_none(),
+            };
+            located && normal::path(uri.path()).is_some()
+        };
+        let uri = utf8_percent_encode(text.trim(), UNSAFE).to_string().parse();
+        uri.ok().filter(is_ours).map(Self).ok_or_else(|| Self::EXPECTED.into())
+    }
+}
+
+impl Url {
+    pub const EXPECTED: &str =
+        "expected a path like /albums/1, or a URL like https://example.com/albums/1";
+}

@@ -1,0 +1,184 @@
+//! Names, tokens and other short texts.
+
+use std::str::FromStr;
+
+use http::{HeaderName, HeaderValue, Method};
+
+use crate::pattern::normal;
+
+/// Braces are ruled out because they would decide a key's Cluster slot.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Namespace(pub String);
+
+impl Default for Namespace {
+    fn default() -> Self {
+        Self("herdgate".into())
+    }
+}
+
+impl FromStr for Namespace {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let plain = text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.:".contains(&b));
+        let valid = plain && (1..=64).contains(&text.len());
+        valid
+            .then(|| Self(text.into()))
+            .ok_or_else(|| "use 1 to 64 letters, digits and `-_.:`".into())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Identity {
+    Header(HeaderName),
+    Cookie(String),
+}
+
+impl FromStr for Identity {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (kind, name) = text.split_once(':').unwrap_or(("", text));
+        let name = name.trim();
+        match (kind.trim().to_lowercase().as_str(), name.parse()) {
+            ("header", Ok(header)) => Ok(Self::Header(header)),
+            ("cookie", Ok(_)) => Ok(Self::Cookie(name.into())),
+            (_, Ok(_)) => {
+                Err(format!("say what it is; write \"header:{name}\" or \"cookie:{name}\""))
+            }
+            (_, Err(_)) => Err(format!("`{name}` cannot be the name of a header or cookie")),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Name(pub HeaderName);
+
+impl Ord for Name {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        self.0.as_str().cmp(other.0.as_str())
+    }
+}
+
+impl PartialOrd for Name {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl FromStr for Name {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse().map(Self).map_err(|_| format!("`{text}` cannot be the name of a header"))
+    }
+}
+
+/// Kept as a digest, which cannot be logged by mistake and compares in constant time.
+#[derive(Clone, Debug)]
+pub struct Token(blake3::Hash);
+
+impl Token {
+    pub fn is(&self, given: &[u8]) -> bool {
+        self.0 == blake3::hash(given)
+    }
+}
+
+impl FromStr for Token {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.is_empty() {
+            return Err("the token is empty; set one, or remove this key".into());
+        }
+        Ok(Self(blake3::hash(text.as_bytes())))
+    }
+}
+
+/// A header's value. It may be a secret, so it is never shown.
+#[derive(Clone, Debug)]
+pub struct Text(pub HeaderValue);
+
+impl FromStr for Text {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut value: HeaderValue =
+            text.parse().map_err(|_| "a header cannot hold line breaks or control characters")?;
+        value.set_sensitive(true);
+        Ok(Self(value))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Glob(pub wildmatch::WildMatch);
+
+impl FromStr for Glob {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(Self(wildmatch::WildMatch::new(text)))
+    }
+}
+
+/// A normal path without a slash at its end.
+#[derive(Clone, Debug)]
+pub struct Prefix(pub String);
+
+impl FromStr for Prefix {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let prefix = normal::path(text.trim_end_matches('/')).map(|path| Self(path.into()));
+        prefix.ok_or_else(|| format!("`{text}` is not a prefix; write it like \"/v1\""))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ReadMethod(pub Method);
+
+impl FromStr for ReadMethod {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let known = [Method::GET, Method::HEAD, Method::POST, Method::QUERY];
+        let method = known.into_iter().find(|method| text.eq_ignore_ascii_case(method.as_str()));
+        method.map(Self).ok_or_else(|| {
+            format!("`{text}` cannot be cached; choose from GET, HEAD, POST and QUERY")
+        })
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Secret(pub String);
+
+impl FromStr for Secret {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.is_empty() {
+            return Err("this is empty; set it, or remove this key".into());
+        }
+        Ok(Self(text.into()))
+    }
+}
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("(secret)")
+    }
+}
+
+/// The status of a final response.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Status(pub http::StatusCode);
+
+impl FromStr for Status {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let status =
+            text.parse().ok().map(Self).filter(|status| (200..600).contains(&status.0.as_u16()));
+        status.ok_or_else(|| format!("`{text}` is not a status from 200 to 599"))
+    }
+}

@@ -1,0 +1,63 @@
+//! Several servers that are asked the same question, any of which may be dead or frozen.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use redis::RedisResult;
+use tokio::time::{Instant, timeout_at};
+
+use super::{Connection, Server, timed_out};
+use crate::config::file;
+
+pub struct Panel {
+    members: Vec<(Server, Option<Connection>)>,
+    first_answer_within: Duration,
+    others_within: Duration,
+}
+
+impl Panel {
+    pub fn new(servers: impl IntoIterator<Item = Server>, settings: &file::Redis) -> Self {
+        Self {
+            members: servers.into_iter().map(|server| (server, None)).collect(),
+            first_answer_within: settings.connect_timeout(),
+            others_within: settings.timeout.0,
+        }
+    }
+
+    pub fn replace(&mut self, servers: impl IntoIterator<Item = Server>) {
+        self.members = servers.into_iter().map(|server| (server, None)).collect();
+    }
+
+    /// Each prompt answer with the server that gave it. An error if there is none.
+    pub async fn ask<T, F: Future<Output = RedisResult<T>>>(
+        &mut self,
+        question: impl Fn(Connection) -> F,
+    ) -> RedisResult<Vec<(Server, T)>> {
+        let (question, mut asking) = (&question, FuturesUnordered::new());
+        for (server, kept) in &mut self.members {
+            asking.push(async move {
+                // Put back only after an answer, so that a silent connection is not used again.
+                let connection = match kept.take() {
+                    Some(connection) => connection,
+                    None => server.connect().await?,
+                };
+                let answer = question(connection.clone()).await?;
+                *kept = Some(connection);
+                RedisResult::Ok((server.clone(), answer))
+            });
+        }
+        let (mut answers, mut error) = (Vec::new(), timed_out());
+        let mut deadline = Instant::now() + self.first_answer_within;
+        while let Ok(Some(answer)) = timeout_at(deadline, asking.next()).await {
+            match answer {
+                Ok(answer) => {
+                    answers.push(answer);
+                    deadline = deadline.min(Instant::now() + self.others_within);
+                }
+                Err(latest) => error = latest,
+            }
+        }
+        if answers.is_empty() { Err(error) } else { Ok(answers) }
+    }
+}

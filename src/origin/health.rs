@@ -1,0 +1,45 @@
+//! Asks a member for its `health_path`, for as long as the member exists.
+
+use std::sync::Weak;
+use std::time::Duration;
+
+use axum::body::Body;
+use http::header::USER_AGENT;
+use tokio::time::{sleep, timeout};
+
+use super::{Member, fault};
+use crate::clock::Moment;
+
+const PAUSE: Duration = Duration::from_secs(1);
+const FAILURES_TO_DROP: u32 = 2;
+const MAX_BODY: usize = 64 << 10;
+
+pub async fn watch(member: Weak<Member>, path: String, patience: Duration) {
+    let mut failures: u32 = 0;
+    while let Some(member) = member.upgrade() {
+        let health = timeout(patience, check(&member, &path))
+            .await
+            .unwrap_or(Err("no answer in time".into()));
+        failures = if health.is_ok() { 0 } else { failures.saturating_add(1) };
+        if failures == 0 || failures >= FAILURES_TO_DROP {
+            member.set_health(health);
+        }
+        drop(member);
+        sleep(PAUSE).await;
+    }
+}
+
+async fn check(member: &Member, path: &str) -> Result<(), String> {
+    let request =
+        http::Request::get(format!("{}{path}", member.url)).header(USER_AGENT, "herdgate-health");
+    let request = request.body(Body::empty()).map_err(|error| error.to_string())?;
+    let response = member
+        .client(Moment::now())
+        .request(request)
+        .await
+        .map_err(|error| fault::cause(&error))?;
+    let status = response.status();
+    // Read to its end, so that the connection can be used again.
+    axum::body::to_bytes(Body::new(response.into_body()), MAX_BODY).await.ok();
+    (status.is_success() || status.is_redirection()).then_some(()).ok_or_else(|| status.to_string())
+}

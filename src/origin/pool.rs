@@ -1,0 +1,71 @@
+//! Picks the member that gets a request.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::breaker::Admission;
+use super::{Fault, Member};
+use crate::clock::Moment;
+
+pub struct Pool {
+    pub members: Vec<Arc<Member>>,
+    turn: AtomicUsize,
+}
+
+pub struct Pick<'a> {
+    pub member: &'a Member,
+    pub admission: Admission,
+}
+
+impl Pool {
+    pub fn new(members: Vec<Arc<Member>>) -> Self {
+        Self { members, turn: AtomicUsize::new(0) }
+    }
+
+    /// A request that cannot be sent twice keeps away from a member in doubt, if there is another.
+    pub fn pick(&self, may_retry: bool, now: Moment) -> Result<Pick<'_>, Fault> {
+        let turn = self.turn.fetch_add(1, Ordering::Relaxed);
+        let safest = || {
+            self.first(turn, now, |member| {
+                member.is_healthy() && (may_retry || !member.breaker.lock().last_failed())
+            })
+        };
+        // Should every health check fail, the checks may be what is broken.
+        let picked = safest()
+            .or_else(|| self.first(turn, now, Member::is_healthy))
+            .or_else(|| self.first(turn, now, |_| true));
+        picked.ok_or_else(|| self.refusal(now))
+    }
+
+    pub fn pick_other(&self, failed: &Member, now: Moment) -> Option<Pick<'_>> {
+        let is_other = |member: &Member| !std::ptr::eq(member, failed) && member.is_healthy();
+        let turn = fastrand::usize(..);
+        self.first(turn, now, |member| is_other(member) && !member.breaker.lock().last_failed())
+            .or_else(|| self.first(turn, now, is_other))
+    }
+
+    /// Refuses at once what `pick` would refuse, without using up a probe.
+    pub fn check(&self, now: Moment) -> Result<(), Fault> {
+        match self.refusal(now) {
+            Fault::BreakerOpen { retry_after: 0 } => Ok(()),
+            refusal => Err(refusal),
+        }
+    }
+
+    fn refusal(&self, now: Moment) -> Fault {
+        let wait = self.members.iter().map(|member| member.breaker.lock().wait(now)).min();
+        Fault::BreakerOpen { retry_after: wait.unwrap_or_default().as_secs_f64().ceil() as u32 }
+    }
+
+    /// Takes turns among the suitable ones, so that they share the load of one that is out.
+    fn first(&self, turn: usize, now: Moment, suits: impl Fn(&Member) -> bool) -> Option<Pick<'_>> {
+        let is_ready =
+            |member: &&Arc<Member>| suits(member) && member.breaker.lock().wait(now).is_zero();
+        let ready: smallvec::SmallVec<[_; 8]> = self.members.iter().filter(is_ready).collect();
+        let (earlier, later) = ready.split_at(turn.checked_rem(ready.len())?);
+        later
+            .iter()
+            .chain(earlier)
+            .find_map(|member| Some(Pick { member, admission: member.breaker.lock().admit(now)? }))
+    }
+}
