@@ -59,6 +59,7 @@ async fn purge(
 }
 
 async fn metrics(State(runtime): State<Arc<Runtime>>) -> impl IntoResponse {
+    runtime.cache.sample_gauges();
     let media_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     ([(CONTENT_TYPE, media_type)], runtime.cache.metrics.text())
 }

@@ -55,10 +55,16 @@ impl Read {
 
     fn labels(&self, tags: &[String]) -> Arc<[Label]> {
         let (route, target) = (&self.route.settings, &self.request.target);
-        let host =
-            if route.preserve_host { Hosts::One(target.host_name()) } else { Hosts::Unkeyed };
+        let forwarded: Vec<_> =
+            self.request.forwarded_host_names().map(str::to_lowercase).collect();
+        let names = forwarded.iter().map(String::as_str).filter(|name| *name != target.host_name());
+        let hosts = if route.preserve_host {
+            names.chain([target.host_name()]).map(Hosts::One).collect()
+        } else {
+            vec![Hosts::Unkeyed]
+        };
         let mut labels = Label::of_entry(
-            host,
+            &hosts,
             target.path(),
             &query::normal_form(target.query().unwrap_or_default()),
         );

@@ -169,7 +169,10 @@ impl Flight {
         }
         match stopped {
             Ok(Ok(())) => {
-                let entry = self.read.complete(entry, spool.whole(), &self.cache.metrics).await;
+                let entry = self
+                    .read
+                    .complete(entry, spool.whole(&self.cache.budget), &self.cache.metrics)
+                    .await;
                 // The last byte waits for the commit: whoever has the whole reply finds it stored.
                 self.commit(lease, entry, status).await;
                 spool.end(Ok(()));

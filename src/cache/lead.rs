@@ -79,21 +79,35 @@ impl Flight {
         loop {
             match claimant.claim().await {
                 Claim::Lease(lease) => return Ok(lease),
+                Claim::Entry(entry) if !self.cache.budget.may_keep(entry.content.bytes.len()) => {
+                    return Err(Outcome::Unshareable {
+                        reason: Reason::MemoryBusy,
+                        credentials: false,
+                    });
+                }
                 Claim::Entry(entry) => {
                     let entry = self.adopt(*entry).await;
                     self.consider(entry, claimant.has_waited())?;
                 }
                 Claim::Failed(failure) => {
-                    return Err(Outcome::Failed(
-                        Failure::decode(&failure),
-                        self.stale_for_errors(),
-                    ));
+                    let failure = match Failure::decode(&failure) {
+                        Failure::Page(page) => {
+                            Failure::Page(self.adopt(Arc::unwrap_or_clone(page)).await)
+                        }
+                        trouble => trouble,
+                    };
+                    return Err(Outcome::Failed(failure, self.stale_for_errors()));
                 }
                 Claim::Pass(_) if self.read.only_if_cached() => return Ok(Lease::in_process()),
                 Claim::Pass(reason) => {
-                    if reason != Reason::Expired
-                        || self.retained.iter().all(|entry| entry.terms.is_reusable())
-                    {
+                    let is_replaced = match reason {
+                        Reason::Expired => {
+                            self.retained.iter().all(|entry| entry.terms.is_reusable())
+                        }
+                        Reason::TooSlow => false,
+                        _ => true,
+                    };
+                    if is_replaced {
                         self.drop_retained();
                     }
                     return Err(self.unshareable(reason));
@@ -109,6 +123,9 @@ impl Flight {
             fleet.catch_up().await;
         }
         entry.pedigree = fleet.purges.adopt(entry.pedigree.labels, born);
+        if let Some(content) = Arc::get_mut(&mut entry.content) {
+            content.bytes = self.cache.budget.keep(std::mem::take(&mut content.bytes));
+        }
         Arc::new(entry)
     }
 

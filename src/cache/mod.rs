@@ -106,8 +106,11 @@ impl Cache {
             tokio::time::sleep(TIDY_EVERY).await;
             self.store.tidy();
             self.passes.tidy();
-            self.metrics.purge_marks.set(self.fleet.purges.count().try_into().unwrap_or(i64::MAX));
-            self.metrics.memory_bytes.set(self.store.bytes().cast_signed());
         }
+    }
+
+    pub fn sample_gauges(&self) {
+        self.metrics.purge_marks.set(self.fleet.purges.count().try_into().unwrap_or(i64::MAX));
+        self.metrics.memory_bytes.set(self.store.bytes().cast_signed());
     }
 }

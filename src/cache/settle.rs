@@ -96,9 +96,14 @@ impl Flight {
         reason: Reason,
     ) {
         // These answer something in this one request, and say nothing about what the next would get.
-        if reason == Reason::Status
-            && matches!(status.as_u16(), 206 | 304 | 400 | 406 | 408 | 415 | 416 | 429 | 431)
-        {
+        let concerns_one = match status.as_u16() {
+            401 | 403 => self.read.route.settings.scope != Scope::User,
+            code => {
+                reason == Reason::Status
+                    && matches!(code, 206 | 304 | 400 | 406 | 408 | 415 | 416 | 429 | 431)
+            }
+        };
+        if concerns_one {
             lease.release().await;
             return self
                 .pilot
@@ -187,6 +192,17 @@ impl Flight {
     pub(super) async fn fail(&mut self, mut lease: Lease, failure: Failure) {
         // Released first: a request that follows this failure must not find the lease and inherit it.
         match failure {
+            // One user's fetch may fail for being that user's, so the others try for themselves.
+            Failure::Trouble(trouble) if self.read.keyed.credentials && !self.pilot.is_solo() => {
+                lease.release().await;
+                let served = match self.stale_for_errors() {
+                    Some(stale) => self.cache.hit(&stale, &self.read, "stale-if-error").await,
+                    None => Served::new(Err(trouble), Forwarded::because(self.why)),
+                };
+                self.give_to_leader(served);
+                let reason = Reason::Credentials;
+                return self.pilot.land(Outcome::Unshareable { reason, credentials: true });
+            }
             // This instance's breaker and queue are its own: another may get through.
             Failure::Trouble(Trouble::Fault(fault)) if fault.retry_after().is_some() => {
                 lease.release().await

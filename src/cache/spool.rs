@@ -16,7 +16,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Read;
-use super::budget::Room;
+use super::budget::{Budget, Room};
 use crate::origin::Fault;
 use crate::policy::Reason;
 
@@ -179,11 +179,11 @@ impl Writer {
     }
 
     /// The complete body, in an allocation of its own size.
-    pub fn whole(&self) -> Bytes {
+    pub fn whole(&self, budget: &Arc<Budget>) -> Bytes {
         self.0.quietly(|state| {
             let whole =
                 Bytes::from(Vec::from(std::mem::take(&mut state.arriving)).into_boxed_slice());
-            state.whole.insert(whole).clone()
+            state.whole.insert(budget.keep(whole)).clone()
         })
     }
 

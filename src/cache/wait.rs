@@ -147,7 +147,10 @@ impl<'a> Waiter<'a> {
             Outcome::Failed(failure, _) => {
                 let status = Forwarded { collapsed: !leads, ..Forwarded::because(self.why) };
                 return Break(match failure {
-                    Failure::Page(page) if self.read.may_have(&page) => {
+                    Failure::Page(page)
+                        if self.read.may_have(&page)
+                            && self.cache.verdict(&page, &self.read) == Verdict::Valid =>
+                    {
                         self.cache.present(&page, &self.read, status).await
                     }
                     Failure::Page(page) => Served::new(Err(Trouble::Status(page.status)), status),

@@ -20,6 +20,7 @@ impl Cache {
         let cache = self.clone();
         self.tasks.spawn(async move { cache.fleet.purge(&changes).await }).await.unwrap_or_default()
     }
+
     pub async fn write(
         self: &Arc<Self>,
         route: Arc<LiveRoute>,
@@ -102,7 +103,7 @@ fn outdated(
             Some(host) => vec![Hosts::One(host), Hosts::Unkeyed],
             None => vec![Hosts::Every],
         };
-        let mut paths = Vec::from_iter(settings.cache.then(|| path.to_owned()));
+        let mut paths = vec![path.to_owned()];
         paths.extend(paths_named(route, request, headers));
         paths.dedup();
         labels.extend(

@@ -11,6 +11,7 @@ use super::rules::{HeaderRules, KeyRules};
 use super::values::Identity;
 use crate::pattern::{Pattern, Template};
 use crate::policy::Rules;
+use crate::policy::roles::{Role, role};
 
 const DEFAULT_NEGATIVE_TTL: Duration = Duration::from_secs(10);
 const DEFAULT_STALE_IF_ERROR: Duration = Duration::from_secs(300);
@@ -139,6 +140,10 @@ fn rules(keys: &file::Route) -> Rules {
 pub(super) fn check(keys: &file::Route) -> Result<(), (&'static str, String)> {
     let rules = rules(keys);
     let caches_get = keys.cache && keys.cache_methods.iter().any(|method| method.0 == Method::GET);
+    let is_credential = |name: &HeaderName| {
+        role(name.as_str()) == Role::Credential
+            || keys.identity.contains(&Identity::Header(name.clone()))
+    };
     let conflicts = [
         (keys.path.0.is_empty(), "path", "is missing; add path = \"/{*rest}\" to match everything"),
         (
@@ -170,6 +175,17 @@ pub(super) fn check(keys: &file::Route) -> Result<(), (&'static str, String)> {
             !keys.keep_warm.is_empty() && !caches_get,
             "keep_warm",
             "this route does not cache GET; set `cache` to true, and list GET in `cache_methods`",
+        ),
+        (
+            keys.key.headers.iter().any(|name| name.0 == "x-forwarded-for"),
+            "key.headers",
+            "X-Forwarded-For is completed only as a request leaves, so it cannot be keyed; remove it",
+        ),
+        (
+            keys.scope == Scope::Public
+                && keys.key.headers.iter().any(|name| is_credential(&name.0)),
+            "key.headers",
+            "scope \"public\" removes credentials, so they cannot be keyed; set scope = \"user\"",
         ),
         (
             keys.key.only_query.is_some() && !keys.key.ignore_query.is_empty(),

@@ -40,6 +40,14 @@ fn mistakes_name_line_field_and_mend() {
             "h.toml:5: routes[0].upstream: there is no upstream `apii`; did you",
         ),
         (format!("{route}{route}"), "h.toml:6: routes[1].path: `/a` matches the same requests"),
+        (
+            format!("{route}key.headers = ['X-Forwarded-For']"),
+            "h.toml:5: routes[0].key.headers: X-Forwarded-For",
+        ),
+        (
+            format!("{route}key.headers = ['X-API-Key']\nscope = 'public'"),
+            "h.toml:5: routes[0].key.headers: scope \"public\" removes",
+        ),
         (format!("{route}jitter = 10"), "h.toml:5: routes[0].jitter: `10` is not a share"),
         ("[[routes]]\nttl = \"1s\"".into(), "h.toml:3: routes[0].path: is missing"),
         ("[routes]\npath = \"/a\"".into(), "h.toml:3: routes: this is a list of tables"),

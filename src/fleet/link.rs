@@ -140,9 +140,21 @@ impl Link {
             Lane::Bulk => &session.bulk,
         };
         let (sent, patience) = (Moment::now(), self.settings.timeout.0);
-        let silence = sleep_until(|| {
-            (pipe.last_reply.get().max(sent) + patience).min(sent + patience * BUSY_ALLOWANCE)
-        });
+        let deadline =
+            || (pipe.last_reply.get().max(sent) + patience).min(sent + patience * BUSY_ALLOWANCE);
+        let silence = async {
+            sleep_until(|| deadline() - patience / 2).await;
+            // Large bodies take their time. That is no outage while the other connection answers.
+            if matches!(lane, Lane::Bulk) && session.control.answers(sent, key, patience / 2).await
+            {
+                sleep_until(|| {
+                    pipe.last_reply.get().max(sent).min(sent + self.connect_timeout())
+                        + self.connect_timeout()
+                })
+                .await;
+            }
+            sleep_until(deadline).await;
+        };
         tokio::select! {
             biased;
             reply = pipe.connection.send(command, key) => {
@@ -239,6 +251,13 @@ async fn until_replaced(topology: &mut Topology, session: &Session) {
 }
 
 const UNAVAILABLE: &str = "Redis is unavailable; this instance works alone until it is back";
+
+impl Pipe {
+    async fn answers(&self, since: Moment, key: &str, patience: Duration) -> bool {
+        let ping = || timeout(patience, self.connection.send(redis::cmd("PING"), key));
+        self.last_reply.get() > since || matches!(ping().await, Ok(Ok(_)))
+    }
+}
 
 impl Session {
     async fn open(topology: &mut Topology, settings: &file::Redis) -> RedisResult<Self> {

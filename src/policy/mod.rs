@@ -7,6 +7,7 @@ pub mod fields;
 mod freshness;
 pub mod range;
 mod reason;
+pub mod roles;
 mod terms;
 pub mod validators;
 mod vary;

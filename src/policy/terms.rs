@@ -26,9 +26,13 @@ pub struct Rules {
 }
 
 impl Rules {
-    /// Whether we may store what the origin did not offer for storing.
     pub fn supply_lifetimes(&self) -> bool {
         self.ttl.is_some() || self.negative_ttl.is_some()
+    }
+
+    /// Whether we may store what the origin did not offer for storing.
+    pub fn overrule_origin(&self) -> bool {
+        self.supply_lifetimes() || self.ignore_no_store || self.ignore_private
     }
 }
 

@@ -63,9 +63,9 @@ impl Label {
     }
 
     /// The labels that an entry has by its URL.
-    pub fn of_entry(host: Hosts, path: &str, query: &str) -> Vec<Self> {
+    pub fn of_entry(known_as: &[Hosts], path: &str, query: &str) -> Vec<Self> {
         let mut labels = Vec::new();
-        for hosts in [Hosts::Every, host] {
+        for &hosts in [Hosts::Every].iter().chain(known_as) {
             labels.push(Self::path(hosts, path));
             labels.push(Self::url(hosts, path, query));
             labels.extend(folders(path).map(|folder| Self::of("below", hosts, folder)));

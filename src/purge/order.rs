@@ -114,7 +114,7 @@ mod tests {
         let mut order = Order::default();
         order.add(field, value).unwrap();
         let changes = order.changes(&[]).unwrap();
-        Label::of_entry(host, path, query)
+        Label::of_entry(&[host], path, query)
             .into_iter()
             .any(|label| changes.contains(&Change::Purge(label)))
     }

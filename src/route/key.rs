@@ -90,7 +90,12 @@ fn sort_headers(route: &Route, headers: &HeaderMap, has_body: bool) -> Result<So
             {
                 &mut sorted.dropped
             }
-            Role::Credential => &mut sorted.credentials,
+            Role::Credential => {
+                if route.scope == Scope::Auto && among(&route.key.headers) {
+                    sorted.keyed.push(name.clone());
+                }
+                &mut sorted.credentials
+            }
             Role::Precondition => return Err(Reason::Precondition),
             Role::Personal => {
                 sorted.personal = true;
@@ -98,7 +103,7 @@ fn sort_headers(route: &Route, headers: &HeaderMap, has_body: bool) -> Result<So
             }
             Role::Address => &mut sorted.keyed,
             Role::Unknown
-                if route.rules.supply_lifetimes()
+                if route.rules.overrule_origin()
                     || (has_body && name.as_str().starts_with("content-")) =>
             {
                 &mut sorted.keyed
@@ -199,6 +204,19 @@ mod tests {
         assert_ne!(keyed(TTL, "/a", "x-tenant: 1"), keyed(TTL, "/a", "x-tenant: 2"));
         assert_eq!(keyed("", "/a", "x-tenant: 1"), keyed("", "/a", "x-tenant: 2"));
         assert_eq!(keyed(TTL, "/a", "user-agent: a\nsec-ch-ua: b"), keyed(TTL, "/a", ""));
+    }
+
+    #[test]
+    fn unknown_headers_are_keyed_where_we_store_what_the_origin_forbids() {
+        let keys = "scope = 'public'\nignore_origin = ['private']";
+        assert_ne!(keyed(keys, "/a", "x-tenant: 1"), keyed(keys, "/a", "x-tenant: 2"));
+    }
+
+    #[test]
+    fn a_listed_credential_is_keyed_and_still_a_credential() {
+        let with = |line| keyed("key.headers = ['X-API-Key']", "/a", line);
+        assert_ne!(with("x-api-key: 1").key, with("x-api-key: 2").key);
+        assert!(with("x-api-key: 1").credentials);
     }
 
     #[test]

@@ -1,13 +1,12 @@
 //! From a client's request to what the cache needs: its target, its credentials and its key.
 
 mod cookies;
-mod headers;
 mod key;
 mod location;
 pub mod query;
 mod request;
 
-pub use headers::{Role, role};
+pub use crate::policy::roles::{Role, role};
 pub use key::{Key, Keyed, key_read, role_on};
 pub use location::Location;
 pub use request::{Malformed, Peer, Request, Target};

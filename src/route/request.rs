@@ -7,9 +7,9 @@ use http::header::{HOST, HeaderMap, HeaderValue};
 use http::uri::PathAndQuery;
 use http::{Method, Uri, Version};
 
-use super::headers::is_from_proxy;
 use crate::pattern::normal;
 use crate::policy::fields;
+use crate::policy::roles::is_from_proxy;
 
 const MAX_TARGET_LENGTH: usize = 8192;
 
@@ -59,10 +59,16 @@ impl Request {
 
     /// Whether this is the name that the client used, here or at a proxy before us.
     pub fn is_known_as(&self, host_name: &str) -> bool {
-        let forwarded = fields::list(&self.headers, "x-forwarded-host")
-            .filter_map(|host| str::from_utf8(host).ok());
-        let mut names = forwarded.map(|host| split_port(host).0).chain([self.target.host_name()]);
+        let mut names = self.forwarded_host_names().chain([self.target.host_name()]);
         names.any(|name| name.eq_ignore_ascii_case(host_name))
+    }
+
+    /// The names that the client used at proxies before us, without ports.
+    pub fn forwarded_host_names(&self) -> impl Iterator<Item = &str> {
+        const MAX_HOPS: usize = 4;
+        let hosts = fields::list(&self.headers, "x-forwarded-host").take(MAX_HOPS);
+        hosts
+            .filter_map(|host| Some(split_port(str::from_utf8(host).ok()?).0.trim_end_matches('.')))
     }
 }
 

@@ -20,6 +20,9 @@ pub const MAX_VARIANTS: usize = 32;
 /// What moka itself spends on a key.
 const SLOT_OVERHEAD: usize = 400;
 
+/// moka otherwise evicts after 64 inserts, whatever their size.
+const EVICT_AT_ONCE_ABOVE: usize = 64 << 10;
+
 /// The entries of one key, newest first.
 pub type Variants = Arc<[Arc<Entry>]>;
 
@@ -57,6 +60,9 @@ impl Store {
             let others = earlier.iter().filter(|other| other.variant != entry.variant);
             Op::Put(std::iter::once(entry).chain(others).take(MAX_VARIANTS).cloned().collect())
         });
+        if entry.content.bytes.len() > EVICT_AT_ONCE_ABOVE {
+            self.tidy();
+        }
     }
 
     pub fn remove(&self, key: Key, id: u64) {

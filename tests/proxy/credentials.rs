@@ -1,6 +1,6 @@
 //! Scope `auto`: nobody gets a response that was meant for someone else.
 
-use crate::lab::{Call, Lab, Reply, Request, get, ok, until};
+use crate::lab::{Call, Lab, Reply, Request, get, ok, raw, until};
 
 const CREDENTIALS: [(&str, &str); 5] = [
     ("Authorization", "Bearer secret-of-ann"),
@@ -133,4 +133,24 @@ async fn no_credential_reaches_redis_or_the_log() {
     assert!(lab.redis().contains("for members").await);
     assert!(!lab.redis().contains("secret-of-ann").await);
     assert!(!lab.nodes[0].log().contains("secret-of-ann"));
+}
+
+#[tokio::test]
+async fn the_failure_of_one_users_fetch_is_not_anothers() {
+    let lab = Lab::with_nodes(2).await;
+    let gate = lab.origin.hold("/report", |call: &Call| match call.header("Authorization") {
+        Some(_) => raw("not HTTP\r\n\r\n"),
+        None => cacheable_greeting(call),
+    });
+    let leader = lab.first().spawn(get("/report").header("Authorization", "Bearer ann"));
+    gate.reached().await;
+    let waiters = lab.spawn_herd(1, &get("/report"));
+    lab.first().until_waiting(2).await;
+    lab.last().until_remote_waits(1).await;
+    gate.open();
+
+    leader.await.expect_problem(502);
+    for waiter in waiters {
+        waiter.await.expect_body("the public page");
+    }
 }

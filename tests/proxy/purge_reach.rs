@@ -120,3 +120,14 @@ async fn an_instance_that_starts_later_takes_from_l2_only_what_was_not_purged() 
     }
     lab.last().get("/kept").await.expect_hit_in("l2");
 }
+
+#[tokio::test]
+async fn a_url_names_the_host_that_the_client_used_at_a_trusted_proxy() {
+    on_each_backend("server.trusted_proxies = ['127.0.0.1']", async |lab| {
+        let read = get("/menu").header("X-Forwarded-Host", "Public.test:443");
+        lab.first().send(read.clone()).await.expect_body("1");
+        lab.last().purge(json!({ "urls": ["https://public.test/menu"] })).await.expect_status(200);
+        lab.first().send(read).await.expect_body("2");
+    })
+    .await;
+}

@@ -168,3 +168,14 @@ async fn expect_replacement(lab: &Lab, path: &str) {
     lab.nodes[1].get(path).await.expect_body("new").expect_stored();
     lab.nodes[2].get(path).await.expect_body("new").expect_hit_in("l2");
 }
+
+#[tokio::test]
+async fn a_body_that_outlasts_the_timeout_is_no_outage() {
+    let lab = Lab::builder().nodes(2).config("redis.timeout = '500ms'").relayed().start().await;
+    let body = vec![b'x'; 1 << 20];
+    lab.origin.on("/large", ok(&body).max_age(600));
+    lab.first().get("/large").await.expect_stored();
+
+    lab.last().link().delay_large_frames(std::time::Duration::from_secs(1));
+    lab.last().get("/large").await.expect_body(&body).expect_hit_in("l2");
+}

@@ -11,6 +11,7 @@ mod keys;
 mod limits;
 mod overrides;
 mod ranges;
+mod refusals;
 mod revalidation;
 mod rewriting;
 mod scopes;

@@ -1,7 +1,7 @@
 //! `server.client_timeout`: a client that goes quiet cannot hold a connection.
 
 use super::support::before_bare_origin;
-use crate::lab::{Lab, Wire, ok};
+use crate::lab::{Lab, Wire, get, ok};
 
 const IMPATIENT: &str = "server.client_timeout = '1s'";
 const GET: &str = "GET /menu HTTP/1.1\r\nHost: api.test\r\n";
@@ -73,4 +73,24 @@ async fn a_client_that_stops_reading_is_dropped() {
     // This blocks until the proxy gives up on its only reader, and so on the origin.
     backend.send(&film).await;
     assert!(client.rest().await.len() < film.len());
+}
+
+#[tokio::test]
+async fn bodies_that_slow_readers_keep_alive_are_bounded() {
+    let lab = Lab::builder()
+        .without_redis()
+        .config("memory.max_size = '40MiB'")
+        .catch_all("max_object_size = '32MiB'")
+        .start()
+        .await;
+    lab.origin.on("/*", ok(vec![b'x'; 16 << 20]).max_age(600));
+    let mut readers = Vec::new();
+    for number in 0..8 {
+        readers.push(lab.first().open(get(&format!("/{number}"))).await);
+        lab.first().until_metric("herdgate_body_bytes_in_flight", 0).await;
+    }
+    lab.first().get("/next").await.expect_status(200).expect_not_stored("memory-busy");
+
+    drop(readers);
+    lab.first().get_until("/next", |response| response.says("stored")).await;
 }

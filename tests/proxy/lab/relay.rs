@@ -20,6 +20,7 @@ enum Fault {
     #[default]
     None,
     Delay(Duration),
+    DelayLarge(Duration),
     Cut,
     BlackHole,
     DropMessages,
@@ -57,6 +58,11 @@ impl Relay {
     /// Adds latency to each round trip, half in each direction.
     pub fn delay(&self, round_trip: Duration) {
         self.fault.send_replace(Fault::Delay(round_trip / 2));
+    }
+
+    /// As a narrow link does to bodies.
+    pub fn delay_large_frames(&self, delay: Duration) {
+        self.fault.send_replace(Fault::DelayLarge(delay));
     }
 
     /// Closes every connection, and new ones as they come.
@@ -114,6 +120,9 @@ impl Relay {
                 let fault = *self.fault.borrow();
                 match fault {
                     Fault::Delay(delay) => sleep_until(sent + delay).await,
+                    Fault::DelayLarge(delay) if frame.len() > 100_000 => {
+                        sleep_until(sent + delay).await
+                    }
                     Fault::DropMessages if resp::is_published_message(&frame) => {
                         self.dropped_messages.fetch_add(1, Ordering::Relaxed);
                         continue;
