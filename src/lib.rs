@@ -26,7 +26,11 @@ mod fleet;
 
 mod origin;
 
+mod guard;
+
 mod cache;
+
+mod compose;
 
 mod runtime;
 

@@ -5,7 +5,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Metric, Registry};
 
-use crate::policy::{CacheStatus, Forward};
+use crate::policy::{COMPOSED, CacheStatus, Forward, Forwarded};
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
@@ -17,6 +17,9 @@ pub struct Metrics {
     origin_queued: Family<Labels<1>, Gauge>,
     breaker_open: Family<Labels<2>, Gauge>,
     member_healthy: Family<Labels<2>, Gauge>,
+    filter_active: Family<Labels<1>, Gauge>,
+    filter_bytes: Family<Labels<1>, Gauge>,
+    filter_builds: Family<Labels<2>, Counter>,
     pub body_bytes_in_flight: Gauge,
     pub origin_requests: Counter,
     pub waiting_requests: Gauge,
@@ -95,6 +98,13 @@ impl Metrics {
             origin_queued: add(to, "origin_queued", "Requests waiting because of max_concurrent"),
             breaker_open: add(to, "breaker_open", "Whether a member's breaker is open"),
             member_healthy: add(to, "member_healthy", "Whether a member passes its health check"),
+            filter_active: add(to, "filter_active", "Whether a filter denies ids just now"),
+            filter_bytes: add(to, "filter_bytes", "The size of a filter"),
+            filter_builds: add(
+                to,
+                "filter_builds",
+                "Builds of a filter by this instance, and failures to get one",
+            ),
             body_bytes_in_flight: add(
                 to,
                 "body_bytes_in_flight",
@@ -149,6 +159,20 @@ impl Metrics {
         }
     }
 
+    pub fn filter(&self, name: &str) -> FilterMeter {
+        let labels = [("filter", name.into())];
+        let [builds, failures] = ["built", "failed"].map(|result| {
+            self.filter_builds
+                .get_or_create_owned(&[("filter", name.into()), ("result", result.into())])
+        });
+        FilterMeter {
+            active: self.filter_active.get_or_create_owned(&labels),
+            bytes: self.filter_bytes.get_or_create_owned(&labels),
+            builds,
+            failures,
+        }
+    }
+
     pub fn text(&self) -> String {
         let mut text = String::new();
         // Writing to a `String` cannot fail.
@@ -163,13 +187,20 @@ pub struct UpstreamMeter {
     pub queued: Gauge,
 }
 
+pub struct FilterMeter {
+    pub active: Gauge,
+    pub bytes: Gauge,
+    pub builds: Counter,
+    pub failures: Counter,
+}
+
 pub struct MemberMeter {
     pub breaker_open: Gauge,
     pub healthy: Gauge,
 }
 
-const OUTCOMES: [&str; 8] =
-    ["l1", "l2", "stale", "collapsed", "miss", "bypass", "method", "refused"];
+const OUTCOMES: [&str; 9] =
+    ["l1", "l2", "stale", "collapsed", "miss", "bypass", "method", "refused", "composed"];
 
 pub struct RouteMeter {
     outcomes: [Counter; OUTCOMES.len()],
@@ -177,8 +208,10 @@ pub struct RouteMeter {
 
 impl RouteMeter {
     pub fn count(&self, status: &CacheStatus) {
-        let [l1, l2, stale, collapsed, miss, bypass, method, refused] = &self.outcomes;
+        let [l1, l2, stale, collapsed, miss, bypass, method, refused, composed] = &self.outcomes;
         let outcome = match status {
+            CacheStatus::Hit { detail: COMPOSED, .. }
+            | CacheStatus::Forwarded(Forwarded { detail: Some(COMPOSED), .. }) => composed,
             CacheStatus::Hit { detail: "l2", .. } => l2,
             CacheStatus::Hit { detail: "stale-while-revalidate" | "stale-if-error", .. } => stale,
             CacheStatus::Hit { .. } => l1,

@@ -1,5 +1,6 @@
 //! The admin listener.
 
+mod changes;
 mod guard;
 mod input;
 mod warm;
@@ -14,13 +15,12 @@ use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use serde_json::json;
 
-use crate::purge::Order;
 use crate::runtime::{Problem, Runtime};
-use input::{Input, bad_input, too_large};
 
 pub fn router(runtime: Arc<Runtime>) -> Router {
     Router::new()
-        .route("/purge", post(purge))
+        .route("/purge", post(changes::purge))
+        .route("/filters/{name}", post(changes::add_ids))
         .route("/warm", post(warm::warm))
         .route_layer(axum::middleware::from_fn_with_state(runtime.clone(), guard::guard))
         .route("/healthz", get(async || Json(json!({ "status": "alive" }))))
@@ -41,21 +41,6 @@ async fn ready(State(runtime): State<Arc<Runtime>>) -> impl IntoResponse {
         (false, false) => (StatusCode::OK, "ready"),
     };
     (code, Json(json!({ "status": status })))
-}
-
-async fn purge(
-    State(runtime): State<Arc<Runtime>>,
-    Input(order): Input<Order>,
-) -> Result<impl IntoResponse, Problem> {
-    let refuse = if order.items() > Order::MAX_ITEMS { too_large } else { bad_input };
-    let confirmation = runtime
-        .cache
-        .purge(order.changes(&runtime.settings.routes.query_filters).map_err(refuse)?)
-        .await;
-    Ok((
-        if confirmation.complete { StatusCode::OK } else { StatusCode::ACCEPTED },
-        Json(confirmation),
-    ))
 }
 
 async fn metrics(State(runtime): State<Arc<Runtime>>) -> impl IntoResponse {

@@ -11,7 +11,7 @@ use crate::clock::Moment;
 use crate::config::file::Scope;
 use crate::entry::{Content, Entry, Form, storable_headers};
 use crate::metrics::Metrics;
-use crate::policy::{Coding, Reason, Reply, Terms, Vary, coding, fields};
+use crate::policy::{Coding, Reason, Reply, Terms, Vary, coding, fields, is_negative};
 use crate::purge::{Birth, Hosts, Label, Pedigree, tags};
 use crate::route::query;
 
@@ -43,7 +43,7 @@ impl Read {
             variant: Default::default(),
             generated: Moment::now() - terms.age_on_arrival,
             terms,
-            pedigree: Pedigree::new(self.labels(&tags), born),
+            pedigree: Pedigree::new(self.labels(&tags, reply.status), born),
             tags,
             version: route.version_header.as_ref().and_then(version),
             next_refresh: Default::default(),
@@ -53,7 +53,7 @@ impl Read {
         Ok(entry)
     }
 
-    fn labels(&self, tags: &[String]) -> Arc<[Label]> {
+    fn labels(&self, tags: &[String], status: StatusCode) -> Arc<[Label]> {
         let (route, target) = (&self.route.settings, &self.request.target);
         let forwarded: Vec<_> =
             self.request.forwarded_host_names().map(str::to_lowercase).collect();
@@ -63,11 +63,12 @@ impl Read {
         } else {
             vec![Hosts::Unkeyed]
         };
-        let mut labels = Label::of_entry(
-            &hosts,
-            target.path(),
-            &query::normal_form(target.query().unwrap_or_default()),
-        );
+        let query = query::normal_form(target.query().unwrap_or_default());
+        let mut labels = Label::of_entry(&hosts, target.path(), &query);
+        if let Some(path) = route.canonical_path(target.path()) {
+            labels.extend(Label::of_entry(&hosts, &path, &query));
+        }
+        labels.extend(Label::id_in(route, target.path()).filter(|_| is_negative(status)));
         labels.extend(tags.iter().map(|tag| Label::tag(tag)));
         labels.extend((route.scope == Scope::User).then(|| Label::key(&self.keyed.key)));
         labels.into()

@@ -36,7 +36,7 @@ impl Failure {
         let encoded = match self {
             Self::Trouble(Trouble::Fault(fault)) => Encoded::Fault(*fault),
             Self::Trouble(Trouble::Status(status)) => Encoded::Status(status.as_u16()),
-            Self::Trouble(Trouble::NotCached) => Encoded::Fault(Fault::Internal),
+            Self::Trouble(_) => Encoded::Fault(Fault::Internal),
             Self::Page(page) => {
                 Encoded::Page(page.encode(Moment::now()).unwrap_or_default().into())
             }

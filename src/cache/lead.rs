@@ -14,7 +14,7 @@ use crate::entry::Entry;
 use crate::fleet::{Claim, Lease, Subject};
 use crate::metrics::Counted;
 use crate::origin::Fault;
-use crate::policy::{Forward, Reason};
+use crate::policy::{Forward, Forwarded, Reason};
 use crate::purge::Verdict;
 
 /// A wait covers the holder's fill and that of one who takes over, each to its deadline.
@@ -58,7 +58,20 @@ impl Flight {
             Ok(Ok(_)) if self.read.only_if_cached() && self.own.is_some() => {
                 self.pilot.land(Outcome::Failed(Failure::Trouble(Trouble::NotCached), None));
             }
-            Ok(Ok(lease)) => self.fill(lease).await,
+            Ok(Ok(mut lease)) => {
+                match self.own.as_ref().map_or(Ok(()), |_| self.read.charge_miss()) {
+                    Ok(()) => self.fill(lease).await,
+                    Err(limited) => {
+                        lease.release().await;
+                        self.give_to_leader(Served::new(
+                            Err(limited),
+                            Forwarded::because(self.why),
+                        ));
+                        // Another waiter may be within its own limit.
+                        self.pilot.land(Outcome::Regroup(self.subject.vary.clone()));
+                    }
+                }
+            }
             Ok(Err(outcome)) => self.pilot.land(outcome),
             Err(_) => {
                 self.pilot.land(Outcome::Failed(Fault::Timeout.into(), self.stale_for_errors()))
@@ -75,7 +88,7 @@ impl Flight {
             return Ok(self.cache.fleet.pass(&self.subject));
         }
         let mut claimant =
-            self.cache.fleet.claimant(&self.subject, self.retained.first().map(Arc::as_ref));
+            self.cache.fleet.claimant(&self.subject, self.retained.first().map(|entry| entry.id));
         loop {
             match claimant.claim().await {
                 Claim::Lease(lease) => return Ok(lease),
@@ -117,12 +130,7 @@ impl Flight {
     }
 
     async fn adopt(&self, mut entry: Entry) -> Arc<Entry> {
-        let (fleet, born) = (&self.cache.fleet, entry.pedigree.born.position);
-        // Either its maker has read further in the log than we have, or it is from a lost epoch.
-        if !fleet.purges.birth().position.has_reached(born) {
-            fleet.catch_up().await;
-        }
-        entry.pedigree = fleet.purges.adopt(entry.pedigree.labels, born);
+        self.cache.fleet.adopt(&mut entry).await;
         if let Some(content) = Arc::get_mut(&mut entry.content) {
             content.bytes = self.cache.budget.keep(std::mem::take(&mut content.bytes));
         }

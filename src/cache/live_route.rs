@@ -10,6 +10,7 @@ use hyper_util::rt::TokioIo;
 
 use super::{Served, Trouble};
 use crate::config::Route;
+use crate::guard::{Filter, Limiter};
 use crate::metrics::RouteMeter;
 use crate::origin::{Fault, Outgoing, Upstream};
 use crate::policy::{Forwarded, Reason};
@@ -19,6 +20,11 @@ pub struct LiveRoute {
     pub settings: Arc<Route>,
     pub upstream: Arc<Upstream>,
     pub meter: RouteMeter,
+    pub limiter: Option<Arc<Limiter>>,
+    /// The one that its `exists` names.
+    pub filter: Option<Arc<Filter>>,
+    /// A write on any route may make an id for any of them.
+    pub all_filters: Arc<[Arc<Filter>]>,
 }
 
 impl LiveRoute {

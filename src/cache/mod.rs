@@ -10,10 +10,12 @@
 
 mod admit;
 mod budget;
+mod created;
 mod failure;
 mod fill;
 mod find;
 mod flight;
+mod intake;
 mod keep_warm;
 mod lead;
 mod live_route;
@@ -32,7 +34,7 @@ use std::time::Duration;
 use tokio_util::task::TaskTracker;
 
 pub use live_route::LiveRoute;
-pub use read::{Bypass, Read};
+pub use read::{Asker, Bypass, Read};
 pub use served::{Served, Trouble};
 
 use crate::clock::Moment;

@@ -7,7 +7,8 @@ use bytes::Bytes;
 use http::Method;
 use http::header::{ACCEPT_ENCODING, HeaderValue};
 
-use super::LiveRoute;
+use super::{LiveRoute, Trouble};
+use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::fleet::Subject;
 use crate::origin::Outgoing;
@@ -29,6 +30,31 @@ pub struct Read {
     pub(super) arrived: Stamp,
     /// An entry with less than this share of its lifetime left is due for a refresh.
     pub(super) refresh_ahead: f64,
+    asker: Asker,
+}
+
+/// Says whose `rate_limit` a miss counts against.
+#[derive(Clone)]
+pub enum Asker {
+    Client,
+    /// A client, by way of this composed route.
+    Page(Arc<LiveRoute>),
+    Operator,
+}
+
+impl Asker {
+    pub fn charge_miss(&self, route: &LiveRoute, request: &Request) -> Result<(), Trouble> {
+        let limiters = match self {
+            Self::Client => [&route.limiter, &None],
+            Self::Page(page) => [&page.limiter, &route.limiter],
+            Self::Operator => return Ok(()),
+        };
+        let charged = limiters
+            .into_iter()
+            .flatten()
+            .try_for_each(|limiter| limiter.charge(request, Moment::now()));
+        charged.map_err(|retry_after| Trouble::RateLimited { retry_after })
+    }
 }
 
 /// A request that must go to the origin as it came.
@@ -39,6 +65,7 @@ impl Read {
         route: &Arc<LiveRoute>,
         mut request: Request,
         body: Option<Bytes>,
+        asker: Asker,
     ) -> Result<Self, Bypass> {
         let wants = route
             .settings
@@ -56,10 +83,15 @@ impl Read {
                 personal,
                 wants,
                 arrived: Stamp::default(),
+                asker,
                 refresh_ahead: route.settings.refresh_ahead,
             }),
             Err(reason) => Err(Bypass(reason, request.into())),
         }
+    }
+
+    pub(super) fn charge_miss(&self) -> Result<(), Trouble> {
+        self.asker.charge_miss(&self.route, &self.request)
     }
 
     pub(super) fn may_have(&self, entry: &Entry) -> bool {

@@ -24,6 +24,9 @@ pub enum Trouble {
     Status(StatusCode),
     /// The client said `only-if-cached`.
     NotCached,
+    RateLimited {
+        retry_after: u32,
+    },
 }
 
 impl Served {
@@ -36,7 +39,7 @@ impl Served {
             Ok(response) => is_failure(response.status()),
             Err(Trouble::Fault(fault)) => !fault.is_clients(),
             Err(Trouble::Status(_)) => true,
-            Err(Trouble::NotCached) => false,
+            Err(Trouble::NotCached | Trouble::RateLimited { .. }) => false,
         }
     }
 

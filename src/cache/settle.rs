@@ -1,28 +1,24 @@
 //! The ways in which a fetch ends. Each settles the lease and lands the flight.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::body::Body;
-use bytes::BytesMut;
-use futures_util::{StreamExt, stream};
 use http::{Response, StatusCode};
-use tokio::time::Instant;
 
 use super::failure::Failure;
 use super::flight::{Outcome, Source};
+use super::intake::peek;
 use super::lead::Flight;
-use super::{Served, Trouble, spool};
+use super::{Served, Trouble};
 use crate::clock::Moment;
 use crate::config::file::Scope;
 use crate::entry::Entry;
 use crate::fleet::{Lease, LeaseLost};
-use crate::policy::{Forwarded, Reason, is_failure};
+use crate::policy::{Forwarded, Reason, is_failure, is_negative};
 use crate::purge::{Change, Label, Verdict};
 
 /// Waiters get a larger or slower error page as its status only.
 const MAX_ERROR_PAGE: u64 = 16 << 10;
-const ERROR_PAGE_PATIENCE: Duration = Duration::from_secs(1);
 
 impl Flight {
     /// `status` is the origin's own, which for a renewed entry is 304.
@@ -116,7 +112,11 @@ impl Flight {
             lease.supersede(reason, self.subject.variant).await;
         }
         self.pilot.land(outcome);
-        lease.pass(reason).await;
+        if is_negative(status) {
+            lease.pass_negative(reason).await
+        } else {
+            lease.pass(reason).await
+        }
     }
 
     /// No instance may go on serving a user whom the origin now turns away.
@@ -153,33 +153,17 @@ impl Flight {
         response: Response<Body>,
         reason: Reason,
     ) {
-        let (head, mut body) = response.into_parts();
-        let (status, mut start) = (head.status, BytesMut::new());
-        let append = |data: &[u8]| {
-            start.extend_from_slice(data);
-            start.len()
-        };
-        let stopped = spool::read_until(
-            &mut body,
-            MAX_ERROR_PAGE,
-            Instant::now() + ERROR_PAGE_PATIENCE,
-            append,
-        )
-        .await;
-        let (start, mut failure) = (start.freeze(), Failure::Trouble(Trouble::Status(status)));
-        let body = match stopped {
-            Ok(Ok(())) => {
-                if let Some(page) = page {
-                    failure = Failure::Page(
-                        self.read.complete(page, start.clone(), &self.cache.metrics).await.into(),
-                    );
-                }
-                start.into()
-            }
-            Ok(Err(_)) => {
-                Body::from_stream(stream::iter([Ok(start)]).chain(body.into_data_stream()))
-            }
+        let (head, body) = response.into_parts();
+        let (whole, body) = match peek(body, MAX_ERROR_PAGE).await {
+            Ok(peeked) => peeked,
             Err(fault) => return self.fail(lease, fault.into()).await,
+        };
+        let status = head.status;
+        let failure = match page.zip(whole) {
+            Some((page, whole)) => {
+                Failure::Page(self.read.complete(page, whole, &self.cache.metrics).await.into())
+            }
+            None => Failure::Trouble(Trouble::Status(status)),
         };
         let own = Response::from_parts(head, body);
         self.give_to_leader(Served::new(

@@ -11,12 +11,12 @@ use axum::body::Body;
 use bytes::{Buf, Bytes, BytesMut};
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
-use http_body_util::BodyExt;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use super::Read;
 use super::budget::{Budget, Room};
+use super::intake::{Stopped, next_data, read_until};
 use crate::origin::Fault;
 use crate::policy::Reason;
 
@@ -55,33 +55,6 @@ struct State {
 struct Prefix {
     length: u64,
     digest: blake3::Hash,
-}
-
-/// `Ok` once the body is complete, or the reason why reading it stopped short.
-pub type Stopped = Result<Result<(), Reason>, Fault>;
-
-/// `append` returns the size so far.
-pub async fn read_until(
-    body: &mut Body,
-    limit: u64,
-    deadline: Instant,
-    mut append: impl FnMut(&[u8]) -> usize,
-) -> Stopped {
-    loop {
-        match timeout_at(deadline, next_data(body)).await {
-            Err(_) => return Ok(Err(Reason::TooSlow)),
-            Ok(data) => match data? {
-                None => return Ok(Ok(())),
-                Some(data) if append(&data) as u64 > limit => return Ok(Err(Reason::TooLarge)),
-                Some(_) => {}
-            },
-        }
-    }
-}
-
-async fn next_data(body: &mut Body) -> Result<Option<Bytes>, Fault> {
-    let frame = body.frame().await.transpose().map_err(|error| Fault::of(&error))?;
-    Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
 }
 
 /// The fill's end of a spool. Dropping it ends the readers, whatever has happened to the fill.

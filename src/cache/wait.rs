@@ -171,7 +171,8 @@ impl<'a> Waiter<'a> {
     async fn or_stale(&self, served: Served) -> Served {
         match &self.stale {
             Some(stale)
-                if served.is_origin_failure()
+                if (served.is_origin_failure()
+                    || matches!(served.answer, Err(Trouble::RateLimited { .. })))
                     && self.cache.may_serve_on_error(stale, &self.read, Moment::now()) =>
             {
                 self.cache.hit(stale, &self.read, "stale-if-error").await

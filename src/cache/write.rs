@@ -6,7 +6,7 @@ use axum::body::Body;
 use http::header::{CONTENT_LOCATION, HeaderMap, LOCATION};
 use http::{Method, Response, StatusCode};
 
-use super::{Cache, LiveRoute, Read, Served, Trouble};
+use super::{Asker, Cache, LiveRoute, Read, Served, Trouble, created};
 use crate::config::file::Scope;
 use crate::fleet::Confirmation;
 use crate::origin::{Fault, Outgoing};
@@ -43,9 +43,9 @@ impl Cache {
     ) -> Served {
         let outgoing =
             Outgoing { method: request.method.clone(), headers: request.headers.clone(), body };
-        let answer = route.send(&request, outgoing).await;
+        let mut answer = route.send(&request, outgoing).await;
         let changes: Vec<_> =
-            outdated(&route, &request, &answer).into_iter().map(Change::Purge).collect();
+            outdated(&route, &request, &mut answer).await.into_iter().map(Change::Purge).collect();
         let confirmed = changes.is_empty() || self.fleet.purge(&changes).await.complete;
 
         let replaced = matches!(request.method, Method::PUT | Method::PATCH)
@@ -71,21 +71,21 @@ impl Cache {
                 || name.as_str().starts_with("content-")
                 || matches!(name.as_str(), "idempotency-key" | "origin" | "prefer")
         });
-        if let Ok(read) = Read::new(&route, request, None) {
+        if let Ok(read) = Read::new(&route, request, None, Asker::Operator) {
             self.read(read).await.until_stored().await;
         }
     }
 }
 
 /// What a write has, or may have, made old.
-fn outdated(
+async fn outdated(
     route: &LiveRoute,
     request: &Request,
-    answer: &Result<Response<Body>, Fault>,
+    answer: &mut Result<Response<Body>, Fault>,
 ) -> Vec<Label> {
     let (settings, path) = (&route.settings, request.target.path());
     let unknown = HeaderMap::new();
-    let (took_effect, headers) = match answer {
+    let (took_effect, headers) = match &*answer {
         Ok(response) => (may_have_taken_effect(response.status()), response.headers()),
         Err(fault) => (fault.may_have_reached_origin(), &unknown),
     };
@@ -97,15 +97,20 @@ fn outdated(
     if request.method == Method::DELETE && settings.version_header.is_some() {
         labels.push(Label::deleted(path));
     }
+    let mut paths = vec![path.to_owned()];
+    paths.extend(settings.canonical_path(path));
+    paths.extend(paths_named(route, request, headers));
+    paths.dedup();
+    if request.method != Method::DELETE {
+        labels.extend(created::ids(route, path, &paths, answer).await);
+    }
     if settings.invalidate_on_write {
         // Where the route names no host, the origin is known by many, and all have been written to.
         let hosts = match &settings.host {
             Some(host) => vec![Hosts::One(host), Hosts::Unkeyed],
             None => vec![Hosts::Every],
         };
-        let mut paths = vec![path.to_owned()];
-        paths.extend(paths_named(route, request, headers));
-        paths.dedup();
+
         labels.extend(
             paths.iter().flat_map(|path| hosts.iter().map(|&hosts| Label::path(hosts, path))),
         );

@@ -1,7 +1,7 @@
 //! Reads the TOML text: expands variables, applies `[defaults]`, and keeps track of lines.
 
 use toml::Spanned;
-use toml::de::{DeTable, DeValue, Deserializer};
+use toml::de::{DeString, DeTable, DeValue, Deserializer};
 
 use super::File;
 use super::mistake::{Mistake, suggest};
@@ -9,7 +9,20 @@ use super::mistake::{Mistake, suggest};
 pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Keys that say which requests a route is for, rather than how it treats them.
-const NOT_IN_DEFAULTS: &[&str] = &["path", "host", "keep_warm"];
+const NOT_IN_DEFAULTS: &[&str] = &["path", "host", "keep_warm", "exists", "compose"];
+
+/// The rest are about storing and fetching, which for a composed route its parts' routes decide.
+const FOR_COMPOSED: &[&str] = &[
+    "path",
+    "host",
+    "compose",
+    "params",
+    "exists",
+    "rate_limit",
+    "fallback",
+    "request_headers",
+    "response_headers",
+];
 
 pub fn read(text: &str, variables: Variables) -> Result<File, Mistake> {
     let mut document = DeTable::parse(text).map_err(|error| Mistake {
@@ -20,6 +33,7 @@ pub fn read(text: &str, variables: Variables) -> Result<File, Mistake> {
     for (key, value) in document.get_mut().iter_mut() {
         expand_all(key.get_ref(), value, variables)?;
     }
+    check_composed(document.get_ref())?;
     apply_defaults(document.get_mut())?;
     serde_path_to_error::deserialize(Deserializer::from(document)).map_err(|error| Mistake {
         field: error.path().to_string(),
@@ -50,6 +64,7 @@ fn reword(message: &str) -> String {
             .replace("expected a sequence", "expected a list; put it in [square brackets]")
             .replace("expected a boolean", "expected true or false, without quotes")
             .replace("expected u32", "expected a whole number, without quotes")
+            .replace("expected i64", "expected a whole number, without quotes")
             .replace("expected f64", "expected a number, without quotes"),
     }
 }
@@ -95,6 +110,26 @@ fn expand(mut text: &str, variables: Variables) -> Result<String, String> {
     Ok(expanded + text)
 }
 
+fn suits_composed(key: &Spanned<DeString>) -> bool {
+    FOR_COMPOSED.contains(&key.get_ref().as_ref())
+}
+
+fn check_composed(document: &DeTable) -> Result<(), Mistake> {
+    let routes = document.get("routes").and_then(|routes| routes.get_ref().as_array());
+    for (index, route) in routes.into_iter().flat_map(|routes| routes.iter()).enumerate() {
+        let composed = route.get_ref().as_table().filter(|route| route.contains_key("compose"));
+        if let Some(key) = composed.and_then(|route| route.keys().find(|key| !suits_composed(key)))
+        {
+            let message = format!(
+                "a composed route takes only `{}`; move this to its parts' routes",
+                FOR_COMPOSED.join("`, `")
+            );
+            return Err(Mistake::new(format!("routes[{index}].{}", key.get_ref()), message));
+        }
+    }
+    Ok(())
+}
+
 fn apply_defaults(document: &mut DeTable) -> Result<(), Mistake> {
     let Some(DeValue::Table(defaults)) = document.get("defaults").map(|d| d.get_ref().clone())
     else {
@@ -107,7 +142,10 @@ fn apply_defaults(document: &mut DeTable) -> Result<(), Mistake> {
     if let Some(DeValue::Array(routes)) = document.get_mut("routes").map(Spanned::get_mut) {
         for route in routes.iter_mut() {
             if let DeValue::Table(route) = route.get_mut() {
-                for (key, value) in &defaults {
+                let is_composed = route.contains_key("compose");
+                for (key, value) in
+                    defaults.iter().filter(|(key, _)| !is_composed || suits_composed(key))
+                {
                     route.entry(key.clone()).or_insert_with(|| value.clone());
                 }
             }

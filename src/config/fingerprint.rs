@@ -5,7 +5,7 @@
 //! nothing, so that a new setting does not change existing keys.
 
 use super::Route;
-use super::file::{Scope, SetCookie, Upstream};
+use super::file::{Kind, Scope, SetCookie, Upstream};
 use super::values::Identity;
 
 struct Fingerprint(blake3::Hasher);
@@ -55,6 +55,12 @@ pub fn of(route: &Route, upstream: &Upstream) -> [u8; 16] {
     print.add("request-header", route.request_headers.names());
     print.add("request-value", route.request_headers.set.values().map(|value| &value.0));
     print.add("tag", route.tags.iter().map(|tag| format!("{tag} {}", route.pattern)));
+    let typed = route.params.iter().filter(|(_, param)| param.kind != Kind::String);
+    print.add("typed", typed.map(|(name, param)| format!("{name} {}", param.kind.described())));
+    print.add(
+        "exists",
+        route.exists.iter().map(|exists| format!("{} {}", exists.filter, exists.key)),
+    );
     print.add("version", &route.version_header);
     let mut digest = [0; 16];
     print.0.finalize_xof().fill(&mut digest);

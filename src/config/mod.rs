@@ -1,10 +1,13 @@
 //! From TOML to validated settings.
 
+mod compose;
 mod document;
 pub mod file;
+mod filter;
 mod fingerprint;
 mod mistake;
 mod route;
+mod route_check;
 mod route_table;
 pub mod rules;
 pub mod values;
@@ -13,7 +16,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use compose::Part;
 pub use file::File;
+pub use filter::{Filter, Source};
 pub use mistake::ConfigError;
 use mistake::Mistake;
 pub use route::{Fallback, Route};
@@ -27,6 +32,7 @@ pub struct Settings {
     pub redis: Option<file::Redis>,
     pub upstreams: BTreeMap<String, file::Upstream>,
     pub routes: Arc<RouteTable>,
+    pub filters: Vec<Arc<Filter>>,
 }
 
 impl Settings {
@@ -70,8 +76,13 @@ impl Settings {
         for (name, upstream) in &mut file.upstreams {
             upstream.prepare(name, folder)?;
         }
+        let routes = RouteTable::compile(&file)?;
+        let filter = |(name, keys): (&String, _)| {
+            Filter::compile(name, keys, &file, &routes, folder).map(Arc::new)
+        };
         Ok(Self {
-            routes: RouteTable::compile(&file)?.into(),
+            filters: file.filters.iter().map(filter).collect::<Result<_, _>>()?,
+            routes: routes.into(),
             server: file.server,
             admin: file.admin,
             memory: file.memory,

@@ -1,23 +1,21 @@
 //! One route, checked and with its defaults worked out.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 
-use super::file::{self, Ignored, Scope, SetCookie};
-use super::mistake::suggest;
+use super::Part;
+use super::file::{self, Exists, Ignored, Kind, Param, RateLimit, Scope, SetCookie};
 use super::rules::{HeaderRules, KeyRules};
 use super::values::Identity;
 use crate::pattern::{Pattern, Template};
 use crate::policy::Rules;
-use crate::policy::roles::{Role, role};
 
 const DEFAULT_NEGATIVE_TTL: Duration = Duration::from_secs(10);
 const DEFAULT_STALE_IF_ERROR: Duration = Duration::from_secs(300);
-
-/// Redis refuses much longer values, and an entry is more than its body.
-const MAX_OBJECT_SIZE: u64 = 256 << 20;
 
 /// One path of a `[[routes]]` table.
 #[derive(Debug)]
@@ -47,6 +45,13 @@ pub struct Route {
     pub version_header: Option<HeaderName>,
     pub refresh_ahead: f64,
     pub fallback: Option<Fallback>,
+    pub params: BTreeMap<String, Param>,
+    pub exists: Option<Exists>,
+    pub rate_limit: Option<RateLimit>,
+    /// Empty unless it is composed.
+    pub parts: Vec<Part>,
+    /// The name of the first path of its `[[routes]]` table.
+    pub table: String,
     pub fingerprint: [u8; 16],
 }
 
@@ -78,6 +83,7 @@ impl Route {
     ) -> Self {
         let (rules, keys) = (rules(keys), keys.clone());
         let route = Self {
+            table: name.clone(),
             name,
             pattern: pattern.clone(),
             host: keys.host.map(|host| host.0),
@@ -102,6 +108,10 @@ impl Route {
             version_header: keys.version_header.map(|name| name.0),
             refresh_ahead: keys.refresh_ahead.0,
             fallback: keys.fallback.map(Fallback::from),
+            params: keys.params,
+            exists: keys.exists,
+            rate_limit: keys.rate_limit,
+            parts: Vec::new(),
             fingerprint: [0; 16],
         };
         Self { fingerprint: super::fingerprint::of(&route, upstream), ..route }
@@ -115,11 +125,40 @@ impl Route {
     ) -> impl Iterator<Item = String> {
         templates
             .iter()
-            .filter_map(move |template| template.fill(|name| self.pattern.capture(path, name)))
+            .filter_map(move |template| template.fill(|name| self.parameter(path, name)))
+    }
+
+    /// A path parameter's value, spelled canonically if `params` can read it.
+    pub fn parameter<'a>(&self, path: &'a str, name: &str) -> Option<Cow<'a, str>> {
+        let value = self.pattern.capture(path, name)?;
+        match self.kind(name).canonical(&value) {
+            Some(Cow::Owned(canonical)) => Some(canonical.into()),
+            _ => Some(value),
+        }
+    }
+
+    /// `/albums/7` for `/albums/007`. `None` if the path is already spelled so.
+    pub fn canonical_path(&self, path: &str) -> Option<String> {
+        let typed =
+            |name: &str| self.parameter(path, name).filter(|_| self.kind(name) != Kind::String);
+        (!self.params.is_empty())
+            .then(|| self.pattern.replace(path, typed))
+            .filter(|canonical| canonical != path)
+    }
+
+    fn kind(&self, name: &str) -> Kind {
+        self.params.get(name).map_or(Kind::String, |param| param.kind)
+    }
+
+    pub(super) fn id_kind(&self) -> Kind {
+        self.exists
+            .as_ref()
+            .and_then(|exists| exists.key.only_name())
+            .map_or(Kind::String, |name| self.kind(name))
     }
 }
 
-fn rules(keys: &file::Route) -> Rules {
+pub(super) fn rules(keys: &file::Route) -> Rules {
     let ttl = keys.ttl.map(|span| span.0);
     // A user's access may have been revoked while the origin is down.
     let stale_if_error =
@@ -133,93 +172,5 @@ fn rules(keys: &file::Route) -> Rules {
         ignore_freshness: keys.ignore_origin.contains(&Ignored::Freshness),
         ignore_no_store: keys.ignore_origin.contains(&Ignored::NoStore),
         ignore_private: keys.ignore_origin.contains(&Ignored::Private),
-    }
-}
-
-/// Finds keys that cannot work together, and names the one to change.
-pub(super) fn check(keys: &file::Route) -> Result<(), (&'static str, String)> {
-    let rules = rules(keys);
-    let caches_get = keys.cache && keys.cache_methods.iter().any(|method| method.0 == Method::GET);
-    let is_credential = |name: &HeaderName| {
-        role(name.as_str()) == Role::Credential
-            || keys.identity.contains(&Identity::Header(name.clone()))
-    };
-    let conflicts = [
-        (keys.path.0.is_empty(), "path", "is missing; add path = \"/{*rest}\" to match everything"),
-        (
-            keys.max_object_size.0 > MAX_OBJECT_SIZE,
-            "max_object_size",
-            "too large; the most is \"256MiB\"",
-        ),
-        (
-            keys.write_through && !(keys.invalidate_on_write && keys.cache),
-            "write_through",
-            "needs `cache` and `invalidate_on_write`; set both to true",
-        ),
-        (
-            keys.cache && rules.ignore_freshness && !rules.supply_lifetimes(),
-            "ignore_origin",
-            "without the origin's freshness nothing has a lifetime; add a `ttl`",
-        ),
-        (
-            (rules.ignore_no_store || rules.ignore_private) && keys.scope == Scope::Auto,
-            "ignore_origin",
-            "\"no-store\" and \"private\" can be ignored only if you say whose replies these are; set scope = \"public\" or \"user\"",
-        ),
-        (
-            !keys.keep_warm.is_empty() && keys.scope == Scope::User,
-            "keep_warm",
-            "under scope \"user\" there is no one to fetch for; remove one of the two",
-        ),
-        (
-            !keys.keep_warm.is_empty() && !caches_get,
-            "keep_warm",
-            "this route does not cache GET; set `cache` to true, and list GET in `cache_methods`",
-        ),
-        (
-            keys.key.headers.iter().any(|name| name.0 == "x-forwarded-for"),
-            "key.headers",
-            "X-Forwarded-For is completed only as a request leaves, so it cannot be keyed; remove it",
-        ),
-        (
-            keys.scope == Scope::Public
-                && keys.key.headers.iter().any(|name| is_credential(&name.0)),
-            "key.headers",
-            "scope \"public\" removes credentials, so they cannot be keyed; set scope = \"user\"",
-        ),
-        (
-            keys.key.only_query.is_some() && !keys.key.ignore_query.is_empty(),
-            "key",
-            "`only_query` already ignores the rest; remove `ignore_query`",
-        ),
-    ];
-    if let Some((_, key, message)) = conflicts.into_iter().find(|(found, ..)| *found) {
-        return Err((key, message.into()));
-    }
-    keys.request_headers.check().map_err(|message| ("request_headers", message))?;
-    keys.response_headers.check().map_err(|message| ("response_headers", message))?;
-    if let Some(prefix) = &keys.strip_prefix
-        && let Some(pattern) = keys.path.0.iter().find(|pattern| !pattern.starts_with(&prefix.0))
-    {
-        return Err((
-            "strip_prefix",
-            format!("`{pattern}` does not start with it; begin the path with `{}`", prefix.0),
-        ));
-    }
-    for (key, templates) in [("tags", &keys.tags), ("invalidates", &keys.invalidates)] {
-        for name in templates.iter().flat_map(Template::names) {
-            check_parameter(name, keys).map_err(|message| (key, message))?;
-        }
-    }
-    Ok(())
-}
-
-fn check_parameter(name: &str, keys: &file::Route) -> Result<(), String> {
-    match keys.path.0.iter().find(|pattern| pattern.names().all(|own| own != name)) {
-        Some(pattern) => Err(format!(
-            "`{pattern}` has no parameter `{name}`; {}",
-            suggest(name, pattern.names())
-        )),
-        None => Ok(()),
     }
 }

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Route;
 use super::file::{self, File};
 use super::mistake::{Mistake, suggest};
-use super::route::check;
+use super::route_check::check;
 use super::rules::KeyRules;
 use super::values::Url;
+use super::{Route, compose};
 use crate::pattern::{Pattern, Tree, normal};
 
 const MAX_KEEP_WARM: usize = 10_000;
@@ -71,12 +71,23 @@ impl RouteTable {
         let mut spans = Vec::new();
         for (index, keys) in file.routes.iter().enumerate() {
             let field = |key: &str| format!("routes[{index}].{key}");
-            let name = keys.upstream.as_ref().or(default_upstream).ok_or_else(|| {
+            // A composed route asks no upstream itself.
+            let any = file.upstreams.keys().next().filter(|_| keys.compose.is_some());
+            let name = keys.upstream.as_ref().or(default_upstream).or(any).ok_or_else(|| {
                 let message = "is missing; with several upstreams, name one here or set server.default_upstream";
                 Mistake::new(field("upstream"), message)
             })?;
             let upstream = upstream(file, name, &field("upstream"))?;
             check(keys).map_err(|(key, message)| Mistake::new(field(key), message))?;
+            if let Some(exists) =
+                keys.exists.as_ref().filter(|exists| !file.filters.contains_key(&exists.filter))
+            {
+                let mend = suggest(&exists.filter, file.filters.keys().map(String::as_str));
+                return Err(Mistake::new(
+                    field("exists.filter"),
+                    format!("there is no [filters.{}]; {mend}", exists.filter),
+                ));
+            }
             if keys.key.filters_query()
                 && !table
                     .query_filters
@@ -87,13 +98,19 @@ impl RouteTable {
             }
             let first = table.all.len();
             for pattern in &keys.path.0 {
-                table
-                    .add(pattern, keys, upstream)
-                    .map_err(|message| Mistake::new(field("path"), message))?;
+                let name = format!("{}{pattern}", keys.host.as_ref().map_or("", |host| &host.0));
+                let mut route = Route::new(name, pattern, keys, upstream);
+                route.parts = compose::parts(keys)
+                    .map_err(|(key, message)| Mistake::new(field(&key), message))?;
+                route.table = table.all.get(first).map_or(&route.name, |first| &first.name).clone();
+                table.add(route).map_err(|message| Mistake::new(field("path"), message))?;
             }
             spans.push(first..table.all.len());
         }
         for (index, (keys, own)) in file.routes.iter().zip(spans).enumerate() {
+            table.check_parts(&table.all[own.start]).map_err(|(part, message)| {
+                Mistake::new(format!("routes[{index}].compose.{part}.path"), message)
+            })?;
             for (item, url) in keys.keep_warm.iter().enumerate() {
                 table.add_keep_warm(url, keys, &own).map_err(|message| {
                     Mistake::new(format!("routes[{index}].keep_warm[{item}]"), message)
@@ -126,32 +143,47 @@ impl RouteTable {
         Ok(())
     }
 
-    fn add(
-        &mut self,
-        pattern: &Pattern,
-        keys: &file::Route,
-        upstream: NamedUpstream,
-    ) -> Result<(), String> {
-        let (tree, name) = match &keys.host {
-            Some(host) => {
-                (self.by_host.entry(host.0.clone()).or_default(), format!("{}{pattern}", host.0))
-            }
-            None => (&mut self.any_host, pattern.to_string()),
+    fn check_parts(&self, page: &Route) -> Result<(), (String, &'static str)> {
+        for part in &page.parts {
+            let route = part.example().and_then(|url| match &page.host {
+                Some(host) => self.find(host, &normal::path(url.0.path())?),
+                None => self.find_url(&url),
+            });
+            return Err((
+                part.name.clone(),
+                match route {
+                    Some(route) if self.all[route].parts.is_empty() => continue,
+                    Some(_) => "this is a composed route itself; list its parts here instead",
+                    None => "no route serves it; add one",
+                },
+            ));
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, route: Route) -> Result<(), String> {
+        let tree = match &route.host {
+            Some(host) => self.by_host.entry(host.clone()).or_default(),
+            None => &mut self.any_host,
         };
-        if let Some(twin) = tree.insert(pattern, self.all.len()) {
-            let twin = &self.all[twin].name;
+        if let Some(twin) = tree.insert(&route.pattern, self.all.len()) {
+            let (name, twin) = (&route.name, &self.all[twin].name);
             return Err(format!(
                 "`{name}` matches the same requests as `{twin}`; remove one, or give it a host"
             ));
         }
-        self.all.push(Route::new(name, pattern, keys, upstream).into());
+        self.all.push(route.into());
         Ok(())
     }
 }
 
 type NamedUpstream<'a> = (&'a String, &'a file::Upstream);
 
-fn upstream<'a>(file: &'a File, name: &str, field: &str) -> Result<NamedUpstream<'a>, Mistake> {
+pub(super) fn upstream<'a>(
+    file: &'a File,
+    name: &str,
+    field: &str,
+) -> Result<NamedUpstream<'a>, Mistake> {
     file.upstreams.get_key_value(name).ok_or_else(|| {
         let mend = suggest(name, file.upstreams.keys().map(String::as_str));
         Mistake::new(field, format!("there is no upstream `{name}`; {mend}"))

@@ -133,3 +133,53 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn guards_and_parts_that_cannot_work_are_refused() {
+    let filter = "[filters.f]\nsource = '/ids'";
+    let exists = "exists = { filter = 'f', key = '{id}' }";
+    for (keys, expected) in [
+        ("params.id = { min = 1 }".into(), "routes[0].params: id: `min` and `max` are for numbers"),
+        (
+            "params.id = { type = 'int', one_of = ['a'] }".into(),
+            "`a` in `one_of` is not an integer",
+        ),
+        ("params.id.pattern = 'a)|(b'".into(), "params.id.pattern: not a regular expression"),
+        ("rate_limit.misses = 100".into(), "write it like \"100/s\""),
+        (exists.into(), "h.toml:5: routes[0].exists.filter: there is no [filters.f]"),
+        (format!("{}\n{filter}", exists.replace("{id}", "{idd}")), "did you mean `id`?"),
+        (filter.into(), "h.toml:5: filters.f: no route uses it"),
+        (format!("{exists}\n[filters.f]"), "give one of source"),
+        (
+            format!("{exists}\n[filters.f]\nfile = 'absent'"),
+            "filters.f.file: absent cannot be read",
+        ),
+        (format!("{exists}\n{filter}\ncapacity = 100000000"), "filters.f.capacity"),
+        (
+            format!(
+                "{exists}\n[[routes]]\npath = '/b/{{id}}'\nparams.id.type = 'int'\n{exists}\n{filter}"
+            ),
+            "read its ids differently",
+        ),
+        (
+            "compose.x.path = '/b/{y.id}'\ncompose.y.path = '/b/{x.id}'".into(),
+            "h.toml:5: routes[0].compose.x.path: a cycle keeps `x`, `y`",
+        ),
+        (
+            "compose.album.path = '/b/{albm.id}'".into(),
+            "there is no part `albm`; did you mean `album`?",
+        ),
+        ("compose.x.path = '/b/{other}'".into(), "has no parameter `other`"),
+        ("compose.x.path = '/a/{id}'".into(), "a composed route itself"),
+        ("compose.x.path = 'http://b/'".into(), "a part is a path"),
+        (
+            "compose.x.path = '/b'\nttl = '1s'".into(),
+            "h.toml:6: routes[0].ttl: a composed route takes only",
+        ),
+    ] {
+        let keys: String = keys;
+        let message =
+            parse(&format!("{UPSTREAM}[[routes]]\npath = '/a/{{id}}'\n{keys}")).unwrap_err();
+        assert!(message.contains(expected), "{message}");
+    }
+}

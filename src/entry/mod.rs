@@ -17,7 +17,7 @@ use crate::purge::Pedigree;
 use crate::route::Keyed;
 
 /// Long enough for a waiter on another instance to collect it, even if the wake-up is lost.
-const MIN_RETENTION: Duration = Duration::from_secs(2);
+pub const MIN_RETENTION: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub struct Entry {
@@ -42,6 +42,24 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// For sharing something other than a response.
+    pub fn of_bytes(bytes: bytes::Bytes, terms: Terms, pedigree: Pedigree) -> Self {
+        Self {
+            id: fastrand::u64(..),
+            status: StatusCode::OK,
+            headers: HeaderMap::new(),
+            content: Content::new(bytes, None).into(),
+            vary: Vary::default(),
+            variant: Variant::default(),
+            terms,
+            pedigree,
+            tags: Vec::new(),
+            version: None,
+            generated: Moment::now(),
+            next_refresh: SharedMoment::default(),
+        }
+    }
+
     /// Whether this response may go to that request. The store, local waiters and waiters on
     /// other instances all ask here, and nowhere else.
     pub fn suits(&self, keyed: &Keyed, request: &HeaderMap) -> bool {

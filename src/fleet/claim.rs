@@ -59,7 +59,7 @@ struct InRedis {
 
 impl Fleet {
     /// Registers for wake-ups before anything is asked, so that none can slip through.
-    pub fn claimant(&self, subject: &Subject, seen: Option<&Entry>) -> Claimant {
+    pub fn claimant(&self, subject: &Subject, seen: Option<u64>) -> Claimant {
         let redis = self.shared.clone().map(|shared| {
             let (token, woken) = (Uuid::new_v4().to_string(), Arc::new(Notify::new()));
             shared.claimants.lock().insert(token.clone(), woken.clone());
@@ -67,7 +67,7 @@ impl Fleet {
                 keys: shared.names.of(subject),
                 variant: subject.variant.to_string(),
                 vary: subject.vary.to_string(),
-                seen: seen.map(|entry| format!("{:016x}", entry.id)).unwrap_or_default(),
+                seen: seen.map(|id| format!("{id:016x}")).unwrap_or_default(),
                 token,
                 woken,
                 shared,

@@ -8,9 +8,9 @@ use tokio_util::task::AbortOnDropHandle;
 use super::link::{Lane, LinkError};
 use super::{Shared, scripts};
 use crate::clock::{Moment, millis};
-use crate::entry::Entry;
+use crate::entry::{Entry, MIN_RETENTION};
 use crate::metrics::Counted;
-use crate::policy::{Reason, Variant};
+use crate::policy::{Reason, Variant, is_negative};
 use crate::store::{MAX_VARIANTS, Passes};
 
 /// The pass left when Redis has no room: each instance then fetches once, for its own memory.
@@ -85,6 +85,16 @@ impl Lease {
         }
     }
 
+    /// Like `pass`, while there is room in Redis for notes on things that do not exist.
+    pub async fn pass_negative(&mut self, reason: Reason) {
+        match &self.0 {
+            Kind::Held(holding, _) if holding.shared.has_room_for_negative(0, Passes::LIFETIME) => {
+                self.pass(reason).await
+            }
+            _ => self.release().await,
+        }
+    }
+
     /// Like `pass`, and drops the entry that the origin has now replaced.
     pub async fn supersede(&mut self, reason: Reason, variant: Variant) {
         if let Kind::Held(holding, _) = self.take() {
@@ -141,8 +151,12 @@ impl Holding {
     async fn commit(&self, entry: &Entry) -> Result<bool, LinkError> {
         let now = Moment::now();
         let encoded = entry.encode(now).ok_or(LinkError::Unavailable)?;
+        let (mut keep, mut outcome) = (entry.retention(now), "entry");
+        if is_negative(entry.status) && !self.shared.has_room_for_negative(encoded.len(), keep) {
+            (keep, outcome) = (MIN_RETENTION, "entry-if-wanted");
+        }
         let committed = self.shared.link.run(Lane::Bulk, &scripts::COMMIT, &self.keys, |call| {
-            call.arg(&self.token).arg("entry").arg(&encoded).arg(millis(entry.retention(now)));
+            call.arg(&self.token).arg(outcome).arg(&encoded).arg(millis(keep));
             call.arg(entry.variant.to_string()).arg(entry.vary.to_string());
             call.arg(format!("{:016x}", entry.id)).arg(MAX_VARIANTS)
         });

@@ -54,6 +54,7 @@ pub struct Session {
     pub primaries: Primaries,
     control: Pipe,
     bulk: Pipe,
+    max_memory: Option<u64>,
     pub ended: CancellationToken,
 }
 
@@ -79,6 +80,11 @@ impl Link {
 
     pub fn is_up(&self) -> bool {
         self.session.load().is_some()
+    }
+
+    /// Of one primary, as it was on connecting.
+    pub fn max_memory(&self) -> Option<u64> {
+        self.session.load().as_ref()?.max_memory
     }
 
     /// Waits until the link is up.
@@ -276,7 +282,14 @@ impl Session {
         let both = timeout(settings.connect_timeout(), try_join(connect(), connect()));
         let (control, bulk) = both.await.map_err(|_| timed_out())??;
         let pipe = |connection| Pipe { connection, last_reply: SharedMoment::default() };
+        let info = control.send(redis::cmd("INFO").arg("memory").clone(), "");
+        let info = timeout(settings.connect_timeout(), info).await.map_err(|_| timed_out())?;
+        let info =
+            info.ok().and_then(|info| String::from_redis_value(info).ok()).unwrap_or_default();
+        let max_memory =
+            info.lines().find_map(|line| line.strip_prefix("maxmemory:")?.parse().ok());
         Ok(Self {
+            max_memory: max_memory.filter(|bytes| *bytes > 0),
             primaries,
             control: pipe(control),
             bulk: pipe(bulk),

@@ -9,6 +9,7 @@ mod lease;
 mod link;
 mod log;
 mod names;
+mod negatives;
 mod scripts;
 mod subscription;
 
@@ -26,15 +27,18 @@ use link::Link;
 pub use log::Confirmation;
 use log::Log;
 use names::Names;
+use negatives::Negatives;
 
 use crate::clock::Moment;
 use crate::config::{RouteTable, file};
+use crate::entry::Entry;
 use crate::metrics::Metrics;
 use crate::purge::{Change, Table};
 
 /// The routes in force.
 pub type Routes = Arc<arc_swap::ArcSwap<RouteTable>>;
 
+#[derive(Clone)]
 pub struct Fleet {
     shared: Option<Arc<Shared>>,
     pub purges: Arc<Table>,
@@ -51,6 +55,7 @@ struct Shared {
     lease_ttl: Duration,
     /// Flights to wake, by token.
     claimants: Mutex<HashMap<String, Arc<Notify>>>,
+    negatives: Mutex<Negatives>,
     metrics: Arc<Metrics>,
 }
 
@@ -79,8 +84,15 @@ impl Fleet {
         .await;
         let channels = vec![names.own_channel.clone(), format!("{}all", names.channels)];
         let (lease_ttl, claimants) = (redis.lease_ttl.0, Mutex::default());
-        let shared =
-            Arc::new(Shared { link, names, log, lease_ttl, claimants, metrics: metrics.clone() });
+        let shared = Arc::new(Shared {
+            link,
+            names,
+            log,
+            lease_ttl,
+            claimants,
+            negatives: Mutex::default(),
+            metrics: metrics.clone(),
+        });
         let receiver = shared.clone();
         let receive = Arc::new(move |message: &str| receiver.receive(message));
         tokio::spawn(subscription::listen(shared.link.clone(), channels, receive));
@@ -118,6 +130,16 @@ impl Fleet {
         }
     }
 
+    /// Puts the pedigree of an entry from L2 into this instance's terms.
+    pub async fn adopt(&self, entry: &mut Entry) {
+        let born = entry.pedigree.born.position;
+        // Either its maker has read further in the log than we have, or it is from a lost epoch.
+        if !self.purges.birth().position.has_reached(born) {
+            self.catch_up().await;
+        }
+        entry.pedigree = self.purges.adopt(entry.pedigree.labels.clone(), born);
+    }
+
     /// A purge could not be confirmed yet.
     pub fn is_starting(&self) -> bool {
         self.shared.as_ref().is_some_and(|shared| shared.log.is_starting())
@@ -142,6 +164,12 @@ impl Fleet {
 }
 
 impl Shared {
+    /// Counts these bytes against this instance's share of Redis for 404s, if they fit.
+    fn has_room_for_negative(&self, bytes: usize, lifetime: Duration) -> bool {
+        let share = Negatives::share(self.link.max_memory(), self.log.instances());
+        self.negatives.lock().reserve(bytes as u64, lifetime, share, Moment::now())
+    }
+
     fn receive(&self, message: &str) {
         match message.strip_prefix("wake ") {
             Some(token) => {

@@ -29,6 +29,14 @@ pub struct Pattern {
     segments: Vec<Segment>,
 }
 
+/// For `/albums/{id}/stats` and `{id}`, `/albums` is the collection, and `/albums/7/cover` in an item.
+#[derive(Debug, PartialEq)]
+pub enum Place {
+    Collection,
+    Item,
+    Elsewhere,
+}
+
 impl Pattern {
     pub fn everything() -> Self {
         Self { text: "/{*rest}".into(), segments: vec![Segment::Rest("rest".into())] }
@@ -42,6 +50,40 @@ impl Pattern {
             _ => None,
         });
         Some(percent_encoding::percent_decode_str(value?).decode_utf8_lossy())
+    }
+
+    /// A path that this pattern matches, with some of its parameters replaced.
+    pub fn replace<'a>(
+        &self,
+        path: &'a str,
+        value: impl Fn(&str) -> Option<Cow<'a, str>>,
+    ) -> String {
+        let mut parts: Vec<_> = path.split('/').map(Cow::Borrowed).collect();
+        for (segment, part) in self.segments.iter().zip(parts.iter_mut().skip(1)) {
+            if let Segment::Parameter(name) = segment
+                && let Some(value) = value(name)
+            {
+                *part = value;
+            }
+        }
+        parts.join("/")
+    }
+
+    /// Where any path lies, seen from the last of the parameters that `key` uses.
+    pub fn place_of(&self, path: &str, key: &Template) -> Place {
+        let in_key = |segment: &Segment| matches!(segment, Segment::Parameter(own) | Segment::Rest(own) if key.names().any(|name| name == own));
+        let Some(last) = self.segments.iter().rposition(in_key) else { return Place::Elsewhere };
+        let mut parts = path.split('/').skip(1);
+        let leads_there =
+            self.segments[..last].iter().all(|segment| match (segment, parts.next()) {
+                (Segment::Literal(own), Some(part)) => own == part,
+                (_, part) => part.is_some(),
+            });
+        match parts.next() {
+            _ if !leads_there => Place::Elsewhere,
+            None | Some("") => Place::Collection,
+            Some(_) => Place::Item,
+        }
     }
 
     /// Whether every path that it matches starts with these whole segments.

@@ -17,6 +17,14 @@ impl Template {
         self.holes.iter().map(|(_, name)| name.as_str())
     }
 
+    /// The name, if there is nothing else.
+    pub fn only_name(&self) -> Option<&str> {
+        match self.holes.as_slice() {
+            [(before, name)] if before.is_empty() && self.tail.is_empty() => Some(name),
+            _ => None,
+        }
+    }
+
     /// `None` if a name has no value.
     pub fn fill<'a>(&self, value: impl Fn(&str) -> Option<Cow<'a, str>>) -> Option<String> {
         let mut filled = String::new();

@@ -4,6 +4,9 @@ use http::StatusCode;
 
 use super::Reason;
 
+pub const COMPOSED: &str = "composed";
+pub const DEGRADED: &str = "degraded";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CacheStatus {
     /// Answered from the store. `ttl` is negative for a stale entry.
@@ -105,11 +108,16 @@ impl CacheStatus {
     /// Says that an answer which was not fetched for this request may have missed a purge.
     pub fn mark_degraded(&mut self) {
         match self {
-            Self::Hit { detail, .. } => *detail = "degraded",
-            Self::Forwarded(forwarded) if forwarded.collapsed => {
-                forwarded.detail = Some("degraded")
-            }
+            Self::Hit { detail, .. } => *detail = DEGRADED,
+            Self::Forwarded(forwarded) if forwarded.collapsed => forwarded.detail = Some(DEGRADED),
             Self::Forwarded(_) | Self::Refused { .. } => {}
+        }
+    }
+
+    pub fn detail(&self) -> Option<&'static str> {
+        match *self {
+            Self::Hit { detail, .. } | Self::Refused { detail } => Some(detail),
+            Self::Forwarded(forwarded) => forwarded.reason.map(Reason::name).or(forwarded.detail),
         }
     }
 
@@ -117,12 +125,9 @@ impl CacheStatus {
         let mut text = String::with_capacity(64);
         let mut add = |parts: &[&str]| parts.iter().for_each(|part| text.push_str(part));
         add(&["herdgate"]);
-        let detail = match *self {
-            Self::Hit { ttl, detail } => {
-                add(&["; hit; ttl=", itoa::Buffer::new().format(ttl)]);
-                Some(detail)
-            }
-            Self::Refused { detail } => Some(detail),
+        match *self {
+            Self::Hit { ttl, .. } => add(&["; hit; ttl=", itoa::Buffer::new().format(ttl)]),
+            Self::Refused { .. } => {}
             Self::Forwarded(forwarded) => {
                 add(&["; fwd=", forwarded.why.name()]);
                 if let Some(status) = forwarded.status {
@@ -134,10 +139,9 @@ impl CacheStatus {
                 if forwarded.collapsed {
                     add(&["; collapsed"]);
                 }
-                forwarded.reason.map(Reason::name).or(forwarded.detail)
             }
-        };
-        if let Some(detail) = detail {
+        }
+        if let Some(detail) = self.detail() {
             add(&["; detail=", detail]);
         }
         text

@@ -13,11 +13,11 @@ pub mod validators;
 mod vary;
 mod wants;
 
-pub use cache_status::{CacheStatus, Forward, Forwarded};
+pub use cache_status::{COMPOSED, CacheStatus, DEGRADED, Forward, Forwarded};
 pub use coding::{Accepted, Coding};
 pub use directives::make_private;
 pub use freshness::Timing;
 pub use reason::Reason;
-pub use terms::{Reply, Rules, Terms, is_failure};
+pub use terms::{Reply, Rules, Terms, is_failure, is_negative};
 pub use vary::{Variant, Vary};
 pub use wants::Wants;

@@ -75,6 +75,11 @@ pub fn is_failure(status: StatusCode) -> bool {
     matches!(status.as_u16(), 500 | 502 | 503 | 504)
 }
 
+/// Statuses that mean "there is no such thing".
+pub fn is_negative(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 404 | 410)
+}
+
 impl<'a> Reply<'a> {
     pub fn new(
         status: StatusCode,

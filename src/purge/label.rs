@@ -1,10 +1,12 @@
 //! The names by which a purge finds entries. They are part of the stored format.
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 /// Prefixes deeper than this share one label.
 const MAX_DEPTH: usize = 16;
+
+const FILTER_BITS: u64 = 0xffff << 48;
 
 /// A digest, so no URL reaches Redis. A collision only purges too much.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -62,6 +64,35 @@ impl Label {
         Self::of("deleted", Hosts::Every, path)
     }
 
+    /// Marks an id as existing, and purges the 404s that were stored for it.
+    /// Its first 16 bits tell the filter, so that each can pick its own from all marks.
+    pub fn id(filter: &str, id: &str) -> Self {
+        let seed = xxh3_64(filter.as_bytes());
+        Self(seed & FILTER_BITS | xxh3_64_with_seed(id.as_bytes(), seed) & !FILTER_BITS)
+    }
+
+    /// The id that a route's `exists` reads from a path.
+    pub fn id_in(route: &crate::config::Route, path: &str) -> Option<Self> {
+        let exists = route.exists.as_ref()?;
+        Some(match exists.key.only_name() {
+            Some(name) => Self::id(&exists.filter, &route.parameter(path, name)?),
+            None => Self::id(&exists.filter, &exists.key.fill(|name| route.parameter(path, name))?),
+        })
+    }
+
+    pub fn may_be_id_in(self, filter: &str) -> bool {
+        (self.0 ^ xxh3_64(filter.as_bytes())) & FILTER_BITS == 0
+    }
+
+    /// Records that ids were made which nobody has named.
+    pub fn unknown_ids(filter: &str) -> Self {
+        Self::of("unknown-ids", Hosts::Every, filter)
+    }
+
+    pub fn to_bytes(self) -> [u8; 8] {
+        self.0.to_le_bytes()
+    }
+
     /// The labels that an entry has by its URL.
     pub fn of_entry(known_as: &[Hosts], path: &str, query: &str) -> Vec<Self> {
         let mut labels = Vec::new();
@@ -93,5 +124,10 @@ mod tests {
         let expected =
             ["tag  a", "url h /a?b", "below * /a/"].map(|text| Label(xxh3_64(text.as_bytes())));
         assert_eq!(labels, expected);
+        let seed = xxh3_64(b"f");
+        assert_eq!(
+            Label::id("f", "7").0,
+            seed >> 48 << 48 | xxh3_64_with_seed(b"7", seed) << 16 >> 16
+        );
     }
 }

@@ -119,6 +119,15 @@ impl Marks {
         self.latest.get(&label).is_some_and(|mark| mark.purged > stamp)
     }
 
+    /// Those that are still remembered, the newest first.
+    pub fn since(&self, stamp: Stamp) -> impl Iterator<Item = Label> {
+        self.oldest_first
+            .iter()
+            .rev()
+            .take_while(move |(_, marked)| *marked > stamp)
+            .map(|(label, _)| *label)
+    }
+
     /// Applies the log record at `counter`.
     pub fn apply(&mut self, counter: u64, changes: &[Change]) {
         if counter > self.applied.counter {

@@ -29,7 +29,7 @@ impl Pedigree {
 
     /// No purge up to this one covers the entry.
     pub fn checked(&self) -> Stamp {
-        Stamp(self.checked.load(Ordering::Relaxed))
+        Stamp(self.checked.load(Ordering::Acquire))
     }
 }
 
@@ -83,6 +83,24 @@ impl Table {
             entry.checked.fetch_max(marks.birth().stamp.0, Ordering::Relaxed);
         }
         verdict
+    }
+
+    /// Shows each label marked since the last call. `false` if the follower is purged, or has missed any.
+    pub fn follow(&self, follower: &Pedigree, show: impl FnMut(Label)) -> bool {
+        let checked = follower.checked();
+        if checked < self.now() {
+            let marks = self.marks.read();
+            if marks.verdict(&follower.labels, checked) == Verdict::Purged {
+                return false;
+            }
+            marks.since(checked).for_each(show);
+            follower.checked.fetch_max(marks.birth().stamp.0, Ordering::Release);
+        }
+        true
+    }
+
+    pub fn show_all(&self, show: impl FnMut(Label)) {
+        self.marks.read().since(Stamp::default()).for_each(show);
     }
 
     pub fn was_deleted_since(&self, path: &str, entry: &Pedigree) -> bool {

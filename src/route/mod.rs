@@ -3,6 +3,7 @@
 mod cookies;
 mod key;
 mod location;
+pub mod params;
 pub mod query;
 mod request;
 

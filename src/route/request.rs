@@ -1,12 +1,13 @@
 //! A request head in the one form that routes, keys and the origin all see.
 
 use std::borrow::Cow;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use http::header::{HOST, HeaderMap, HeaderValue};
 use http::uri::PathAndQuery;
 use http::{Method, Uri, Version};
 
+use crate::config::values::Url;
 use crate::pattern::normal;
 use crate::policy::fields;
 use crate::policy::roles::is_from_proxy;
@@ -55,6 +56,18 @@ impl Request {
         }
         let target = Target::new(host, head.uri)?;
         Ok(Self { method: head.method, version: head.version, target, headers, peer })
+    }
+
+    /// A GET that this instance makes of its own accord. `host` is for a URL without one.
+    pub fn own(Url(url): &Url, host: &str) -> Result<Self, Malformed> {
+        let host = url.authority().map_or(host, |authority| authority.as_str());
+        Ok(Self {
+            method: Method::GET,
+            version: Version::HTTP_11,
+            target: Target::new(host.parse().map_err(|_| Malformed::Host)?, url.clone())?,
+            headers: HeaderMap::new(),
+            peer: Peer { ip: Ipv4Addr::LOCALHOST.into(), tls: false },
+        })
     }
 
     /// Whether this is the name that the client used, here or at a proxy before us.

@@ -13,10 +13,11 @@ use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 
 use super::{Problem, Runtime, respond};
-use crate::cache::{Bypass, LiveRoute, Read, Served};
+use crate::cache::{Asker, Bypass, LiveRoute, Read, Served};
 use crate::origin::{CDN_LOOP, Fault, Paced};
 use crate::policy::{Forward, Forwarded, Reason, fields};
-use crate::route::{Peer, Request};
+use crate::purge::Label;
+use crate::route::{Peer, Request, Target, params};
 
 /// A POST or QUERY with a larger body is not cached.
 const MAX_KEYED_BODY: usize = 256 << 10;
@@ -75,11 +76,30 @@ impl Runtime {
                           give each its own redis.namespace.";
             return Err(Problem::new(StatusCode::LOOP_DETECTED, "loop", detail));
         }
-        let index = self.settings.routes.find(request.target.host_name(), request.target.path());
-
-        let route = index.and_then(|index| self.routes.get(index)).ok_or_else(Problem::no_route)?;
+        let route = self.route_of(&request.target).ok_or_else(Problem::no_route)?;
         route.settings.request_headers.remove_from(&mut request.headers);
         Ok((route, request))
+    }
+
+    pub(super) fn route_of(&self, target: &Target) -> Option<&Arc<LiveRoute>> {
+        self.routes.get(self.settings.routes.find(target.host_name(), target.path())?)
+    }
+
+    /// Turns away a read that cannot succeed, before any cache or origin is touched.
+    pub(super) fn screen(&self, route: &LiveRoute, request: &Request) -> Result<(), Problem> {
+        params::check(&route.settings, &request.target)
+            .map_err(|rule| Problem::new(StatusCode::BAD_REQUEST, "bad-parameter", rule))?;
+        if let Some(filter) = &route.filter
+            && let Some(id) = Label::id_in(&route.settings, request.target.path())
+            && !filter.admits(id, &self.cache.fleet)
+        {
+            return Err(Problem::new(
+                StatusCode::NOT_FOUND,
+                "not-in-filter",
+                "There is nothing with this id.",
+            ));
+        }
+        Ok(())
     }
 
     async fn serve(
@@ -89,40 +109,59 @@ impl Runtime {
         body: Incoming,
         upgrade: Option<Upgrade>,
     ) -> Result<Served, Problem> {
+        let is_get = matches!(request.method, Method::GET | Method::HEAD);
+        let is_read = route.settings.cache_methods.contains(&request.method);
+        if is_get || is_read {
+            self.screen(route, &request)?;
+        }
+        if !route.settings.parts.is_empty() {
+            return if is_get {
+                self.page(route, request, Asker::Client).await
+            } else {
+                Err(Problem::only_get())
+            };
+        }
         if let Some((protocol, client)) = upgrade {
             return Ok(route.upgrade(request, protocol, client).await);
         }
         let body = self.limited(body)?;
-        if !route.settings.cache_methods.contains(&request.method) {
+        if !is_read {
             return Ok(if request.method.is_safe() {
                 route.forward(request, body, Forwarded::because(Forward::Method)).await
             } else {
                 self.cache.write(route.clone(), request, body).await
             });
         }
-        let served = self.read(route, request, body).await?;
-        Ok(served.or_fallback(route.settings.fallback.as_ref()))
+        let body = match body {
+            body if !is_get => hold(body).await?.map(Some),
+            body if body.is_end_stream() => Ok(None),
+            body => Err(body),
+        };
+        Ok(self.read(route, request, body, Asker::Client).await)
     }
 
-    async fn read(
+    /// `body` is one that goes into the key, or else one that cannot.
+    pub(super) async fn read(
         &self,
         route: &Arc<LiveRoute>,
         request: Request,
-        body: Body,
-    ) -> Result<Served, Problem> {
-        let keyed_body = match request.method {
-            Method::GET | Method::HEAD if body.is_end_stream() => Ok(None),
-            Method::GET | Method::HEAD => Err(body),
-            _ => hold(body).await?.map(Some),
-        };
-        let (reason, request, body) = match keyed_body {
-            Ok(body) => match Read::new(route, request, body.clone()) {
-                Ok(read) => return Ok(self.cache.read(read).await),
+        body: Result<Option<Bytes>, Body>,
+        asker: Asker,
+    ) -> Served {
+        let fallback = route.settings.fallback.as_ref();
+        let (reason, request, body) = match body {
+            Ok(body) => match Read::new(route, request, body.clone(), asker.clone()) {
+                Ok(read) => return self.cache.read(read).await.or_fallback(fallback),
                 Err(Bypass(reason, request)) => (reason, *request, body.unwrap_or_default().into()),
             },
             Err(body) => (Reason::RequestBody, request, body),
         };
-        Ok(route.forward(request, body, Forwarded::bypass(reason)).await)
+        match asker.charge_miss(route, &request) {
+            Ok(()) => {
+                route.forward(request, body, Forwarded::bypass(reason)).await.or_fallback(fallback)
+            }
+            Err(limited) => Served::new(Err(limited), Forwarded::because(Forward::Bypass)),
+        }
     }
 
     fn limited(&self, body: Incoming) -> Result<Body, Fault> {

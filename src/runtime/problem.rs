@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use axum::body::Body;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
 use http::{Response, StatusCode};
 
 use crate::cache::Trouble;
@@ -15,8 +15,9 @@ pub struct Problem {
     pub status: StatusCode,
     /// The `detail` in `Cache-Status`, and `code` in the body.
     pub name: &'static str,
-    detail: Cow<'static, str>,
+    pub detail: Cow<'static, str>,
     retry_after: Option<u32>,
+    allow: Option<&'static str>,
 }
 
 impl Problem {
@@ -25,11 +26,22 @@ impl Problem {
         name: &'static str,
         detail: impl Into<Cow<'static, str>>,
     ) -> Self {
-        Self { status, name, detail: detail.into(), retry_after: None }
+        Self { status, name, detail: detail.into(), retry_after: None, allow: None }
     }
 
     pub fn no_route() -> Self {
         Self::new(StatusCode::NOT_FOUND, "no-route", "No route matches this request.")
+    }
+
+    pub fn only_get() -> Self {
+        Self {
+            allow: Some("GET, HEAD"),
+            ..Self::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "method",
+                "A composed page can only be read.",
+            )
+        }
     }
 
     pub fn response(&self) -> Response<Body> {
@@ -49,6 +61,9 @@ impl Problem {
         response
             .headers_mut()
             .extend(self.retry_after.map(|seconds| (RETRY_AFTER, seconds.into())));
+        response
+            .headers_mut()
+            .extend(self.allow.map(|methods| (ALLOW, HeaderValue::from_static(methods))));
         response
     }
 }
@@ -86,6 +101,14 @@ impl From<Trouble> for Problem {
                 "only-if-cached",
                 "Nothing suitable is stored.",
             ),
+            Trouble::RateLimited { retry_after } => Self {
+                retry_after: Some(retry_after),
+                ..Self::new(
+                    StatusCode::TOO_MANY_REQUESTS,
+                    "rate-limited",
+                    "Too many requests have missed the cache.",
+                )
+            },
             Trouble::Status(status) => Self::new(
                 status,
                 "origin-error",

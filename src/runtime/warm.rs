@@ -3,15 +3,15 @@
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
-use http::header::{ACCEPT, HeaderMap, HeaderValue};
-use http::{Method, Version};
+use http::Method;
+use http::header::{ACCEPT, HeaderValue};
 use serde::Serialize;
 
 use super::{Problem, Runtime};
-use crate::cache::{Bypass, LiveRoute, Read};
+use crate::cache::{Asker, Bypass, LiveRoute, Read, Served};
 use crate::config::values::Url;
-use crate::policy::{CacheStatus, Forwarded, Reason};
-use crate::route::{Peer, Request, Target};
+use crate::policy::{COMPOSED, CacheStatus, Forwarded, Reason};
+use crate::route::Request;
 
 #[derive(Serialize)]
 pub struct Warmed {
@@ -25,8 +25,9 @@ impl Runtime {
     pub(super) fn keep_warm(&self) {
         for (route, url) in &self.settings.routes.keep_warm {
             let route = &self.routes[*route];
-            if let Ok(Ok(read)) =
-                self.request_for(url, route).map(|request| Read::new(route, request, None))
+            if let Ok(Ok(read)) = self
+                .request_for(url, route)
+                .map(|request| Read::new(route, request, None, Asker::Operator))
             {
                 tokio::spawn(self.cache.clone().keep_warm(read));
             }
@@ -34,13 +35,12 @@ impl Runtime {
     }
 
     pub async fn warm(&self, url: &Url) -> Warmed {
-        let read = match self.read_for(url) {
-            Ok(read) => read,
+        let served = match self.fetch(url).await {
+            Ok(served) => served,
             Err(status) => {
                 return Warmed { status: None, warm: false, cache_status: status.text() };
             }
         };
-        let served = self.cache.read(read).await;
         let (status, outcome) = match &served.answer {
             Ok(response) => (response.status(), served.status),
             Err(trouble) => {
@@ -52,12 +52,12 @@ impl Runtime {
             && !matches!(outcome, CacheStatus::Hit { detail: "stale-if-error", .. });
         Warmed {
             status: Some(status.as_u16()),
-            warm: served.until_stored().await && usable,
+            warm: (outcome.detail() == Some(COMPOSED) || served.until_stored().await) && usable,
             cache_status: outcome.text(),
         }
     }
 
-    fn read_for(&self, url: &Url) -> Result<Read, CacheStatus> {
+    async fn fetch(&self, url: &Url) -> Result<Served, CacheStatus> {
         let refused = |problem: Problem| CacheStatus::Refused { detail: problem.name };
         let route =
             self.settings.routes.find_url(url).ok_or_else(Problem::no_route).map_err(refused)?;
@@ -66,30 +66,30 @@ impl Runtime {
             return Err(Forwarded::bypass(Reason::CacheOff).into());
         }
         let request = self.request_for(url, route).map_err(refused)?;
-        Read::new(route, request, None)
-            .map_err(|Bypass(reason, _)| Forwarded::bypass(reason).into())
+        self.screen(route, &request).map_err(refused)?;
+        if !route.settings.parts.is_empty() {
+            return self.page(route, request, Asker::Operator).await.map_err(refused);
+        }
+        match Read::new(route, request, None, Asker::Operator) {
+            Ok(read) => Ok(self.cache.read(read).await),
+            Err(Bypass(reason, _)) => Err(Forwarded::bypass(reason).into()),
+        }
     }
 
-    fn request_for(&self, Url(url): &Url, route: &Arc<LiveRoute>) -> Result<Request, Problem> {
-        let host = match (url.authority(), &route.settings.host) {
-            (Some(authority), _) => authority.to_string(),
-            (None, Some(host)) => host.clone(),
-            (None, None) => reachable(self.settings.server.listen.0).to_string(),
-        };
-        let host = host.try_into().map_err(|_| crate::route::Malformed::Host)?;
-        let mut headers = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("*/*"))]);
+    fn request_for(&self, url: &Url, route: &Arc<LiveRoute>) -> Result<Request, Problem> {
+        let host = route
+            .settings
+            .host
+            .clone()
+            .unwrap_or_else(|| reachable(self.settings.server.listen.0).to_string());
+        let mut request = Request::own(url, &host)?;
+        request.headers.insert(ACCEPT, HeaderValue::from_static("*/*"));
         // As the balancer that ends TLS would say.
-        if url.scheme_str() == Some("https") {
-            headers.insert("x-forwarded-proto", HeaderValue::from_static("https"));
+        if url.0.scheme_str() == Some("https") {
+            request.headers.insert("x-forwarded-proto", HeaderValue::from_static("https"));
         }
-        route.settings.request_headers.remove_from(&mut headers);
-        Ok(Request {
-            method: Method::GET,
-            version: Version::HTTP_11,
-            target: Target::new(host, url.clone())?,
-            headers,
-            peer: Peer { ip: Ipv4Addr::LOCALHOST.into(), tls: false },
-        })
+        route.settings.request_headers.remove_from(&mut request.headers);
+        Ok(request)
     }
 }
 

@@ -10,6 +10,7 @@ use moka::sync::Cache;
 
 use crate::clock::Moment;
 use crate::entry::Entry;
+use crate::policy::is_negative;
 use crate::route::Key;
 
 pub use passes::Passes;
@@ -28,6 +29,8 @@ pub type Variants = Arc<[Arc<Entry>]>;
 
 pub struct Store {
     slots: Cache<Key, Variants>,
+    /// Keys that have only ever been 404s, apart so that a scan cannot push out the others.
+    negative_slots: Cache<Key, Variants>,
 }
 
 impl Store {
@@ -36,18 +39,32 @@ impl Store {
             let bytes: usize = variants.iter().map(|entry| entry.weight()).sum();
             u32::try_from(SLOT_OVERHEAD + bytes).unwrap_or(u32::MAX)
         };
-        let slots =
-            Cache::builder().max_capacity(max_size).weigher(weigh).expire_after(Retention).build();
-        Self { slots }
+        let slots = |size| {
+            Cache::builder().max_capacity(size).weigher(weigh).expire_after(Retention).build()
+        };
+        let negative_share = max_size / 16;
+        Self { slots: slots(max_size - negative_share), negative_slots: slots(negative_share) }
     }
 
     pub fn get(&self, key: &Key) -> Option<Variants> {
-        self.slots.get(key)
+        self.slots.get(key).or_else(|| self.negative_slots.get(key))
+    }
+
+    fn home_of(&self, key: &Key) -> &Cache<Key, Variants> {
+        if self.slots.contains_key(key) { &self.slots } else { &self.negative_slots }
     }
 
     /// moka may decline it, so never rely on reading it back.
     pub fn insert(&self, key: Key, entry: &Arc<Entry>) {
-        self.slots.entry(key).and_compute_with(|slot| {
+        let home = if is_negative(entry.status) {
+            self.home_of(&key)
+        } else {
+            if self.negative_slots.contains_key(&key) {
+                self.negative_slots.invalidate(&key);
+            }
+            &self.slots
+        };
+        home.entry(key).and_compute_with(|slot| {
             let earlier = slot.as_ref().map_or(&[][..], |slot| slot.value());
             // Copies from L2 and fetches made on a pass can arrive out of order.
             let is_better = |other: &Arc<Entry>| {
@@ -66,7 +83,7 @@ impl Store {
     }
 
     pub fn remove(&self, key: Key, id: u64) {
-        self.slots.entry(key).and_compute_with(|slot| {
+        self.home_of(&key).entry(key).and_compute_with(|slot| {
             let others: Variants = slot
                 .iter()
                 .flat_map(|slot| slot.value().iter())
@@ -79,7 +96,7 @@ impl Store {
 
     /// For when an entry has gained a coding.
     pub fn weigh_again(&self, key: Key) {
-        self.slots
+        self.home_of(&key)
             .entry(key)
             .and_compute_with(|slot| slot.map_or(Op::Nop, |slot| Op::Put(slot.into_value())));
     }
@@ -87,10 +104,11 @@ impl Store {
     /// moka has no thread of its own: without this an idle cache frees nothing.
     pub fn tidy(&self) {
         self.slots.run_pending_tasks();
+        self.negative_slots.run_pending_tasks();
     }
 
     pub fn bytes(&self) -> u64 {
-        self.slots.weighted_size()
+        self.slots.weighted_size() + self.negative_slots.weighted_size()
     }
 }
 

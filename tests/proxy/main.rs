@@ -9,10 +9,12 @@ mod lab;
 
 mod bodies;
 mod cli;
+mod compose;
 mod confirmation;
 mod credentials;
 mod forwarding;
 mod freshness;
+mod guards;
 mod history;
 mod http;
 mod inbox;

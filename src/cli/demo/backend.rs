@@ -4,17 +4,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use axum::extract::{Path, Request, State};
+use axum::extract::{DefaultBodyLimit, Path, Request, State};
 use axum::middleware::{self, Next};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use http::StatusCode;
+use http::header::LOCATION;
 use parking_lot::Mutex;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub const DELAY: Duration = Duration::from_millis(400);
 const ALBUMS: usize = 200;
+const MAX_ALBUMS: usize = 10_000;
+const MAX_BODY: usize = 4096;
 
 struct Backend {
     /// Album 1 comes first.
@@ -25,16 +29,28 @@ struct Backend {
 type Shared = State<Arc<Backend>>;
 type Answer = Result<Json<Value>, StatusCode>;
 
+fn album(id: usize) -> Value {
+    json!({ "id": id, "title": format!("Album {id}"), "userId": id % 10 + 1, "categoryId": id % 5 + 1 })
+}
+
+fn named(kind: &str, id: u32) -> Json<Value> {
+    Json(json!({ "id": id, "name": format!("{kind} {id}") }))
+}
+
 pub fn router() -> Router {
-    let album = |id| json!({ "id": id, "title": format!("Album {id}"), "userId": id % 10 + 1, "categoryId": id % 5 + 1 });
     let backend = Arc::new(Backend {
         albums: Mutex::new((1..=ALBUMS).map(album).collect()),
         calls: AtomicU64::new(0),
     });
     Router::new()
-        .route("/albums", get(list))
-        .route("/albums/{id}", get(show))
+        .route("/albums", get(list).post(create))
+        .route("/albums/{id}", get(show).patch(change))
+        .route("/albums/{id}/stats", get(stats))
+        .route("/album-ids", get(ids))
+        .route("/categories/{id}", get(async |Path(id): Path<u32>| named("Category", id)))
+        .route("/users/{id}", get(async |Path(id): Path<u32>| named("Announcer", id)))
         .layer(middleware::from_fn_with_state(backend.clone(), count_and_delay))
+        .layer(DefaultBodyLimit::max(MAX_BODY))
         .route("/calls", get(calls))
         .with_state(backend)
 }
@@ -55,4 +71,38 @@ async fn list(State(backend): Shared) -> Json<Vec<Value>> {
 
 async fn show(State(backend): Shared, Path(id): Path<usize>) -> Answer {
     backend.albums.lock().get(id.wrapping_sub(1)).cloned().map(Json).ok_or(StatusCode::NOT_FOUND)
+}
+
+async fn stats(backend: Shared, Path(id): Path<usize>) -> Answer {
+    show(backend, Path(id))
+        .await
+        .map(|_| Json(json!({ "plays": id * 137, "subscribers": id * 11 })))
+}
+
+async fn ids(State(backend): Shared) -> Json<Vec<usize>> {
+    Json((1..=backend.albums.lock().len()).collect())
+}
+
+#[derive(Deserialize)]
+struct Draft {
+    title: String,
+}
+
+async fn create(State(backend): Shared, Json(draft): Json<Draft>) -> Response {
+    let mut albums = backend.albums.lock();
+    let id = albums.len() + 1;
+    if id > MAX_ALBUMS {
+        return StatusCode::INSUFFICIENT_STORAGE.into_response();
+    }
+    let mut album = album(id);
+    album["title"] = draft.title.into();
+    albums.push(album.clone());
+    (StatusCode::CREATED, [(LOCATION, format!("/albums/{id}"))], Json(album)).into_response()
+}
+
+async fn change(State(backend): Shared, Path(id): Path<usize>, Json(draft): Json<Draft>) -> Answer {
+    let mut albums = backend.albums.lock();
+    let album = albums.get_mut(id.wrapping_sub(1)).ok_or(StatusCode::NOT_FOUND)?;
+    album["title"] = draft.title.into();
+    Ok(Json(album.clone()))
 }

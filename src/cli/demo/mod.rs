@@ -52,6 +52,9 @@ herdgate is in front of a backend that takes {delay} ms over every answer. Try:
 
   curl -i http://{proxy}/albums/1      slow once, then from memory: see Cache-Status
   oha -n 10000 -c 200 http://{proxy}/albums/2
+  curl http://{proxy}/album-page/3     four parts in two rounds, each cached by itself
+  curl -X PATCH --json '{{\"title\":\"New\"}}' http://{proxy}/albums/3
+  curl -i http://{proxy}/albums/999    no such id: refused without asking the backend
   curl http://{backend}/calls          how often the backend was asked
   curl http://{admin}/metrics
 

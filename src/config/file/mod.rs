@@ -1,5 +1,7 @@
 //! The keys of the configuration file, and their defaults.
 
+mod filter;
+mod param;
 mod redis;
 mod route;
 mod upstream;
@@ -11,6 +13,8 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub use self::redis::*;
+pub use filter::*;
+pub use param::*;
 pub use route::*;
 pub use upstream::*;
 
@@ -27,6 +31,7 @@ pub struct File {
     pub upstreams: BTreeMap<String, Upstream>,
     pub defaults: Route,
     pub routes: Vec<Route>,
+    pub filters: BTreeMap<String, Filter>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -100,7 +105,7 @@ impl Default for Memory {
     }
 }
 
-fn at_least(field: &str, span: Span, milliseconds: u64) -> Result<(), Mistake> {
+pub(super) fn at_least(field: &str, span: Span, milliseconds: u64) -> Result<(), Mistake> {
     if span.0 < Duration::from_millis(milliseconds) {
         return Err(Mistake::new(field, format!("too short; give at least \"{milliseconds}ms\"")));
     }

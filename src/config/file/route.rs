@@ -1,10 +1,14 @@
 //! A `[[routes]]` table, and `[defaults]`.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
+use super::Param;
 use crate::config::rules::{HeaderRules, KeyRules};
 use crate::config::values::{
-    HostName, Identity, Name, OneOrMore, Prefix, ReadMethod, Share, Size, Span, Status, Text, Url,
+    HostName, Identity, Name, OneOrMore, Prefix, Rate, ReadMethod, Share, Size, Span, Status, Text,
+    Url,
 };
 use crate::pattern::{Pattern, Template};
 
@@ -39,6 +43,10 @@ pub struct Route {
     pub refresh_ahead: Share,
     pub keep_warm: Vec<Url>,
     pub fallback: Option<Fallback>,
+    pub params: BTreeMap<String, Param>,
+    pub exists: Option<Exists>,
+    pub rate_limit: Option<RateLimit>,
+    pub compose: Option<BTreeMap<String, Part>>,
 }
 
 impl Default for Route {
@@ -72,6 +80,10 @@ impl Default for Route {
             refresh_ahead: Share(0.0),
             keep_warm: Vec::new(),
             fallback: None,
+            params: BTreeMap::new(),
+            exists: None,
+            rate_limit: None,
+            compose: None,
         }
     }
 }
@@ -105,4 +117,35 @@ pub struct Fallback {
     pub status: Status,
     pub body: String,
     pub content_type: Option<Text>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table, like { filter = \"albums\", key = \"{id}\" }")]
+pub struct Exists {
+    pub filter: String,
+    pub key: Template,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table, like { misses = \"100/s\", per = \"client\" }")]
+pub struct RateLimit {
+    pub misses: Rate,
+    #[serde(default)]
+    pub per: Per,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Per {
+    #[default]
+    Client,
+    Route,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table, like { path = \"/albums/{id}\" }")]
+pub struct Part {
+    pub path: Template,
+    #[serde(default)]
+    pub optional: bool,
 }

@@ -75,3 +75,29 @@ impl FromStr for Share {
         share.ok_or_else(|| format!("`{text}` is not a share below 1; write 0.1 for a tenth"))
     }
 }
+
+/// So many in a period.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rate {
+    pub count: u32,
+    pub period: Duration,
+}
+
+impl FromStr for Rate {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = || {
+            let lower = text.to_lowercase();
+            let (count, period) = lower.split_once('/').or_else(|| lower.split_once(" per "))?;
+            let one = if period.trim().starts_with(char::is_alphabetic) { "1" } else { "" };
+            let Span(period) = format!("{one}{}", period.trim()).parse().ok()?;
+            // nginx writes `100r/s`.
+            let count = count.trim().trim_end_matches('r').parse().ok()?;
+            (count > 0 && !period.is_zero()).then_some(Self { count, period })
+        };
+        parse().ok_or_else(|| {
+            format!("`{text}` is not a rate; write it like \"100/s\" or \"500/10min\"")
+        })
+    }
+}

@@ -72,6 +72,9 @@ typed! {
     ReadMethod: "a method, like \"GET\"",
     Url: "a path or a URL, like \"/albums/1\"",
     Secret: "text in quotes",
+    Word: "text or a number",
+    Expression: "a regular expression, like '[a-z]+'",
+    Rate: "a rate, like \"100/s\"",
     Status: "a status, like 200",
     Certificates: "a file, like \"ca.pem\"",
 }

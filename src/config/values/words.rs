@@ -182,3 +182,36 @@ impl FromStr for Status {
         status.ok_or_else(|| format!("`{text}` is not a status from 200 to 599"))
     }
 }
+
+/// Text, or a number taken as text.
+#[derive(Clone, Debug)]
+pub struct Word(pub String);
+
+impl FromStr for Word {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(Self(text.into()))
+    }
+}
+
+/// A regular expression that a whole value must match. Matching takes linear time.
+#[derive(Clone, Debug)]
+pub struct Expression {
+    pub text: String,
+    pub whole: regex_lite::Regex,
+}
+
+impl FromStr for Expression {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // Alone first, so that a stray `)` cannot close the group around it.
+        let whole = regex_lite::Regex::new(text)
+            .and_then(|_| regex_lite::Regex::new(&format!("^(?:{text})$")));
+        Ok(Self {
+            text: text.into(),
+            whole: whole.map_err(|error| format!("not a regular expression: {error}"))?,
+        })
+    }
+}

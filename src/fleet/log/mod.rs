@@ -90,6 +90,10 @@ impl Log {
         now < self.in_step_until.get()
     }
 
+    pub fn instances(&self) -> usize {
+        self.ledger.borrow().roster.others() + 1
+    }
+
     pub fn is_failing(&self) -> bool {
         !self.last_exchange.borrow().succeeded
     }

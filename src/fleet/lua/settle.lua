@@ -37,7 +37,10 @@ if redis.call('GET', lease) ~= token then
   return stamp and string.find(stamp, id, 1, true) == 1 and 1 or 0
 end
 
-if outcome == 'entry' then store() end
+-- Past its share of Redis, a 404 is stored only for those who wait, or over what it replaces.
+if outcome == 'entry' or (outcome == 'entry-if-wanted' and redis.call('EXISTS', waiters, entries) > 0) then
+  store()
+end
 if outcome == 'pass' then
   redis.call('SET', pass, payload, 'PX', keep_ms)
   if variant then redis.call('HDEL', entries, 'stamp:' .. variant, 'entry:' .. variant) end

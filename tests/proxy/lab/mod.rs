@@ -24,7 +24,7 @@ pub use self::gate::Gate;
 pub use self::node::{Node, herdgate};
 pub use self::origin::Origin;
 pub use self::ports::ClosedPort;
-pub use self::purging::{numbered, on_each_backend, purge};
+pub use self::purging::{admin_post, numbered, on_each_backend, purge};
 pub use self::redis::{INBOX, LOG, MEMBERS, POSITIONS, Redis, STATE};
 pub use self::reply::{Reply, ok, raw, reset, status};
 pub use self::response::Response;

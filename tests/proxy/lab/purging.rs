@@ -5,10 +5,14 @@ use serde_json::Value;
 use super::{Call, Lab, Reply, Request, get, ok, request};
 
 pub fn purge(order: &Value) -> Request {
-    request("POST", "/purge")
+    admin_post("/purge", order)
+}
+
+pub fn admin_post(path: &str, body: &Value) -> Request {
+    request("POST", path)
         .header("Host", "localhost")
         .header("Content-Type", "application/json")
-        .body(order.to_string())
+        .body(body.to_string())
 }
 
 /// A long-lived reply whose body is new with every fetch.

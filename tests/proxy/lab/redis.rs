@@ -135,6 +135,13 @@ impl Redis {
         .await;
     }
 
+    /// Grows with every miss that reaches Redis, and not with heartbeats.
+    pub async fn look_ups(&self) -> usize {
+        let stats: String = self.query("INFO", "commandstats").await;
+        let line = stats.lines().find_map(|line| line.strip_prefix("cmdstat_get:calls="));
+        line.map_or(0, |line| line.split(',').next().unwrap().parse().unwrap())
+    }
+
     pub async fn connections(&self) -> usize {
         self.query::<String>("CLIENT", "LIST").await.lines().count()
     }

@@ -1,0 +1,57 @@
+//! `POST /purge` and `POST /filters/NAME`: changes that the whole fleet confirms.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, State};
+use http::StatusCode;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::input::{Input, bad_input, too_large};
+use crate::fleet::Confirmation;
+use crate::purge::{Change, Order};
+use crate::runtime::{Problem, Runtime};
+
+type Answer = Result<(StatusCode, Json<Confirmation>), Problem>;
+
+pub async fn purge(State(runtime): State<Arc<Runtime>>, Input(order): Input<Order>) -> Answer {
+    let refuse = if order.items() > Order::MAX_ITEMS { too_large } else { bad_input };
+    apply(&runtime, order.changes(&runtime.settings.routes.query_filters).map_err(refuse)?).await
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Additions {
+    add: Vec<Box<RawValue>>,
+}
+
+pub async fn add_ids(
+    State(runtime): State<Arc<Runtime>>,
+    Path(name): Path<String>,
+    Input(Additions { add }): Input<Additions>,
+) -> Answer {
+    let filter = runtime.filter(&name).ok_or_else(|| {
+        Problem::new(StatusCode::NOT_FOUND, "no-filter", "There is no filter of this name.")
+    })?;
+    match add.len() {
+        0 => return Err(bad_input("add: there is nothing to add")),
+        1..=Order::MAX_ITEMS => {}
+        _ => return Err(too_large(format!("One call takes at most {} ids.", Order::MAX_ITEMS))),
+    }
+    let changes = add.iter().enumerate().map(|(index, id)| {
+        filter
+            .id_in_json(id)
+            .map(Change::Purge)
+            .map_err(|mend| bad_input(format!("add[{index}]: {mend}")))
+    });
+    apply(&runtime, changes.collect::<Result<_, _>>()?).await
+}
+
+async fn apply(runtime: &Runtime, changes: Vec<Change>) -> Answer {
+    let confirmation = runtime.cache.purge(changes).await;
+    Ok((
+        if confirmation.complete { StatusCode::OK } else { StatusCode::ACCEPTED },
+        Json(confirmation),
+    ))
+}

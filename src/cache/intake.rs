@@ -1,0 +1,58 @@
+//! Reads the start of a body, within a size and a time.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use bytes::{Bytes, BytesMut};
+use futures_util::{StreamExt, stream};
+use http_body_util::BodyExt;
+use tokio::time::{Instant, timeout_at};
+
+use crate::origin::Fault;
+use crate::policy::Reason;
+
+const PEEK_PATIENCE: Duration = Duration::from_secs(1);
+
+/// `Ok` once the body is complete, or the reason why reading it stopped short.
+pub type Stopped = Result<Result<(), Reason>, Fault>;
+
+/// `append` returns the size so far.
+pub async fn read_until(
+    body: &mut Body,
+    limit: u64,
+    deadline: Instant,
+    mut append: impl FnMut(&[u8]) -> usize,
+) -> Stopped {
+    loop {
+        match timeout_at(deadline, next_data(body)).await {
+            Err(_) => return Ok(Err(Reason::TooSlow)),
+            Ok(data) => match data? {
+                None => return Ok(Ok(())),
+                Some(data) if append(&data) as u64 > limit => return Ok(Err(Reason::TooLarge)),
+                Some(_) => {}
+            },
+        }
+    }
+}
+
+pub async fn next_data(body: &mut Body) -> Result<Option<Bytes>, Fault> {
+    let frame = body.frame().await.transpose().map_err(|error| Fault::of(&error))?;
+    Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+}
+
+/// All of a body that is small and prompt. Either way, the body is also returned as it was.
+pub async fn peek(mut body: Body, limit: u64) -> Result<(Option<Bytes>, Body), Fault> {
+    let mut start = BytesMut::new();
+    let append = |data: &[u8]| {
+        start.extend_from_slice(data);
+        start.len()
+    };
+    let ended = read_until(&mut body, limit, Instant::now() + PEEK_PATIENCE, append).await?;
+    let start = start.freeze();
+    Ok(match ended {
+        Ok(()) => (Some(start.clone()), start.into()),
+        Err(_) => {
+            (None, Body::from_stream(stream::iter([Ok(start)]).chain(body.into_data_stream())))
+        }
+    })
+}

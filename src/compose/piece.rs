@@ -1,0 +1,125 @@
+//! One part's JSON, and the response that all of them make.
+
+use std::sync::OnceLock;
+
+use bytes::Bytes;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue};
+use http::{Response, StatusCode};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::cache::{Served, Trouble};
+use crate::config::file::Scope;
+use crate::config::{Part, Route};
+use crate::policy::{COMPOSED, CacheStatus, DEGRADED, Forward, Forwarded, fields, is_negative};
+
+pub struct Piece {
+    json: Bytes,
+    parsed: OnceLock<Value>,
+    status: CacheStatus,
+    secrecy: Secrecy,
+}
+
+pub enum Lack {
+    Absent,
+    RateLimited(Trouble),
+    Failed(String),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Secrecy {
+    Shared,
+    Private,
+    NoStore,
+}
+
+impl Piece {
+    pub async fn of(served: Served, route: &Route) -> Result<Self, Lack> {
+        let (is_substitute, status) = (served.is_substitute(), served.status);
+        let (head, body) = match served.answer {
+            Ok(response) => response.into_parts(),
+            Err(limited @ Trouble::RateLimited { .. }) => return Err(Lack::RateLimited(limited)),
+            Err(Trouble::Fault(fault)) => return Err(Lack::Failed(fault.to_string())),
+            Err(_) => return Err(Lack::Failed("the origin failed".into())),
+        };
+        if !head.status.is_success() {
+            return Err(if is_negative(head.status) {
+                Lack::Absent
+            } else {
+                Lack::Failed(format!("the origin answered {}", head.status))
+            });
+        }
+        let limit = usize::try_from(route.max_object_size).unwrap_or(usize::MAX);
+        let body = axum::body::to_bytes(body, limit).await;
+        let body =
+            body.map_err(|_| Lack::Failed("its body was cut, or is over max_object_size".into()))?;
+        let json = if head.status == StatusCode::NO_CONTENT {
+            Bytes::from_static(b"null")
+        } else {
+            let text = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
+            let json: &RawValue = serde_json::from_slice(text)
+                .map_err(|_| Lack::Failed("its body is not JSON".into()))?;
+            body.slice_ref(json.get().as_bytes())
+        };
+        let says = |directive: &[u8]| {
+            fields::list(&head.headers, CACHE_CONTROL)
+                .any(|said| said.eq_ignore_ascii_case(directive))
+        };
+        let secrecy = match () {
+            () if is_substitute || says(b"no-store") => Secrecy::NoStore,
+            () if route.scope == Scope::User || !status.is_cached() || says(b"private") => {
+                Secrecy::Private
+            }
+            () => Secrecy::Shared,
+        };
+        Ok(Self { json, parsed: OnceLock::new(), status, secrecy })
+    }
+
+    /// The string, integer or boolean at a dotted path such as `owner.id` or `tracks.0`.
+    pub(super) fn field(&self, path: &str) -> Option<String> {
+        let root =
+            self.parsed.get_or_init(|| serde_json::from_slice(&self.json).unwrap_or_default());
+        let value = path.split('.').try_fold(root, |value, step| {
+            value.get(step).or_else(|| value.get(step.parse::<usize>().ok()?))
+        })?;
+        match value {
+            Value::String(text) => Some(text.clone()),
+            _ if value.is_i64() || value.is_u64() || value.is_boolean() => Some(value.to_string()),
+            _ => None,
+        }
+    }
+}
+
+pub fn respond(parts: &[Part], pieces: &[Option<Piece>]) -> Served {
+    let mut body = Vec::new();
+    for (part, piece) in parts.iter().zip(pieces) {
+        body.push(if body.is_empty() { b'{' } else { b',' });
+        body.extend(Value::from(part.name.as_str()).to_string().bytes().chain([b':']));
+        body.extend_from_slice(piece.as_ref().map_or(b"null", |piece| &piece.json));
+    }
+    body.push(b'}');
+
+    let cache_control = match pieces.iter().flatten().map(|piece| piece.secrecy).max() {
+        Some(Secrecy::NoStore) => "no-store",
+        Some(Secrecy::Private) => "private, no-cache",
+        Some(Secrecy::Shared) | None => "no-cache",
+    };
+    let mut response = Response::new(body.into());
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static(cache_control));
+    Served::new(Ok(response), status(pieces))
+}
+
+/// A hit if every part was one.
+fn status(pieces: &[Option<Piece>]) -> CacheStatus {
+    let is_degraded = pieces.iter().flatten().any(|piece| piece.status.detail() == Some(DEGRADED));
+    let detail = if is_degraded { DEGRADED } else { COMPOSED };
+    let ttl = |piece: &Option<Piece>| match piece.as_ref()?.status {
+        CacheStatus::Hit { ttl, .. } => Some(ttl),
+        _ => None,
+    };
+    match pieces.iter().map(ttl).min().flatten() {
+        Some(ttl) => CacheStatus::Hit { ttl, detail },
+        None => CacheStatus::from(Forwarded::because(Forward::UriMiss)).or_detail(detail),
+    }
+}

@@ -1,0 +1,87 @@
+//! The parts of a composed route, checked against each other.
+
+use super::file;
+use super::mistake::suggest;
+use super::route_check::check_parameter;
+use super::values::Url;
+use crate::pattern::Template;
+
+const MAX_PARTS: usize = 32;
+
+#[derive(Debug)]
+pub struct Part {
+    pub name: String,
+    pub path: Template,
+    pub optional: bool,
+    /// The parts whose fields its path uses.
+    pub needs: Vec<usize>,
+}
+
+impl Part {
+    /// Its path with some value in each hole.
+    pub(super) fn example(&self) -> Option<Url> {
+        self.path
+            .fill(|_| Some("1".into()))?
+            .parse()
+            .ok()
+            .filter(|url: &Url| url.0.host().is_none())
+    }
+}
+
+/// An error comes with the key to change.
+pub(super) fn parts(keys: &file::Route) -> Result<Vec<Part>, (String, String)> {
+    let Some(listed) = &keys.compose else { return Ok(Vec::new()) };
+    if !(1..=MAX_PARTS).contains(&listed.len()) {
+        return Err((
+            "compose".into(),
+            format!("give 1 to {MAX_PARTS} parts, like album = {{ path = \"/albums/{{id}}\" }}"),
+        ));
+    }
+    let mut parts = Vec::new();
+    for (name, file::Part { path, optional }) in listed {
+        let blame = |message| (format!("compose.{name}.path"), message);
+        let mut part =
+            Part { name: name.clone(), path: path.clone(), optional: *optional, needs: Vec::new() };
+        for hole in path.names() {
+            match hole.split_once('.') {
+                Some((other, _)) => part.needs.push(
+                    listed.keys().position(|name| name == other).ok_or_else(|| {
+                        blame(format!(
+                            "there is no part `{other}`; {}",
+                            suggest(other, listed.keys().map(String::as_str))
+                        ))
+                    })?,
+                ),
+                None if keys.params.get(hole).is_some_and(|param| param.required) => {}
+                None => check_parameter(hole, keys).map_err(blame)?,
+            }
+        }
+        part.example()
+            .ok_or_else(|| blame("a part is a path; write it like \"/albums/{id}\"".into()))?;
+        parts.push(part);
+    }
+    check_order(&parts)?;
+    Ok(parts)
+}
+
+fn check_order(parts: &[Part]) -> Result<(), (String, String)> {
+    let mut can_run = vec![false; parts.len()];
+    for _ in parts {
+        for (index, part) in parts.iter().enumerate() {
+            can_run[index] = part.needs.iter().all(|&other| can_run[other]);
+        }
+    }
+    let stuck: Vec<_> = parts
+        .iter()
+        .zip(can_run)
+        .filter(|(_, runs)| !runs)
+        .map(|(part, _)| part.name.as_str())
+        .collect();
+    match stuck.first() {
+        Some(first) => Err((
+            format!("compose.{first}.path"),
+            format!("a cycle keeps `{}` waiting; break it", stuck.join("`, `")),
+        )),
+        None => Ok(()),
+    }
+}

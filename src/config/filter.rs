@@ -1,0 +1,157 @@
+//! A filter of existing ids, checked against the routes that use it.
+
+use std::f64::consts::LN_2;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::file::{self, File, Kind, at_least};
+use super::route_table::upstream;
+use super::values::Url;
+use super::{Mistake, Route, RouteTable};
+use crate::pattern::Pattern;
+
+/// It travels as one Redis value, and Redis does nothing else while it copies one.
+const MAX_BYTES: usize = 64 << 20;
+
+#[derive(Debug)]
+pub struct Filter {
+    pub name: String,
+    pub source: Source,
+    /// How its routes read an id.
+    pub kind: Kind,
+    pub capacity: u32,
+    pub bytes: usize,
+    pub hashes: u32,
+    pub rebuild_every: Duration,
+    pub routes: Vec<Arc<Route>>,
+    /// Filters with the same one can stand in for each other.
+    pub fingerprint: [u8; 32],
+}
+
+#[derive(Debug)]
+pub enum Source {
+    File(PathBuf),
+    /// A full URL, and a plain route to its upstream.
+    Upstream(Url, Box<Route>),
+}
+
+impl Filter {
+    pub(super) fn compile(
+        name: &str,
+        keys: &file::Filter,
+        file: &File,
+        table: &RouteTable,
+        folder: &Path,
+    ) -> Result<Self, Mistake> {
+        let field = |key: &str| format!("filters.{name}.{key}").trim_end_matches('.').to_owned();
+        let blame = |key, message: &str| Mistake::new(field(key), message);
+        let uses_it =
+            |route: &&Arc<Route>| route.exists.as_ref().is_some_and(|exists| exists.filter == name);
+        let routes: Vec<_> = table.all.iter().filter(uses_it).cloned().collect();
+        let Some(first) = routes.first() else {
+            return Err(blame(
+                "",
+                &format!(
+                    "no route uses it; add exists = {{ filter = \"{name}\", key = \"{{id}}\" }} to one"
+                ),
+            ));
+        };
+        let kind = first.id_kind();
+        if let Some(other) = routes.iter().find(|route| route.id_kind() != kind) {
+            return Err(blame(
+                "",
+                &format!(
+                    "`{}` and `{}` read its ids differently; give both the same type in `params`",
+                    first.name, other.name
+                ),
+            ));
+        }
+        at_least(&field("rebuild_every"), keys.rebuild_every, 1000)?;
+        let bits_per_id = -keys.false_positive_rate.0.ln() / (LN_2 * LN_2);
+        let bytes = (f64::from(keys.capacity) * bits_per_id / 8.0).ceil() as usize;
+        if keys.false_positive_rate.0 < 1e-9 {
+            return Err(blame(
+                "false_positive_rate",
+                "too low; 0.001 is usual, and 1e-9 the least",
+            ));
+        }
+        if !(1..=MAX_BYTES).contains(&bytes) {
+            return Err(blame(
+                "capacity",
+                "must be at least 1, and the filter at most 64 MiB: about 37,000,000 ids at 0.001",
+            ));
+        }
+
+        let mut print = blake3::Hasher::new();
+        print.update(
+            format!("filter {name} {} {bytes} {} ", kind.described(), keys.capacity).as_bytes(),
+        );
+        let source = match (&keys.source, &keys.file) {
+            (Some(Url(path)), None) if path.host().is_none() => {
+                let upstream = upstream(
+                    file,
+                    keys.upstream.as_ref().unwrap_or(&first.upstream),
+                    &field("upstream"),
+                )?;
+                keys.request_headers
+                    .check()
+                    .map_err(|message| blame("request_headers", &message))?;
+                let plain = file::Route {
+                    request_headers: keys.request_headers.clone(),
+                    ..Default::default()
+                };
+                let route = Route::new(name.into(), &Pattern::everything(), &plain, upstream);
+                print.update(&route.fingerprint).update(path.to_string().as_bytes());
+                let url = format!("http://{}{path}", upstream.1.url.0[0].authority);
+                Source::Upstream(
+                    url.parse().map_err(|mend: String| blame("source", &mend))?,
+                    route.into(),
+                )
+            }
+            (Some(_), None) => {
+                return Err(blame(
+                    "source",
+                    "is asked of an upstream; write just a path, like \"/album-ids\"",
+                ));
+            }
+            (None, Some(_))
+                if keys.upstream.is_some() || keys.request_headers.names().next().is_some() =>
+            {
+                return Err(blame(
+                    "file",
+                    "`upstream` and `request_headers` go with `source`; remove them",
+                ));
+            }
+            (None, Some(path)) => {
+                // So that a restart or a reload never takes over what was built from an older file.
+                let path = folder.join(path);
+                let read =
+                    std::fs::File::open(&path).and_then(|file| print.update_reader(file).map(drop));
+                read.map_err(|error| {
+                    blame("file", &format!("{} cannot be read: {error}", path.display()))
+                })?;
+                Source::File(path)
+            }
+            _ => {
+                return Err(blame(
+                    "",
+                    "give one of source = \"/album-ids\" and file = \"ids.txt\"",
+                ));
+            }
+        };
+        let hashes = ((bits_per_id * LN_2).round() as u32).max(1);
+        let fingerprint = print.update(&hashes.to_le_bytes()).finalize().into();
+        Ok(Self {
+            name: name.into(),
+            source,
+            kind,
+            capacity: keys.capacity,
+            bytes,
+            hashes,
+            rebuild_every: keys.rebuild_every.0,
+            routes,
+            fingerprint,
+        })
+    }
+}

@@ -1,0 +1,117 @@
+//! The checks on one `[[routes]]` table.
+
+use http::{HeaderName, Method};
+
+use super::file::{self, Scope};
+use super::mistake::suggest;
+use super::route::rules;
+use super::values::Identity;
+use crate::pattern::Template;
+use crate::policy::roles::{Role, role};
+
+/// Redis refuses much longer values, and an entry is more than its body.
+const MAX_OBJECT_SIZE: u64 = 256 << 20;
+
+/// Finds keys that cannot work together, and names the one to change.
+pub(super) fn check(keys: &file::Route) -> Result<(), (&'static str, String)> {
+    let rules = rules(keys);
+    let caches_get = keys.cache && keys.cache_methods.iter().any(|method| method.0 == Method::GET);
+    let is_credential = |name: &HeaderName| {
+        role(name.as_str()) == Role::Credential
+            || keys.identity.contains(&Identity::Header(name.clone()))
+    };
+    let conflicts = [
+        (keys.path.0.is_empty(), "path", "is missing; add path = \"/{*rest}\" to match everything"),
+        (
+            keys.max_object_size.0 > MAX_OBJECT_SIZE,
+            "max_object_size",
+            "too large; the most is \"256MiB\"",
+        ),
+        (
+            keys.write_through && !(keys.invalidate_on_write && keys.cache),
+            "write_through",
+            "needs `cache` and `invalidate_on_write`; set both to true",
+        ),
+        (
+            keys.cache && rules.ignore_freshness && !rules.supply_lifetimes(),
+            "ignore_origin",
+            "without the origin's freshness nothing has a lifetime; add a `ttl`",
+        ),
+        (
+            (rules.ignore_no_store || rules.ignore_private) && keys.scope == Scope::Auto,
+            "ignore_origin",
+            "\"no-store\" and \"private\" can be ignored only if you say whose replies these are; set scope = \"public\" or \"user\"",
+        ),
+        (
+            !keys.keep_warm.is_empty() && keys.scope == Scope::User,
+            "keep_warm",
+            "under scope \"user\" there is no one to fetch for; remove one of the two",
+        ),
+        (
+            !keys.keep_warm.is_empty() && !caches_get,
+            "keep_warm",
+            "this route does not cache GET; set `cache` to true, and list GET in `cache_methods`",
+        ),
+        (
+            keys.key.headers.iter().any(|name| name.0 == "x-forwarded-for"),
+            "key.headers",
+            "X-Forwarded-For is completed only as a request leaves, so it cannot be keyed; remove it",
+        ),
+        (
+            keys.scope == Scope::Public
+                && keys.key.headers.iter().any(|name| is_credential(&name.0)),
+            "key.headers",
+            "scope \"public\" removes credentials, so they cannot be keyed; set scope = \"user\"",
+        ),
+        (
+            keys.key.only_query.is_some() && !keys.key.ignore_query.is_empty(),
+            "key",
+            "`only_query` already ignores the rest; remove `ignore_query`",
+        ),
+    ];
+    if let Some((_, key, message)) = conflicts.into_iter().find(|(found, ..)| *found) {
+        return Err((key, message.into()));
+    }
+    keys.request_headers.check().map_err(|message| ("request_headers", message))?;
+    keys.response_headers.check().map_err(|message| ("response_headers", message))?;
+    if let Some(prefix) = &keys.strip_prefix
+        && let Some(pattern) = keys.path.0.iter().find(|pattern| !pattern.starts_with(&prefix.0))
+    {
+        return Err((
+            "strip_prefix",
+            format!("`{pattern}` does not start with it; begin the path with `{}`", prefix.0),
+        ));
+    }
+    for (name, param) in &keys.params {
+        param.check().map_err(|message| ("params", format!("{name}: {message}")))?;
+    }
+    if let Some(exists) = &keys.exists {
+        if exists.key.names().next().is_none() {
+            return Err((
+                "exists.key",
+                "is the same for every request; put the parameter in braces, like \"{id}\"".into(),
+            ));
+        }
+        exists
+            .key
+            .names()
+            .try_for_each(|name| check_parameter(name, keys))
+            .map_err(|message| ("exists.key", message))?;
+    }
+    for (key, templates) in [("tags", &keys.tags), ("invalidates", &keys.invalidates)] {
+        for name in templates.iter().flat_map(Template::names) {
+            check_parameter(name, keys).map_err(|message| (key, message))?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn check_parameter(name: &str, keys: &file::Route) -> Result<(), String> {
+    match keys.path.0.iter().find(|pattern| pattern.names().all(|own| own != name)) {
+        Some(pattern) => Err(format!(
+            "`{pattern}` has no parameter `{name}`; {}",
+            suggest(name, pattern.names())
+        )),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,118 @@
+//! Answers whether an id may exist. Whenever it cannot be sure, it says yes.
+//!
+//! Additions are marks in the log of purges. Like an entry, a snapshot records where the log stood
+//! before its source was read, takes in the marks since, and is void once it has missed any.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwapOption;
+use serde_json::value::RawValue;
+
+use super::bloom::Bloom;
+use super::id_list;
+use crate::clock::Moment;
+use crate::config::{self, Route, Source};
+use crate::entry::Entry;
+use crate::fleet::Fleet;
+use crate::pattern::Place;
+use crate::purge::{Label, Pedigree};
+
+pub struct Filter {
+    pub settings: Arc<config::Filter>,
+    pub(super) current: ArcSwapOption<Snapshot>,
+}
+
+pub(super) struct Snapshot {
+    bloom: Bloom,
+    pedigree: Pedigree,
+    pub entry_id: u64,
+    pub expires: Moment,
+}
+
+impl Filter {
+    /// `earlier` is the one from before a reload.
+    pub fn new(settings: Arc<config::Filter>, earlier: Option<&Self>) -> Self {
+        let earlier =
+            earlier.filter(|earlier| earlier.settings.fingerprint == settings.fingerprint);
+        Self { current: earlier.and_then(|earlier| earlier.current.load_full()).into(), settings }
+    }
+
+    pub fn admits(&self, id: Label, fleet: &Fleet) -> bool {
+        let current = self.current.load();
+        let Some(snapshot) = current.as_deref() else { return true };
+        // Asked again at the end, because bringing it up to date may have added the id.
+        snapshot.bloom.may_contain(id)
+            || !self.is_complete(snapshot, fleet)
+            || snapshot.bloom.may_contain(id)
+    }
+
+    /// Whether it denies anything just now.
+    pub fn is_active(&self, fleet: &Fleet) -> bool {
+        self.current.load().as_deref().is_some_and(|snapshot| self.is_complete(snapshot, fleet))
+    }
+
+    fn is_complete(&self, snapshot: &Snapshot, fleet: &Fleet) -> bool {
+        fleet.is_in_step(Moment::now())
+            && fleet.purges.follow(&snapshot.pedigree, |label| self.take_in(snapshot, label))
+    }
+
+    fn take_in(&self, snapshot: &Snapshot, label: Label) {
+        if label.may_be_id_in(&self.settings.name) {
+            snapshot.bloom.insert(label);
+        }
+    }
+
+    /// Swaps in the bits that an entry holds, unless they are void. Returns whether it did.
+    pub(super) fn install(&self, entry: &Entry, fleet: &Fleet) -> bool {
+        let snapshot = Snapshot {
+            bloom: Bloom::new(entry.content.bytes.iter().copied(), self.settings.hashes),
+            pedigree: entry.pedigree.clone(),
+            entry_id: entry.id,
+            expires: entry.expires(),
+        };
+        // A file may be much older than its reading.
+        if let Source::File(_) = self.settings.source {
+            fleet.purges.show_all(|label| self.take_in(&snapshot, label));
+        }
+        let usable =
+            entry.content.bytes.len() == self.settings.bytes && self.is_complete(&snapshot, fleet);
+        if usable {
+            self.current.store(Some(snapshot.into()));
+        }
+        usable
+    }
+
+    pub(super) fn label(settings: &config::Filter, id: &str) -> Result<Label, String> {
+        match settings.kind.canonical(id).filter(|id| !id.is_empty()) {
+            Some(id) => Ok(Label::id(&settings.name, &id)),
+            None if id.is_empty() => Err("an id cannot be empty".into()),
+            None => Err(format!(
+                "`params` says that an id is {}, and this is not",
+                settings.kind.described()
+            )),
+        }
+    }
+
+    pub fn id_in_json(&self, item: &RawValue) -> Result<Label, String> {
+        Self::label(&self.settings, &id_list::from_json(item)?)
+    }
+
+    /// The ids that a path names, whether or not it is one that the filter guards.
+    pub fn ids_in_path<'a>(&'a self, path: &'a str) -> impl Iterator<Item = Label> {
+        self.routes_with(path, Place::Item).filter_map(move |route| Label::id_in(route, path))
+    }
+
+    /// A route whose ids a write to this path would make.
+    pub fn route_below(&self, path: &str) -> Option<&Route> {
+        self.routes_with(path, Place::Collection).next()
+    }
+
+    fn routes_with(&self, path: &str, place: Place) -> impl Iterator<Item = &Route> {
+        self.settings.routes.iter().map(Arc::as_ref).filter(move |route| {
+            route
+                .exists
+                .as_ref()
+                .is_some_and(|exists| route.pattern.place_of(path, &exists.key) == place)
+        })
+    }
+}

@@ -1,0 +1,117 @@
+//! `rate_limit`: a burst of the full count, and then an even pace.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+use parking_lot::Mutex;
+
+use crate::clock::Moment;
+use crate::config::file::{Per, RateLimit};
+use crate::config::values::Network;
+use crate::policy::fields;
+use crate::route::Request;
+
+/// The one that has been quiet for longest is forgotten, and starts afresh.
+const MAX_CLIENTS: u64 = 50_000;
+
+pub struct Limiter {
+    pub settings: RateLimit,
+    pub trusted: Vec<Network>,
+    /// For each client, when all its misses so far will have been paid off.
+    clients: Cache<IpAddr, Arc<Mutex<Moment>>>,
+}
+
+impl Limiter {
+    pub fn new(settings: RateLimit, trusted: Vec<Network>) -> Self {
+        let clients =
+            Cache::builder().max_capacity(MAX_CLIENTS).eviction_policy(EvictionPolicy::lru());
+        Self { clients: clients.time_to_idle(settings.misses.period).build(), settings, trusted }
+    }
+
+    /// An error is the number of seconds to wait.
+    pub fn charge(&self, request: &Request, now: Moment) -> Result<(), u32> {
+        let rate = self.settings.misses;
+        let account = self.clients.get_with(self.client(request), || Arc::new(now.into()));
+        let mut paid_off = account.lock();
+        let next = now.max(*paid_off) + rate.period / rate.count;
+        match next.since(now + rate.period) {
+            wait if wait.is_zero() => {
+                *paid_off = next;
+                Ok(())
+            }
+            wait => Err(wait.as_secs_f64().ceil() as u32),
+        }
+    }
+
+    /// The nearest hop that is not a trusted proxy: whatever it says of earlier ones may be made up.
+    fn client(&self, request: &Request) -> IpAddr {
+        if self.settings.per == Per::Route {
+            return Ipv4Addr::UNSPECIFIED.into();
+        }
+        let parse = |hop: &[u8]| {
+            let hop = str::from_utf8(hop).ok()?;
+            hop.parse().or_else(|_| hop.parse().map(|with_port: SocketAddr| with_port.ip())).ok()
+        };
+        let hops: Vec<_> = fields::list(&request.headers, "x-forwarded-for").collect();
+        let mut client = request.peer.ip;
+        for hop in hops.into_iter().rev().map_while(parse) {
+            if !self.trusted.iter().any(|network| network.0.contains(&client)) {
+                break;
+            }
+            client = IpAddr::to_canonical(&hop);
+        }
+        match client {
+            // One subscriber usually has a whole /64.
+            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+            address => address,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    fn limiter(rate: &str) -> Limiter {
+        let settings = RateLimit { misses: rate.parse().unwrap(), per: Per::Client };
+        Limiter::new(settings, vec!["127.0.0.0/8".parse().unwrap()])
+    }
+
+    fn from(hops: &str) -> Request {
+        Request::get("/", &format!("x-forwarded-for: {hops}"))
+    }
+
+    #[test]
+    fn a_burst_is_followed_by_an_even_pace() {
+        let (limiter, request) = (limiter("2 per Minute"), from("192.0.2.1"));
+        let at =
+            |seconds| limiter.charge(&request, Moment::default() + Duration::from_secs(seconds));
+        assert_eq!(
+            [0, 0, 0, 29, 30, 30].map(at),
+            [Ok(()), Ok(()), Err(30), Err(1), Ok(()), Err(30)]
+        );
+    }
+
+    #[test]
+    fn a_client_cannot_name_itself() {
+        let client = |hops| limiter("1/s").client(&from(hops)).to_string();
+        assert_eq!(client("192.0.2.9, 192.0.2.1:80, 127.0.0.2"), "192.0.2.1");
+        assert_eq!(client("192.0.2.9, unknown"), "127.0.0.1");
+        assert_eq!(client("2001:db8::1:2"), "2001:db8::");
+    }
+
+    #[test]
+    fn state_is_bounded() {
+        let (limiter, mut request) = (limiter("1/h"), Request::get("/", ""));
+        for number in 0..MAX_CLIENTS as u32 + 1000 {
+            request.peer.ip = Ipv4Addr::from_bits(number).into();
+            limiter.charge(&request, Moment::default()).unwrap();
+        }
+        limiter.clients.run_pending_tasks();
+        assert_eq!(limiter.clients.entry_count(), MAX_CLIENTS);
+    }
+}
