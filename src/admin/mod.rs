@@ -3,11 +3,12 @@
 mod changes;
 mod guard;
 mod input;
+mod questions;
 mod warm;
 
 use std::sync::Arc;
 
-use axum::extract::State;
+use axum::extract::{FromRef, State};
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -15,36 +16,55 @@ use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use serde_json::json;
 
-use crate::runtime::{Problem, Runtime};
+use crate::runtime::{Instance, Problem, Runtime};
 
-pub fn router(runtime: Arc<Runtime>) -> Router {
+#[derive(Clone)]
+struct Admin(Arc<Instance>);
+
+impl FromRef<Admin> for Arc<Runtime> {
+    fn from_ref(admin: &Admin) -> Self {
+        admin.0.runtime.load_full()
+    }
+}
+
+pub fn router(instance: Arc<Instance>) -> Router {
+    let admin = Admin(instance);
     Router::new()
         .route("/purge", post(changes::purge))
         .route("/filters/{name}", post(changes::add_ids))
         .route("/warm", post(warm::warm))
-        .route_layer(axum::middleware::from_fn_with_state(runtime.clone(), guard::guard))
+        .route("/reload", post(reload))
+        .route("/status", get(async |State(Admin(instance))| Json(instance.status().await)))
+        .route("/entries", get(questions::entries))
+        .route("/explain", get(questions::explain_query).post(questions::explain_json))
+        .route_layer(axum::middleware::from_fn_with_state(admin.clone(), guard::guard))
         .route("/healthz", get(async || Json(json!({ "status": "alive" }))))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
         .fallback(async || {
             Problem::new(StatusCode::NOT_FOUND, "no-route", "The admin API has no such path.")
         })
-        .with_state(runtime)
+        .with_state(admin)
 }
 
-/// Without Redis an instance still serves, so it stays ready and says what it lacks.
-async fn ready(State(runtime): State<Arc<Runtime>>) -> impl IntoResponse {
-    let fleet = &runtime.cache.fleet;
-    let (code, status) = match (fleet.is_degraded(), fleet.is_starting()) {
-        (true, _) => (StatusCode::OK, "degraded"),
-        (false, true) => (StatusCode::SERVICE_UNAVAILABLE, "starting"),
-        (false, false) => (StatusCode::OK, "ready"),
+async fn ready(State(Admin(instance)): State<Admin>) -> impl IntoResponse {
+    let status = instance.state();
+    let code = if matches!(status, "starting" | "stopping") {
+        StatusCode::SERVICE_UNAVAILABLE
+    } else {
+        StatusCode::OK
     };
     (code, Json(json!({ "status": status })))
 }
 
+async fn reload(State(Admin(instance)): State<Admin>) -> Result<impl IntoResponse, Problem> {
+    instance
+        .reload()
+        .await
+        .map_err(|cause| Problem::new(StatusCode::BAD_REQUEST, "bad-config", cause))?;
+    Ok(Json(json!({ "reloaded": true })))
+}
+
 async fn metrics(State(runtime): State<Arc<Runtime>>) -> impl IntoResponse {
-    runtime.cache.sample_gauges();
-    let media_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    ([(CONTENT_TYPE, media_type)], runtime.cache.metrics.text())
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], runtime.metrics())
 }

@@ -45,6 +45,7 @@ impl Read {
             terms,
             pedigree: Pedigree::new(self.labels(&tags, reply.status), born),
             tags,
+            url: self.request.target.shown().into(),
             version: route.version_header.as_ref().and_then(version),
             next_refresh: Default::default(),
         };

@@ -188,6 +188,7 @@ impl Flight {
                 spool.admit_no_more();
                 if reason == Reason::MemoryBusy {
                     // It says nothing about this key, and another instance may have room.
+                    self.note(reason);
                     let credentials = self.read.keyed.credentials;
                     self.pilot.land(Outcome::Unshareable { reason, credentials });
                     tokio::join!(lease.release(), spool.stream_on(body));

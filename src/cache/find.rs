@@ -20,6 +20,25 @@ pub enum Found {
     Nothing,
 }
 
+impl Found {
+    pub fn entry(&self) -> Option<&Arc<Entry>> {
+        match self {
+            Self::Fresh(entry) | Self::Due(entry) | Self::Expired(entry) | Self::Purged(entry) => {
+                Some(entry)
+            }
+            Self::Others(_) | Self::Nothing => None,
+        }
+    }
+
+    /// What the key is known to vary by.
+    pub fn vary(&self) -> Vary {
+        match self {
+            Self::Others(vary) => vary.clone(),
+            _ => self.entry().map(|entry| entry.vary.clone()).unwrap_or_default(),
+        }
+    }
+}
+
 impl Cache {
     pub(super) fn find(&self, read: &Read, now: Moment) -> Found {
         let Some(variants) = self.store.get(&read.keyed.key) else {

@@ -10,10 +10,11 @@ use tokio::sync::watch;
 
 use super::failure::Failure;
 use super::spool::Spool;
+use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::origin::Fault;
 use crate::policy::{Reason, Variant, Vary};
-use crate::route::Key;
+use crate::route::{Key, Target};
 
 type FlightId = (Key, Variant);
 
@@ -53,19 +54,40 @@ pub enum Source {
 }
 
 #[derive(Default)]
-pub struct Flights(Mutex<HashMap<FlightId, watch::Receiver<Progress>>>);
+pub struct Flights(Mutex<HashMap<FlightId, Listing>>);
+
+struct Listing {
+    progress: watch::Receiver<Progress>,
+    target: Target,
+    began: Moment,
+}
 
 impl Flights {
     /// The first to join gets the `Pilot`, and must see the flight through.
-    pub fn join(self: &Arc<Self>, id: FlightId) -> (watch::Receiver<Progress>, Option<Pilot>) {
+    pub fn join(
+        self: &Arc<Self>,
+        id: FlightId,
+        target: &Target,
+    ) -> (watch::Receiver<Progress>, Option<Pilot>) {
         match self.0.lock().entry(id) {
-            Slot::Occupied(flight) => (flight.get().clone(), None),
+            Slot::Occupied(flight) => (flight.get().progress.clone(), None),
             Slot::Vacant(slot) => {
                 let (watcher, mut pilot) = Pilot::solo();
                 pilot.listed = Some((self.clone(), id));
-                (slot.insert(watcher).clone(), Some(pilot))
+                let listing =
+                    Listing { progress: watcher, target: target.clone(), began: Moment::now() };
+                (slot.insert(listing).progress.clone(), Some(pilot))
             }
         }
+    }
+
+    /// Each with the time at which it began, the oldest first.
+    pub fn oldest(&self, most: usize) -> Vec<(Moment, Target)> {
+        let mut all: Vec<_> =
+            self.0.lock().values().map(|flight| (flight.began, flight.target.clone())).collect();
+        all.sort_unstable_by_key(|(began, _)| *began);
+        all.truncate(most);
+        all
     }
 }
 
@@ -113,8 +135,9 @@ mod tests {
     #[tokio::test]
     async fn a_panic_fails_the_waiters_and_frees_the_key() {
         let (flights, id) = (Arc::<Flights>::default(), (Key([0; 32]), Variant::default()));
-        let (_, pilot) = flights.join(id);
-        let (waiter, second_pilot) = flights.join(id);
+        let target = crate::route::Request::get("/", "").target;
+        let (_, pilot) = flights.join(id, &target);
+        let (waiter, second_pilot) = flights.join(id, &target);
         assert!(second_pilot.is_none());
 
         let task = tokio::spawn(async move {
@@ -124,6 +147,6 @@ mod tests {
 
         assert!(task.await.is_err());
         assert!(matches!(*waiter.borrow(), Progress::Landed(Outcome::Failed(..))));
-        assert!(flights.join(id).1.is_some());
+        assert!(flights.join(id, &target).1.is_some());
     }
 }

@@ -45,9 +45,9 @@ impl Flight {
         own: Option<oneshot::Sender<Served>>,
     ) {
         let (withheld, retained) = Default::default();
-        cache.tasks.spawn(
-            Self { cache: cache.clone(), read, subject, why, pilot, own, withheld, retained }.run(),
-        );
+        let flight =
+            Self { cache: cache.clone(), read, subject, why, pilot, own, withheld, retained };
+        cache.tasks.spawn(cache.abandon.clone().run_until_cancelled_owned(flight.run()));
     }
 
     async fn run(mut self) {
@@ -131,6 +131,7 @@ impl Flight {
 
     async fn adopt(&self, mut entry: Entry) -> Arc<Entry> {
         self.cache.fleet.adopt(&mut entry).await;
+        entry.url = self.read.request.target.shown().into();
         if let Some(content) = Arc::get_mut(&mut entry.content) {
             content.bytes = self.cache.budget.keep(std::mem::take(&mut content.bytes));
         }

@@ -33,7 +33,7 @@ impl LiveRoute {
         request: &Request,
         outgoing: Outgoing,
     ) -> Result<Response<Body>, Fault> {
-        self.upstream.send(&self.settings, request, outgoing).await
+        self.upstream.send(&self.settings, &self.meter, request, outgoing).await
     }
 
     /// Sends a request to the origin as it came, and its response back as it comes.

@@ -15,6 +15,7 @@ mod failure;
 mod fill;
 mod find;
 mod flight;
+mod inspect;
 mod intake;
 mod keep_warm;
 mod lead;
@@ -31,8 +32,10 @@ mod write;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use inspect::Shown;
 pub use live_route::LiveRoute;
 pub use read::{Asker, Bypass, Read};
 pub use served::{Served, Trouble};
@@ -50,6 +53,7 @@ use wait::Waiter;
 
 const TIDY_EVERY: Duration = Duration::from_millis(500);
 
+#[derive(Clone)]
 pub struct Cache {
     store: Store,
     passes: Passes,
@@ -57,6 +61,8 @@ pub struct Cache {
     budget: Arc<Budget>,
     /// Work that outlives its request, and that a shutdown waits for.
     pub tasks: TaskTracker,
+    /// Cuts that work short. A flight then hands its lease over, and a write still purges.
+    pub abandon: CancellationToken,
     pub fleet: Fleet,
     pub metrics: Arc<Metrics>,
 }
@@ -64,17 +70,26 @@ pub struct Cache {
 impl Cache {
     pub fn start(max_size: u64, fleet: Fleet, metrics: Arc<Metrics>) -> Arc<Self> {
         let (store, passes) = (Store::new(max_size), Passes::new());
-        let cache = Arc::new(Self {
+        Self {
             store,
             passes,
+            abandon: CancellationToken::new(),
             flights: Arc::default(),
             budget: Budget::beside(max_size, metrics.body_bytes_in_flight.clone()),
             tasks: TaskTracker::new(),
             fleet,
             metrics,
-        });
-        tokio::spawn(cache.clone().keep_tidy());
-        cache
+        }
+        .kept_tidy()
+    }
+
+    /// The same cache, with another `max_size`.
+    pub fn resized(self: &Arc<Self>, max_size: u64) -> Arc<Self> {
+        if max_size == self.store.max_size {
+            return self.clone();
+        }
+        let budget = Budget::beside(max_size, self.metrics.body_bytes_in_flight.clone());
+        Self { store: self.store.resized(max_size), budget, ..Self::clone(self) }.kept_tidy()
     }
 
     pub async fn read(self: &Arc<Self>, mut read: Read) -> Served {
@@ -103,16 +118,14 @@ impl Cache {
         self.present(entry, read, entry.hit(detail, Moment::now())).await
     }
 
-    async fn keep_tidy(self: Arc<Self>) {
-        loop {
-            tokio::time::sleep(TIDY_EVERY).await;
-            self.store.tidy();
-            self.passes.tidy();
-        }
-    }
-
-    pub fn sample_gauges(&self) {
-        self.metrics.purge_marks.set(self.fleet.purges.count().try_into().unwrap_or(i64::MAX));
-        self.metrics.memory_bytes.set(self.store.bytes().cast_signed());
+    fn kept_tidy(self) -> Arc<Self> {
+        let cache = Arc::new(self);
+        let weak = Arc::downgrade(&cache);
+        tokio::spawn(async move {
+            while weak.upgrade().map(|cache| (cache.store.tidy(), cache.passes.tidy())).is_some() {
+                tokio::time::sleep(TIDY_EVERY).await;
+            }
+        });
+        cache
     }
 }

@@ -24,7 +24,8 @@ impl Cache {
         vary: Vary,
     ) -> watch::Receiver<Progress> {
         let subject = read.subject(vary);
-        let (progress, pilot) = self.flights.join((subject.keyed.key, subject.variant));
+        let (progress, pilot) =
+            self.flights.join((subject.keyed.key, subject.variant), &read.request.target);
         if let Some(pilot) = pilot {
             Flight::start(self, read, subject, Forward::Stale, pilot, None);
         }

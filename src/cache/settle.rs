@@ -28,9 +28,7 @@ impl Flight {
             lease.release().await;
             Err(Reason::OlderVersion)
         } else if entry.terms.is_reusable() {
-            if self.pilot.is_solo() {
-                self.cache.passes.revoke(&subject.keyed, subject.variant);
-            }
+            self.cache.passes.revoke(&subject.keyed, subject.variant);
             // Without the lease, what we fetched may be older than what L2 now holds.
             lease.commit(&entry).await.map_err(|LeaseLost| Reason::LeaseLost)
         } else {
@@ -41,8 +39,9 @@ impl Flight {
             lease.supersede(Reason::Expired, subject.variant).await;
             Ok(())
         };
-        if stored.is_ok() {
-            self.cache.store.insert(subject.keyed.key, &entry);
+        match stored {
+            Ok(()) => self.cache.store.insert(subject.keyed.key, &entry),
+            Err(reason) => self.note(reason),
         }
         if !self.withheld.is_empty() {
             let mut own = Entry::clone(&entry);
@@ -100,6 +99,7 @@ impl Flight {
             }
         };
         if concerns_one {
+            self.note(reason);
             lease.release().await;
             return self
                 .pilot
@@ -141,6 +141,10 @@ impl Flight {
             > 0
     }
 
+    pub(super) fn note(&self, reason: Reason) {
+        self.cache.passes.note(&self.subject.keyed, self.subject.variant, reason);
+    }
+
     pub(super) fn unshareable(&self, reason: Reason) -> Outcome {
         self.cache.passes.grant(&self.subject.keyed, self.subject.variant, reason);
         Outcome::Unshareable { reason, credentials: self.read.keyed.credentials }
@@ -159,6 +163,7 @@ impl Flight {
             Err(fault) => return self.fail(lease, fault.into()).await,
         };
         let status = head.status;
+        self.note(reason);
         let failure = match page.zip(whole) {
             Some((page, whole)) => {
                 Failure::Page(self.read.complete(page, whole, &self.cache.metrics).await.into())

@@ -56,12 +56,12 @@ impl<'a> Waiter<'a> {
     fn join(&self) -> (watch::Receiver<Progress>, Option<oneshot::Receiver<Served>>) {
         let subject = self.read.subject(self.vary.clone());
         let (progress, pilot) = if self.on_its_own
-            || self.cache.passes.get(&subject.keyed, subject.variant).is_some()
+            || self.cache.passes.holds(&subject.keyed, subject.variant)
         {
             let (progress, pilot) = Pilot::solo();
             (progress, Some(pilot))
         } else {
-            self.cache.flights.join((subject.keyed.key, subject.variant))
+            self.cache.flights.join((subject.keyed.key, subject.variant), &self.read.request.target)
         };
         let own = pilot.map(|pilot| {
             let (sender, own) = oneshot::channel();

@@ -43,7 +43,8 @@ impl Cache {
     ) -> Served {
         let outgoing =
             Outgoing { method: request.method.clone(), headers: request.headers.clone(), body };
-        let mut answer = route.send(&request, outgoing).await;
+        let answer = self.abandon.run_until_cancelled(route.send(&request, outgoing)).await;
+        let mut answer = answer.unwrap_or(Err(Fault::Timeout));
         let changes: Vec<_> =
             outdated(&route, &request, &mut answer).await.into_iter().map(Change::Purge).collect();
         let confirmed = changes.is_empty() || self.fleet.purge(&changes).await.complete;

@@ -1,17 +1,21 @@
 //! The command line.
 
 mod demo;
+mod explain;
 mod lines;
+mod process;
 mod purge;
 mod remote;
+mod report;
 mod serve;
+mod status;
 mod warm;
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::Settings;
 
@@ -32,11 +36,24 @@ enum Command {
     /// Run a built-in slow backend with the proxy in front, and print what to try
     Demo(demo::Arguments),
     /// Check a configuration file
-    Check { file: PathBuf },
+    Check {
+        file: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Say how a request is keyed, and why it is or is not cached
+    Explain(explain::Arguments),
+    /// Show a running instance's fleet, routes and upstreams
+    Status(remote::Remote),
     /// Drop entries on every instance, and wait for each to confirm
     Purge(purge::Arguments),
     /// Fetch a list of URLs into the cache
     Warm(warm::Arguments),
+    /// Print the JSON Schema of the configuration file
+    Schema,
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn run() -> ExitCode {
@@ -45,7 +62,17 @@ pub fn run() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Serve(arguments) => serve::run(arguments),
         Command::Demo(arguments) => demo::run(arguments),
-        Command::Check { file } => check(&file),
+        Command::Check { file, json } => check(&file, json),
+        Command::Explain(arguments) => remote::block_on(explain::run(arguments)),
+        Command::Status(remote) => remote::block_on(status::run(remote)),
+        Command::Schema => {
+            Ok(print(format!("{:#}", schemars::schema_for!(crate::config::File).as_value())))
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "herdgate", &mut script);
+            Ok(print(String::from_utf8_lossy(&script)))
+        }
         Command::Purge(arguments) => remote::block_on(purge::run(arguments)),
         Command::Warm(arguments) => remote::block_on(warm::run(arguments)),
     };
@@ -55,10 +82,24 @@ pub fn run() -> ExitCode {
     })
 }
 
-fn check(file: &std::path::Path) -> Result<ExitCode, Failure> {
-    Settings::load(file)?;
-    say(format_args!("{}: ok", file.display()));
-    Ok(ExitCode::SUCCESS)
+fn check(file: &std::path::Path, json: bool) -> Result<ExitCode, Failure> {
+    match Settings::load(file) {
+        Ok(_) if json => {
+            Ok(print(serde_json::json!({ "file": file.to_string_lossy(), "ok": true })))
+        }
+        Ok(_) => Ok(print(format_args!("{}: ok", file.display()))),
+        Err(error) if json => {
+            say(error.json());
+            Ok(ExitCode::FAILURE)
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// For a command's whole result.
+fn print(result: impl std::fmt::Display) -> ExitCode {
+    say(result);
+    ExitCode::SUCCESS
 }
 
 /// Unlike `println!`, does not panic when the reader has gone.

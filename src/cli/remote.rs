@@ -46,6 +46,10 @@ impl Remote {
         self.call(Method::POST, path, serde_json::to_vec(body)?).await
     }
 
+    pub async fn get(&self, path: &str) -> Result<Value, Failure> {
+        Ok(self.call(Method::GET, path, Vec::new()).await?.1)
+    }
+
     fn client(&self) -> Result<&Client<HttpsConnector<HttpConnector>, Body>, Failure> {
         if let Some(client) = self.client.get() {
             return Ok(client);

@@ -1,23 +1,15 @@
-//! `herdgate serve`: start, run until a signal, drain.
+//! `herdgate serve`: from flags or a file to settings.
 
-use std::io::IsTerminal;
-use std::net::SocketAddr;
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{ArgGroup, Args};
 use http::uri::Scheme;
-use tokio::signal::unix::{SignalKind, signal};
-use tracing::{info, warn};
-use tracing_subscriber::EnvFilter;
 
-use super::Failure;
+use super::{Failure, process};
 use crate::config::values::{Address, OneOrMore, OriginUrl, Span};
 use crate::config::{File, Settings, file};
 use crate::pattern::Pattern;
-use crate::proxy::{self, Listener, Shutdown};
-use crate::runtime::Runtime;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("source").required(true)))]
@@ -74,11 +66,11 @@ impl Flags {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
-    let settings = match (arguments.config, arguments.upstream) {
-        (Some(path), _) => Settings::load(&path)?,
+    let settings = match (&arguments.config, arguments.upstream) {
+        (Some(path), _) => Settings::load(path)?,
         (None, url) => arguments.flags.apply(in_front_of(url, arguments.ttl))?,
     };
-    executor(settings.server.threads)?.block_on(serve(settings, |_, _| {}))
+    process::run(settings.server.threads, process::serve(settings, arguments.config, |_, _| {}))
 }
 
 fn in_front_of(url: Option<OriginUrl>, ttl: Option<Span>) -> File {
@@ -103,66 +95,4 @@ fn in_front_of(url: Option<OriginUrl>, ttl: Option<Span>) -> File {
         }],
         ..Default::default()
     }
-}
-
-pub fn executor(threads: Option<NonZeroUsize>) -> std::io::Result<tokio::runtime::Runtime> {
-    let filter =
-        EnvFilter::try_from_env("HERDGATE_LOG").unwrap_or_else(|_| EnvFilter::new("herdgate=info"));
-    let logs = tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_target(false)
-        .with_writer(std::io::stderr);
-    logs.with_ansi(std::io::stderr().is_terminal()).init();
-    let threads = threads.map_or_else(std::thread::available_parallelism, Ok)?;
-    tokio::runtime::Builder::new_multi_thread().worker_threads(threads.get()).enable_all().build()
-}
-
-/// Calls `started` with the addresses of the proxy and the admin API.
-pub async fn serve(
-    mut settings: Settings,
-    started: impl FnOnce(SocketAddr, SocketAddr),
-) -> Result<ExitCode, Failure> {
-    let stop = stop_signal()?;
-    let bind = |address: Address| Listener::bind(address.0, settings.server.client_timeout.0);
-    let (public, admin) = (bind(settings.server.listen)?, bind(settings.admin.listen)?);
-    // With port 0, only now is it known what a bare path in `keep_warm` means.
-    settings.server.listen = Address(public.address);
-    let grace = settings.server.shutdown_grace.0;
-    let runtime = Runtime::start(settings).await?;
-    info!(proxy = %public.address, admin = %admin.address, "listening");
-    started(public.address, admin.address);
-
-    let shutdown = Shutdown::default();
-    tokio::spawn(admin.serve_router(crate::admin::router(runtime.clone()), shutdown.clone()));
-    tokio::spawn(proxy::serve(public, runtime.clone(), shutdown.clone()));
-
-    stop.await;
-    info!("stopping");
-    shutdown.begun.cancel();
-    shutdown.connections.close();
-    let drained = async {
-        shutdown.connections.wait().await;
-        runtime.cache.tasks.close();
-        runtime.cache.tasks.wait().await;
-    };
-    if tokio::time::timeout(grace, drained).await.is_err() {
-        warn!(
-            connections = shutdown.connections.len(),
-            "shutdown_grace is over; closing what is left"
-        );
-    }
-    runtime.cache.fleet.leave().await;
-    Ok(ExitCode::SUCCESS)
-}
-
-/// Listens from the moment of the call, not from the first poll.
-pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
 }

@@ -44,6 +44,13 @@ impl fmt::Display for ConfigError {
 
 impl std::error::Error for ConfigError {}
 
+impl ConfigError {
+    pub fn json(&self) -> serde_json::Value {
+        let Mistake { field, message, .. } = &self.mistake;
+        serde_json::json!({ "file": self.file, "ok": false, "line": self.line, "field": field, "message": message })
+    }
+}
+
 /// The end of a message about a name that is not among `known`.
 pub fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<_> = known.into_iter().collect();

@@ -27,6 +27,7 @@ pub use route_table::RouteTable;
 #[derive(Debug)]
 pub struct Settings {
     pub server: file::Server,
+    pub tls: Option<Arc<rustls::ServerConfig>>,
     pub admin: file::Admin,
     pub memory: file::Memory,
     pub redis: Option<file::Redis>,
@@ -56,6 +57,17 @@ impl Settings {
             .map_err(|mistake| place(mistake, name, text))
     }
 
+    /// The first setting that differs from `running` and is read only at the start.
+    pub fn needs_restart(&self, running: &Self) -> Option<&'static str> {
+        let changes = [
+            ("server.listen", self.server.listen != running.server.listen),
+            ("server.threads", self.server.threads != running.server.threads),
+            ("admin.listen", self.admin.listen != running.admin.listen),
+            ("[redis]", self.redis != running.redis),
+        ];
+        changes.into_iter().find_map(|(key, changed)| changed.then_some(key))
+    }
+
     /// For settings that come from flags.
     pub fn from_flags(file: File) -> Result<Self, ConfigError> {
         Self::compile(file, Path::new(""))
@@ -76,6 +88,9 @@ impl Settings {
         for (name, upstream) in &mut file.upstreams {
             upstream.prepare(name, folder)?;
         }
+        let tls = file.server.tls.as_mut().map(|tls| tls.load(folder).map(Arc::new)).transpose();
+        let tls =
+            tls.map_err(|(key, message)| Mistake::new(format!("server.tls.{key}"), message))?;
         let routes = RouteTable::compile(&file)?;
         let filter = |(name, keys): (&String, _)| {
             Filter::compile(name, keys, &file, &routes, folder).map(Arc::new)
@@ -84,6 +99,7 @@ impl Settings {
             filters: file.filters.iter().map(filter).collect::<Result<_, _>>()?,
             routes: routes.into(),
             server: file.server,
+            tls,
             admin: file.admin,
             memory: file.memory,
             redis: file.redis,

@@ -3,27 +3,33 @@
 use std::collections::BTreeMap;
 
 use http::{HeaderMap, HeaderName};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::values::{Glob, Name, Text};
 use crate::policy::fields;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table, like { ignore_query = [\"utm_*\"] }")]
 pub struct KeyRules {
+    /// Parameters to leave out of the key and the fetch.
     pub ignore_query: Vec<Glob>,
+    /// The only parameters to keep.
     pub only_query: Option<Vec<Glob>>,
+    /// Request headers to put into the key.
     pub headers: Vec<Name>,
+    /// Request headers to leave out of the key and the fetch.
     pub ignore_headers: Vec<Name>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(
     default,
     deny_unknown_fields,
     expecting = "a table, like { set = { X-Env = \"prod\" }, remove = [\"X-Debug\"] }"
 )]
 pub struct HeaderRules {
+    #[schemars(with = "BTreeMap<String, Text>")]
     pub set: BTreeMap<Name, Text>,
     pub remove: Vec<Name>,
 }

@@ -99,6 +99,7 @@ impl Entry {
                 Birth { position: head.born, ..Birth::default() },
             ),
             tags: head.tags,
+            url: Box::default(),
             version: head.version,
             generated: written - head.age,
         })

@@ -33,6 +33,8 @@ pub struct Entry {
     pub pedigree: Pedigree,
     /// For showing. Purges go by the labels in `pedigree`.
     pub tags: Vec<String>,
+    /// For showing, and kept in this process alone: a query may hold a secret.
+    pub url: Box<str>,
     /// From the route's `version_header`. Wide enough for signed and unsigned 64-bit ones.
     pub version: Option<i128>,
     /// When its age was zero, by this process's clock.
@@ -54,6 +56,7 @@ impl Entry {
             terms,
             pedigree,
             tags: Vec::new(),
+            url: Box::default(),
             version: None,
             generated: Moment::now(),
             next_refresh: SharedMoment::default(),
@@ -108,6 +111,7 @@ impl Entry {
         size_of::<Self>()
             + size_of_val(&*self.pedigree.labels)
             + tags
+            + self.url.len()
             + self.content.weight()
             + self.headers.iter().map(header).sum::<usize>()
     }
@@ -139,6 +143,7 @@ impl Entry {
                 },
             ),
             tags: vec!["menu".into()],
+            url: Box::default(),
             version: Some(5),
             status: StatusCode::OK,
             vary: Vary::of(&headers).unwrap(),

@@ -119,7 +119,8 @@ impl Drop for Lease {
         if let Kind::Held(holding, _) = self.take()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            runtime.spawn(async move { holding.release("", b"").await });
+            let releases = holding.shared.releases.clone();
+            releases.spawn_on(async move { holding.release("", b"").await }, &runtime);
         }
     }
 }

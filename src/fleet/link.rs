@@ -164,7 +164,9 @@ impl Link {
         tokio::select! {
             biased;
             reply = pipe.connection.send(command, key) => {
-                pipe.last_reply.set(Moment::now());
+                let now = Moment::now();
+                pipe.last_reply.set(now);
+                self.metrics.redis_seconds.observe(now.since(sent).as_secs_f64());
                 reply
             }
             () = session.ended.cancelled() => Err(timed_out()),

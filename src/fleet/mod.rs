@@ -12,6 +12,7 @@ mod names;
 mod negatives;
 mod scripts;
 mod subscription;
+mod survey;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
 pub use claim::{Claim, Subject};
@@ -45,6 +47,8 @@ pub struct Fleet {
     metrics: Arc<Metrics>,
     /// What the fleet calls itself in `CDN-Loop`.
     pub name: String,
+    /// This process's name among the members.
+    pub instance: String,
 }
 
 /// The Redis backend.
@@ -56,23 +60,30 @@ struct Shared {
     /// Flights to wake, by token.
     claimants: Mutex<HashMap<String, Arc<Notify>>>,
     negatives: Mutex<Negatives>,
+    /// Of leases that were dropped.
+    releases: TaskTracker,
     metrics: Arc<Metrics>,
 }
 
 impl Fleet {
     pub async fn join(redis: Option<&file::Redis>, routes: Routes, metrics: &Arc<Metrics>) -> Self {
-        let instance = Uuid::new_v4().simple().to_string();
+        let random = format!("{:016x}", Uuid::new_v4().as_u64_pair().1);
+        let machine = gethostname::gethostname()
+            .to_string_lossy()
+            .replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        let instance = format!("{machine}-{random}");
         let (purges, metrics) = (Arc::new(Table::new()), metrics.clone());
         let Some(redis) = redis else {
             return Self {
                 shared: None,
-                name: format!("herdgate.{}", &instance[..12]),
+                name: format!("herdgate.{random}"),
+                instance,
                 purges,
                 metrics,
             };
         };
         let link = Link::start(redis.clone(), metrics.clone()).await;
-        let names = Arc::new(Names::new(&redis.namespace, instance));
+        let names = Arc::new(Names::new(&redis.namespace, instance.clone()));
         let log = Log::follow(
             link.clone(),
             names.clone(),
@@ -91,16 +102,18 @@ impl Fleet {
             lease_ttl,
             claimants,
             negatives: Mutex::default(),
+            releases: TaskTracker::new(),
             metrics: metrics.clone(),
         });
         let receiver = shared.clone();
         let receive = Arc::new(move |message: &str| receiver.receive(message));
         tokio::spawn(subscription::listen(shared.link.clone(), channels, receive));
-        Self { name: shared.names.fleet(), shared: Some(shared), purges, metrics }
+        Self { name: shared.names.fleet(), shared: Some(shared), instance, purges, metrics }
     }
 
     /// Applies the changes here, and waits for the other instances to do so.
     pub async fn purge(&self, changes: &[Change]) -> Confirmation {
+        let began = Moment::now();
         let confirmation = match &self.shared {
             Some(shared) => shared.log.append(changes).await,
             None => {
@@ -114,6 +127,7 @@ impl Fleet {
             &self.metrics.purges_unconfirmed
         };
         counter.inc();
+        self.metrics.purge_seconds.observe(Moment::now().since(began).as_secs_f64());
         confirmation
     }
 
@@ -148,6 +162,8 @@ impl Fleet {
     /// Call only once nothing more will be served.
     pub async fn leave(&self) {
         if let Some(shared) = &self.shared {
+            shared.releases.close();
+            shared.releases.wait().await;
             shared.log.leave().await;
         }
     }

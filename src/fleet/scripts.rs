@@ -37,3 +37,8 @@ pub static SYNC: LazyLock<Script> =
     LazyLock::new(|| Script::even_when_full(include_str!("lua/sync.lua")));
 pub static LEAVE: LazyLock<Script> =
     LazyLock::new(|| Script::even_when_full(include_str!("lua/leave.lua")));
+
+pub static PEEK: LazyLock<Script> =
+    LazyLock::new(|| Script::even_when_full(include_str!("lua/peek.lua")));
+pub static MEMBERS: LazyLock<Script> =
+    LazyLock::new(|| Script::even_when_full(include_str!("lua/members.lua")));

@@ -18,7 +18,7 @@ use crate::clock::Moment;
 use crate::config::{self, Source};
 use crate::entry::Entry;
 use crate::fleet::{Claim, Fleet, Subject};
-use crate::metrics::FilterMeter;
+use crate::metrics::{FilterMeter, RouteMeter};
 use crate::origin::{Outgoing, Upstream};
 use crate::policy::Terms;
 use crate::purge::{Label, Pedigree};
@@ -42,6 +42,7 @@ pub struct Keeper {
     /// That of its source.
     pub upstream: Option<Arc<Upstream>>,
     pub meter: FilterMeter,
+    pub source_meter: RouteMeter,
 }
 
 impl Keeper {
@@ -157,8 +158,10 @@ impl Keeper {
             .into_iter()
             .collect();
         let outgoing = Outgoing { method: Method::GET, headers, body: Body::empty() };
-        let response =
-            upstream.send(route, &request, outgoing).await.map_err(|fault| fault.to_string())?;
+        let response = upstream
+            .send(route, &self.source_meter, &request, outgoing)
+            .await
+            .map_err(|fault| fault.to_string())?;
         if response.status() != StatusCode::OK {
             return Err(format!("its source answered {}", response.status()));
         }

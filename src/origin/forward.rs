@@ -12,6 +12,7 @@ use crate::policy::{fields, validators};
 use crate::route::Request;
 
 pub const CDN_LOOP: HeaderName = HeaderName::from_static("cdn-loop");
+pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const FORWARDED_PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
@@ -46,6 +47,7 @@ pub fn head(
     }
     fields::extend_list(&mut headers, VIA, &via(request.version));
     fields::extend_list(&mut headers, CDN_LOOP, &upstream.fleet_name);
+    headers.entry(REQUEST_ID).or_insert_with(new_request_id);
     // hyper answers `Expect` itself, as soon as the body is read.
     headers.remove(EXPECT);
     validators::unmark(&mut headers);
@@ -69,6 +71,11 @@ pub fn head(
     head.method = method;
     head.headers = headers;
     Ok((head, body))
+}
+
+pub fn new_request_id() -> HeaderValue {
+    let id = uuid::Uuid::from_u128(fastrand::u128(..)).simple();
+    HeaderValue::from_str(id.encode_lower(&mut uuid::Uuid::encode_buffer())).unwrap_or(0.into())
 }
 
 pub fn via(received_over: Version) -> HeaderValue {

@@ -22,13 +22,13 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use parking_lot::Mutex;
 
 pub use fault::Fault;
-pub use forward::CDN_LOOP;
+pub use forward::{CDN_LOOP, REQUEST_ID, new_request_id};
 pub use member::Member;
 pub use paced::Paced;
 
 use crate::clock::Moment;
 use crate::config::{Route, file};
-use crate::metrics::{Metrics, UpstreamMeter};
+use crate::metrics::{Metrics, RouteMeter, UpstreamMeter};
 use crate::policy::fields;
 use crate::route::Request;
 
@@ -49,7 +49,6 @@ pub struct Upstream {
     limit: Limit,
     next_log: Mutex<Moment>,
     meter: UpstreamMeter,
-    metrics: Arc<Metrics>,
 }
 
 /// What to send, beyond the target and the client that `Request` names.
@@ -63,6 +62,7 @@ pub struct Outgoing {
 struct Exchange<'a> {
     route: &'a Route,
     request: &'a Request,
+    meter: &'a RouteMeter,
     began: Moment,
 }
 
@@ -85,7 +85,7 @@ impl Upstream {
         name: &str,
         settings: &file::Upstream,
         fleet_name: &str,
-        metrics: Arc<Metrics>,
+        metrics: &Metrics,
     ) -> Result<Self, String> {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
@@ -127,7 +127,6 @@ impl Upstream {
             limit: Limit::new(settings.max_concurrent, meter.queued.clone()),
             next_log: Mutex::default(),
             meter,
-            metrics,
         })
     }
 
@@ -150,6 +149,7 @@ impl Upstream {
     pub async fn send(
         &self,
         route: &Route,
+        meter: &RouteMeter,
         request: &Request,
         outgoing: Outgoing,
     ) -> Result<Response<Body>, Fault> {
@@ -161,7 +161,7 @@ impl Upstream {
             headers: outgoing.headers.clone(),
             body: Body::empty(),
         });
-        let exchange = Exchange { route, request, began: Moment::now() };
+        let exchange = Exchange { route, request, meter, began: Moment::now() };
         let mut last = first;
         let mut attempt = self.attempt(&exchange, last.member, outgoing).await;
         if let Some(again) = again.filter(|_| is_worth_retrying(&attempt)) {
@@ -174,6 +174,7 @@ impl Upstream {
                 attempt = self.attempt(&exchange, last.member, again).await;
             }
         }
+        meter.time_origin(Moment::now().since(exchange.began));
         self.record(&last, &attempt);
         attempt.map(|response| self.received(response, slot)).map_err(|(fault, _)| fault)
     }
@@ -196,7 +197,7 @@ impl Upstream {
                 .map_err(plain)?;
         let may_switch = head.headers.contains_key(UPGRADE);
         let (body, sent) = paced::watch_upload(body, exchange.began);
-        self.metrics.origin_requests.inc();
+        exchange.meter.origin_requests.inc();
         let response = member.client(exchange.began).request(http::Request::from_parts(head, body));
         let response = tokio::select! {
             biased;

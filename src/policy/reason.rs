@@ -1,7 +1,7 @@
-//! Every reason not to cache, by name.
+//! Every reason not to cache: its name, what it means, and what would change it.
 
 macro_rules! reasons {
-    ($($variant:ident $name:literal,)*) => {
+    ($($variant:ident $name:literal $meaning:literal $mend:literal,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Reason {
             $($variant,)*
@@ -15,32 +15,80 @@ macro_rules! reasons {
                     $(Self::$variant => $name,)*
                 }
             }
+
+            pub fn meaning_and_mend(self) -> (&'static str, &'static str) {
+                match self {
+                    $(Self::$variant => ($meaning, $mend),)*
+                }
+            }
         }
     };
 }
 
 reasons! {
-    CacheOff "cache-off",
-    Credentials "credentials",
-    NoCredentials "no-credentials",
-    ClientNoStore "client-no-store",
-    Upgrade "upgrade",
-    RequestBody "request-body",
-    Precondition "precondition",
-    Status "status",
-    NoStore "no-store",
-    Private "private",
-    SetCookie "set-cookie",
-    VaryStar "vary-star",
-    EventStream "event-stream",
-    NoFreshness "no-freshness",
-    Expired "expired",
-    TooLarge "too-large",
-    TooSlow "too-slow",
-    MemoryBusy "memory-busy",
-    LeaseLost "lease-lost",
-    TooManyTags "too-many-tags",
-    OlderVersion "older-version",
+    CacheOff "cache-off"
+        "The route does not cache."
+        "Set `cache = true` on the route.",
+    Credentials "credentials"
+        "The request has credentials, and the origin has not said that its reply may be shared."
+        "Set `scope = \"user\"` for a copy per user, or `scope = \"public\"` if all get the same.",
+    NoCredentials "no-credentials"
+        "The route keeps a copy per user, and the request names no user."
+        "Send credentials, or list the header that carries them in `identity`.",
+    ClientNoStore "client-no-store"
+        "The client sent `Cache-Control: no-store`, and the route honours it."
+        "Set `honor_client_cache_control = false`.",
+    Upgrade "upgrade"
+        "The request asks to switch protocols, so it gets a tunnel."
+        "Send it without `Upgrade`.",
+    RequestBody "request-body"
+        "The request has a body that cannot go into the key."
+        "Send a GET without a body, or a POST or QUERY of at most 256 KiB.",
+    Precondition "precondition"
+        "Only the origin can answer `If-Match` or `If-Unmodified-Since`."
+        "Leave those headers out of reads.",
+    Status "status"
+        "The origin answered with a status that no `ttl` applies to."
+        "`ttl` covers 200, 203 and 204, and `negative_ttl` 404 and 410; for others the origin must send `max-age`.",
+    NoStore "no-store"
+        "The origin sent `Cache-Control: no-store`."
+        "Set `ignore_origin = [\"no-store\"]`, with a `ttl` and scope \"public\" or \"user\".",
+    Private "private"
+        "The origin sent `Cache-Control: private`."
+        "Set `ignore_origin = [\"private\"]`, with scope \"user\" or \"public\".",
+    SetCookie "set-cookie"
+        "The origin's reply sets a cookie."
+        "Set `set_cookie = \"strip\"` to store it without the cookie.",
+    VaryStar "vary-star"
+        "The origin's `Vary` is `*`, unreadable, over 32 names long, or names `X-Forwarded-For`."
+        "Have the origin list the request headers that its reply depends on.",
+    EventStream "event-stream"
+        "The reply is an event stream, which each client must get live."
+        "Set `cache = false` on its route, so that no request waits to find that out.",
+    NoFreshness "no-freshness"
+        "Neither the origin nor the route says how long the reply may be kept."
+        "Set `ttl = \"60s\"` on a route for this path (`negative_ttl` for a 404).",
+    Expired "expired"
+        "The origin's reply is out of date on arrival, as with `no-cache` or `max-age=0`."
+        "Set `ignore_origin = [\"freshness\"]` and a `ttl`.",
+    TooLarge "too-large"
+        "The body is larger than the route keeps."
+        "Raise `max_object_size`.",
+    TooSlow "too-slow"
+        "The body was not complete within the upstream's `timeout`."
+        "Raise `timeout` on the upstream.",
+    MemoryBusy "memory-busy"
+        "Too many large bodies were on their way in or out at once."
+        "Raise `memory.max_size`, of which they get a quarter.",
+    LeaseLost "lease-lost"
+        "The lease ran out or vanished during the fetch, so a newer reply may be stored."
+        "Raise `redis.lease_ttl`, and see that Redis does not evict keys.",
+    TooManyTags "too-many-tags"
+        "The reply has over 256 tags, and dropping one would let a purge miss."
+        "Have the origin send fewer.",
+    OlderVersion "older-version"
+        "The reply's `version_header` is lower than that of the entry it would replace."
+        "Wait for the origin's replica to catch up, or remove `version_header`.",
 }
 
 impl Reason {

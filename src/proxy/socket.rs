@@ -7,10 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Sleep, sleep};
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
 
 use super::head_watch::HeadWatch;
 
@@ -22,10 +25,15 @@ const HEAD_TOO_SLOW: &[u8] = b"HTTP/1.1 408 Request Timeout\r\n\
 pub struct Signals {
     pub ambiguous_framing: AtomicBool,
     pub timed_out: AtomicBool,
+    pub wrote: AtomicBool,
 }
 
+type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
 pub struct Socket {
-    stream: TcpStream,
+    stream: Stream,
+    /// Read to tell the protocol, and not yet handed on.
+    ahead: Bytes,
     patience: Duration,
     stall: Option<Pin<Box<Sleep>>>,
     head: HeadWatch,
@@ -36,22 +44,55 @@ pub struct Socket {
 
 impl Socket {
     pub fn new(
-        stream: TcpStream,
+        stream: Stream,
         patience: Duration,
         signals: Arc<Signals>,
         place: OwnedSemaphorePermit,
     ) -> Self {
-        Self { stream, patience, stall: None, head: HeadWatch::default(), signals, _place: place }
+        Self {
+            stream,
+            ahead: Bytes::new(),
+            patience,
+            stall: None,
+            head: HeadWatch::default(),
+            signals,
+            _place: place,
+        }
     }
 
-    fn watch(
+    /// Whether the client speaks HTTP/2. With TLS it has said so already, but this holds for both.
+    pub async fn opens_with_preface(&mut self) -> io::Result<bool> {
+        const PREFACE: &[u8] = b"PRI * HTTP/2.0";
+        let mut start = Vec::with_capacity(1024);
+        while start.len() < PREFACE.len() && PREFACE.starts_with(&start) {
+            if self.stream.read_buf(&mut start).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        self.ahead = start.into();
+        Ok(self.ahead.starts_with(PREFACE))
+    }
+
+    fn note_write(
         &mut self,
         context: &mut Context,
         written: Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
         if written.is_ready() {
-            (self.stall, self.head) = (None, HeadWatch::default());
-            return written;
+            self.head = HeadWatch::default();
+            self.signals.wrote.store(true, Ordering::Relaxed);
+        }
+        self.watch(context, written)
+    }
+
+    fn watch<T>(
+        &mut self,
+        context: &mut Context,
+        sent: Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        if sent.is_ready() {
+            self.stall = None;
+            return sent;
         }
         let patience = self.patience;
         ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(patience))).as_mut().poll(context));
@@ -78,7 +119,12 @@ impl AsyncRead for Socket {
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
+        if self.ahead.is_empty() {
+            ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
+        } else {
+            let count = self.ahead.len().min(buffer.remaining());
+            buffer.put_slice(&self.ahead.split_to(count));
+        }
         self.head.see(&buffer.filled()[before..]);
         self.signals.ambiguous_framing.store(self.head.is_ambiguous(), Ordering::Relaxed);
         Poll::Ready(Ok(()))
@@ -92,7 +138,7 @@ impl AsyncWrite for Socket {
         data: &[u8],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write(context, data);
-        self.watch(context, written)
+        self.note_write(context, written)
     }
 
     fn poll_write_vectored(
@@ -101,7 +147,7 @@ impl AsyncWrite for Socket {
         data: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write_vectored(context, data);
-        self.watch(context, written)
+        self.note_write(context, written)
     }
 
     // Without this hyper would copy every body into one flat buffer.
@@ -110,10 +156,16 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
+        // A plain socket is always flushed, which says nothing about a write that is stuck.
+        if let Either::Left(_) = self.stream {
+            return Poll::Ready(Ok(()));
+        }
+        let flushed = Pin::new(&mut self.stream).poll_flush(context);
+        self.watch(context, flushed)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
+        let closed = Pin::new(&mut self.stream).poll_shutdown(context);
+        self.watch(context, closed)
     }
 }

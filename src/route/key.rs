@@ -69,6 +69,30 @@ pub fn key_read(
     ))
 }
 
+/// What `key_read` does with each header, by name. Values may be secrets.
+#[derive(serde::Serialize)]
+pub struct Account {
+    pub headers: Vec<String>,
+    pub credentials: Vec<String>,
+    pub dropped_headers: Vec<String>,
+    pub dropped_query: Vec<String>,
+}
+
+pub fn account(route: &Route, request: &Request, has_body: bool) -> Account {
+    let sorted = sort_headers(route, &request.headers, has_body).unwrap_or_default();
+    let names = |names: Names| names.iter().map(HeaderName::to_string).collect();
+    let pairs = url::form_urlencoded::parse(request.target.query().unwrap_or_default().as_bytes());
+    Account {
+        headers: names(sorted.keyed),
+        credentials: names(sorted.credentials),
+        dropped_headers: names(sorted.dropped),
+        dropped_query: pairs
+            .map(|(name, _)| name.into_owned())
+            .filter(|name| !route.key.keeps_parameter(name))
+            .collect(),
+    }
+}
+
 type Names = SmallVec<[HeaderName; 2]>;
 
 #[derive(Default)]

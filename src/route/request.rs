@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::net::{IpAddr, Ipv4Addr};
 
-use http::header::{HOST, HeaderMap, HeaderValue};
+use http::header::{COOKIE, HOST, HeaderMap, HeaderValue};
 use http::uri::PathAndQuery;
 use http::{Method, Uri, Version};
 
@@ -51,6 +51,11 @@ impl Request {
         let mut headers = head.headers;
         let host = take_host(&head.uri, head.version, &mut headers)?;
         fields::remove_hop_by_hop(&mut headers);
+        // RFC 9113, section 8.2.3: HTTP/2 may send each cookie on its own, and HTTP/1 must not.
+        if head.version == Version::HTTP_2 && headers.get_all(COOKIE).iter().nth(1).is_some() {
+            let cookies = fields::joined(&headers, COOKIE, "; ");
+            fields::set(&mut headers, COOKIE, cookies);
+        }
         if !trusted {
             fields::remove_where(&mut headers, |name| is_from_proxy(name.as_str()));
         }
@@ -122,6 +127,11 @@ impl Target {
 
     pub fn path(&self) -> &str {
         self.resource.path()
+    }
+
+    /// Host, path and query.
+    pub fn shown(&self) -> String {
+        [self.host.to_str().unwrap_or_default(), self.resource.as_str()].concat()
     }
 
     pub fn set_query(&mut self, query: &str) {

@@ -1,86 +1,127 @@
 //! The live configuration, and the steps that every request goes through.
 
+mod access_log;
+mod explain;
+mod instance;
 mod page;
 mod pipeline;
 mod problem;
 mod respond;
+mod status;
 mod warm;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
+use tokio_util::sync::CancellationToken;
+use tracing_appender::non_blocking::NonBlocking;
+
+pub use explain::Question;
+pub use instance::Instance;
 pub use problem::Problem;
 
 use crate::cache::{Cache, LiveRoute};
 use crate::config::{Route, Settings, Source};
-use crate::fleet::Fleet;
 use crate::guard::{Filter, Keeper, Limiter};
-use crate::metrics::{Metrics, RouteMeter};
+use crate::metrics::RouteMeter;
 use crate::origin::Upstream;
 
+/// One configuration at work. A request keeps the one that it began with.
 pub struct Runtime {
     pub cache: Arc<Cache>,
     pub settings: Settings,
-    upstreams: HashMap<String, Arc<Upstream>>,
-    pub filters: Arc<[Arc<Filter>]>,
+    surroundings: Surroundings,
+    upstreams: BTreeMap<String, Arc<Upstream>>,
+    filters: Arc<[Arc<Filter>]>,
     /// In the order of `settings.routes.all`.
     routes: Vec<Arc<LiveRoute>>,
     /// Counts requests that got as far as no route.
     unrouted: RouteMeter,
+    /// Ends its background work.
+    retired: CancellationToken,
+}
+
+/// What no reload changes.
+#[derive(Clone)]
+pub struct Surroundings {
+    /// Where the proxy listens, with the port that it got.
+    pub address: SocketAddr,
+    pub access_log: NonBlocking,
 }
 
 impl Runtime {
-    pub async fn start(settings: Settings) -> Result<Arc<Self>, String> {
-        let metrics = Arc::new(Metrics::new());
-        let fleet = Fleet::join(
-            settings.redis.as_ref(),
-            Arc::new(settings.routes.clone().into()),
-            &metrics,
-        )
-        .await;
-        let mut upstreams = HashMap::new();
-        for (name, upstream) in &settings.upstreams {
-            let upstream = Upstream::new(name, upstream, &fleet.name, metrics.clone());
-            upstreams.insert(
-                name.clone(),
-                Arc::new(upstream.map_err(|error| format!("upstream `{name}`: {error}"))?),
-            );
+    /// Whatever has not changed since `earlier` keeps its state.
+    fn new(
+        settings: Settings,
+        cache: &Arc<Cache>,
+        surroundings: Surroundings,
+        earlier: Option<&Self>,
+    ) -> Result<Self, String> {
+        let mut upstreams = BTreeMap::new();
+        for (name, keys) in &settings.upstreams {
+            let upstream = match earlier
+                .filter(|earlier| earlier.settings.upstreams.get(name) == Some(keys))
+            {
+                Some(earlier) => earlier.upstreams[name].clone(),
+                None => Upstream::new(name, keys, &cache.fleet.name, &cache.metrics)
+                    .map_err(|error| format!("upstream `{name}`: {error}"))?
+                    .into(),
+            };
+            upstreams.insert(name.clone(), upstream);
         }
+        let filters = settings.filters.iter().map(|filter| {
+            let earlier = earlier.and_then(|earlier| earlier.filter(&filter.name));
+            Filter::new(filter.clone(), earlier.map(Arc::as_ref)).into()
+        });
         let mut runtime = Self {
             upstreams,
-            filters: settings
-                .filters
-                .iter()
-                .map(|filter| Filter::new(filter.clone(), None).into())
-                .collect(),
+            filters: filters.collect(),
             routes: Vec::new(),
-            unrouted: metrics.route("none"),
-            cache: Cache::start(settings.memory.max_size.0, fleet, metrics),
+            unrouted: RouteMeter::new("none", &cache.metrics),
+            cache: cache.resized(settings.memory.max_size.0),
+            retired: CancellationToken::new(),
+            surroundings,
             settings,
         };
-        for route in &runtime.settings.routes.all {
-            runtime.routes.push(runtime.live_route(route).into());
-        }
+        let earlier_routes = earlier.iter().flat_map(|earlier| &earlier.routes);
+        let mut limiters = earlier_routes
+            .filter_map(|route| Some((route.settings.table.clone(), route.limiter.clone()?)))
+            .collect();
+        runtime.routes = runtime
+            .settings
+            .routes
+            .all
+            .iter()
+            .map(|route| runtime.live_route(route, &mut limiters).into())
+            .collect();
         runtime.keep_filters();
         runtime.keep_warm();
-        Ok(runtime.into())
+        Ok(runtime)
     }
 
     pub fn filter(&self, name: &str) -> Option<&Arc<Filter>> {
         self.filters.iter().find(|filter| filter.settings.name == name)
     }
 
-    fn live_route(&self, route: &Arc<Route>) -> LiveRoute {
-        let limiter = match self.routes.last().filter(|last| last.settings.table == route.table) {
-            Some(sibling) => sibling.limiter.clone(),
-            None => route.rate_limit.map(|limit| {
-                Limiter::new(limit, self.settings.server.trusted_proxies.clone()).into()
-            }),
-        };
+    /// The paths of one `[[routes]]` table share a limiter.
+    fn live_route(
+        &self,
+        route: &Arc<Route>,
+        limiters: &mut BTreeMap<String, Arc<Limiter>>,
+    ) -> LiveRoute {
+        let trusted = &self.settings.server.trusted_proxies;
+        let limiter = route.rate_limit.map(|limit| {
+            let known = limiters
+                .remove(&route.table)
+                .filter(|known| known.settings == limit && known.trusted == *trusted);
+            let limiter = known.unwrap_or_else(|| Limiter::new(limit, trusted.clone()).into());
+            limiters.entry(route.table.clone()).or_insert(limiter).clone()
+        });
         LiveRoute {
             settings: route.clone(),
             upstream: self.upstreams[&route.upstream].clone(),
-            meter: self.cache.metrics.route(&route.name),
+            meter: RouteMeter::new(&route.name, &self.cache.metrics),
             limiter,
             filter: route.exists.as_ref().and_then(|exists| self.filter(&exists.filter)).cloned(),
             all_filters: self.filters.clone(),
@@ -88,16 +129,43 @@ impl Runtime {
     }
 
     fn keep_filters(&self) {
+        let (fleet, metrics) = (&self.cache.fleet, &self.cache.metrics);
         for filter in self.filters.iter() {
             let upstream = match &filter.settings.source {
                 Source::Upstream(_, route) => self.upstreams.get(&route.upstream).cloned(),
                 Source::File(_) => None,
             };
-            let meter = self.cache.metrics.filter(&filter.settings.name);
-            tokio::spawn(
-                Keeper { filter: filter.clone(), fleet: self.cache.fleet.clone(), upstream, meter }
-                    .run(),
+            let (meter, source_meter) =
+                (metrics.filter(&filter.settings.name), RouteMeter::new("none", metrics));
+            self.in_background(
+                Keeper {
+                    filter: filter.clone(),
+                    fleet: fleet.clone(),
+                    upstream,
+                    meter,
+                    source_meter,
+                }
+                .run(),
             );
+        }
+    }
+
+    fn in_background(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.cache.tasks.spawn(self.retired.child_token().run_until_cancelled_owned(work));
+    }
+
+    fn retire_for(&self, successor: &Self) {
+        self.retired.cancel();
+        for (name, upstream) in &self.settings.upstreams {
+            let kept = successor.settings.upstreams.get(name).map_or(&[][..], |next| &next.url.0);
+            for url in upstream.url.0.iter().filter(|url| !kept.contains(url)) {
+                self.cache.metrics.forget_member(name, &url.to_string());
+            }
+        }
+        for filter in
+            self.settings.filters.iter().filter(|filter| successor.filter(&filter.name).is_none())
+        {
+            self.cache.metrics.forget_filter(&filter.name);
         }
     }
 }

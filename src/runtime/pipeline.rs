@@ -24,20 +24,38 @@ const MAX_KEYED_BODY: usize = 256 << 10;
 
 type Upgrade = (HeaderValue, OnUpgrade);
 
+/// A body that goes into the key, or else one that cannot.
+pub type KeyedBody = Result<Option<Bytes>, Body>;
+
+pub enum Way {
+    Read,
+    Compose,
+    Pass,
+    Write,
+}
+
 impl Runtime {
     pub async fn handle(&self, request: http::Request<Incoming>, peer: Peer) -> Response<Body> {
         let (mut head, body) = request.into_parts();
-        let (head_only, upgrade) = (head.method == Method::HEAD, take_upgrade(&mut head, &body));
-        let mut response = match self.route(head, peer) {
+        let mut line = self.begin_line(&mut head, peer.ip);
+        let tunnel = head
+            .extensions
+            .remove::<OnUpgrade>()
+            .and_then(|client| Some((protocol_wanted(&head, body.is_end_stream())?, client)));
+        let trusted =
+            self.settings.server.trusted_proxies.iter().any(|network| network.0.contains(&peer.ip));
+        let head_only = head.method == Method::HEAD;
+        let mut response = match self.route(head, peer, trusted) {
             Ok((route, request)) => {
-                let served = self.serve(route, request, body, upgrade).await;
-                respond::on_route(served, route)
+                line.iter_mut().for_each(|line| line.route.clone_from(&route.settings.name));
+                respond::on_route(self.serve(route, request, body, tunnel).await, route)
             }
             Err(problem) => self.refuse(problem),
         };
         if head_only {
             respond::drop_body(&mut response);
         }
+        line.into_iter().for_each(|line| line.end(&response));
         response
     }
 
@@ -45,10 +63,11 @@ impl Runtime {
         respond::refusal(&problem, &self.unrouted)
     }
 
-    fn route(
+    pub(super) fn route(
         &self,
         head: http::request::Parts,
         peer: Peer,
+        trusted: bool,
     ) -> Result<(&Arc<LiveRoute>, Request), Problem> {
         if head.method == Method::CONNECT {
             return Err(Problem::new(
@@ -65,8 +84,6 @@ impl Runtime {
                 "The only transfer coding is chunked.",
             ));
         }
-        let trusted =
-            self.settings.server.trusted_proxies.iter().any(|network| network.0.contains(&peer.ip));
         let mut request = Request::new(head, peer, trusted)?;
         // Otherwise it would wait for the lease that it holds itself.
         if fields::list(&request.headers, CDN_LOOP)
@@ -102,50 +119,48 @@ impl Runtime {
         Ok(())
     }
 
+    pub(super) fn way(&self, route: &LiveRoute, request: &Request) -> Result<Way, Problem> {
+        let is_get = matches!(request.method, Method::GET | Method::HEAD);
+        let is_read = route.settings.cache_methods.contains(&request.method);
+        if is_get || is_read {
+            self.screen(route, request)?;
+        }
+        match route.settings.parts.is_empty() {
+            false if is_get => Ok(Way::Compose),
+            false => Err(Problem::only_get()),
+            true if is_read => Ok(Way::Read),
+            true if request.method.is_safe() => Ok(Way::Pass),
+            true => Ok(Way::Write),
+        }
+    }
+
     async fn serve(
         &self,
         route: &Arc<LiveRoute>,
         request: Request,
         body: Incoming,
-        upgrade: Option<Upgrade>,
+        tunnel: Option<Upgrade>,
     ) -> Result<Served, Problem> {
-        let is_get = matches!(request.method, Method::GET | Method::HEAD);
-        let is_read = route.settings.cache_methods.contains(&request.method);
-        if is_get || is_read {
-            self.screen(route, &request)?;
-        }
-        if !route.settings.parts.is_empty() {
-            return if is_get {
-                self.page(route, request, Asker::Client).await
-            } else {
-                Err(Problem::only_get())
-            };
-        }
-        if let Some((protocol, client)) = upgrade {
-            return Ok(route.upgrade(request, protocol, client).await);
-        }
-        let body = self.limited(body)?;
-        if !is_read {
-            return Ok(if request.method.is_safe() {
+        let (way, body) = (self.way(route, &request)?, self.limited(body)?);
+        Ok(match (way, tunnel) {
+            (Way::Compose, _) => self.page(route, request, Asker::Client).await?,
+            (_, Some((protocol, client))) => route.upgrade(request, protocol, client).await,
+            (Way::Pass, _) => {
                 route.forward(request, body, Forwarded::because(Forward::Method)).await
-            } else {
-                self.cache.write(route.clone(), request, body).await
-            });
-        }
-        let body = match body {
-            body if !is_get => hold(body).await?.map(Some),
-            body if body.is_end_stream() => Ok(None),
-            body => Err(body),
-        };
-        Ok(self.read(route, request, body, Asker::Client).await)
+            }
+            (Way::Write, _) => self.cache.write(route.clone(), request, body).await,
+            (Way::Read, _) => {
+                let body = keyed_body(&request.method, body).await?;
+                self.read(route, request, body, Asker::Client).await
+            }
+        })
     }
 
-    /// `body` is one that goes into the key, or else one that cannot.
     pub(super) async fn read(
         &self,
         route: &Arc<LiveRoute>,
         request: Request,
-        body: Result<Option<Bytes>, Body>,
+        body: KeyedBody,
         asker: Asker,
     ) -> Served {
         let fallback = route.settings.fallback.as_ref();
@@ -179,20 +194,21 @@ impl Runtime {
 }
 
 /// A tunnel that spoke HTTP/2 would carry requests past every route's rules, so `h2c` is declined.
-fn take_upgrade(head: &mut http::request::Parts, body: &Incoming) -> Option<Upgrade> {
-    let client = head.extensions.remove::<OnUpgrade>()?;
+pub fn protocol_wanted(head: &http::request::Parts, is_bodyless: bool) -> Option<HeaderValue> {
     let is_http = |protocol: &[u8]| protocol.to_ascii_lowercase().starts_with(b"h2");
     let asked = fields::list(&head.headers, http::header::CONNECTION)
         .any(|option| option.eq_ignore_ascii_case(b"upgrade"));
     let wanted = asked
         && head.method == Method::GET
-        && body.is_end_stream()
+        && is_bodyless
         && !fields::list(&head.headers, UPGRADE).any(is_http);
-    wanted.then_some((head.headers.get(UPGRADE)?.clone(), client))
+    head.headers.get(UPGRADE).filter(|_| wanted).cloned()
 }
 
-/// The whole of a small body, or a large one as it was.
-async fn hold(mut body: Body) -> Result<Result<Bytes, Body>, Fault> {
+pub async fn keyed_body(method: &Method, mut body: Body) -> Result<KeyedBody, Fault> {
+    if matches!(*method, Method::GET | Method::HEAD) {
+        return Ok(if body.is_end_stream() { Ok(None) } else { Err(body) });
+    }
     if body.size_hint().lower() > MAX_KEYED_BODY as u64 {
         return Ok(Err(body));
     }
@@ -207,5 +223,5 @@ async fn hold(mut body: Body) -> Result<Result<Bytes, Body>, Fault> {
             )));
         }
     }
-    Ok(Ok(held.freeze()))
+    Ok(Ok(Some(held.freeze())))
 }

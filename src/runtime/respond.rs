@@ -11,7 +11,7 @@ use crate::config::file::Scope;
 use crate::metrics::RouteMeter;
 use crate::policy::{CacheStatus, make_private};
 
-const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 
 pub fn on_route(served: Result<Served, Problem>, route: &LiveRoute) -> Response<Body> {
     let is_ours = served.as_ref().map_or(true, Served::is_substitute);
@@ -20,6 +20,7 @@ pub fn on_route(served: Result<Served, Problem>, route: &LiveRoute) -> Response<
         Ok(Served { answer: Ok(response), status }) => with_status(response, status, &route.meter),
         Ok(Served { answer: Err(trouble), status }) => {
             let problem = Problem::from(trouble);
+            route.meter.count_problem(problem.name);
             with_status(problem.response(), status.or_detail(problem.name), &route.meter)
         }
     };
@@ -33,6 +34,7 @@ pub fn on_route(served: Result<Served, Problem>, route: &LiveRoute) -> Response<
 }
 
 pub fn refusal(problem: &Problem, meter: &RouteMeter) -> Response<Body> {
+    meter.count_problem(problem.name);
     with_status(problem.response(), CacheStatus::Refused { detail: problem.name }, meter)
 }
 

@@ -29,7 +29,7 @@ impl Runtime {
                 .request_for(url, route)
                 .map(|request| Read::new(route, request, None, Asker::Operator))
             {
-                tokio::spawn(self.cache.clone().keep_warm(read));
+                self.in_background(self.cache.clone().keep_warm(read));
             }
         }
     }
@@ -76,16 +76,21 @@ impl Runtime {
         }
     }
 
-    fn request_for(&self, url: &Url, route: &Arc<LiveRoute>) -> Result<Request, Problem> {
+    pub(super) fn request_for(
+        &self,
+        url: &Url,
+        route: &Arc<LiveRoute>,
+    ) -> Result<Request, Problem> {
         let host = route
             .settings
             .host
             .clone()
-            .unwrap_or_else(|| reachable(self.settings.server.listen.0).to_string());
+            .unwrap_or_else(|| reachable(self.surroundings.address).to_string());
         let mut request = Request::own(url, &host)?;
         request.headers.insert(ACCEPT, HeaderValue::from_static("*/*"));
+        request.peer.tls = self.settings.tls.is_some();
         // As the balancer that ends TLS would say.
-        if url.0.scheme_str() == Some("https") {
+        if url.0.scheme_str() == Some("https") && !request.peer.tls {
             request.headers.insert("x-forwarded-proto", HeaderValue::from_static("https"));
         }
         route.settings.request_headers.remove_from(&mut request.headers);

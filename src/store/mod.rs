@@ -27,7 +27,9 @@ const EVICT_AT_ONCE_ABOVE: usize = 64 << 10;
 /// The entries of one key, newest first.
 pub type Variants = Arc<[Arc<Entry>]>;
 
+#[derive(Clone)]
 pub struct Store {
+    pub max_size: u64,
     slots: Cache<Key, Variants>,
     /// Keys that have only ever been 404s, apart so that a scan cannot push out the others.
     negative_slots: Cache<Key, Variants>,
@@ -43,7 +45,32 @@ impl Store {
             Cache::builder().max_capacity(size).weigher(weigh).expire_after(Retention).build()
         };
         let negative_share = max_size / 16;
-        Self { slots: slots(max_size - negative_share), negative_slots: slots(negative_share) }
+        Self {
+            max_size,
+            slots: slots(max_size - negative_share),
+            negative_slots: slots(negative_share),
+        }
+    }
+
+    /// moka cannot change its capacity, so for another size the entries are moved.
+    pub fn resized(&self, max_size: u64) -> Self {
+        if max_size == self.max_size {
+            return self.clone();
+        }
+        let resized = Self::new(max_size);
+        self.entries().for_each(|(key, entry)| resized.insert(key, &entry));
+        resized
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (Key, Arc<Entry>)> {
+        let slots = self.slots.iter().chain(&self.negative_slots);
+        slots.flat_map(|(key, variants)| {
+            (0..variants.len()).rev().map(move |index| (*key, variants[index].clone()))
+        })
+    }
+
+    pub fn keys(&self) -> u64 {
+        self.slots.entry_count() + self.negative_slots.entry_count()
     }
 
     pub fn get(&self, key: &Key) -> Option<Variants> {

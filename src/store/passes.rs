@@ -1,34 +1,64 @@
-//! Short notes that a key's last response could not be shared, so that its next requests do not queue.
+//! Why each key's last response was not stored.
+//!
+//! For a short while such a note is a pass: the key's requests do not queue. After that it serves `explain`.
 
 use std::time::Duration;
 
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 
+use crate::clock::Moment;
 use crate::policy::{Reason, Variant};
 use crate::route::{Key, Keyed};
 
-const MAX_PASSES: u64 = 10_000;
+const MAX_NOTES: u64 = 10_000;
 
-/// Requests with credentials have passes of their own: theirs say nothing about anonymous ones.
-pub struct Passes(Cache<(Key, Variant, bool), Reason>);
+/// Requests with credentials have notes of their own: theirs say nothing about anonymous ones.
+#[derive(Clone)]
+pub struct Passes(Cache<(Key, Variant, bool), Note>);
+
+#[derive(Clone, Copy)]
+pub struct Note {
+    pub reason: Reason,
+    pub made: Moment,
+    is_pass: bool,
+}
 
 impl Passes {
     /// Here and in Redis.
     pub const LIFETIME: Duration = Duration::from_secs(10);
 
     pub fn new() -> Self {
-        let passes =
-            Cache::builder().max_capacity(MAX_PASSES).eviction_policy(EvictionPolicy::lru());
-        Self(passes.time_to_live(Self::LIFETIME).build())
+        Self(
+            Cache::builder().max_capacity(MAX_NOTES).eviction_policy(EvictionPolicy::lru()).build(),
+        )
     }
 
-    pub fn get(&self, keyed: &Keyed, variant: Variant) -> Option<Reason> {
+    pub fn last(&self, keyed: &Keyed, variant: Variant) -> Option<Note> {
         self.0.get(&(keyed.key, variant, keyed.credentials))
     }
 
+    pub fn holds(&self, keyed: &Keyed, variant: Variant) -> bool {
+        self.last(keyed, variant)
+            .is_some_and(|note| note.is_pass && Moment::now() < note.made + Self::LIFETIME)
+    }
+
     pub fn grant(&self, keyed: &Keyed, variant: Variant, reason: Reason) {
-        self.0.insert((keyed.key, variant, keyed.credentials), reason);
+        self.write(keyed, variant, reason, true);
+    }
+
+    /// For a reason that says nothing about the next response.
+    pub fn note(&self, keyed: &Keyed, variant: Variant, reason: Reason) {
+        if !self.holds(keyed, variant) {
+            self.write(keyed, variant, reason, false);
+        }
+    }
+
+    fn write(&self, keyed: &Keyed, variant: Variant, reason: Reason, is_pass: bool) {
+        self.0.insert(
+            (keyed.key, variant, keyed.credentials),
+            Note { reason, made: Moment::now(), is_pass },
+        );
     }
 
     pub fn revoke(&self, keyed: &Keyed, variant: Variant) {

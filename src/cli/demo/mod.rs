@@ -7,8 +7,8 @@ use std::process::ExitCode;
 
 use clap::Args;
 
-use super::serve::{self, Flags};
-use super::{Failure, say};
+use super::serve::Flags;
+use super::{Failure, process, say};
 use crate::config::File;
 use crate::config::values::Address;
 use crate::proxy::{Listener, Shutdown};
@@ -25,22 +25,19 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
-    serve::executor(None)?.block_on(async {
-        let listener = Listener::bind(
-            arguments.backend_only.unwrap_or(Address::loopback(0)).0,
-            File::default().server.client_timeout.0,
-        )?;
+    process::run(None, async {
+        let listener = Listener::bind(arguments.backend_only.unwrap_or(Address::loopback(0)).0)?;
         let backend = listener.address;
         tokio::spawn(listener.serve_router(backend::router(), Shutdown::default()));
         if arguments.backend_only.is_some() {
-            let stop = serve::stop_signal()?;
+            let mut stop = process::Stop::listen()?;
             say(format_args!("The slow backend is at http://{backend}/albums/1"));
-            stop.await;
+            stop.asked().await;
             return Ok(ExitCode::SUCCESS);
         }
         let variables = |name: &str| (name == "DEMO_BACKEND").then(|| format!("http://{backend}"));
         let settings = arguments.flags.apply(File::parse("demo.toml", CONFIG, &variables)?)?;
-        serve::serve(settings, |proxy, admin| suggest(proxy, admin, backend)).await
+        process::serve(settings, None, |proxy, admin| suggest(proxy, admin, backend)).await
     })
 }
 
@@ -56,8 +53,9 @@ herdgate is in front of a backend that takes {delay} ms over every answer. Try:
   curl -X PATCH --json '{{\"title\":\"New\"}}' http://{proxy}/albums/3
   curl -i http://{proxy}/albums/999    no such id: refused without asking the backend
   curl http://{backend}/calls          how often the backend was asked
-  curl http://{admin}/metrics
+  herdgate explain --admin http://{admin} /albums/1 -H 'Cookie: cart=1'
 
+The dashboard is at http://{admin}/
 Ctrl-C stops it."
     ));
 }

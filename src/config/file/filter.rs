@@ -2,20 +2,28 @@
 
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::rules::HeaderRules;
 use crate::config::values::{Share, Span, Url};
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a named table, like [filters.albums]")]
 pub struct Filter {
+    /// An upstream path that lists every id: a JSON array, or an id a line.
     pub source: Option<Url>,
+    /// For `source`. By default, that of the first route that uses the filter.
     pub upstream: Option<String>,
+    /// For `source`.
     pub request_headers: HeaderRules,
+    /// In place of `source`.
     pub file: Option<PathBuf>,
+    /// How many ids to make room for.
     pub capacity: u32,
+    /// The share of missing ids that get through.
     pub false_positive_rate: Share,
+    /// How often the list is read again.
     pub rebuild_every: Span,
 }
 

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use self::redis::*;
@@ -19,30 +20,52 @@ pub use route::*;
 pub use upstream::*;
 
 use super::Mistake;
-use super::values::{Address, Network, Size, Span, Token};
+use super::values::{AccessLog, Address, Network, Size, Span, Tls, Token};
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
+#[schemars(title = "herdgate configuration")]
 pub struct File {
+    /// The public listener.
     pub server: Server,
+    /// The admin API and the dashboard.
     pub admin: Admin,
+    /// L1.
     pub memory: Memory,
+    /// L2 and the fleet. Without it, one instance runs alone.
     pub redis: Option<Redis>,
+    /// Origins, by name.
     pub upstreams: BTreeMap<String, Upstream>,
+    /// Route keys for every route that does not set them itself.
     pub defaults: Route,
+    /// A matching host wins, and then the most specific path.
     pub routes: Vec<Route>,
+    /// Bloom filters of the ids that exist, by name.
     pub filters: BTreeMap<String, Filter>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a [server] table")]
 pub struct Server {
+    /// Where clients connect.
     pub listen: Address,
+    /// By default, the cores available.
     pub threads: Option<NonZeroUsize>,
+    /// Whose `X-Forwarded-*` headers are kept.
     pub trusted_proxies: Vec<Network>,
+    /// For requests and routes that name none.
     pub default_upstream: Option<String>,
+    /// A line on standard output for each request.
+    pub access_log: AccessLog,
+    /// Serve HTTPS on `listen`.
+    pub tls: Option<Tls>,
+    /// Larger uploads get 413.
     pub max_request_body: Size,
+    /// For a request head, a stalled transfer and an idle connection.
     pub client_timeout: Span,
+    /// How long to go on accepting after SIGTERM, while not ready.
+    pub shutdown_delay: Span,
+    /// How long to wait after that for requests under way.
     pub shutdown_grace: Span,
 }
 
@@ -53,9 +76,12 @@ impl Default for Server {
             threads: None,
             trusted_proxies: Vec::new(),
             default_upstream: None,
+            access_log: AccessLog::Off,
+            tls: None,
             max_request_body: Size::mebibytes(100),
             // Also the idle timeout, so it lies above the 60 s after which most load balancers close first.
             client_timeout: Span::seconds(75),
+            shutdown_delay: Span::seconds(0),
             shutdown_grace: Span::seconds(30),
         }
     }
@@ -67,10 +93,12 @@ impl Server {
     }
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "an [admin] table")]
 pub struct Admin {
+    /// An address that is not loopback needs a token.
     pub listen: Address,
+    /// Sent as `Authorization: Bearer TOKEN`.
     pub token: Option<Token>,
 }
 
@@ -93,9 +121,10 @@ impl Admin {
     }
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a [memory] table")]
 pub struct Memory {
+    /// The most that L1 holds.
     pub max_size: Size,
 }
 

@@ -2,24 +2,31 @@
 
 use std::borrow::Cow;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::values::{Expression, Word};
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table, like { type = \"int\", min = 1 }")]
 pub struct Param {
     #[serde(rename = "type")]
     pub kind: Kind,
+    /// For an int.
     pub min: Option<i64>,
+    /// For an int.
     pub max: Option<i64>,
+    /// In characters.
     pub max_length: Option<u32>,
+    /// A regular expression for the whole value.
     pub pattern: Option<Expression>,
+    /// The only values allowed.
     pub one_of: Vec<Word>,
+    /// For a query parameter.
     pub required: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
     #[default]

@@ -4,26 +4,39 @@ use std::path::Path;
 use std::time::Duration;
 
 use redis::ConnectionAddr;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::at_least;
 use crate::config::Mistake;
 use crate::config::values::{Certificates, Namespace, RedisUrl, Secret, Span};
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a [redis] table")]
 pub struct Redis {
+    /// One server.
     pub url: Option<RedisUrl>,
+    /// With `master_name`, in place of `url`.
     pub sentinels: Vec<RedisUrl>,
+    /// The primary that the Sentinels watch.
     pub master_name: Option<String>,
+    /// Some nodes of a Cluster, in place of `url`.
     pub cluster: Vec<RedisUrl>,
+    /// An ACL user.
     pub username: Option<Secret>,
+    /// For the servers that hold data.
     pub password: Option<Secret>,
+    /// Replaces the system's roots for `rediss://`.
     pub ca: Option<Certificates>,
+    /// Starts every key. Instances with the same one form a fleet.
     pub namespace: Namespace,
+    /// For each call.
     pub timeout: Span,
+    /// How long a dead holder keeps a key from the others.
     pub lease_ttl: Span,
+    /// How long a purge or a write waits for the other instances.
     pub confirm_timeout: Span,
+    /// How long a silent instance still counts.
     pub member_ttl: Span,
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Param;
@@ -12,40 +13,72 @@ use crate::config::values::{
 };
 use crate::pattern::{Pattern, Template};
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table of route keys")]
 pub struct Route {
+    /// `{name}` takes a segment, and `{*name}` the rest.
     pub path: OneOrMore<Pattern>,
+    /// By default, any.
     pub host: Option<HostName>,
+    /// By default, the default upstream.
     pub upstream: Option<String>,
+    /// Taken off the path before the origin sees it.
     pub strip_prefix: Option<Prefix>,
+    /// Changes on the way to the origin.
     pub request_headers: HeaderRules,
+    /// Changes on the way to the client.
     pub response_headers: HeaderRules,
+    /// With false, every read goes to the origin.
     pub cache: bool,
+    /// Larger responses stream through.
     pub max_object_size: Size,
+    /// For 200, 203 and 204 where the origin states no lifetime.
     pub ttl: Option<Span>,
+    /// The same for 404 and 410.
     pub negative_ttl: Option<Span>,
+    /// Shortens those two by up to this share.
     pub jitter: Share,
+    /// How long after expiry to serve an entry while it is refreshed.
     pub stale_while_revalidate: Span,
+    /// How long after expiry to serve an entry if the origin fails.
     pub stale_if_error: Option<Span>,
+    /// What happens to a request with credentials.
     pub scope: Scope,
+    /// Credentials beyond the built-in ones.
     pub identity: Vec<Identity>,
+    /// What to disregard in the origin's `Cache-Control`.
     pub ignore_origin: Vec<Ignored>,
+    /// What happens to a reply that sets a cookie.
     pub set_cookie: SetCookie,
+    /// Whether clients' `no-cache`, `max-age` and the like count.
     pub honor_client_cache_control: bool,
+    /// POST and QUERY are cached by their body.
     pub cache_methods: Vec<ReadMethod>,
+    /// What goes into the key.
     pub key: KeyRules,
+    /// Labels for purging, like `album:{id}`.
     pub tags: Vec<Template>,
+    /// Whether a write purges its path and locations.
     pub invalidate_on_write: bool,
+    /// Tags that a write purges.
     pub invalidates: Vec<Template>,
+    /// Fetch again before a PUT or PATCH is answered.
     pub write_through: bool,
+    /// An integer that only grows: a lower one never replaces a higher.
     pub version_header: Option<Name>,
+    /// A hit in this last share of the lifetime starts a refresh.
     pub refresh_ahead: Share,
+    /// Fetched at the start and before every expiry.
     pub keep_warm: Vec<Url>,
+    /// Sent when the origin fails and nothing stale is usable.
     pub fallback: Option<Fallback>,
+    /// Rules for path and query parameters. A read that breaks one gets 400.
     pub params: BTreeMap<String, Param>,
+    /// A read for an id that the filter lacks gets 404.
     pub exists: Option<Exists>,
+    /// For misses, on each instance.
     pub rate_limit: Option<RateLimit>,
+    /// Makes the response one JSON object, with a member for each part.
     pub compose: Option<BTreeMap<String, Part>>,
 }
 
@@ -88,7 +121,7 @@ impl Default for Route {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Scope {
     Auto,
@@ -96,7 +129,7 @@ pub enum Scope {
     User,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Ignored {
     Freshness,
@@ -104,14 +137,14 @@ pub enum Ignored {
     Private,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum SetCookie {
     Bypass,
     Strip,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table, like { status = 200, body = '[]' }")]
 pub struct Fallback {
     pub status: Status,
@@ -119,14 +152,14 @@ pub struct Fallback {
     pub content_type: Option<Text>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table, like { filter = \"albums\", key = \"{id}\" }")]
 pub struct Exists {
     pub filter: String,
     pub key: Template,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table, like { misses = \"100/s\", per = \"client\" }")]
 pub struct RateLimit {
     pub misses: Rate,
@@ -134,7 +167,7 @@ pub struct RateLimit {
     pub per: Per,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Per {
     #[default]
@@ -142,10 +175,12 @@ pub enum Per {
     Route,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table, like { path = \"/albums/{id}\" }")]
 pub struct Part {
+    /// `{id}` is a parameter, and `{album.userId}` a field of another part.
     pub path: Template,
     #[serde(default)]
+    /// Null if it fails.
     pub optional: bool,
 }

@@ -3,22 +3,31 @@
 use std::path::Path;
 
 use http::uri::Scheme;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::at_least;
 use crate::config::Mistake;
 use crate::config::values::{Certificates, OneOrMore, OriginUrl, Span, Url};
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a named table, like [upstreams.api]")]
 pub struct Upstream {
+    /// A list is balanced.
     pub url: OneOrMore<OriginUrl>,
+    /// Send the client's `Host`, and key on it.
     pub preserve_host: bool,
+    /// Replaces the system's roots for `https://`.
     pub ca: Option<Certificates>,
+    /// Also for a health check.
     pub connect_timeout: Span,
+    /// To the response head, and for a whole fill.
     pub timeout: Span,
+    /// Requests at the origin from this instance.
     pub max_concurrent: u32,
+    /// Stops sending to a member that keeps failing.
     pub breaker: Breaker,
+    /// Asked of each member every second.
     pub health_path: Option<Url>,
 }
 
@@ -37,14 +46,16 @@ impl Default for Upstream {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(
     default,
     deny_unknown_fields,
     expecting = "a table, like { failures = 5, cooldown = \"5s\" }"
 )]
 pub struct Breaker {
+    /// So many in a row open it.
     pub failures: u32,
+    /// Between probes.
     pub cooldown: Span,
 }
 

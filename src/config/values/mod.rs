@@ -5,10 +5,12 @@ mod pem;
 mod places;
 mod words;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 use std::str::FromStr;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, Deserialize, Deserializer, IntoDeserializer};
 
 pub use amounts::*;
@@ -32,6 +34,10 @@ impl<T: FromStr<Err = String>> de::Visitor<'_> for Typed<T> {
         text.trim().parse().map_err(E::custom)
     }
 
+    fn visit_bool<E: de::Error>(self, switch: bool) -> Result<T, E> {
+        self.visit_str(&switch.to_string())
+    }
+
     fn visit_i64<E: de::Error>(self, number: i64) -> Result<T, E> {
         self.visit_str(&number.to_string())
     }
@@ -42,7 +48,17 @@ impl<T: FromStr<Err = String>> de::Visitor<'_> for Typed<T> {
 }
 
 macro_rules! typed {
-    ($($type:ty: $expected:literal,)*) => {$(
+    ($($type:ty $(| $other:literal)?: $expected:literal,)*) => {$(
+        impl JsonSchema for $type {
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                json_schema!({ "type": ["string" $(, $other)?], "description": $expected })
+            }
+        }
+
         impl<'de> Deserialize<'de> for $type {
             fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
                 input.deserialize_any(Typed($expected, PhantomData))
@@ -54,7 +70,7 @@ macro_rules! typed {
 typed! {
     Span: "a duration, like \"60s\"",
     Size: "a size, like \"8MiB\"",
-    Share: "a number from 0 to 1",
+    Share | "number": "a number from 0 to 1",
     Address: "an address, like \"127.0.0.1:8080\"",
     Network: "a network, like \"10.0.0.0/8\"",
     HostName: "a host, like \"api.example.com\"",
@@ -72,16 +88,28 @@ typed! {
     ReadMethod: "a method, like \"GET\"",
     Url: "a path or a URL, like \"/albums/1\"",
     Secret: "text in quotes",
-    Word: "text or a number",
+    Word | "number": "text or a number",
     Expression: "a regular expression, like '[a-z]+'",
     Rate: "a rate, like \"100/s\"",
-    Status: "a status, like 200",
+    AccessLog | "boolean": "true, false, \"text\" or \"json\"",
+    Status | "integer": "a status, like 200",
     Certificates: "a file, like \"ca.pem\"",
 }
 
 /// One string, or a list of them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct OneOrMore<T>(pub Vec<T>);
+
+impl<T: JsonSchema> JsonSchema for OneOrMore<T> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("OneOrMore{}", T::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let one = generator.subschema_for::<T>();
+        json_schema!({ "anyOf": [one, { "type": "array", "items": one }] })
+    }
+}
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMore<T> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use rustls::pki_types::CertificateDer;
+use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Certificates {
@@ -41,4 +42,44 @@ fn read(path: &Path) -> Result<Vec<u8>, String> {
     let pem = std::fs::read(path)
         .map_err(|error| format!("{} cannot be read: {error}", path.display()))?;
     Ok(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem).into())
+}
+
+/// A certificate chain and its key, as `server.tls` names them.
+#[derive(Clone, Debug, serde::Deserialize, schemars::JsonSchema)]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a table, like { cert = \"cert.pem\", key = \"key.pem\" }"
+)]
+pub struct Tls {
+    /// The certificate, followed by its chain.
+    cert: Certificates,
+    /// Its private key, not encrypted.
+    key: PathBuf,
+}
+
+impl Tls {
+    /// An error comes with the key to change.
+    pub fn load(&mut self, folder: &Path) -> Result<ServerConfig, (&'static str, String)> {
+        self.cert.load(folder).map_err(|message| ("cert", message))?;
+        let key = read(&folder.join(&self.key)).map_err(|message| ("key", message))?;
+        let key = PrivateKeyDer::from_pem_slice(&key).map_err(|_| {
+            (
+                "key",
+                format!(
+                    "{} holds no private key that is in PEM and not encrypted",
+                    self.key.display()
+                ),
+            )
+        })?;
+        let provider = rustls::crypto::aws_lc_rs::default_provider();
+        let builder = ServerConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions();
+        let config = builder.and_then(|builder| {
+            builder.with_no_client_auth().with_single_cert(self.cert.parsed.clone(), key)
+        });
+        let mut config = config
+            .map_err(|error| ("key", format!("cannot be used with this certificate: {error}")))?;
+        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        Ok(config)
+    }
 }

@@ -215,3 +215,26 @@ impl FromStr for Expression {
         })
     }
 }
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AccessLog {
+    Off,
+    Text,
+    Json,
+}
+
+impl FromStr for AccessLog {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.to_lowercase().as_str() {
+            "false" | "off" => Ok(Self::Off),
+            "true" | "text" => Ok(Self::Text),
+            "json" => Ok(Self::Json),
+            _ => Err(
+                "choose from false, true, \"text\" and \"json\"; the log goes to standard output"
+                    .into(),
+            ),
+        }
+    }
+}

@@ -16,8 +16,9 @@ pub use ledger::Confirmation;
 
 use super::link::{HEARTBEAT, Lane, Link};
 use super::names::Names;
+use super::survey::Member;
 use super::{Routes, scripts};
-use crate::clock::{Moment, SharedMoment};
+use crate::clock::{Moment, SharedMoment, millis};
 use crate::config::file;
 use crate::metrics::Metrics;
 use crate::purge::{Change, Table};
@@ -148,6 +149,23 @@ impl Log {
             }
             _ => {}
         }
+    }
+
+    pub async fn members(&self) -> Option<Vec<Member>> {
+        let listed = self.link.run(Lane::Control, &scripts::MEMBERS, &self.names.log, |call| call);
+        let listed: Vec<(String, u64)> = listed.await.ok()?;
+        let member = |(id, left): (String, u64)| {
+            let silent_ms = millis(self.member_ttl).saturating_sub(left);
+            Member {
+                this: id == self.names.instance,
+                id,
+                silent_ms,
+                in_step: silent_ms < millis(self.trust_period()),
+            }
+        };
+        let mut members: Vec<_> = listed.into_iter().map(member).collect();
+        members.sort_by(|a, b| a.id.cmp(&b.id));
+        Some(members)
     }
 
     /// Call only once nothing more will be served.

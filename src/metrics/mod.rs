@@ -1,17 +1,29 @@
 //! Prometheus metrics. Handles are looked up once, because a label look-up takes a lock.
 
+mod route;
+
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
-use crate::policy::{COMPOSED, CacheStatus, Forward, Forwarded};
+pub use route::RouteMeter;
+
+/// Bucket bounds, in seconds.
+const ORIGIN_BUCKETS: [f64; 10] = [0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
+const REDIS_BUCKETS: [f64; 9] = [0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1.0];
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
 pub struct Metrics {
     registry: Registry,
     requests: Family<Labels<2>, Counter>,
+    uncached: Family<Labels<2>, Counter>,
+    problems: Family<Labels<2>, Counter>,
+    fetches_saved: Family<Labels<1>, Counter>,
+    origin_requests: Family<Labels<1>, Counter>,
+    origin_seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
     origin_failures: Family<Labels<1>, Counter>,
     origin_shed: Family<Labels<1>, Counter>,
     origin_queued: Family<Labels<1>, Gauge>,
@@ -21,7 +33,6 @@ pub struct Metrics {
     filter_bytes: Family<Labels<1>, Gauge>,
     filter_builds: Family<Labels<2>, Counter>,
     pub body_bytes_in_flight: Gauge,
-    pub origin_requests: Counter,
     pub waiting_requests: Gauge,
     pub flights: Gauge,
     pub remote_waits: Gauge,
@@ -38,10 +49,24 @@ pub struct Metrics {
     pub purge_marks: Gauge,
     pub inbox_applied: Counter,
     pub inbox_malformed: Counter,
+    pub redis_seconds: Histogram,
+    pub purge_seconds: Histogram,
+    pub instances: Gauge,
+    pub degraded: Gauge,
+    pub memory_limit_bytes: Gauge,
+    pub memory_entries: Gauge,
+    pub resident_bytes: Gauge,
+    pub tasks: Gauge,
+    pub reloads_applied: Counter,
+    pub reloads_refused: Counter,
+    pub access_log_dropped: Counter,
 }
 
 fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
-    let metric = M::default();
+    add_made(registry, name, help, M::default())
+}
+
+fn add_made<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
     registry.register(name, help, metric.clone());
     metric
 }
@@ -82,9 +107,54 @@ impl Metrics {
             "result",
             ["applied", "malformed"],
         );
+        let [reloads_applied, reloads_refused] = add_counters(
+            to,
+            "reloads",
+            "Reloads of the configuration",
+            "result",
+            ["applied", "refused"],
+        );
         Self {
             requests: add(to, "requests", "Requests answered, by route and outcome"),
             origin_requests: add(to, "origin_requests", "Requests sent to an origin"),
+            uncached: add(to, "uncached", "Responses that were not cached, by route and reason"),
+            problems: add(to, "problems", "Errors and refusals that the proxy answered itself"),
+            fetches_saved: add(
+                to,
+                "fetches_saved",
+                "Requests answered from the cache or by another's fetch",
+            ),
+            origin_seconds: add_made(
+                to,
+                "origin_seconds",
+                "Time to an origin's response head",
+                Family::new_with_constructor(|| Histogram::new(ORIGIN_BUCKETS)),
+            ),
+            redis_seconds: add_made(
+                to,
+                "redis_seconds",
+                "Time to a reply from Redis",
+                Histogram::new(REDIS_BUCKETS),
+            ),
+            purge_seconds: add_made(
+                to,
+                "purge_seconds",
+                "Time that a purge waited for confirmation",
+                Histogram::new(REDIS_BUCKETS),
+            ),
+            instances: add(to, "instances", "Members of the fleet, as this one knows them"),
+            degraded: add(to, "degraded", "Whether Redis is configured and cannot be used"),
+            memory_limit_bytes: add(to, "memory_limit_bytes", "The most that L1 may hold"),
+            memory_entries: add(to, "memory_entries", "Keys in L1"),
+            resident_bytes: add(to, "resident_bytes", "Resident memory of the process, on Linux"),
+            tasks: add(to, "tasks", "Tasks that are alive, one for each connection among them"),
+            access_log_dropped: add(
+                to,
+                "access_log_dropped",
+                "Access log lines dropped because their reader was too slow",
+            ),
+            reloads_applied,
+            reloads_refused,
             origin_failures: add(
                 to,
                 "origin_failures",
@@ -134,14 +204,6 @@ impl Metrics {
         }
     }
 
-    pub fn route(&self, name: &str) -> RouteMeter {
-        let counter = |outcome: &str| {
-            self.requests
-                .get_or_create_owned(&[("route", name.into()), ("outcome", outcome.into())])
-        };
-        RouteMeter { outcomes: OUTCOMES.map(counter) }
-    }
-
     pub fn upstream(&self, name: &str) -> UpstreamMeter {
         let labels = [("upstream", name.into())];
         UpstreamMeter {
@@ -157,6 +219,18 @@ impl Metrics {
             breaker_open: self.breaker_open.get_or_create_owned(&labels),
             healthy: self.member_healthy.get_or_create_owned(&labels),
         }
+    }
+
+    /// A gauge that nothing sets any more would keep an alert firing.
+    pub fn forget_member(&self, upstream: &str, url: &str) {
+        let labels = [("upstream", upstream.into()), ("member", url.into())];
+        self.breaker_open.remove(&labels);
+        self.member_healthy.remove(&labels);
+    }
+
+    pub fn forget_filter(&self, name: &str) {
+        self.filter_active.remove(&[("filter", name.into())]);
+        self.filter_bytes.remove(&[("filter", name.into())]);
     }
 
     pub fn filter(&self, name: &str) -> FilterMeter {
@@ -176,7 +250,7 @@ impl Metrics {
     pub fn text(&self) -> String {
         let mut text = String::new();
         // Writing to a `String` cannot fail.
-        prometheus_client::encoding::text::encode(&mut text, &self.registry).ok();
+        prometheus_client::encoding::prometheus_text::encode(&mut text, &self.registry).ok();
         text
     }
 }
@@ -197,34 +271,6 @@ pub struct FilterMeter {
 pub struct MemberMeter {
     pub breaker_open: Gauge,
     pub healthy: Gauge,
-}
-
-const OUTCOMES: [&str; 9] =
-    ["l1", "l2", "stale", "collapsed", "miss", "bypass", "method", "refused", "composed"];
-
-pub struct RouteMeter {
-    outcomes: [Counter; OUTCOMES.len()],
-}
-
-impl RouteMeter {
-    pub fn count(&self, status: &CacheStatus) {
-        let [l1, l2, stale, collapsed, miss, bypass, method, refused, composed] = &self.outcomes;
-        let outcome = match status {
-            CacheStatus::Hit { detail: COMPOSED, .. }
-            | CacheStatus::Forwarded(Forwarded { detail: Some(COMPOSED), .. }) => composed,
-            CacheStatus::Hit { detail: "l2", .. } => l2,
-            CacheStatus::Hit { detail: "stale-while-revalidate" | "stale-if-error", .. } => stale,
-            CacheStatus::Hit { .. } => l1,
-            CacheStatus::Refused { .. } => refused,
-            CacheStatus::Forwarded(forwarded) if forwarded.collapsed => collapsed,
-            CacheStatus::Forwarded(forwarded) => match forwarded.why {
-                Forward::Bypass => bypass,
-                Forward::Method => method,
-                Forward::UriMiss | Forward::VaryMiss | Forward::Stale => miss,
-            },
-        };
-        outcome.inc();
-    }
 }
 
 /// Counts in a gauge for as long as it lives.

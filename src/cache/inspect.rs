@@ -1,0 +1,133 @@
+//! What the operator may ask about the cache. Nothing here fetches or stores.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::{Cache, Found, Read};
+use crate::clock::Moment;
+use crate::entry::Entry;
+use crate::policy::{Reason, Vary};
+use crate::purge::Verdict;
+use crate::route::{Key, Target};
+
+/// An entry, without its headers and body.
+#[derive(Serialize)]
+pub struct Shown {
+    pub url: String,
+    pub tier: &'static str,
+    pub state: &'static str,
+    pub status: u16,
+    /// These two are in seconds.
+    pub age: u64,
+    pub ttl: i64,
+    pub bytes: usize,
+    pub tags: Vec<String>,
+    pub vary: Vec<String>,
+}
+
+pub struct Insight {
+    pub key: Key,
+    /// The request has credentials that are not part of the key.
+    pub credentials: bool,
+    pub entry: Option<Shown>,
+    /// Why the last response was not stored, and how many seconds ago.
+    pub refusal: Option<(Reason, u64)>,
+}
+
+impl Cache {
+    /// Looks where a read would, and judges as it would.
+    pub async fn inspect(&self, mut read: Read) -> Insight {
+        self.fleet.catch_up().await;
+        read.arrived = self.fleet.purges.now();
+        let (mut found, mut tier, mut remote_pass) = (self.find(&read, Moment::now()), "l1", None);
+        // The first look may only tell what the key varies by.
+        for _ in 0..2 {
+            if matches!(found, Found::Fresh(_) | Found::Due(_)) {
+                break;
+            }
+            let (entry, pass) = self.fleet.peek(&read.subject(found.vary())).await;
+            remote_pass = pass;
+            match (entry, found.entry()) {
+                (Some(entry), Some(own)) if entry.id == own.id || !read.may_have(&entry) => break,
+                (Some(entry), _) if read.may_have(&entry) => {
+                    (found, tier) = (self.judge(entry.into(), &read, Moment::now()), "l2")
+                }
+                (Some(entry), _) => found = Found::Others(entry.vary),
+                (None, _) => break,
+            }
+        }
+        let state = match found {
+            Found::Fresh(_) => "fresh",
+            Found::Due(_) => "due",
+            Found::Purged(_) => "purged",
+            _ => "expired",
+        };
+        let note = [found.vary(), Vary::default()]
+            .into_iter()
+            .find_map(|vary| self.passes.last(&read.keyed, read.subject(vary).variant));
+        let note = note.map(|note| (note.reason, Moment::now().since(note.made).as_secs()));
+        Insight {
+            key: read.keyed.key,
+            credentials: read.keyed.credentials,
+            entry: found.entry().map(|entry| Shown {
+                url: read.request.target.shown(),
+                ..show(entry, tier, state)
+            }),
+            refusal: note.or(remote_pass.map(|reason| (reason, 0))),
+        }
+    }
+
+    /// Those in L1 with `text` in their URL or in a tag. It may go through all of L1, so it blocks.
+    pub fn entries(&self, text: &str, most: usize) -> Vec<Shown> {
+        let (purges, now) = (&self.fleet.purges, Moment::now());
+        let matches = |entry: &Arc<Entry>| {
+            entry.url.contains(text) || entry.tags.iter().any(|tag| tag.contains(text))
+        };
+        let shown = |entry: Arc<Entry>| match purges.verdict(&entry.pedigree, purges.now()) {
+            Verdict::Purged => None,
+            Verdict::Valid if now < entry.expires() => Some(show(&entry, "l1", "fresh")),
+            _ => Some(show(&entry, "l1", "expired")),
+        };
+        let mut entries: Vec<_> = self
+            .store
+            .entries()
+            .map(|(_, entry)| entry)
+            .filter(matches)
+            .filter_map(shown)
+            .take(most)
+            .collect();
+        entries.sort_by(|a, b| a.url.cmp(&b.url));
+        entries
+    }
+
+    pub fn oldest_flights(&self, most: usize) -> Vec<(Moment, Target)> {
+        self.flights.oldest(most)
+    }
+
+    pub fn sample_gauges(&self) {
+        let (metrics, fleet) = (&self.metrics, &self.fleet);
+        self.store.tidy();
+        metrics.purge_marks.set(fleet.purges.count() as i64);
+        metrics.instances.set(fleet.instances() as i64);
+        metrics.degraded.set(fleet.is_degraded().into());
+        metrics.memory_bytes.set(self.store.bytes().cast_signed());
+        metrics.memory_limit_bytes.set(self.store.max_size.cast_signed());
+        metrics.memory_entries.set(self.store.keys().cast_signed());
+    }
+}
+
+fn show(entry: &Entry, tier: &'static str, state: &'static str) -> Shown {
+    let age = entry.age(Moment::now()).as_secs();
+    Shown {
+        url: entry.url.to_string(),
+        tier,
+        state,
+        status: entry.status.as_u16(),
+        age,
+        ttl: entry.terms.lifetime.as_secs().cast_signed() - age.cast_signed(),
+        bytes: entry.content.bytes.len(),
+        tags: entry.tags.clone(),
+        vary: entry.vary.names().iter().map(ToString::to_string).collect(),
+    }
+}

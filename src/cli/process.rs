@@ -1,0 +1,126 @@
+//! The life of a serving process: start, reload on SIGHUP, drain on SIGTERM.
+
+use std::io::{IsTerminal, Write};
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::EnvFilter;
+
+use super::Failure;
+use crate::config::Settings;
+use crate::proxy::{self, Listener, Shutdown};
+use crate::runtime::{Instance, Runtime, Surroundings};
+
+const MAX_LINES_QUEUED: usize = 16_384;
+
+/// For writes to purge and leases to be released, once `shutdown_grace` is over.
+const HANDOVER: Duration = Duration::from_secs(2);
+
+pub fn run(
+    threads: Option<NonZeroUsize>,
+    work: impl Future<Output = Result<ExitCode, Failure>>,
+) -> Result<ExitCode, Failure> {
+    let (log, _flushed_on_drop) = never_blocking(std::io::stderr());
+    let filter =
+        EnvFilter::try_from_env("HERDGATE_LOG").unwrap_or_else(|_| EnvFilter::new("herdgate=info"));
+    let logs =
+        tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(log);
+    logs.with_ansi(std::io::stderr().is_terminal()).init();
+
+    let threads = threads.map_or_else(std::thread::available_parallelism, Ok)?;
+    let executor = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads.get())
+        .enable_all()
+        .build()?;
+    let result = executor.block_on(work);
+    // A name look-up or the reading of a filter may still be under way.
+    executor.shutdown_background();
+    result
+}
+
+/// Drops lines while their reader is too slow.
+fn never_blocking(out: impl Write + Send + 'static) -> (NonBlocking, WorkerGuard) {
+    NonBlockingBuilder::default().buffered_lines_limit(MAX_LINES_QUEUED).finish(out)
+}
+
+/// Calls `started` with the addresses of the proxy and the admin API.
+pub async fn serve(
+    settings: Settings,
+    file: Option<PathBuf>,
+    started: impl FnOnce(SocketAddr, SocketAddr),
+) -> Result<ExitCode, Failure> {
+    let (mut stop, mut hangup) = (Stop::listen()?, signal(SignalKind::hangup())?);
+    let (public, admin) =
+        (Listener::bind(settings.server.listen.0)?, Listener::bind(settings.admin.listen.0)?);
+    let (access_log, _flushed_on_drop) = never_blocking(std::io::stdout());
+    let instance =
+        Instance::start(settings, file, Surroundings { address: public.address, access_log })
+            .await?;
+    info!(proxy = %public.address, admin = %admin.address, "listening");
+    started(public.address, admin.address);
+
+    let (proxy_shutdown, admin_shutdown) = (Shutdown::default(), Shutdown::default());
+    tokio::spawn(
+        admin.serve_router(crate::admin::router(instance.clone()), admin_shutdown.clone()),
+    );
+    tokio::spawn(proxy::serve(public, instance.clone(), proxy_shutdown.clone()));
+    loop {
+        tokio::select! {
+            () = stop.asked() => break,
+            _ = hangup.recv() => drop(tokio::spawn(instance.clone().reload())),
+        }
+    }
+
+    info!("stopping");
+    instance.begin_to_stop();
+    let runtime = instance.runtime.load_full();
+    tokio::select! {
+        () = drain(&runtime, &proxy_shutdown, &admin_shutdown) => {}
+        () = stop.asked() => warn!("asked again; closing what is left"),
+    }
+    runtime.cache.abandon.cancel();
+    runtime.cache.tasks.close();
+    timeout(HANDOVER, runtime.cache.tasks.wait()).await.ok();
+    runtime.cache.fleet.leave().await;
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn drain(runtime: &Runtime, proxy: &Shutdown, admin: &Shutdown) {
+    let server = &runtime.settings.server;
+    sleep(server.shutdown_delay.0).await;
+    let drained = async {
+        proxy.drain().await;
+        runtime.cache.tasks.close();
+        runtime.cache.tasks.wait().await;
+        // Last, so that `/readyz` says what is going on until the end.
+        admin.drain().await;
+    };
+    if timeout(server.shutdown_grace.0, drained).await.is_err() {
+        warn!(
+            connections = proxy.connections.len(),
+            "shutdown_grace is over; closing what is left"
+        );
+    }
+}
+
+pub struct Stop(Signal, Signal);
+
+impl Stop {
+    pub fn listen() -> std::io::Result<Self> {
+        Ok(Self(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?))
+    }
+
+    pub async fn asked(&mut self) {
+        tokio::select! {
+            _ = self.0.recv() => {}
+            _ = self.1.recv() => {}
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! `herdgate status`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::remote::Remote;
+use super::report::{Report, items, size, text};
+use super::{Failure, print};
+
+pub async fn run(remote: Remote) -> Result<ExitCode, Failure> {
+    let status = remote.get("/status").await?;
+    if remote.json {
+        return Ok(print(status));
+    }
+    let (mut report, memory) = (Report::default(), &status["memory"]);
+    let uptime =
+        humantime::format_duration(Duration::from_secs(status["uptime"].as_u64().unwrap_or(0)));
+    report.line(
+        "status",
+        format!("{}, version {}, up {uptime}", text(&status["status"]), text(&status["version"])),
+    );
+    report.line("redis", text(&status["redis"]));
+    report.line(
+        "memory",
+        format!(
+            "{} keys, {} of {}",
+            memory["entries"],
+            size(&memory["bytes"]),
+            size(&memory["max_bytes"])
+        ),
+    );
+    report.line(
+        "fetches",
+        format!(
+            "{} under way, {} requests waiting",
+            status["flights"]["count"], status["flights"]["waiting"]
+        ),
+    );
+    for member in items(&status["members"]) {
+        let health = if member["in_step"] == true { "in step" } else { "out of step" };
+        report.line(
+            "member",
+            format!(
+                "{}: {health}{}",
+                text(&member["id"]),
+                if member["this"] == true { " (this one)" } else { "" }
+            ),
+        );
+    }
+    for member in items(&status["upstreams"]) {
+        let health = match (member["breaker_open"] == true, member["healthy"] == true) {
+            (true, _) => "breaker open",
+            (false, true) => "up",
+            (false, false) => "health check fails",
+        };
+        report.line(
+            "upstream",
+            format!("{} at {}: {health}", text(&member["upstream"]), text(&member["url"])),
+        );
+    }
+    for filter in items(&status["filters"]) {
+        report.line(
+            "filter",
+            format!(
+                "{}: {}",
+                text(&filter["filter"]),
+                if filter["active"] == true { "active" } else { "admits everything" }
+            ),
+        );
+    }
+    for route in items(&status["routes"]) {
+        report.line("route", traffic(route).unwrap_or_default());
+    }
+    Ok(print(report))
+}
+
+/// `None` for a route that has had no request.
+fn traffic(route: &Value) -> Option<String> {
+    let requests: u64 = route["outcomes"].as_object()?.values().filter_map(Value::as_u64).sum();
+    let saved: u64 = ["l1", "l2", "stale", "collapsed"]
+        .iter()
+        .filter_map(|name| route["outcomes"][name].as_u64())
+        .sum();
+    let share = match route["outcomes"]["composed"].as_u64() {
+        Some(1..) => "composed".into(),
+        _ => format!("{}% from the cache", (saved * 100).checked_div(requests)?),
+    };
+    let commonest = route["reasons"].as_object()?.iter().max_by_key(|(_, count)| count.as_u64());
+    let reason = commonest
+        .map(|(reason, count)| format!(", {count} not cached for {reason}"))
+        .unwrap_or_default();
+    Some(format!("{}: {requests} requests, {share}{reason}", text(&route["route"])))
+}

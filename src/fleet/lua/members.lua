@@ -1,0 +1,10 @@
+-- Lists each member with the time left of its membership.
+local _, _, members = unpack(KEYS)
+
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local scores, listed = redis.call('ZRANGE', members, 0, -1, 'WITHSCORES'), {}
+for i = 1, #scores, 2 do
+  listed[#listed + 1] = { scores[i], math.max(scores[i + 1] - now, 0) }
+end
+return listed

@@ -1,0 +1,105 @@
+//! One route's series. The rare ones appear with their first event, so that many routes stay cheap.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::histogram::Histogram;
+
+use super::{Labels, Metrics};
+use crate::policy::{COMPOSED, CacheStatus, Forward, Forwarded, Reason};
+
+const OUTCOMES: [&str; 9] =
+    ["l1", "l2", "stale", "collapsed", "miss", "bypass", "method", "refused", "composed"];
+
+pub struct RouteMeter {
+    name: String,
+    metrics: Arc<Metrics>,
+    outcomes: [Counter; OUTCOMES.len()],
+    reasons: [OnceLock<Counter>; Reason::ALL.len()],
+    pub origin_requests: Counter,
+    origin_seconds: OnceLock<Histogram>,
+}
+
+impl RouteMeter {
+    pub fn new(name: &str, metrics: &Arc<Metrics>) -> Self {
+        let counter =
+            |outcome| metrics.requests.get_or_create_owned(&labels(name, "outcome", outcome));
+        Self {
+            name: name.into(),
+            metrics: metrics.clone(),
+            outcomes: OUTCOMES.map(counter),
+            // Those from before a reload.
+            reasons: std::array::from_fn(|index| {
+                let counter =
+                    metrics.uncached.get(&labels(name, "reason", Reason::ALL[index].name()));
+                counter.map(|counter| counter.clone().into()).unwrap_or_default()
+            }),
+            origin_requests: metrics.origin_requests.get_or_create_owned(&[("route", name.into())]),
+            origin_seconds: OnceLock::new(),
+        }
+    }
+
+    pub fn count(&self, status: &CacheStatus) {
+        let [l1, l2, stale, collapsed, miss, bypass, method, refused, composed] = &self.outcomes;
+        let outcome = match status {
+            CacheStatus::Hit { detail: COMPOSED, .. }
+            | CacheStatus::Forwarded(Forwarded { detail: Some(COMPOSED), .. }) => composed,
+            CacheStatus::Hit { detail: "l2", .. } => l2,
+            CacheStatus::Hit { detail: "stale-while-revalidate" | "stale-if-error", .. } => stale,
+            CacheStatus::Hit { .. } => l1,
+            CacheStatus::Refused { .. } => refused,
+            CacheStatus::Forwarded(forwarded) if forwarded.collapsed => collapsed,
+            CacheStatus::Forwarded(forwarded) => match forwarded.why {
+                Forward::Bypass => bypass,
+                Forward::Method => method,
+                Forward::UriMiss | Forward::VaryMiss | Forward::Stale => miss,
+            },
+        };
+        outcome.inc();
+        if let CacheStatus::Forwarded(Forwarded { reason: Some(reason), .. }) = *status {
+            let create = || {
+                self.metrics.uncached.get_or_create_owned(&labels(
+                    &self.name,
+                    "reason",
+                    reason.name(),
+                ))
+            };
+            self.reasons[reason as usize].get_or_init(create).inc();
+        }
+    }
+
+    pub fn count_problem(&self, name: &str) {
+        self.metrics.problems.get_or_create(&labels(&self.name, "problem", name)).inc();
+    }
+
+    pub fn time_origin(&self, until_head: Duration) {
+        let create =
+            || self.metrics.origin_seconds.get_or_create_owned(&[("route", self.name.clone())]);
+        self.origin_seconds.get_or_init(create).observe(until_head.as_secs_f64());
+    }
+
+    /// Works out what would otherwise cost every hit a second counter.
+    pub fn sample(&self) {
+        let [l1, l2, stale, collapsed, ..] = &self.outcomes;
+        let saved = self.metrics.fetches_saved.get_or_create(&[("route", self.name.clone())]);
+        saved
+            .inner()
+            .fetch_max(l1.get() + l2.get() + stale.get() + collapsed.get(), Ordering::Relaxed);
+    }
+
+    pub fn outcomes(&self) -> BTreeMap<&'static str, u64> {
+        OUTCOMES.into_iter().zip(self.outcomes.iter().map(Counter::get)).collect()
+    }
+
+    pub fn reasons(&self) -> BTreeMap<&'static str, u64> {
+        let counts = Reason::ALL.iter().zip(&self.reasons);
+        counts.filter_map(|(reason, counter)| Some((reason.name(), counter.get()?.get()))).collect()
+    }
+}
+
+fn labels(route: &str, name: &'static str, value: &str) -> Labels<2> {
+    [("route", route.into()), (name, value.into())]
+}
