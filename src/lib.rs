@@ -40,6 +40,9 @@ mod admin;
 
 mod cli;
 
+#[cfg(fuzzing)]
+pub mod fuzzing;
+
 /// Runs the command line with this process's arguments.
 pub fn run() -> std::process::ExitCode {
     cli::run()
