@@ -2,7 +2,7 @@
 
 use crate::lab::{Lab, get, ok, status};
 
-const PAGE: [u8; 20_000] = [b'x'; 20_000];
+static PAGE: [u8; 20_000] = [b'x'; 20_000];
 
 async fn scanned() -> Lab {
     let mut lab = Lab::builder().nodes(0).config("memory.max_size = '1MiB'").start().await;
