@@ -8,6 +8,7 @@ use crate::config::file;
 pub struct Breaker {
     settings: file::Breaker,
     failures_in_a_row: u32,
+    doubted_until: Moment,
     /// Set while it is open.
     next_probe: Option<Moment>,
 }
@@ -20,15 +21,17 @@ pub enum Admission {
 
 impl Breaker {
     pub fn new(settings: file::Breaker) -> Self {
-        Self { settings, failures_in_a_row: 0, next_probe: None }
+        Self { settings, failures_in_a_row: 0, doubted_until: Moment::default(), next_probe: None }
     }
 
     pub fn is_open(&self) -> bool {
         self.next_probe.is_some()
     }
 
-    pub fn last_failed(&self) -> bool {
-        self.failures_in_a_row > 0
+    /// Its last request failed. The doubt lapses, or a pool that gets only writes would lose the
+    /// member for good; it outlasts a cooldown, so that reads have the first try.
+    pub fn is_in_doubt(&self, now: Moment) -> bool {
+        self.failures_in_a_row > 0 && now < self.doubted_until
     }
 
     /// How long it is until a request would be admitted.
@@ -57,6 +60,7 @@ impl Breaker {
             (self.failures_in_a_row, self.next_probe) = (0, None);
         } else {
             self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
+            self.doubted_until = now + self.settings.cooldown.0 * 2;
             if self.failures_in_a_row >= self.settings.failures {
                 self.next_probe.get_or_insert(now + self.settings.cooldown.0);
             }

@@ -27,7 +27,7 @@ impl Pool {
         let turn = self.turn.fetch_add(1, Ordering::Relaxed);
         let safest = || {
             self.first(turn, now, |member| {
-                member.is_healthy() && (may_retry || !member.breaker.lock().last_failed())
+                member.is_healthy() && (may_retry || !member.breaker.lock().is_in_doubt(now))
             })
         };
         // Should every health check fail, the checks may be what is broken.
@@ -40,7 +40,7 @@ impl Pool {
     pub fn pick_other(&self, failed: &Member, now: Moment) -> Option<Pick<'_>> {
         let is_other = |member: &Member| !std::ptr::eq(member, failed) && member.is_healthy();
         let turn = fastrand::usize(..);
-        self.first(turn, now, |member| is_other(member) && !member.breaker.lock().last_failed())
+        self.first(turn, now, |member| is_other(member) && !member.breaker.lock().is_in_doubt(now))
             .or_else(|| self.first(turn, now, is_other))
     }
 
