@@ -58,9 +58,12 @@ async fn an_expired_entry_is_fetched_again_once_for_the_fleet() {
     lab.nodes[1].get("/menu").await.expect_body("soup");
 
     let renewals = lab.nodes.iter().map(|node| node.get_until("/menu", |got| got.text() != "soup"));
-    for response in join_all(renewals).await {
+    let renewals = join_all(renewals).await;
+    for response in &renewals {
         response.expect_body("salad");
     }
+    let fetched = renewals.iter().find(|response| response.says("stored"));
+    fetched.expect("one of them fetched it").expect_says("fwd=stale");
     lab.origin.expect_calls(2);
 }
 

@@ -22,6 +22,7 @@ mod keys;
 mod lease;
 mod one_fetch;
 mod origin_failures;
+mod outages;
 mod purge_api;
 mod purge_cli;
 mod purge_outages;

@@ -23,6 +23,11 @@ pub enum Fault {
     RestartRedis,
     /// The victim comes back to a log that has nothing of what it missed.
     FlushWhileCutOff(Length),
+    /// The old primary goes on taking writes until it is told, and the new one never gets them.
+    Failover,
+    CrashAndFailover,
+    /// The victim wakes with its connections to the old primary.
+    FailoverWhilePaused(Length),
 }
 
 /// Measured against the victim's membership.
@@ -48,9 +53,19 @@ impl Fault {
         Self::FlushWhileCutOff(Length::Lapsing),
     ];
 
+    pub const UNDER_SENTINEL: [Self; 4] = [
+        Self::Failover,
+        Self::CrashAndFailover,
+        Self::FailoverWhilePaused(Length::Brief),
+        Self::FailoverWhilePaused(Length::Lapsing),
+    ];
+
+    pub const IN_A_CLUSTER: [Self; 3] =
+        [Self::Failover, Self::FailoverWhilePaused(Length::Any), Self::Flush];
+
     /// Returns once the fault is over, though the fleet may still be recovering from it.
     pub async fn inflict(self, lab: &mut Lab, victim: usize, traffic: &Traffic, rng: &mut Rng) {
-        let (node, link) = (&lab.nodes[victim], lab.nodes[victim].link().clone());
+        let node = &lab.nodes[victim];
         // Only what the victim holds can grow old.
         traffic.sweep(victim).await;
         match self {
@@ -64,19 +79,19 @@ impl Fault {
                 });
             }
             Self::CutLink(length) => {
-                link.cut();
+                node.link().cut();
                 length.pass(rng).await;
             }
             Self::SilentLink(length) => {
-                link.black_hole();
+                node.link().black_hole();
                 length.pass(rng).await;
             }
             Self::SlowLink => {
-                link.delay(Duration::from_millis(rng.u64(20..60)));
+                node.link().delay(Duration::from_millis(rng.u64(20..60)));
                 Length::Brief.pass(rng).await;
             }
             Self::LostMessages => {
-                link.drop_messages();
+                node.link().drop_messages();
                 Length::Brief.pass(rng).await;
             }
             Self::PurgeAll => traffic.purge_all(victim, rng.usize(..KEYS)).await,
@@ -88,12 +103,31 @@ impl Fault {
                 lab.redis_mut().restart().await;
             }
             Self::FlushWhileCutOff(length) => {
-                link.cut();
+                node.link().cut();
                 length.pass(rng).await;
                 lab.redis().flush().await;
             }
+            Self::Failover => {
+                lab.deployment().fail_over().await;
+                Length::Any.pass(rng).await;
+                lab.deployment().demote().await;
+            }
+            Self::CrashAndFailover => {
+                lab.redis_mut().kill();
+                lab.deployment().fail_over().await;
+                lab.deployment().replica.as_mut().unwrap().restart().await;
+                lab.deployment().demote().await;
+            }
+            Self::FailoverWhilePaused(length) => {
+                node.pause();
+                lab.deployment().fail_over().await;
+                length.pass(rng).await;
+                lab.nodes[victim].resume();
+                traffic.sweep(victim).await;
+                lab.deployment().demote().await;
+            }
         }
-        link.restore();
+        lab.nodes[victim].restore_link();
         lab.nodes[victim].until_status("ready").await;
         traffic.sweep(victim).await;
         sleep(MEMBER_TTL * rng.u32(..30) / 100).await;

@@ -16,7 +16,7 @@ use fastrand::Rng;
 use self::backend::Backend;
 use self::faults::Fault;
 use self::traffic::Traffic;
-use crate::lab::{Lab, setting};
+use crate::lab::{Builder, Lab, Topology, setting};
 
 /// Short, so that a fault of under a second outlasts a lease or a membership.
 const MEMBER_TTL: Duration = Duration::from_millis(600);
@@ -29,16 +29,23 @@ const MIN_CHECKED_READS: usize = 300;
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn no_read_is_older_than_a_confirmed_write_whatever_fails() {
-    let lab = Lab::builder()
-        .nodes(3)
-        .relayed()
-        .config(TIMINGS)
-        .config(&format!("redis.member_ttl = '{}ms'", MEMBER_TTL.as_millis()));
-    check_history(lab.start_ready().await, &Fault::ON_ONE_REDIS).await;
+    check_history(Lab::builder().relayed(), &Fault::ON_ONE_REDIS).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn no_read_is_older_than_a_confirmed_write_across_sentinel_failovers() {
+    check_history(Lab::builder().topology(Topology::Sentinel), &Fault::UNDER_SENTINEL).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn no_read_is_older_than_a_confirmed_write_across_cluster_failovers() {
+    check_history(Lab::builder().topology(Topology::Cluster), &Fault::IN_A_CLUSTER).await;
 }
 
 /// Deals `faults` in shuffled rounds, so that even the shortest run meets each.
-async fn check_history(mut lab: Lab, faults: &[Fault]) {
+async fn check_history(lab: Builder, faults: &[Fault]) {
+    let membership = format!("redis.member_ttl = '{}ms'", MEMBER_TTL.as_millis());
+    let mut lab = lab.nodes(3).config(TIMINGS).config(&membership).start_ready().await;
     let seed = setting("HERDGATE_TEST_SEED").unwrap_or_else(|| fastrand::u64(..));
     let length = Duration::from_secs(setting("HERDGATE_TEST_SECONDS").unwrap_or(4));
     println!("HERDGATE_TEST_SEED={seed}");

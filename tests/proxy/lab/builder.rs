@@ -3,7 +3,7 @@
 use rustix::process::{Resource, getrlimit, setrlimit};
 use toml::{Table, Value};
 
-use super::{Lab, Origin, Redis};
+use super::{Authority, Deployment, Lab, Origin, Topology};
 
 /// The breaker and `max_concurrent` are out of the way unless a test sets them.
 const NODE_DEFAULTS: &str = "
@@ -25,13 +25,22 @@ const REDIS_DEFAULTS: &str = "
 pub struct Builder {
     nodes: usize,
     redis: bool,
+    topology: Topology,
+    secured: bool,
     relayed: bool,
     overrides: Vec<String>,
 }
 
 impl Default for Builder {
     fn default() -> Self {
-        Self { nodes: 1, redis: true, relayed: false, overrides: Vec::new() }
+        Self {
+            nodes: 1,
+            redis: true,
+            topology: Topology::default(),
+            secured: false,
+            relayed: false,
+            overrides: Vec::new(),
+        }
     }
 }
 
@@ -57,6 +66,17 @@ impl Builder {
         self
     }
 
+    pub fn topology(mut self, topology: Topology) -> Self {
+        self.topology = topology;
+        self
+    }
+
+    /// Redis wants TLS under a private authority, and an ACL user.
+    pub fn secured(mut self) -> Self {
+        self.secured = true;
+        self
+    }
+
     /// Puts a relay between each node and Redis: see [`super::Node::link`].
     pub fn relayed(mut self) -> Self {
         self.relayed = true;
@@ -79,7 +99,9 @@ impl Builder {
         let mut redis = None;
         if self.redis {
             merge(&mut config, REDIS_DEFAULTS);
-            redis = Some(Redis::start().await);
+            redis = Some(
+                Deployment::start(self.topology, self.secured.then(Authority::generate)).await,
+            );
         }
         for overrides in &self.overrides {
             merge(&mut config, overrides);

@@ -24,6 +24,10 @@ impl Gate {
         .await;
     }
 
+    pub fn is_reached(&self) -> bool {
+        *self.arrivals.borrow() > 0
+    }
+
     /// Lets through all who wait, and all who come later.
     pub fn open(&self) {
         self.is_open.send_replace(true);

@@ -3,6 +3,7 @@
 mod builder;
 mod call;
 mod client;
+mod deployment;
 mod gate;
 mod node;
 mod origin;
@@ -15,11 +16,14 @@ mod reply;
 mod resp;
 mod response;
 mod settings;
+mod tls;
 mod wait;
 mod wire;
 
+pub use self::builder::Builder;
 pub use self::call::Call;
 pub use self::client::{Pending, Request, get, request};
+pub use self::deployment::{Deployment, Topology};
 pub use self::gate::Gate;
 pub use self::node::{Node, herdgate};
 pub use self::origin::Origin;
@@ -29,17 +33,18 @@ pub use self::redis::{INBOX, LOG, MEMBERS, POSITIONS, Redis, STATE};
 pub use self::reply::{Reply, ok, raw, reset, status};
 pub use self::response::Response;
 pub use self::settings::setting;
+pub use self::tls::Authority;
 pub use self::wait::until;
 pub use self::wire::{BareOrigin, Wire};
 
-use self::builder::{Builder, merge};
+use self::builder::merge;
 use self::relay::Relay;
 
 /// Dropping a lab kills its processes, and prints their logs if the test is failing.
 pub struct Lab {
     pub nodes: Vec<Node>,
     pub origin: Origin,
-    redis: Option<Redis>,
+    redis: Option<Deployment>,
     relayed: bool,
     config: toml::Table,
 }
@@ -58,9 +63,11 @@ impl Lab {
         let mut config = self.config.clone();
         let mut link = None;
         if let Some(redis) = &self.redis {
-            link = self.relayed.then(|| Relay::to(redis.address()));
-            let address = link.as_ref().map_or(redis.address(), Relay::address);
-            merge(&mut config, &format!("redis.url = 'redis://{address}'"));
+            merge(&mut config, &redis.config());
+            if self.relayed {
+                let address = link.insert(Relay::to(redis.primary.address())).address();
+                merge(&mut config, &format!("redis.url = 'redis://{address}'"));
+            }
         }
         merge(&mut config, overrides);
         let name = format!("node {}", self.nodes.len());
@@ -83,10 +90,14 @@ impl Lab {
     }
 
     pub fn redis(&self) -> &Redis {
-        self.redis.as_ref().expect("this lab has no Redis")
+        &self.redis.as_ref().expect("this lab has no Redis").primary
     }
 
     pub fn redis_mut(&mut self) -> &mut Redis {
+        &mut self.deployment().primary
+    }
+
+    pub fn deployment(&mut self) -> &mut Deployment {
         self.redis.as_mut().expect("this lab has no Redis")
     }
 

@@ -99,6 +99,11 @@ impl Node {
         self.link.as_ref().expect("build the lab with `relayed()`")
     }
 
+    /// Ends any fault on its link.
+    pub fn restore_link(&self) {
+        self.link.iter().for_each(Relay::restore);
+    }
+
     pub async fn get(&self, target: &str) -> Response {
         self.send(get(target)).await
     }

@@ -4,12 +4,13 @@ use std::net::SocketAddr;
 use std::process::Command;
 
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, FromRedisValue, ToRedisArgs, cmd};
+use redis::{AsyncConnectionConfig, Client, FromRedisValue, RedisResult, ToRedisArgs, cmd};
 use tempfile::TempDir;
 
+use super::Authority;
 use super::ports::stable_address;
 use super::process::Process;
-use super::wait::{poll, within_deadline};
+use super::wait::{poll, until, within_deadline};
 
 pub const INBOX: &str = "herdgate:invalidations";
 pub const LOG: &str = "{herdgate:invalidations}:v1:log";
@@ -20,16 +21,33 @@ pub const POSITIONS: &str = "{herdgate:invalidations}:v1:positions";
 pub struct Redis {
     process: Process,
     address: SocketAddr,
+    /// Beside the plain one, which the test itself uses.
+    tls_port: Option<u16>,
+    config: String,
     connection: MultiplexedConnection,
     _directory: TempDir,
 }
 
 impl Redis {
     pub async fn start() -> Self {
+        Self::start_with(String::new, None).await
+    }
+
+    /// `config` gives lines of redis.conf. With a `sentinel` line among them, this is a Sentinel.
+    pub async fn start_with(config: impl Fn() -> String, tls: Option<&Authority>) -> Self {
         let mut log = String::new();
         // Another program may have the port.
         for _ in 0..10 {
-            match Self::start_at(stable_address()).await {
+            let (mut config, mut tls_port) = (config(), None);
+            if let Some(authority) = tls {
+                let [ca, cert, key] = ["ca", "cert", "key"].map(|name| authority.file(name));
+                config += &format!(
+                    "\ntls-port {}\ntls-ca-cert-file {ca:?}\ntls-cert-file {cert:?}\n\
+                     tls-key-file {key:?}\ntls-auth-clients no\ntls-replication yes\ntls-cluster yes",
+                    tls_port.insert(stable_address().port())
+                );
+            }
+            match Self::start_at(stable_address(), tls_port, config).await {
                 Ok(redis) => return redis,
                 Err(failure) => log = failure,
             }
@@ -37,11 +55,20 @@ impl Redis {
         panic!("Redis does not start:\n{log}");
     }
 
-    async fn start_at(address: SocketAddr) -> Result<Self, String> {
+    async fn start_at(
+        address: SocketAddr,
+        tls_port: Option<u16>,
+        config: String,
+    ) -> Result<Self, String> {
         let program = std::env::var("HERDGATE_TEST_REDIS").unwrap_or("redis-server".to_owned());
         let directory = TempDir::new().unwrap();
+        let file = directory.path().join("redis.conf");
+        std::fs::write(&file, &config).unwrap();
+        let is_sentinel = config.starts_with("sentinel ");
         let mut command = Command::new(&program);
         command
+            .arg(file)
+            .args(is_sentinel.then_some("--sentinel"))
             .args(["--bind", "127.0.0.1", "--port", &address.port().to_string()])
             .args(["--save", ""])
             .current_dir(&directory);
@@ -51,24 +78,44 @@ impl Redis {
                  Use scripts/test, which installs it, or name a server in HERDGATE_TEST_REDIS"
             )
         });
-        if process.line_with("Ready to accept connections").await.is_none() {
+        let ready = if is_sentinel { "+monitor" } else { "Ready to accept connections" };
+        if process.line_with(ready).await.is_none() {
             return Err(process.log());
         }
 
-        let patient =
-            AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        let client = Client::open(format!("redis://{address}")).unwrap();
-        let connecting = client.get_multiplexed_async_connection_with_config(&patient);
         Ok(Self {
             process,
             address,
-            connection: within_deadline("Redis", connecting).await.unwrap(),
+            tls_port,
+            config,
+            connection: connect(address).await,
             _directory: directory,
         })
     }
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Where nodes and other servers reach it.
+    pub fn port(&self) -> u16 {
+        self.tls_port.unwrap_or(self.address.port())
+    }
+
+    pub async fn follow(&self, primary: &Self) {
+        let () = self.query("REPLICAOF", ("127.0.0.1", primary.port())).await;
+        self.until_in_sync().await;
+    }
+
+    pub(super) async fn reconnect(&mut self) {
+        self.connection = connect(self.address).await;
+    }
+
+    pub(super) async fn until_in_sync(&self) {
+        until("the replica to be in sync", async || {
+            self.query::<String>("INFO", "replication").await.contains("master_link_status:up")
+        })
+        .await;
     }
 
     pub fn pause(&self) {
@@ -86,14 +133,21 @@ impl Redis {
     /// Brings it back empty, at the same address.
     pub async fn restart(&mut self) {
         self.kill();
-        *self = Self::start_at(self.address).await.expect("Redis does not restart");
+        let restarted = Self::start_at(self.address, self.tls_port, self.config.clone());
+        *self = restarted.await.expect("Redis does not restart");
     }
 
     pub async fn query<T: FromRedisValue>(&self, command: &str, arguments: impl ToRedisArgs) -> T {
+        self.try_query(command, arguments).await.unwrap()
+    }
+
+    pub async fn try_query<T: FromRedisValue>(
+        &self,
+        command: &str,
+        arguments: impl ToRedisArgs,
+    ) -> RedisResult<T> {
         let mut connection = self.connection.clone();
-        within_deadline(command, cmd(command).arg(arguments).query_async(&mut connection))
-            .await
-            .unwrap()
+        within_deadline(command, cmd(command).arg(arguments).query_async(&mut connection)).await
     }
 
     /// The keys of the hashes that hold stored responses.
@@ -117,6 +171,13 @@ impl Redis {
             [first, rest @ ..] => Err(format!("{first} and {} more remain", rest.len())),
         })
         .await;
+    }
+
+    /// A number from `INFO`.
+    pub async fn info(&self, field: &str) -> usize {
+        let info: String = self.query("INFO", "all").await;
+        let value = info.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        value.unwrap().parse().unwrap()
     }
 
     pub async fn flush(&self) {
@@ -168,4 +229,12 @@ impl Redis {
         }
         false
     }
+}
+
+async fn connect(address: SocketAddr) -> MultiplexedConnection {
+    let patient =
+        AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+    let client = Client::open(format!("redis://{address}")).unwrap();
+    let connecting = client.get_multiplexed_async_connection_with_config(&patient);
+    within_deadline("Redis", connecting).await.unwrap()
 }

@@ -1,0 +1,12 @@
+//! It stays up: losing Redis or the origin costs efficiency or freshness, and says so.
+
+mod breaker;
+mod fallback;
+mod memory;
+mod pools;
+mod queue;
+mod refresh;
+mod support;
+mod topologies;
+mod under_load;
+mod warming;
