@@ -110,6 +110,11 @@ impl Link {
         self.settings.connect_timeout()
     }
 
+    /// How often the log is read and the Sentinels are asked.
+    pub fn heartbeat(&self) -> Duration {
+        HEARTBEAT.min(self.settings.member_ttl.0 / 6)
+    }
+
     /// Runs a script. `arguments` adds what follows the keys.
     pub async fn run<T: FromRedisValue>(
         &self,
@@ -119,6 +124,8 @@ impl Link {
         arguments: impl Fn(&mut Cmd) -> &mut Cmd,
     ) -> Result<T, LinkError> {
         let session = self.session.load_full().ok_or(LinkError::Unavailable)?;
+        let vouched = session.primaries.until_vouched(self.heartbeat());
+        session.ended.run_until_cancelled(vouched).await.ok_or(LinkError::Unavailable)?;
         let command = |name, script| {
             let mut command = redis::cmd(name);
             arguments(command.arg(script).arg(keys.len()).arg(keys));
@@ -211,10 +218,11 @@ impl Link {
                     self.reported.lock().clear();
                     info!(address = %session.primaries.any.address(), "Redis is connected");
                     self.publish(Some(session.clone()));
+                    let replaced = topology.until_replaced(&session.primaries, self.heartbeat());
                     tokio::select! {
                         () = session.ended.cancelled() => {}
                         () = self.probe_for_ever(&session) => {}
-                        () = until_replaced(&mut topology, &session) => session.ended.cancel(),
+                        () = replaced => session.ended.cancel(),
                     }
                     self.publish(None);
                     sleep((opened + RECONNECT_PAUSE).since(Moment::now())).await;
@@ -245,15 +253,6 @@ impl Link {
                 join_all(keys.map(|key| self.run::<()>(lane, &scripts::PROBE, key, |call| call)))
                     .await;
             }
-        }
-    }
-}
-
-async fn until_replaced(topology: &mut Topology, session: &Session) {
-    loop {
-        sleep(HEARTBEAT).await;
-        if topology.has_replaced(&session.primaries).await {
-            return info!("the Sentinels name a new primary");
         }
     }
 }

@@ -11,9 +11,12 @@ use redis::aio::MultiplexedConnection;
 use redis::cluster_async::ClusterConnection;
 use redis::cluster_routing::{Route, RoutingInfo, SingleNodeRoutingInfo, Slot, SlotAddr};
 use redis::{Cmd, ErrorKind, RedisResult, Value};
+use tokio::sync::watch;
+use tracing::info;
 
 pub use server::Server;
 
+use crate::clock::Moment;
 use crate::config::file;
 use cluster::Cluster;
 use sentinel::Sentinels;
@@ -53,6 +56,8 @@ pub struct Primaries {
     shards: Vec<Server>,
     /// One that each primary serves.
     pub probe_keys: Vec<String>,
+    /// When the Sentinels last stood by it. Absent without them.
+    vouched: Option<watch::Sender<Moment>>,
 }
 
 impl Topology {
@@ -68,6 +73,7 @@ impl Topology {
 
     pub async fn find(&mut self, settings: &file::Redis) -> RedisResult<Primaries> {
         let probe_key = |number: u32| format!("{}:v1:probe:{number}", settings.namespace.0);
+        let vouched = matches!(self, Self::Sentinel(_)).then(|| watch::Sender::new(Moment::now()));
         let any = match self {
             Self::Standalone(server) => server.clone(),
             Self::Sentinel(sentinels) => sentinels.primary().await?,
@@ -76,21 +82,33 @@ impl Topology {
                     cluster.primaries(probe_key).await?.into_iter().unzip();
                 let any =
                     shards.first().ok_or((ErrorKind::Io, "the Cluster serves no slots"))?.clone();
-                return Ok(Primaries { any, shards, probe_keys });
+                return Ok(Primaries { any, shards, probe_keys, vouched });
             }
         };
-        Ok(Primaries { any, shards: Vec::new(), probe_keys: vec![probe_key(0)] })
+        Ok(Primaries { any, shards: Vec::new(), probe_keys: vec![probe_key(0)], vouched })
     }
 
     /// A replaced primary goes on taking writes for seconds, so only the Sentinels can tell.
     /// In a Cluster it redirects its callers itself.
-    pub async fn has_replaced(&mut self, primaries: &Primaries) -> bool {
-        let Self::Sentinel(sentinels) = self else { return false };
-        sentinels.primary().await.is_ok_and(|primary| primary.address() != primaries.any.address())
+    pub async fn until_replaced(&self, primaries: &Primaries, heartbeat: Duration) {
+        let (Self::Sentinel(sentinels), Some(vouched)) = (self, &primaries.vouched) else {
+            return std::future::pending().await;
+        };
+        let vouch = |at| vouched.send_modify(|latest| *latest = (*latest).max(at));
+        sentinels.until_replaced(heartbeat, vouch).await;
+        info!("the Sentinels name a new primary");
     }
 }
 
 impl Primaries {
+    /// Waits only after a stall. Meanwhile the fleet may have moved on, and the old primary would
+    /// tell this instance that it is in step, and confirm its purges.
+    pub async fn until_vouched(&self, heartbeat: Duration) {
+        if let Some(vouched) = &self.vouched {
+            vouched.subscribe().wait_for(|at| Moment::now() < *at + heartbeat * 2).await.ok();
+        }
+    }
+
     pub async fn connect(&self, patience: Duration) -> RedisResult<Connection> {
         match self.shards.as_slice() {
             [] => self.any.connect().await,

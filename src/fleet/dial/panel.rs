@@ -29,6 +29,11 @@ impl Panel {
         self.members = servers.into_iter().map(|server| (server, None)).collect();
     }
 
+    /// A panel of one for each member.
+    pub fn singly(&self) -> impl Iterator<Item = Self> {
+        self.members.iter().map(|member| Self { members: vec![member.clone()], ..*self })
+    }
+
     /// Each prompt answer with the server that gave it. An error if there is none.
     pub async fn ask<T, F: Future<Output = RedisResult<T>>>(
         &mut self,

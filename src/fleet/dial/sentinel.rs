@@ -1,11 +1,16 @@
 //! Asks the Sentinels who the primary is. The redis crate does not follow a failover by itself.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use redis::{ErrorKind, RedisConnectionInfo, RedisResult, from_redis_value};
+use tokio::time::sleep;
 
 use super::panel::Panel;
 use super::{Connection, Server, timed_out};
+use crate::clock::Moment;
 use crate::config::file;
 
 pub struct Sentinels {
@@ -13,6 +18,15 @@ pub struct Sentinels {
     name: String,
     /// The primary, but for its address.
     template: Server,
+    /// The primary that was found last.
+    chosen: Named,
+}
+
+/// A Sentinel's answer. One that has missed a failover names the old primary, in an earlier epoch.
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Named {
+    epoch: u64,
+    address: (String, u16),
 }
 
 impl Sentinels {
@@ -23,20 +37,48 @@ impl Sentinels {
             servers().next()?.with(|login| RedisConnectionInfo::default().set_db(login.db()));
         let panel =
             Panel::new(servers().map(|server| server.with(|login| login.set_db(0))), settings);
-        Some(Self { panel, name: name.into(), template: template.signed_in(settings) })
+        let template = template.signed_in(settings);
+        Some(Self { panel, name: name.into(), template, chosen: Named::default() })
     }
 
-    /// One that has missed a failover names the old primary, so the latest epoch wins.
     pub async fn primary(&mut self) -> RedisResult<Server> {
         let answers = self.panel.ask(|connection| ask(connection, &self.name)).await?;
-        let (_, host, port) =
-            answers.into_iter().map(|(_, answer)| answer).max().ok_or_else(timed_out)?;
-
+        self.chosen = answers.into_iter().map(|(_, named)| named).max().ok_or_else(timed_out)?;
+        let (host, port) = self.chosen.address.clone();
         Ok(self.template.at(host, port))
+    }
+
+    /// Asks each by itself, so that a frozen one delays no news. `vouch` is given the times at
+    /// which the primary still held its place, as far as can be known.
+    pub async fn until_replaced(&self, every: Duration, vouch: impl Fn(Moment)) {
+        let watch = async |mut sentinel: Panel| loop {
+            let asked = Moment::now();
+            let answers = sentinel.ask(|connection| ask(connection, &self.name)).await;
+            match answers.as_deref() {
+                Ok([(_, named)]) if named.address == self.chosen.address => vouch(asked),
+                Ok([(_, named)]) if named.epoch > self.chosen.epoch => return,
+                _ => {}
+            }
+            sleep((asked + every).since(Moment::now())).await;
+        };
+        // Silence counts as consent, or losing the Sentinels would lose a working primary too.
+        let silence = async {
+            loop {
+                let asked = Moment::now();
+                sleep(every).await;
+                vouch(asked);
+            }
+        };
+        let mut watches: FuturesUnordered<_> = self.panel.singly().map(watch).collect();
+        tokio::select! {
+            biased;
+            _ = watches.next() => {}
+            () = silence => {}
+        }
     }
 }
 
-async fn ask(sentinel: Connection, name: &str) -> RedisResult<(u64, String, u16)> {
+async fn ask(sentinel: Connection, name: &str) -> RedisResult<Named> {
     let send = |question: &str| {
         let mut command = redis::cmd("SENTINEL");
         command.arg(question).arg(name);
@@ -45,7 +87,8 @@ async fn ask(sentinel: Connection, name: &str) -> RedisResult<(u64, String, u16)
     // The epoch first, so that it is never newer than the address. The address in the first reply
     // lags behind while a failover is under way.
     let details: HashMap<String, String> = from_redis_value(send("MASTER").await?)?;
-    let (host, port) = from_redis_value(send("GET-MASTER-ADDR-BY-NAME").await?)?;
+    let address = from_redis_value(send("GET-MASTER-ADDR-BY-NAME").await?)?;
     let epoch = details.get("config-epoch").and_then(|epoch| epoch.parse().ok());
-    Ok((epoch.ok_or((ErrorKind::Parse, "the Sentinel gave no config-epoch"))?, host, port))
+    let epoch = epoch.ok_or((ErrorKind::Parse, "the Sentinel gave no config-epoch"))?;
+    Ok(Named { epoch, address })
 }

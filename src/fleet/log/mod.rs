@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use ledger::Confirmation;
 
-use super::link::{HEARTBEAT, Lane, Link};
+use super::link::{Lane, Link};
 use super::names::Names;
 use super::survey::Member;
 use super::{Routes, scripts};
@@ -62,6 +62,7 @@ impl Log {
         metrics: Arc<Metrics>,
     ) -> Arc<Self> {
         let log = Arc::new(Self {
+            heartbeat: link.heartbeat(),
             link,
             names,
             table,
@@ -69,7 +70,6 @@ impl Log {
             routes,
             member_ttl: settings.member_ttl.0,
             confirm_timeout: settings.confirm_timeout.0,
-            heartbeat: HEARTBEAT.min(settings.member_ttl.0 / 6),
             ledger: watch::Sender::default(),
             poke: Notify::new(),
             last_exchange: watch::Sender::default(),

@@ -6,6 +6,7 @@ mod memory;
 mod pools;
 mod queue;
 mod refresh;
+mod sentinels;
 mod support;
 mod topologies;
 mod under_load;

@@ -77,40 +77,6 @@ async fn a_frozen_replica_keeps_no_one_out_of_a_cluster() {
 }
 
 #[tokio::test]
-async fn one_sentinel_is_enough_to_start_and_none_to_go_on() {
-    let lab = Lab::builder().topology(Topology::Sentinel).config("redis.timeout = '1s'");
-    let (mut lab, frozen) = (lab.start().await, Redis::start().await);
-    frozen.pause();
-    let sentinels = [frozen.address(), lab.deployment().other().address()];
-    lab.add_node(&format!("redis.sentinels = {:?}", sentinels.map(|at| format!("redis://{at}"))))
-        .await;
-    expect_one_cache(&lab, "/before").await;
-    lab.deployment().other.take();
-    expect_one_cache(&lab, "/after").await;
-}
-
-#[tokio::test]
-async fn a_sentinel_that_missed_a_failover_leads_no_one_back() {
-    let mut lab = Lab::builder().nodes(0).topology(Topology::Sentinel).start().await;
-    lab.deployment().fail_over().await;
-    let lagging = lab.deployment().lagging_sentinel().await;
-    let sentinels = [lagging.address(), lab.deployment().other().address()];
-    lab.add_node(&format!("redis.sentinels = {:?}", sentinels.map(|at| format!("redis://{at}"))))
-        .await;
-    expect_one_cache(&lab, "/before").await;
-
-    lab.deployment().other.take();
-    // Each question is two commands, and each look of ours is one.
-    let mut enough = lagging.info("total_commands_processed").await + 6;
-    until("the node to have asked it alone", async || {
-        enough += 1;
-        lagging.info("total_commands_processed").await >= enough
-    })
-    .await;
-    until_logged(lab.first(), "Redis is connected", 1).await;
-}
-
-#[tokio::test]
 async fn an_unknown_master_name_is_logged_once() {
     let mut lab = Lab::builder().nodes(0).topology(Topology::Sentinel).start().await;
     lab.origin.on("/*", echo);
