@@ -61,6 +61,8 @@ impl Cache {
         read: &mut Read,
         vary: &mut Vary,
     ) -> Result<Arc<Entry>, String> {
+        let route = read.route.clone();
+        let _turn = route.upstream.turn_to_warm().await;
         // The first flights may only tell what the key varies by.
         for _ in 0..3 {
             read.arrived = self.fleet.purges.now();

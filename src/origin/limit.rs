@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use prometheus_client::metrics::gauge::Gauge;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 use super::Fault;
@@ -20,13 +20,20 @@ pub struct Limit {
     slots: Arc<Semaphore>,
     queue: Semaphore,
     queued: Gauge,
+    warming: Semaphore,
 }
 
 impl Limit {
     pub fn new(max_concurrent: u32, queued: Gauge) -> Self {
         let slots = (max_concurrent as usize).min(Semaphore::MAX_PERMITS / QUEUED_PER_SLOT);
         let queue = Semaphore::new((slots * QUEUED_PER_SLOT).max(MIN_QUEUE));
-        Self { slots: Semaphore::new(slots).into(), queue, queued }
+        let warming = Semaphore::new(slots.div_ceil(2));
+        Self { slots: Semaphore::new(slots).into(), queue, queued, warming }
+    }
+
+    /// `keep_warm` gets half of the slots, or a long list would crowd out the clients.
+    pub async fn turn_to_warm(&self) -> Option<SemaphorePermit<'_>> {
+        self.warming.acquire().await.ok()
     }
 
     pub async fn enter(&self) -> Result<Slot, Fault> {

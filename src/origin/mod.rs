@@ -145,6 +145,11 @@ impl Upstream {
         path.strip_prefix(&self.base).filter(|rest| rest.starts_with('/'))
     }
 
+    /// To be held during a `keep_warm` fetch.
+    pub async fn turn_to_warm(&self) -> impl Sized {
+        self.limit.turn_to_warm().await
+    }
+
     /// Returns once the response head has arrived.
     pub async fn send(
         &self,

@@ -99,3 +99,18 @@ async fn keep_warm_says_once_why_it_backs_off_and_recovers() {
     lab.first().get("/menu").await.expect_hit();
     lab.origin.expect_calls(3);
 }
+
+#[tokio::test]
+async fn a_long_keep_warm_list_leaves_room_for_clients() {
+    let urls: Vec<_> = (0..100).map(|number| format!("http://api.test/warm/{number}")).collect();
+    let lab = Lab::builder().without_redis().nodes(0).config("upstreams.origin.max_concurrent = 4");
+    let mut lab = lab.catch_all(&format!("keep_warm = {urls:?}")).start().await;
+    lab.origin.on("/menu", echo);
+    let gate = lab.origin.hold("/warm/*", echo);
+    start(&mut lab, 1).await;
+    gate.reached_by(2).await;
+    lab.first().get("/menu").await.expect_stored();
+    gate.open();
+    gate.reached_by(urls.len()).await;
+    assert_eq!(lab.first().metric("herdgate_origin_shed_total").await, 0);
+}
