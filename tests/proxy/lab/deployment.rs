@@ -94,14 +94,15 @@ impl Deployment {
         if self.topology == Topology::Cluster {
             let () = replica.query("CLUSTER", &["FAILOVER", "TAKEOVER"]).await;
         } else {
-            until("the Sentinel to find the replica fit", async || {
-                other.try_query::<()>("SENTINEL", &["FAILOVER", "main"]).await.is_ok()
-            })
-            .await;
             until("the failover to end", async || {
                 let primary: HashMap<String, String> =
                     other.query("SENTINEL", &["MASTER", "main"]).await;
-                primary["port"] == replica.port().to_string()
+                let ended = primary["port"] == replica.port().to_string();
+                // It refuses or gives up while its news of the replica is old.
+                if !ended && !primary["flags"].contains("failover_in_progress") {
+                    other.try_query::<()>("SENTINEL", &["FAILOVER", "main"]).await.ok();
+                }
+                ended
             })
             .await;
         }
@@ -132,8 +133,8 @@ async fn watch(primary: &Redis, authority: Option<&Authority>) -> Redis {
         )
     };
     let sentinel = Redis::start_with(config, authority).await;
-    // Quick to see a promotion, and too slow to demote the old primary behind the test's back.
-    let pace = "DEBUG info-period 100 ping-period 100 publish-period 600000 tilt-trigger 600000";
+    // Quick to see a change of role, and too slow to demote the old primary behind the test's back.
+    let pace = "DEBUG info-period 1000 publish-period 600000 tilt-trigger 600000";
     let () = sentinel.query("SENTINEL", pace.split(' ').collect::<Vec<_>>()).await;
     sentinel
 }

@@ -39,8 +39,8 @@ pub async fn expect_herd_costs(lab: &Lab, path: &str, fetches: usize) {
 /// One fetch for the fleet, and a purge that all confirm. `path` must be cold.
 pub async fn expect_one_cache(lab: &Lab, path: &str) {
     lab.until_ready().await;
-    // A node that has yet to notice a failover is ready too, but not on the same list.
-    lab.redis().until_members(lab.nodes.len()).await;
+    // A node that has yet to notice a failover is ready too, but cannot confirm.
+    lab.first().purge(json!({ "tags": ["none"] })).await.expect_confirmed_by(lab.nodes.len());
     expect_herd_costs(lab, path, 1).await;
     lab.origin.on(path, ok("new").max_age(600));
     lab.last().purge(json!({ "urls": [path] })).await.expect_confirmed_by(lab.nodes.len());
