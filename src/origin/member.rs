@@ -117,3 +117,25 @@ fn client(connector: &Connector) -> Arc<Client> {
         .build(connector.clone())
         .into()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn only_the_connections_to_a_name_are_replaced() {
+        for (url, is_replaced) in
+            [("http://localhost:1", true), ("http://127.0.0.1:1", false), ("http://[::1]:1", false)]
+        {
+            let url = crate::config::values::OneOrMore(vec![url.parse().unwrap()]);
+            let settings = file::Upstream { url, ..Default::default() };
+            let metrics = crate::metrics::Metrics::new().into();
+            let upstream =
+                crate::origin::Upstream::new("api", &settings, "fleet", metrics).unwrap();
+            let (member, now) = (&upstream.members()[0], Moment::now());
+            let first = member.client(now);
+            assert!(Arc::ptr_eq(&first, &member.client(now + NAME_LIFETIME / 2)));
+            assert_eq!(!Arc::ptr_eq(&first, &member.client(now + NAME_LIFETIME)), is_replaced);
+        }
+    }
+}
