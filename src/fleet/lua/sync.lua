@@ -22,13 +22,15 @@ intact = present(log, 'stream') and intact
 local has_members = present(members, 'zset')
 present(positions, 'hash')
 
-local run_id = string.match(redis.call('INFO', 'server'), 'run_id:(%x+)')
+-- One spell as primary. A process that is promoted again keeps its run_id, and may hold its old log.
+local info = redis.call('INFO', 'server', 'replication')
+local term = string.match(info, 'run_id:(%x+)') .. (string.match(info, 'master_replid2:(%x+)') or '')
 local epoch, head, primary, since, roster =
   unpack(redis.call('HMGET', state, 'epoch', 'head', 'primary', 'since', 'roster'))
 head, since, roster, applied = tonumber(head), tonumber(since), tonumber(roster), tonumber(applied)
 
 -- A promoted replica or a restored file may lack the log's end, so what it holds cannot be trusted.
-if not (intact and tonumber(epoch) and head and since and roster) or primary ~= run_id
+if not (intact and tonumber(epoch) and head and since and roster) or primary ~= term
   or (epoch == my_epoch and applied > head) then
   epoch, head, has_members = spare_epoch, 0, false
   redis.call('DEL', log)
@@ -75,7 +77,7 @@ for _, silent in ipairs(redis.call('ZRANGE', members, '-inf', text(now), 'BYSCOR
   redis.call('HDEL', positions, silent)
   roster = roster + 1
 end
-redis.call('HSET', state, 'epoch', epoch, 'head', text(head), 'primary', run_id,
+redis.call('HSET', state, 'epoch', epoch, 'head', text(head), 'primary', term,
   'list', list, 'since', text(since), 'roster', text(roster))
 
 if epoch == my_epoch then

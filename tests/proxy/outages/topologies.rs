@@ -3,7 +3,7 @@
 use tempfile::TempDir;
 
 use super::support::{echo, expect_one_cache, until_logged};
-use crate::lab::{Authority, Lab, Node, Redis, Topology, until};
+use crate::lab::{Authority, ClosedPort, Lab, Node, Redis, Topology, until};
 
 /// The ACL user must be able to do everything, which takes a look at Redis's own record.
 async fn secured(topology: Topology) -> Lab {
@@ -104,4 +104,15 @@ async fn a_read_only_replica_is_logged_once_and_used_when_it_is_promoted() {
     expect_degraded_by(lab.first(), "replica").await;
     let () = lab.redis().query("REPLICAOF", &["NO", "ONE"]).await;
     expect_one_cache(&lab, "/after").await;
+}
+
+#[tokio::test]
+async fn a_primary_that_is_promoted_again_does_not_bring_back_its_old_log() {
+    let (mut lab, successor) = (Lab::builder().start_ready().await, ClosedPort::reserve());
+    lab.warm_then_change("/menu", "old", "new").await;
+    // It hears nothing of what its successor confirms.
+    let () = lab.redis().query("REPLICAOF", ("127.0.0.1", successor.address().port())).await;
+    let () = lab.redis().query("REPLICAOF", &["NO", "ONE"]).await;
+    lab.add_node("").await;
+    lab.last().get("/menu").await.expect_body("new");
 }
