@@ -12,7 +12,7 @@ use crate::config::file;
 
 pub struct Panel {
     members: Vec<(Server, Option<Connection>)>,
-    first_answer_within: Duration,
+    pub first_answer_within: Duration,
     others_within: Duration,
 }
 

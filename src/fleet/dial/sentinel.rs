@@ -63,10 +63,17 @@ impl Sentinels {
         };
         // Silence counts as consent, or losing the Sentinels would lose a working primary too.
         let silence = async {
+            let mut pause = every;
             loop {
-                let asked = Moment::now();
-                sleep(every).await;
-                vouch(asked);
+                let due = Moment::now() + pause;
+                sleep(pause).await;
+                if Moment::now() < due + every {
+                    vouch(Moment::now() - every);
+                    pause = every;
+                } else {
+                    // The silence was our own: they get their full time to answer.
+                    pause = self.panel.first_answer_within;
+                }
             }
         };
         let mut watches: FuturesUnordered<_> = self.panel.singly().map(watch).collect();
