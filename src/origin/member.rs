@@ -129,7 +129,7 @@ mod tests {
         {
             let url = crate::config::values::OneOrMore(vec![url.parse().unwrap()]);
             let settings = file::Upstream { url, ..Default::default() };
-            let metrics = crate::metrics::Metrics::new().into();
+            let metrics = &crate::metrics::Metrics::new();
             let upstream =
                 crate::origin::Upstream::new("api", &settings, "fleet", metrics).unwrap();
             let (member, now) = (&upstream.members()[0], Moment::now());
