@@ -120,15 +120,16 @@ async fn analytics_cookies_are_dropped_and_do_not_split_the_cache() {
 
 #[tokio::test]
 async fn no_credential_reaches_redis_or_the_log() {
-    let lab = Lab::builder().config(IDENTITY).start().await;
+    let lab = Lab::builder().config(IDENTITY).config("server.access_log = true").start().await;
     for (name, value) in CREDENTIALS {
         // Varying on a credential is how one could get into a stored entry.
         let reply = ok("for members").cache_control("public, max-age=60").header("Vary", name);
         lab.origin.on("/*", reply);
-        let request = get(&format!("/{name}")).header(name, value);
+        let request = get(&format!("/{name}?token=secret-of-ann")).header(name, value);
         lab.nodes[0].send(request).await.expect_body("for members");
     }
     lab.until_idle().await;
+    until("the last line of the log", async || lab.first().log().contains("/X-Member")).await;
 
     assert!(lab.redis().contains("for members").await);
     assert!(!lab.redis().contains("secret-of-ann").await);

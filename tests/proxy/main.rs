@@ -21,6 +21,7 @@ mod inbox;
 mod keys;
 mod lease;
 mod one_fetch;
+mod operations;
 mod origin_failures;
 mod outages;
 mod purge_api;

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::process::{Command, ExitStatus};
 
+use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
@@ -30,7 +31,7 @@ pub struct Node {
     proxy: SocketAddr,
     admin: SocketAddr,
     link: Option<Relay>,
-    _config: Option<NamedTempFile>,
+    config: Option<NamedTempFile>,
 }
 
 impl Node {
@@ -46,12 +47,12 @@ impl Node {
         std::fs::write(&file, config.to_string()).unwrap();
         let mut command = herdgate();
         command.args(["serve", "--config"]).arg(file.path());
-        Self { link, _config: Some(file), ..Self::launch(name, command).await }
+        Self { link, config: Some(file), ..Self::launch(name, command).await }
     }
 
     async fn launch(name: &str, mut command: Command) -> Self {
         let (process, proxy, admin) = start(name, &mut command).await;
-        Self { name: name.to_owned(), command, process, proxy, admin, link: None, _config: None }
+        Self { name: name.to_owned(), command, process, proxy, admin, link: None, config: None }
     }
 
     pub fn pause(&self) {
@@ -68,7 +69,38 @@ impl Node {
 
     /// Sends SIGTERM and waits for the exit.
     pub async fn terminate(&mut self) -> ExitStatus {
-        self.process.terminate().await
+        self.signal(Signal::TERM);
+        self.exit().await
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.process.signal(signal);
+    }
+
+    pub async fn exit(&mut self) -> ExitStatus {
+        self.process.exit().await
+    }
+
+    /// Merges TOML into its file, without telling it.
+    pub fn edit(&self, overrides: &str) {
+        let file = self.config.as_ref().unwrap();
+        let mut config = std::fs::read_to_string(file).unwrap().parse().unwrap();
+        super::merge(&mut config, overrides);
+        std::fs::write(file, config.to_string()).unwrap();
+    }
+
+    pub async fn reload(&self, overrides: &str) -> Response {
+        self.edit(overrides);
+        self.admin(super::admin_post("/reload", &Value::Null)).await
+    }
+
+    /// Runs a command against its admin API, and returns what that prints.
+    pub async fn command(&self, arguments: &[&str]) -> String {
+        let mut command = herdgate();
+        command.args(arguments).env("HERDGATE_ADMIN", format!("http://{}", self.admin));
+        let output = tokio::task::spawn_blocking(move || command.output().unwrap()).await.unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
     }
 
     /// Brings it back with an empty L1, on new ports.
@@ -183,12 +215,18 @@ impl Node {
         self.until_metric("herdgate_remote_waits", flights).await;
     }
 
-    /// `status` is `ready` or `degraded`. `/readyz` must answer 200 to both, and 503 while starting.
+    /// `status` is `ready` or `degraded`. `/readyz` must answer 200 to both, and 503 to any other.
     pub async fn until_status(&self, status: &str) {
         poll(&format!("{} to be {status}", self.name), async || {
             let response = self.admin(get("/readyz")).await;
             let body = response.json();
-            response.expect_status(if body["status"] == "starting" { 503 } else { 200 });
+            response.expect_status(
+                if body["status"] == "starting" || body["status"] == "stopping" {
+                    503
+                } else {
+                    200
+                },
+            );
             (body["status"] == status).then_some(()).ok_or_else(|| format!("it says {body}"))
         })
         .await;

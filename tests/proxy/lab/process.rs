@@ -57,8 +57,11 @@ impl Process {
         kill_process(self.pid(), Signal::CONT).unwrap();
     }
 
-    pub async fn terminate(&mut self) -> ExitStatus {
-        kill_process(self.pid(), Signal::TERM).unwrap();
+    pub fn signal(&self, signal: Signal) {
+        kill_process(self.pid(), signal).unwrap();
+    }
+
+    pub async fn exit(&mut self) -> ExitStatus {
         poll(&format!("{} to exit", self.name), async || {
             self.child.try_wait().unwrap().ok_or_else(|| "it is still running".to_owned())
         })

@@ -64,7 +64,7 @@ impl Authority {
     }
 
     /// `name` is `ca`, `cert` or `key`.
-    pub(super) fn file(&self, name: &str) -> PathBuf {
+    pub fn file(&self, name: &str) -> PathBuf {
         self.0.path().join(name).with_extension("pem")
     }
 }
