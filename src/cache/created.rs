@@ -33,6 +33,8 @@ pub async fn ids(
                 .zip(small_body(answer).await)
                 .and_then(|(field, body)| id_in(&body, field, filter));
             labels.push(id.unwrap_or(Label::unknown_ids(&filter.settings.name)));
+        } else if labels.len() == before && filter.has_action(path) {
+            labels.push(Label::unknown_ids(&filter.settings.name));
         }
     }
     labels.dedup();

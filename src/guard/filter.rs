@@ -99,12 +99,25 @@ impl Filter {
 
     /// The ids that a path names, whether or not it is one that the filter guards.
     pub fn ids_in_path<'a>(&'a self, path: &'a str) -> impl Iterator<Item = Label> {
-        self.routes_with(path, Place::Item).filter_map(move |route| Label::id_in(route, path))
+        self.routes_with(path, Place::Item)
+            .filter(move |route| !self.is_action(route, path))
+            .filter_map(move |route| Label::id_in(route, path))
     }
 
     /// A route whose ids a write to this path would make.
     pub fn route_below(&self, path: &str) -> Option<&Route> {
         self.routes_with(path, Place::Collection).next()
+    }
+
+    /// Whether the path is like `/albums/import`, with a word where an id would be.
+    pub fn has_action(&self, path: &str) -> bool {
+        self.routes_with(path, Place::Item).any(|route| self.is_action(route, path))
+    }
+
+    fn is_action(&self, route: &Route, path: &str) -> bool {
+        let word =
+            route.exists.as_ref().and_then(|exists| route.parameter(path, exists.key.only_name()?));
+        word.is_some_and(|word| self.settings.kind.canonical(&word).is_none())
     }
 
     fn routes_with(&self, path: &str, place: Place) -> impl Iterator<Item = &Route> {

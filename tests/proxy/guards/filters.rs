@@ -118,6 +118,23 @@ async fn a_write_that_does_not_name_its_id_voids_the_filter_until_it_is_rebuilt(
 }
 
 #[tokio::test]
+async fn a_word_in_the_place_of_an_id_names_none() {
+    let writes = [
+        ("/albums", status(201).header("Location", "/albums/201.json").body(r#"{"id":201}"#)),
+        ("/albums", status(202).header("Location", "/albums/jobs/9")),
+        ("/albums/import", ok(r#"{"id":9}"#)),
+    ];
+    futures_util::future::join_all(writes.map(async |(path, reply)| {
+        let lab = built("", 1).await;
+        let _rebuild = lab.origin.hold("/ids", ok("201"));
+        lab.origin.on(path, reply);
+        lab.first().send(request("POST", path)).await;
+        expect_admitted(&lab, 201).await;
+    }))
+    .await;
+}
+
+#[tokio::test]
 async fn the_admin_api_adds_ids_and_drops_their_stored_404s() {
     let lab = built("", 2).await;
     lab.origin.on("/albums/7", status(404));
