@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use axum::body::Body;
 use bytes::Bytes;
-use http::Response;
+use http::{Response, StatusCode};
 use serde_json::value::RawValue;
 
 use super::LiveRoute;
@@ -22,20 +22,22 @@ pub async fn ids(
     named: &[String],
     answer: &mut Result<Response<Body>, Fault>,
 ) -> Vec<Label> {
-    let mut labels = Vec::new();
+    let is_created = answer.as_ref().is_ok_and(|response| response.status() == StatusCode::CREATED);
+    let (mut labels, mut body) = (Vec::new(), None);
     for filter in route.all_filters.iter() {
         let before = labels.len();
         labels.extend(named.iter().flat_map(|path| filter.ids_in_path(path)));
-        // Many frameworks send no `Location`. If the body does not tell either, the filter is void.
-        if let Some(guarded) = filter.route_below(path).filter(|_| labels.len() == before) {
-            let field = guarded.exists.as_ref().and_then(|exists| exists.key.only_name());
-            let id = field
-                .zip(small_body(answer).await)
-                .and_then(|(field, body)| id_in(&body, field, filter));
-            labels.push(id.unwrap_or(Label::unknown_ids(&filter.settings.name)));
-        } else if labels.len() == before && filter.has_action(path) {
+        let is_unnamed = labels.len() == before;
+        let must_tell = is_unnamed && filter.is_collection(path);
+        // Many frameworks send no `Location`. Any 201 may be one of ours, and an id too many is harmless.
+        if body.is_none() && (must_tell || is_created) {
+            body = Some(small_body(answer).await.unwrap_or_default());
+        }
+        let told = body.iter().flat_map(|body| ids_in(body, filter)).collect::<Vec<_>>();
+        if (must_tell && told.is_empty()) || (is_unnamed && filter.has_action(path)) {
             labels.push(Label::unknown_ids(&filter.settings.name));
         }
+        labels.extend(told);
     }
     labels.dedup();
     labels
@@ -53,7 +55,10 @@ async fn small_body(answer: &mut Result<Response<Body>, Fault>) -> Option<Bytes>
     whole
 }
 
-fn id_in(body: &[u8], field: &str, filter: &Filter) -> Option<Label> {
-    let object: HashMap<String, &RawValue> = serde_json::from_slice(body).ok()?;
-    filter.id_in_json(object.get(field)?).ok()
+/// The members that are named like the parameter in `exists`.
+fn ids_in(body: &[u8], filter: &Filter) -> Vec<Label> {
+    let object: HashMap<String, &RawValue> = serde_json::from_slice(body).unwrap_or_default();
+    let fields =
+        filter.settings.routes.iter().filter_map(|route| route.exists.as_ref()?.key.only_name());
+    fields.filter_map(|field| filter.id_in_json(object.get(field)?).ok()).collect()
 }

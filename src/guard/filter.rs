@@ -104,9 +104,9 @@ impl Filter {
             .filter_map(move |route| Label::id_in(route, path))
     }
 
-    /// A route whose ids a write to this path would make.
-    pub fn route_below(&self, path: &str) -> Option<&Route> {
-        self.routes_with(path, Place::Collection).next()
+    /// Whether a write to this path would make an id.
+    pub fn is_collection(&self, path: &str) -> bool {
+        self.routes_with(path, Place::Collection).next().is_some()
     }
 
     /// Whether the path is like `/albums/import`, with a word where an id would be.

@@ -135,6 +135,19 @@ async fn a_word_in_the_place_of_an_id_names_none() {
 }
 
 #[tokio::test]
+async fn a_201_from_any_path_adds_the_id_in_its_body() {
+    let lab = built("", 2).await;
+    for (id, path) in [(201, "/users/3/albums"), (202, "/albums/7/copy")] {
+        lab.origin.on(path, status(201).body(json!({ "id": id }).to_string()));
+        assert_eq!(lab.first().send(request("POST", path)).await.json()["id"], id);
+        expect_admitted(&lab, id).await;
+    }
+    lab.origin.on("/comments", status(201).body("thanks"));
+    lab.first().send(request("POST", "/comments")).await.expect_status(201);
+    assert!(!admits(lab.last(), 203).await);
+}
+
+#[tokio::test]
 async fn the_admin_api_adds_ids_and_drops_their_stored_404s() {
     let lab = built("", 2).await;
     lab.origin.on("/albums/7", status(404));
