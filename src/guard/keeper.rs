@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use futures_util::TryStreamExt;
-use http::header::{ACCEPT, ACCEPT_ENCODING, HeaderValue};
+use http::header::{ACCEPT, ACCEPT_ENCODING, HeaderValue, LINK};
 use http::{Method, StatusCode};
 use tokio::time::{sleep, timeout};
 use tokio_util::io::{StreamReader, SyncIoBridge};
@@ -165,9 +165,17 @@ impl Keeper {
         if response.status() != StatusCode::OK {
             return Err(format!("its source answered {}", response.status()));
         }
+        if response.headers().get_all(LINK).iter().any(leads_to_next_page) {
+            return Err("its source has further pages; it must list every id in one reply".into());
+        }
         let body = response.into_body().into_data_stream().map_err(std::io::Error::other);
         Ok(Box::new(SyncIoBridge::new(StreamReader::new(body))))
     }
+}
+
+fn leads_to_next_page(link: &HeaderValue) -> bool {
+    let link = String::from_utf8_lossy(link.as_bytes()).to_lowercase();
+    link.replace(['"', ' '], "").contains(";rel=next")
 }
 
 fn bits_of(source: impl Read, settings: &config::Filter) -> Result<Vec<u8>, String> {

@@ -30,6 +30,7 @@ async fn a_bad_source_keeps_the_old_filter_and_says_so() {
         (ok("\r\n"), "is empty"),
         (ok("[]"), "is empty"),
         (status(500).body("8"), "answered 500"),
+        (ok("[8]").header("Link", "</ids?page=2>; rel=\"next\""), "has further pages"),
         (ok("8\n").cut(), "closed the connection"),
         (ok("id\n8\n"), "line 1: `params` says that an id is an integer"),
         (ok("8\n".repeat(4001)), "times `capacity`"),
