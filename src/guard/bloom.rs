@@ -24,6 +24,13 @@ impl Bloom {
         self.bits(id).for_each(|(byte, bit)| _ = byte.fetch_or(bit, Ordering::Relaxed));
     }
 
+    /// `other` has the same size and number of hashes.
+    pub fn insert_all(&self, other: &Self) {
+        for (own, other) in self.bytes.iter().zip(&other.bytes) {
+            own.fetch_or(other.load(Ordering::Relaxed), Ordering::Relaxed);
+        }
+    }
+
     pub fn may_contain(&self, id: Label) -> bool {
         self.bits(id).all(|(byte, bit)| byte.load(Ordering::Relaxed) & bit != 0)
     }

@@ -20,6 +20,8 @@ use crate::purge::{Label, Pedigree};
 pub struct Filter {
     pub settings: Arc<config::Filter>,
     pub(super) current: ArcSwapOption<Snapshot>,
+    /// For a file, which may lack an addition for longer than the marks remember it.
+    added: Option<Arc<Bloom>>,
 }
 
 pub(super) struct Snapshot {
@@ -34,7 +36,13 @@ impl Filter {
     pub fn new(settings: Arc<config::Filter>, earlier: Option<&Self>) -> Self {
         let earlier =
             earlier.filter(|earlier| earlier.settings.fingerprint == settings.fingerprint);
-        Self { current: earlier.and_then(|earlier| earlier.current.load_full()).into(), settings }
+        let empty = || Bloom::new(std::iter::repeat_n(0, settings.bytes), settings.hashes).into();
+        let added = earlier.and_then(|earlier| earlier.added.clone());
+        Self {
+            current: earlier.and_then(|earlier| earlier.current.load_full()).into(),
+            added: added.or_else(|| matches!(settings.source, Source::File(_)).then(empty)),
+            settings,
+        }
     }
 
     pub fn admits(&self, id: Label, fleet: &Fleet) -> bool {
@@ -59,6 +67,7 @@ impl Filter {
     fn take_in(&self, snapshot: &Snapshot, label: Label) {
         if label.may_be_id_in(&self.settings.name) {
             snapshot.bloom.insert(label);
+            self.added.iter().for_each(|added| added.insert(label));
         }
     }
 
@@ -71,8 +80,9 @@ impl Filter {
             expires: entry.expires(),
         };
         // A file may be much older than its reading.
-        if let Source::File(_) = self.settings.source {
+        if let Some(added) = &self.added {
             fleet.purges.show_all(|label| self.take_in(&snapshot, label));
+            snapshot.bloom.insert_all(added);
         }
         let usable =
             entry.content.bytes.len() == self.settings.bytes && self.is_complete(&snapshot, fleet);

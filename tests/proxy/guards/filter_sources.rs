@@ -1,7 +1,9 @@
 //! Where a filter's ids come from, and what happens when that goes wrong.
 
+use serde_json::json;
+
 use super::filters::{ALBUMS, admits, builds, built, until_active};
-use crate::lab::{Lab, ok, status, until};
+use crate::lab::{Lab, ok, request, status, until};
 
 const OFTEN: &str = "filters.albums.rebuild_every = '1s'";
 
@@ -58,4 +60,25 @@ async fn a_file_works_without_redis() {
         [true, true, false]
     );
     assert_eq!(builds(&lab), 0);
+}
+
+#[tokio::test]
+async fn an_id_that_a_file_lacks_outlives_its_mark() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "7").unwrap();
+    let config = ALBUMS.replace("source = '/ids'", &format!("file = '{}'", file.path().display()));
+    let lab = Lab::builder().without_redis().config(&config).config(OFTEN).start().await;
+    until_active(&lab).await;
+    let node = lab.first();
+    lab.origin.on("/albums/*", ok("an album"));
+    node.send(request("PUT", "/albums/201")).await.expect_confirmed_write();
+    assert!(admits(node, 201).await);
+
+    for batch in 0..101 {
+        let tags: Vec<_> = (0..1000).map(|tag| format!("{batch}-{tag}")).collect();
+        node.purge(json!({ "tags": tags })).await.expect_confirmed_by(1);
+    }
+    std::fs::write(&file, "8").unwrap();
+    until("the new filter", async || !admits(node, 7).await).await;
+    assert!(admits(node, 201).await);
 }
