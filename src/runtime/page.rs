@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::body::Body;
 use http::header::{ACCEPT, ACCEPT_ENCODING, HeaderValue};
 use http::{Method, StatusCode};
 
@@ -64,7 +65,12 @@ impl Runtime {
             StatusCode::NOT_FOUND => Lack::Absent,
             _ => Lack::Failed(problem.detail.into()),
         })?;
-        let served = self.read(route, request, Ok(None), asker).await;
+        let served = if route.settings.cache_methods.contains(&Method::GET) {
+            self.read(route, request, Ok(None), asker).await
+        } else {
+            asker.charge_miss(route, &request).map_err(Lack::RateLimited)?;
+            route.forward(request, Body::empty(), Forwarded::because(Forward::Method)).await
+        };
         route.meter.count(&served.status);
         Piece::of(served, &route.settings).await
     }

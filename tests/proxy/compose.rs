@@ -135,3 +135,13 @@ async fn a_pages_rate_limit_counts_the_misses_of_its_parts() {
     }
     lab.first().get("/page/2").await.expect_problem(429);
 }
+
+#[tokio::test]
+async fn a_part_whose_route_does_not_cache_get_is_fetched_each_time() {
+    let config = PAGE.replace("scope = 'user'", "cache_methods = ['POST']");
+    let lab = Lab::builder().without_redis().config(&config).start().await;
+    for number in [1, 2] {
+        lab.origin.on("/*", ok(number.to_string()));
+        assert_eq!(lab.first().get("/home").await.json()["me"], number);
+    }
+}
