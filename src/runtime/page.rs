@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::body::Body;
 use http::header::{ACCEPT, ACCEPT_ENCODING, HeaderValue};
 use http::{Method, StatusCode};
+use tokio::time::timeout;
 
 use super::{Problem, Runtime};
 use crate::cache::{Asker, LiveRoute, Served, Trouble};
@@ -72,6 +73,9 @@ impl Runtime {
             route.forward(request, Body::empty(), Forwarded::because(Forward::Method)).await
         };
         route.meter.count(&served.status);
-        Piece::of(served, &route.settings).await
+        // A body may trickle for ever, and a page cannot pass it on as it comes.
+        let piece = timeout(route.upstream.timeout, Piece::of(served, &route.settings)).await;
+        piece
+            .map_err(|_| Lack::Failed("its body took longer than the upstream's timeout".into()))?
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::lab::{Call, Lab, get, ok, request, reset, status};
+use crate::lab::{Call, Gate, Lab, get, ok, request, reset, status};
 
 const PAGE: &str = "
     defaults.ttl = '10m'
@@ -144,4 +144,18 @@ async fn a_part_whose_route_does_not_cache_get_is_fetched_each_time() {
         lab.origin.on("/*", ok(number.to_string()));
         assert_eq!(lab.first().get("/home").await.json()["me"], number);
     }
+}
+
+#[tokio::test]
+async fn a_part_that_never_ends_does_not_hang_its_page() {
+    let lab = Lab::builder()
+        .without_redis()
+        .config(PAGE)
+        .config("upstreams.origin.timeout = '1s'")
+        .start()
+        .await;
+    let never = Gate::default();
+    lab.origin.on("/*", ok(ALBUM));
+    lab.origin.on("/albums/1/stats", ok("[").drip_until(&never));
+    assert_eq!(lab.first().get("/page/1").await.expect_status(200).json()["stats"], json!(null));
 }
