@@ -1,9 +1,12 @@
 //! One part's JSON, and the response that all of them make.
 
+use std::convert::Infallible;
 use std::sync::OnceLock;
 
+use axum::body::Body;
 use bytes::Bytes;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue};
+use futures_util::{StreamExt, stream};
+use http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 use http::{Response, StatusCode};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -12,6 +15,9 @@ use crate::cache::{Served, Trouble};
 use crate::config::file::Scope;
 use crate::config::{Part, Route};
 use crate::policy::{COMPOSED, CacheStatus, DEGRADED, Forward, Forwarded, fields, is_negative};
+
+/// A larger page shares its parts' bytes with the cache, so that slow clients cost no copy each.
+const MAX_COPIED: usize = 64 << 10;
 
 pub struct Piece {
     json: Bytes,
@@ -91,20 +97,27 @@ impl Piece {
 }
 
 pub fn respond(parts: &[Part], pieces: &[Option<Piece>]) -> Served {
-    let mut body = Vec::new();
+    let mut chunks = Vec::new();
     for (part, piece) in parts.iter().zip(pieces) {
-        body.push(if body.is_empty() { b'{' } else { b',' });
-        body.extend(Value::from(part.name.as_str()).to_string().bytes().chain([b':']));
-        body.extend_from_slice(piece.as_ref().map_or(b"null", |piece| &piece.json));
+        let before = if chunks.is_empty() { '{' } else { ',' };
+        chunks.push(format!("{before}{}:", Value::from(part.name.as_str())).into());
+        chunks.push(piece.as_ref().map_or(Bytes::from_static(b"null"), |piece| piece.json.clone()));
     }
-    body.push(b'}');
+    chunks.push(Bytes::from_static(b"}"));
+    let length: usize = chunks.iter().map(Bytes::len).sum();
+    let body = if length <= MAX_COPIED {
+        chunks.concat().into()
+    } else {
+        Body::from_stream(stream::iter(chunks).map(Ok::<_, Infallible>))
+    };
 
     let cache_control = match pieces.iter().flatten().map(|piece| piece.secrecy).max() {
         Some(Secrecy::NoStore) => "no-store",
         Some(Secrecy::Private) => "private, no-cache",
         Some(Secrecy::Shared) | None => "no-cache",
     };
-    let mut response = Response::new(body.into());
+    let mut response = Response::new(body);
+    response.headers_mut().insert(CONTENT_LENGTH, length.into());
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static(cache_control));
     Served::new(Ok(response), status(pieces))

@@ -159,3 +159,19 @@ async fn a_part_that_never_ends_does_not_hang_its_page() {
     lab.origin.on("/albums/1/stats", ok("[").drip_until(&never));
     assert_eq!(lab.first().get("/page/1").await.expect_status(200).json()["stats"], json!(null));
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn slow_clients_share_the_bytes_of_a_large_page() {
+    let lab = Lab::builder().without_redis().config(PAGE).start().await;
+    let stats = json!("x".repeat(6 << 20));
+    lab.origin.on("/me", ok("1"));
+    lab.origin.on("/albums/1/stats", ok(stats.to_string()));
+    assert!(lab.first().get("/home").await.json() == json!({ "me": 1, "stats": stats }));
+
+    let (before, mut downloads) = (lab.first().peak_memory(), Vec::new());
+    for _ in 0..12 {
+        downloads.push(lab.first().open(get("/home")).await);
+    }
+    assert!(lab.first().peak_memory() - before < 24 << 20);
+}
