@@ -31,6 +31,8 @@ pub struct Insight {
     /// The request has credentials that are not part of the key.
     pub credentials: bool,
     pub entry: Option<Shown>,
+    /// What the key's entries vary by, also where none suits this request.
+    pub vary: Vec<String>,
     /// Why the last response was not stored, and how many seconds ago.
     pub refusal: Option<(Reason, u64)>,
 }
@@ -74,6 +76,7 @@ impl Cache {
                 url: read.request.target.shown(),
                 ..show(entry, tier, state)
             }),
+            vary: found.vary().names().iter().map(ToString::to_string).collect(),
             refusal: note.or(remote_pass.map(|reason| (reason, 0))),
         }
     }

@@ -98,6 +98,9 @@ impl Runtime {
         answer.upstream = settings.parts.is_empty().then(|| settings.upstream.clone());
         match (self.way(route, &request)?, tunnel) {
             (Way::Compose, _) => {
+                if question.fetch {
+                    self.page(route, request, Asker::Operator).await?.answer?;
+                }
                 answer.say(
                     "composed",
                     "It is made of parts, each cached by its own route.".into(),
@@ -111,10 +114,12 @@ impl Runtime {
             }
             (_, Some(_)) => answer.blame(Reason::Upgrade),
             (way @ (Way::Pass | Way::Write), _) => {
-                let effect = if let Way::Write = way {
-                    "is a write: it goes to the origin, and purges"
-                } else {
-                    "goes to the origin"
+                let effect = match way {
+                    Way::Write if settings.invalidate_on_write => {
+                        "is a write: it goes to the origin, and purges"
+                    }
+                    Way::Write => "is a write: it goes to the origin, and does not purge its path",
+                    _ => "goes to the origin",
                 };
                 answer.say(
                     "uncached",
@@ -165,6 +170,15 @@ impl Runtime {
         };
         if fetch {
             let served = self.cache.read(read.clone()).await;
+            if settings.fallback.is_some() && served.is_origin_failure() {
+                answer.say(
+                    "uncached",
+                    "The origin failed, so it gets the route's `fallback`.".into(),
+                    None,
+                );
+                answer.reason = Some("fallback");
+                return Ok(());
+            }
             served.answer.as_ref().map_err(|trouble| *trouble)?;
             served.until_stored().await;
         }
@@ -192,8 +206,20 @@ impl Runtime {
                 hint.as_deref(),
             ),
             (None, _) if insight.credentials => answer.blame(Reason::Credentials),
+            (None, _) if !insight.vary.is_empty() => answer.say(
+                "absent",
+                format!(
+                    "It is stored only for other values of `{}`, which the origin's `Vary` names.",
+                    insight.vary.join("`, `")
+                ),
+                Some("Give the values that the client sends, with `-H`."),
+            ),
             (None, _) => {
-                let mend = hint.as_deref().unwrap_or("Add `--fetch` to ask the origin now.");
+                let mend = hint.as_deref().unwrap_or(if settings.preserve_host {
+                    "Add `--fetch` to ask the origin now. Each host and port has its own entries, so give the URL as clients spell it."
+                } else {
+                    "Add `--fetch` to ask the origin now."
+                });
                 answer.say(
                     "absent",
                     "Nothing is stored, and this instance knows of no refusal.".into(),

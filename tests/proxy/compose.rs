@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::lab::{Call, Gate, Lab, get, ok, request, reset, status};
+use crate::lab::{Call, Gate, Lab, admin_post, get, ok, request, reset, status};
 
 const PAGE: &str = "
     defaults.ttl = '10m'
@@ -174,4 +174,19 @@ async fn slow_clients_share_the_bytes_of_a_large_page() {
         downloads.push(lab.first().open(get("/home")).await);
     }
     assert!(lab.first().peak_memory() - before < 24 << 20);
+}
+
+#[tokio::test]
+async fn explain_fetches_the_parts_and_names_the_one_that_fails() {
+    let lab = lab(1).await;
+    lab.origin.on("/albums/2", status(500));
+    let explain = async |url| {
+        lab.first()
+            .admin(admin_post("/explain", &json!({ "url": url, "fetch": true })))
+            .await
+            .json()
+    };
+    assert_eq!(explain("/page/1").await["state"], "composed");
+    lab.origin.expect_calls(3);
+    assert!(explain("/page/2").await["summary"].as_str().unwrap().contains("`album` failed"));
 }
