@@ -1,6 +1,7 @@
 //! The admin listener.
 
 mod changes;
+mod dashboard;
 mod guard;
 mod input;
 mod questions;
@@ -41,6 +42,7 @@ pub fn router(instance: Arc<Instance>) -> Router {
         .route("/healthz", get(async || Json(json!({ "status": "alive" }))))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
+        .merge(dashboard::router())
         .fallback(async || {
             Problem::new(StatusCode::NOT_FOUND, "no-route", "The admin API has no such path.")
         })

@@ -1,0 +1,73 @@
+// The admin API. Paths are relative, so that the dashboard also works below a prefix.
+
+/** @import { Entry, Explanation, Order, Question, Status } from "./types.js" */
+
+import { credentials, replaceCredentials } from "./token.js";
+
+const POLL_PATIENCE_MS = 5_000;
+/** Above an upstream's default `timeout`, which an explain with a fetch may use up. */
+const PATIENCE_MS = 75_000;
+
+/** @returns {Promise<Status>} */
+export async function status() {
+  return (await call("status", undefined, POLL_PATIENCE_MS)).body;
+}
+
+/**
+ * @param {string} text
+ * @returns {Promise<{ entries: Entry[], more: boolean }>}
+ */
+export async function entries(text) {
+  return (await call(`entries?${new URLSearchParams({ q: text })}`)).body;
+}
+
+/**
+ * @param {Question} question
+ * @returns {Promise<Explanation>}
+ */
+export async function explain(question) {
+  return (await call("explain", question)).body;
+}
+
+/**
+ * @param {Order} order
+ * @returns {Promise<{ instances: number, confirmed: number, complete: boolean }>}
+ */
+export async function purge(order) {
+  const { status, body } = await call("purge", order);
+  // The counts can agree while Redis is away, so only the status tells.
+  return { ...body, complete: status === 200 };
+}
+
+/** @param {unknown} error */
+export function describe(error) {
+  return error instanceof Error ? error.message : String(error);
+}
+
+/**
+ * @param {string} path
+ * @param {object} [input] makes it a POST
+ */
+async function call(path, input, patience = PATIENCE_MS) {
+  for (;;) {
+    const authorization = credentials();
+    const response = await fetch(path, {
+      method: input ? "POST" : "GET",
+      headers: {
+        ...(authorization && { authorization }),
+        ...(input && { "content-type": "application/json" }),
+      },
+      body: JSON.stringify(input),
+      cache: "no-store",
+      signal: AbortSignal.timeout(patience),
+    }).catch((cause) => {
+      throw new Error("The instance is unreachable.", { cause });
+    });
+    const body = await response.json().catch(() => undefined);
+    if (response.ok && body) return { status: response.status, body };
+    if (response.status !== 401) {
+      throw new Error(body?.detail ?? `The reply, a ${response.status}, could not be read.`);
+    }
+    await replaceCredentials(authorization);
+  }
+}

@@ -1,0 +1,120 @@
+// The explain form and its answer.
+
+/** @import { Entry, Explanation, Key } from "./types.js" */
+/** @typedef {[name: string, value: string | null]} Fact */
+
+import * as api from "./api.js";
+import { byId, code, make, notice, onSubmit, quiet, show } from "./dom.js";
+import { duration, size } from "./format.js";
+
+const VERDICTS = /** @type {const} */ ({
+  cached: ["good", "Cached"],
+  composed: ["good", "Composed"],
+  absent: ["plain", "Not cached"],
+  uncached: ["warn", "Not cached"],
+  refused: ["bad", "Refused"],
+});
+
+const FATE_OF_CREDENTIALS = {
+  auto: "sent to the origin",
+  public: "dropped",
+  user: "in the key, as a digest",
+};
+
+/**
+ * Returns the function that explains a plain GET of a URL.
+ * @param {() => unknown} onFetched
+ */
+export function setUpExplain(onFetched) {
+  const form = byId("explain", HTMLFormElement);
+  const method = byId("explain-method", HTMLSelectElement);
+  const url = byId("explain-url", HTMLInputElement);
+  const headers = byId("explain-headers", HTMLTextAreaElement);
+  const body = byId("explain-body", HTMLTextAreaElement);
+  const fetchFirst = byId("explain-fetch", HTMLInputElement);
+  const takesBody = () => ["POST", "QUERY"].includes(method.value);
+  let latest = 0;
+
+  method.addEventListener("change", () => (body.hidden = !takesBody()));
+  onSubmit(form, async () => {
+    const turn = ++latest;
+    const question = {
+      url: url.value,
+      method: method.value,
+      headers: headers.value.split("\n"),
+      body: takesBody() ? body.value : "",
+      fetch: fetchFirst.checked,
+    };
+    show("explanation", quiet("Asking…"));
+    const answer = await api
+      .explain(question)
+      .then(present, (error) => [notice("bad", "Failed.", api.describe(error))]);
+    if (turn === latest) show("explanation", ...answer);
+    if (question.fetch) onFetched();
+  });
+
+  return (/** @type {string} */ chosen) => {
+    form.reset();
+    body.hidden = true;
+    url.value = chosen;
+    url.focus();
+    form.requestSubmit();
+  };
+}
+
+/** @param {Explanation} answer */
+function present({ state, reason, summary, mend, url, route, upstream, parts, key, entry }) {
+  const [tone, verdict] = VERDICTS[state];
+  const title = reason ? `${verdict} (${reason}).` : `${verdict}.`;
+  // The API words its advice for the command line.
+  const advice = mend?.replace("Add `--fetch`", "Tick “Fetch it first”") ?? "";
+  /** @type {Fact[]} */
+  const facts = [
+    ["URL", url],
+    ["Route", route],
+    ["Upstream", upstream],
+    ...parts.map(([name, path]) => /** @type {Fact} */ (["Part", `${name} from ${path}`])),
+    ...(key ? keyFacts(key) : []),
+    ...(entry ? entryFacts(entry) : []),
+  ];
+  const lines = facts.flatMap(([name, value]) =>
+    value ? [make("dt", "", name), make("dd", "", value)] : [],
+  );
+  return [
+    notice(tone, title, ...prose(summary), make("p", "", ...prose(advice))),
+    make("dl", "facts", ...lines),
+  ];
+}
+
+/**
+ * @param {Key} key
+ * @returns {Fact[]}
+ */
+function keyFacts({ host, scope, headers, credentials, dropped_headers, dropped_query }) {
+  const fate = `${credentials.join(", ")}: ${FATE_OF_CREDENTIALS[scope]} (scope ${scope})`;
+  return [
+    ["In the key", [...(host ? ["host"] : []), "path", "query", ...headers].join(", ")],
+    ["Dropped", [...dropped_query.map((name) => `?${name}`), ...dropped_headers].join(", ")],
+    ["Credentials", credentials.length > 0 ? fate : null],
+  ];
+}
+
+/**
+ * @param {Entry} entry
+ * @returns {Fact[]}
+ */
+function entryFacts({ status, bytes, state, tier, age, vary, tags }) {
+  return [
+    ["Entry", `${status}, ${size(bytes)}, ${state} in ${tier.toUpperCase()}, ${duration(age)} old`],
+    ["Varies by", vary.join(", ")],
+    ["Tags", tags.join(", ")],
+  ];
+}
+
+/**
+ * Sets what stands between backticks as code.
+ * @param {string} text
+ */
+function prose(text) {
+  return text.split("`").map((piece, index) => (index % 2 ? code(piece) : piece));
+}

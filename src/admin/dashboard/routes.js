@@ -1,0 +1,44 @@
+// The table of routes, in the configuration's order so that rows stay where they are.
+
+/** @import { Route, Status } from "./types.js" */
+
+import { chips, code, make, quiet, show } from "./dom.js";
+import { count, percent } from "./format.js";
+import { countsOf } from "./traffic.js";
+
+const UNROUTED = "none";
+const REASONS_SHOWN = 3;
+
+/** @param {Status} status */
+export function showRoutes({ routes }) {
+  const listed = routes.filter((route) => route.route !== UNROUTED || countsOf(route).requests > 0);
+  show("routes", ...listed.map(row));
+}
+
+/** @param {Route} route */
+function row(route) {
+  const { requests, saved, composed, origin } = countsOf(route);
+  const reasons = Object.entries(route.reasons)
+    .sort(([, a], [, b]) => b - a)
+    .slice(0, REASONS_SHOWN);
+  return make(
+    "tr",
+    "",
+    make("td", "", route.route === UNROUTED ? quiet("no route") : code(route.route)),
+    make("td", "number", count(requests)),
+    make("td", "number", count(origin)),
+    make("td", "", composed > 0 ? quiet("composed") : hitRate(saved, requests)),
+    make("td", "", chips(reasons.map(([reason, times]) => `${reason} × ${count(times)}`))),
+  );
+}
+
+/**
+ * @param {number} saved
+ * @param {number} requests
+ */
+function hitRate(saved, requests) {
+  const bar = make("progress", "");
+  bar.value = requests && saved / requests;
+  bar.ariaHidden = "true";
+  return make("span", "rate", bar, percent(saved, requests));
+}

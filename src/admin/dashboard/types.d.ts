@@ -1,0 +1,76 @@
+// What the admin API sends. Only the type checker reads this file.
+
+export interface Status {
+  status: "starting" | "ready" | "degraded" | "stopping";
+  version: string;
+  instance: string;
+  uptime: number;
+  redis: "none" | "up" | "down";
+  members: { id: string; this: boolean; silent_ms: number; in_step: boolean }[];
+  memory: { entries: number; bytes: number; max_bytes: number };
+  routes: Route[];
+  upstreams: { upstream: string; url: string; healthy: boolean; breaker_open: boolean }[];
+  filters: { filter: string; active: boolean; bytes: number }[];
+  flights: { count: number; waiting: number; oldest: { url: string; age_ms: number }[] };
+}
+
+export interface Route {
+  route: string;
+  outcomes: Record<
+    "l1" | "l2" | "stale" | "collapsed" | "miss" | "bypass" | "method" | "refused" | "composed",
+    number
+  >;
+  reasons: Record<string, number>;
+  origin_requests: number;
+}
+
+export interface Entry {
+  /** Host, path and query, with no scheme. */
+  url: string;
+  tier: "l1" | "l2";
+  state: "fresh" | "due" | "expired" | "purged";
+  status: number;
+  age: number;
+  ttl: number;
+  bytes: number;
+  tags: string[];
+  vary: string[];
+}
+
+export interface Question {
+  url: string;
+  method: string;
+  headers: string[];
+  body: string;
+  fetch: boolean;
+}
+
+export interface Explanation {
+  url: string;
+  route: string | null;
+  upstream: string | null;
+  state: "cached" | "uncached" | "absent" | "refused" | "composed";
+  reason: string | null;
+  summary: string;
+  mend: string | null;
+  key: Key | null;
+  entry: Entry | null;
+  parts: [name: string, path: string][];
+}
+
+export interface Key {
+  host: boolean;
+  scope: "auto" | "public" | "user";
+  headers: string[];
+  credentials: string[];
+  dropped_headers: string[];
+  dropped_query: string[];
+}
+
+export interface Order {
+  urls?: string[];
+  prefixes?: string[];
+  tags?: string[];
+  all?: boolean;
+  soft?: boolean;
+}
