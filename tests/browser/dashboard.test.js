@@ -168,7 +168,7 @@ test("routes, health and fetches in flight are live, also on a dark phone", asyn
   await until(page, "#members", "this one");
 
   for (const path of ["/a", "/a", "/a", "/secret"]) await instance.isHit(path);
-  await until(page, "#routes", /50%no-store × 1/);
+  await until(page, "#routes", /50%.*no-store × 1/);
   const slow = instance.isHit(`/slow${"w".repeat(200)}`);
   await until(page, "#flights", "/slow");
   assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 340);

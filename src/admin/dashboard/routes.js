@@ -6,28 +6,35 @@ import { chips, code, make, quiet, show } from "./dom.js";
 import { count, percent } from "./format.js";
 import { countsOf } from "./traffic.js";
 
-const UNROUTED = "none";
+/** What the API lists beside the configured routes. */
+const UNROUTED = new Map([
+  ["unmatched", "no route, default upstream"],
+  ["none", "no route"],
+]);
 const REASONS_SHOWN = 3;
 
 /** @param {Status} status */
 export function showRoutes({ routes }) {
-  const listed = routes.filter((route) => route.route !== UNROUTED || countsOf(route).requests > 0);
+  const listed = routes.filter(
+    (route) => !UNROUTED.has(route.route) || countsOf(route).requests > 0,
+  );
   show("routes", ...listed.map(row));
 }
 
 /** @param {Route} route */
 function row(route) {
   const { requests, saved, composed, origin } = countsOf(route);
+  const unrouted = UNROUTED.get(route.route);
   const reasons = Object.entries(route.reasons)
     .sort(([, a], [, b]) => b - a)
     .slice(0, REASONS_SHOWN);
   return make(
     "tr",
     "",
-    make("td", "", route.route === UNROUTED ? quiet("no route") : code(route.route)),
+    make("td", "", unrouted ? quiet(unrouted) : code(route.route)),
+    make("td", "", composed > 0 ? quiet("composed") : hitRate(saved, requests)),
     make("td", "number", count(requests)),
     make("td", "number", count(origin)),
-    make("td", "", composed > 0 ? quiet("composed") : hitRate(saved, requests)),
     make("td", "", chips(reasons.map(([reason, times]) => `${reason} × ${count(times)}`))),
   );
 }
