@@ -12,6 +12,7 @@ mod cli;
 mod compose;
 mod confirmation;
 mod credentials;
+mod deploy;
 mod forwarding;
 mod freshness;
 mod guards;
