@@ -4,7 +4,6 @@
 The method is in docs/performance.md.
 """
 
-import argparse
 import sys
 import time
 from collections.abc import Callable
@@ -13,7 +12,9 @@ from contextlib import closing
 from pathlib import Path
 from statistics import median, quantiles
 
-from rig import Client, Instance, RigError, fleet
+from client import Client, RigError
+from parts import parser_for, run_parts, timed_ms, verdict
+from rig import Instance, fleet
 
 INSTANCES = 3
 CONNECTIONS = 16
@@ -26,12 +27,6 @@ MAX_SIZE_RATIO = 2
 MAX_CONFIRMATION_MS = 3
 MAX_GROWTH_MIB = 16
 MIN_SHARE_OF_RATE = 0.98
-
-
-def timed_ms(action: Callable[..., object], *arguments: object) -> float:
-    start = time.perf_counter()
-    action(*arguments)
-    return (time.perf_counter() - start) * 1000
 
 
 def purge_tags(admin: Client, tags: list[str]) -> None:
@@ -55,11 +50,6 @@ def count_hits(instance: Instance, paths: list[str]) -> int:
 
     with ThreadPoolExecutor(CONNECTIONS) as pool:
         return sum(pool.map(read, range(CONNECTIONS)))
-
-
-def verdict(met: bool, text: str) -> bool:
-    print(f"  {'met' if met else 'MISSED'}: {text}")
-    return met
 
 
 def purge_size(binary: Path, entries: int, rounds: int) -> bool:
@@ -178,11 +168,7 @@ def sustained_writes(binary: Path, rate: int, seconds: int) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
-    parser.add_argument("binary", type=Path, help="a release build of herdgate")
-    parser.add_argument("--only", choices=["size", "confirmation", "sustained"], help="one part")
+    parser = parser_for(__doc__, ["size", "confirmation", "sustained"])
     parser.add_argument("--entries", type=int, default=100_000, help="size: entries to purge")
     parser.add_argument("--rounds", type=int, default=7, help="size: times to fill and purge")
     parser.add_argument("--writes", type=int, default=5000, help="confirmation: pairs of writes")
@@ -195,12 +181,7 @@ def main() -> int:
         "confirmation": lambda: confirmation(options.binary, options.writes),
         "sustained": lambda: sustained_writes(options.binary, options.rate, options.seconds),
     }
-    try:
-        met = [part() for name, part in parts.items() if options.only in (None, name)]
-    except (RigError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
-    return 0 if all(met) else 1
+    return run_parts(parts, options.only)
 
 
 if __name__ == "__main__":

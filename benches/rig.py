@@ -1,35 +1,36 @@
-"""Processes and a client for benchmarks. Everything listens on loopback and ends with its block.
+"""Processes for benchmarks. Everything listens on loopback and ends with its block."""
 
-Run as a program, this file is the origin.
-"""
-
-import asyncio
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-LOOPBACK = "127.0.0.1"
-PATIENCE_SECONDS = 30
+from client import LOOPBACK, PATIENCE_SECONDS, RigError, get
+
+HERE = Path(__file__).resolve().parent
+MIB = 1 << 20
 
 T = TypeVar("T")
 
 
-class RigError(Exception):
-    """The benchmark could not measure what it set out to."""
+def exit_on_signals() -> None:
+    """Children have their own sessions, so they stop only if the blocks here unwind."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
 
 
-def until(what: str, probe: Callable[[], T | None]) -> T:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+def until(what: str, probe: Callable[[], T | None], seconds: float = PATIENCE_SECONDS) -> T:
+    deadline = time.monotonic() + seconds
     while (found := probe()) is None:
         if time.monotonic() > deadline:
             raise RigError(f"timed out waiting for {what}")
@@ -37,47 +38,15 @@ def until(what: str, probe: Callable[[], T | None]) -> T:
     return found
 
 
-@dataclass(frozen=True)
-class Response:
-    status: int
-    cache_status: str
-    body: bytes
-
-    def says(self, parameter: str) -> bool:
-        return parameter in self.cache_status.split("; ")
+def free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
-class Client:
-    """One keep-alive connection. http.client would cost more than the requests it is to time."""
-
-    def __init__(self, port: int) -> None:
-        self._socket = socket.create_connection((LOOPBACK, port), PATIENCE_SECONDS)
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._replies = self._socket.makefile("rb")
-
-    def close(self) -> None:
-        self._replies.close()
-        self._socket.close()
-
-    def send(self, method: str, path: str, body: object = None) -> Response:
-        """Sends `body`, if there is one, as JSON."""
-        head = f"{method} {path} HTTP/1.1\r\nHost: localhost\r\n"
-        payload = "" if body is None else json.dumps(body)
-        if payload:
-            head += f"Content-Type: application/json\r\nContent-Length: {len(payload)}\r\n"
-        self._socket.sendall(f"{head}\r\n{payload}".encode())
-
-        status_line = self._replies.readline()
-        if not status_line:
-            raise RigError(f"the connection closed on {method} {path}")
-        headers = {}
-        while line := self._replies.readline().decode().strip():
-            name, _, value = line.partition(": ")
-            headers[name.lower()] = value
-        if "transfer-encoding" in headers:
-            raise RigError(f"the reply to {method} {path} is chunked")
-        content = self._replies.read(int(headers.get("content-length", 0)))
-        return Response(int(status_line.split()[1]), headers.get("cache-status", ""), content)
+@contextmanager
+def scratch(parent: str | None = None) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="herdgate-bench-", dir=parent) as directory:
+        yield Path(directory)
 
 
 @dataclass(frozen=True)
@@ -85,39 +54,113 @@ class Process:
     child: subprocess.Popen[bytes]
     log: Path
 
-    def until_logged(self, pattern: str) -> re.Match[str]:
-        def search() -> re.Match[str] | None:
-            log = self.log.read_text()
+    def until(self, what: str, probe: Callable[[], T | None]) -> T:
+        def while_alive() -> T | None:
             if self.child.poll() is not None:
-                raise RigError(f"{self.child.args!r} exited:\n{log}")
-            return re.search(pattern, log)
+                raise RigError(f"{self.child.args!r} exited:\n{self.log.read_text()}")
+            return probe()
 
-        return until(f"`{pattern}` in the log of {self.child.args!r}", search)
+        return until(f"{what} of {self.child.args!r}", while_alive)
+
+    def until_logged(self, pattern: str) -> re.Match[str]:
+        return self.until(
+            f"`{pattern}` in the log", lambda: re.search(pattern, self.log.read_text())
+        )
+
+    def until_listening(self, port: int) -> None:
+        def connects() -> bool | None:
+            with socket.socket() as probe:
+                return probe.connect_ex((LOOPBACK, port)) == 0 or None
+
+        self.until(f"port {port}", connects)
 
     def resident_mib(self) -> float:
         kib = subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.child.pid)])
         return int(kib) / 1024
 
+    def peak_resident_mib(self) -> float:
+        status = Path(f"/proc/{self.child.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+    def _family(self) -> Iterator[int]:
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            with suppress(ProcessLookupError):
+                if os.getpgid(pid) == self.child.pid:
+                    yield pid
+
+    def cpu_seconds(self) -> float:
+        """User and system time, with that of its children. /proc would round it to 10 ms."""
+        # The clock id is the one that clock_getcpuclockid(3) gives on Linux.
+        return sum(time.clock_gettime(~pid << 3 | 2) for pid in self._family())
+
+    def descriptors(self) -> int:
+        return sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in self._family())
+
 
 @contextmanager
-def running(*command: str) -> Iterator[Process]:
-    with tempfile.TemporaryDirectory() as directory:
-        log = Path(directory, "log")
-        # The developer's own settings must not reach what is measured.
-        environment = {
-            name: value
-            for name, value in os.environ.items()
-            if name != "RUST_LOG" and not name.startswith("HERDGATE_")
-        }
+def running(*command: str | Path, core: int | None = None) -> Iterator[Process]:
+    pinned = [] if core is None else ["taskset", "-c", str(core)]
+    # The developer's own settings must not reach what is measured.
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if name != "RUST_LOG" and not name.startswith("HERDGATE_")
+    }
+    with scratch() as directory:
+        log = directory / "log"
         with log.open("wb") as output:
             child = subprocess.Popen(
-                command, cwd=directory, env=environment, stdout=output, stderr=output
+                [*pinned, *map(str, command)],
+                cwd=directory,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
             )
         try:
             yield Process(child, log)
         finally:
-            child.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
             child.wait()
+
+
+@dataclass(frozen=True)
+class Redis(Process):
+    port: int
+
+    @property
+    def url(self) -> str:
+        return f"redis://{LOOPBACK}:{self.port}"
+
+    def info(self, section: str, pattern: str) -> float:
+        """The number that follows `pattern` in a section of INFO, or 0 if it is not there."""
+        with socket.create_connection((LOOPBACK, self.port), PATIENCE_SECONDS) as connection:
+            connection.sendall(f"INFO {section}\r\n".encode())
+            with connection.makefile("rb") as reply:
+                text = reply.read(int(reply.readline()[1:])).decode()
+        found = re.search(rf"^{pattern}([\d.]+)", text, re.MULTILINE)
+        return float(found[1]) if found else 0
+
+    def key_count(self) -> float:
+        return self.info("keyspace", "db0:keys=")
+
+    def used_mib(self) -> float:
+        return self.info("memory", "used_memory:") / MIB
+
+    def script_calls(self) -> float:
+        return self.info("commandstats", "cmdstat_evalsha:calls=")
+
+
+@contextmanager
+def redis() -> Iterator[Redis]:
+    # To Redis, port 0 means no TCP at all.
+    port = free_port()
+    program = os.environ.get("HERDGATE_TEST_REDIS", "redis-server")
+    with running(program, "--bind", LOOPBACK, "--port", str(port), "--save", "") as process:
+        process.until_logged("Ready to accept connections")
+        yield Redis(process.child, process.log, port)
 
 
 @dataclass(frozen=True)
@@ -126,86 +169,66 @@ class Instance:
     proxy_port: int
     admin_port: int
 
-    def admin_get(self, path: str) -> Response:
-        client = Client(self.admin_port)
-        try:
-            return client.send("GET", path)
-        finally:
-            client.close()
-
     def is_ready(self) -> bool:
-        return bool(json.loads(self.admin_get("/readyz").body)["status"] == "ready")
+        return bool(json.loads(get(self.admin_port, "/readyz").body)["status"] == "ready")
 
-    def metric(self, name: str) -> float:
-        """The sum over all its labels."""
-        text = self.admin_get("/metrics").body.decode()
-        return sum(map(float, re.findall(rf"^{name}(?:{{.*}})? (\S+)$", text, re.MULTILINE)))
+    def metric(self, name: str, label: str = "") -> float:
+        """The sum over its series, or over those that have `label`, such as `outcome="l1"`."""
+        text = get(self.admin_port, "/metrics").body.decode()
+        series = re.findall(rf"^{name}({{.*}})? (\S+)$", text, re.MULTILINE)
+        return sum(float(value) for labels, value in series if label in labels)
+
+    def answered(self, outcome: str) -> float:
+        return self.metric("herdgate_requests_total", f'outcome="{outcome}"')
+
+
+@contextmanager
+def herdgate(binary: Path, *arguments: str | Path, core: int | None = None) -> Iterator[Instance]:
+    with running(binary.resolve(), *arguments, core=core) as process:
+        ports = process.until_logged(r"listening proxy=\S+:(\d+) admin=\S+:(\d+)\s")
+        instance = Instance(process, int(ports[1]), int(ports[2]))
+        process.until("the readiness", lambda: instance.is_ready() or None)
+        yield instance
+
+
+@contextmanager
+def serving(
+    binary: Path, store: Redis, origin_port: int, config: str, core: int | None = None
+) -> Iterator[Instance]:
+    """A ready instance. `config` is TOML to add to the addresses."""
+    with scratch() as directory:
+        file = directory / "herdgate.toml"
+        file.write_text(
+            f"server.listen = '{LOOPBACK}:0'\n"
+            f"admin.listen = '{LOOPBACK}:0'\n"
+            f"redis.url = '{store.url}'\n"
+            f"upstreams.origin.url = 'http://{LOOPBACK}:{origin_port}'\n"
+            f"{config}"
+        )
+        with herdgate(binary, "serve", "--config", file, core=core) as instance:
+            yield instance
 
 
 @dataclass(frozen=True)
 class Fleet:
-    redis: Process
+    redis: Redis
+    origin_port: int
     instances: list[Instance]
+
+    def origin_calls(self) -> int:
+        return int(get(self.origin_port, "/calls").body)
 
 
 @contextmanager
 def fleet(binary: Path, size: int, config: str = "") -> Iterator[Fleet]:
-    """A Redis, the origin and `size` ready instances. `config` is TOML to add to each one's."""
+    """A Redis, the origin of origin.py and `size` instances that know of each other."""
     with ExitStack() as stack:
-        redis, redis_port = stack.enter_context(_redis())
-        origin = stack.enter_context(running(sys.executable, str(Path(__file__).resolve())))
-        origin_port = origin.until_logged(r"port (\d+)\n")[1]
-        file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "herdgate.toml")
-        file.write_text(
-            f"server.listen = '{LOOPBACK}:0'\n"
-            f"admin.listen = '{LOOPBACK}:0'\n"
-            f"redis.url = 'redis://{LOOPBACK}:{redis_port}'\n"
-            f"upstreams.origin.url = 'http://{LOOPBACK}:{origin_port}'\n"
-            f"{config}"
+        store = stack.enter_context(redis())
+        origin = stack.enter_context(running(sys.executable, HERE / "origin.py"))
+        port = int(origin.until_logged(r"port (\d+)\n")[1])
+        instances = [stack.enter_context(serving(binary, store, port, config)) for _ in range(size)]
+        until(
+            "the instances to see each other",
+            lambda: all(each.metric("herdgate_instances") == size for each in instances) or None,
         )
-        instances = []
-        for _ in range(size):
-            command = (str(binary.resolve()), "serve", "--config", str(file))
-            process = stack.enter_context(running(*command))
-            ports = process.until_logged(r"listening proxy=\S+:(\d+) admin=\S+:(\d+)\s")
-            instances.append(Instance(process, int(ports[1]), int(ports[2])))
-        until("the fleet to be ready", lambda: all(map(Instance.is_ready, instances)) or None)
-        yield Fleet(redis, instances)
-
-
-@contextmanager
-def _redis() -> Iterator[tuple[Process, int]]:
-    # To Redis, port 0 means no TCP at all.
-    with socket.create_server((LOOPBACK, 0)) as probe:
-        port = probe.getsockname()[1]
-    program = os.environ.get("HERDGATE_TEST_REDIS", "redis-server")
-    with running(program, "--bind", LOOPBACK, "--port", str(port), "--save", "") as process:
-        process.until_logged("Ready to accept connections")
-        yield process, port
-
-
-class _Origin(asyncio.Protocol):
-    """Answers a GET with a small reply that is fresh for an hour, and a bodiless write with 204."""
-
-    READ = b"HTTP/1.1 200 OK\r\nCache-Control: max-age=3600\r\nContent-Length: 100\r\n\r\n"
-    WRITE = b"HTTP/1.1 204 No Content\r\n\r\n"
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        assert isinstance(transport, asyncio.Transport)
-        self._transport = transport
-        self._unread = b""
-
-    def data_received(self, data: bytes) -> None:
-        *heads, self._unread = (self._unread + data).split(b"\r\n\r\n")
-        for head in heads:
-            self._transport.write(self.READ + b"x" * 100 if head.startswith(b"GET") else self.WRITE)
-
-
-async def _serve_origin() -> None:
-    server = await asyncio.get_running_loop().create_server(_Origin, LOOPBACK, 0)
-    print("port", server.sockets[0].getsockname()[1], flush=True)
-    await server.serve_forever()
-
-
-if __name__ == "__main__":
-    asyncio.run(_serve_origin())
+        yield Fleet(store, port, instances)

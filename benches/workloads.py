@@ -1,0 +1,93 @@
+"""What the servers are compared on, and what must be true of a run for it to count."""
+
+from dataclasses import dataclass, field
+
+from load import Traffic
+from servers import PEERS, Setup
+
+SERVERS = ("herdgate", *PEERS)
+
+BROWSER = (
+    (
+        "User-Agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko)"
+        " Chrome/140.0.0.0 Safari/537.36"
+    ),
+    "Accept: application/json, text/plain, */*",
+    "Accept-Encoding: gzip, deflate, br, zstd",
+    "Accept-Language: en-US,en;q=0.9",
+    "Referer: https://www.example.com/albums",
+    'Sec-CH-UA: "Chromium";v="140", "Not=A?Brand";v="24", "Google Chrome";v="140"',
+    "Sec-CH-UA-Mobile: ?0",
+    'Sec-CH-UA-Platform: "Linux"',
+    "Sec-Fetch-Dest: empty",
+    "Sec-Fetch-Mode: cors",
+    "Sec-Fetch-Site: same-origin",
+    "Priority: u=1, i",
+    "Cookie: _ga=GA1.1.1234567890.1700000000; _gid=GA1.1.987654321.1700000000",
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    """A row of the table for each of `servers`."""
+
+    traffic: Traffic = field(default_factory=Traffic)
+    setup: Setup = field(default_factory=Setup)
+    servers: tuple[str, ...] = SERVERS
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Its cases share an origin, and take turns."""
+
+    cases: tuple[Case, ...]
+    # The least and the most of the requests that may reach the origin.
+    to_origin: tuple[float, float] = (0, 0)
+    # An outcome in herdgate's metrics, and the least share of the requests that must have it.
+    outcome: tuple[str, float] = ("l1", 0.999)
+    seconds: int = 2
+
+
+def _alone(traffic: Traffic, setup: Setup, note: str = "") -> Case:
+    return Case(traffic, setup, ("herdgate",), note)
+
+
+_THOUSAND_ROUTES = tuple(f"/albums-{number}/{{id}}" for number in range(1, 1001))
+
+WORKLOADS = {
+    "hit-1k": Workload((Case(),), seconds=3),
+    "hit-100k": Workload((Case(setup=Setup(body_bytes=100 * 1024)),), seconds=3),
+    "browser": Workload((Case(Traffic(headers=BROWSER)),)),
+    "zipf": Workload(
+        (Case(Traffic(draw="zipf", keys=100_000), Setup(entries=10_000)),),
+        to_origin=(0.001, 0.6),
+        outcome=("l1", 0.4),
+    ),
+    "l2": Workload((_alone(Traffic(keys=20_000), Setup(entries=256)),), outcome=("l2", 0.95)),
+    "miss": Workload((Case(Traffic(draw="unique")),), to_origin=(1, 1), outcome=("miss", 1)),
+    "pass": Workload(
+        (Case(setup=Setup(cache=False)),), to_origin=(1, 1), outcome=("bypass", 1), seconds=3
+    ),
+    "connections": Workload(
+        (
+            Case(Traffic(connections=10_000)),
+            _alone(Traffic(connections=1000), Setup(), "1,000 connections"),
+        ),
+        seconds=3,
+    ),
+    "keys": Workload(
+        tuple(
+            _alone(Traffic(keys=keys), Setup(), f"{keys:,} keys")
+            for keys in (1000, 10_000, 100_000)
+        )
+    ),
+    "routes": Workload(
+        (
+            _alone(Traffic(keys=1000), Setup(), "1 route"),
+            _alone(
+                Traffic("/albums-#/1", keys=1000), Setup(routes=_THOUSAND_ROUTES), "1,000 routes"
+            ),
+        )
+    ),
+}
