@@ -90,3 +90,17 @@ def oha(port: int, traffic: Traffic, seconds: int) -> Outcome:
 
 
 GENERATORS: dict[str, Generator] = {"wrk": wrk, "oha": oha}
+
+
+def flood(port: int, path: str, requests: int, status: int = 200) -> int:
+    """Sends wrk to unused URLs until at least `requests` are answered, and returns how many."""
+    answered = 0
+    while answered < requests:
+        outcome = wrk(port, Traffic(path, "unique"), 1)
+        errors = outcome.requests if status >= 400 else 0
+        require(
+            outcome.requests > 0 and not outcome.socket_errors and outcome.bad_statuses == errors,
+            f"not every reply was a {status}: {outcome}",
+        )
+        answered += outcome.requests
+    return answered

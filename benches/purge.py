@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import median, quantiles
 
 from client import Client, RigError
-from parts import parser_for, run_parts, timed_ms, verdict
+from parts import parser_for, purge_tags, run_parts, timed_ms, verdict
 from rig import Instance, fleet
 
 INSTANCES = 3
@@ -27,12 +27,6 @@ MAX_SIZE_RATIO = 2
 MAX_CONFIRMATION_MS = 3
 MAX_GROWTH_MIB = 16
 MIN_SHARE_OF_RATE = 0.98
-
-
-def purge_tags(admin: Client, tags: list[str]) -> None:
-    response = admin.send("POST", "/purge", {"tags": tags})
-    if response.status != 200:
-        raise RigError(f"a purge was not confirmed: {response}")
 
 
 def write(client: Client, path: str) -> bool:
