@@ -139,7 +139,6 @@ def varnish(setup: Setup, origin_port: int, core: int) -> Iterator[Server]:
     parameters = {
         "thread_pools": 1,
         "thread_pool_min": 200,
-        "thread_pool_max": MAX_CONNECTIONS,
         "thread_queue_limit": MAX_CONNECTIONS,
         "listen_depth": 4096,
         "timeout_idle": 3600,

@@ -66,12 +66,11 @@ WORKLOADS = {
     ),
     "l2": Workload((_alone(Traffic(keys=20_000), Setup(entries=256)),), outcome=("l2", 0.95)),
     "miss": Workload((Case(Traffic(draw="unique")),), to_origin=(1, 1), outcome=("miss", 1)),
-    "pass": Workload(
-        (Case(setup=Setup(cache=False)),), to_origin=(1, 1), outcome=("bypass", 1), seconds=3
-    ),
+    "pass": Workload((Case(setup=Setup(cache=False)),), to_origin=(1, 1), outcome=("bypass", 1)),
     "connections": Workload(
         (
-            Case(Traffic(connections=10_000)),
+            # Varnish needs a thread for each, and on one core does not accept them within a run.
+            Case(Traffic(connections=10_000), servers=("herdgate", "nginx", "haproxy")),
             _alone(Traffic(connections=1000), Setup(), "1,000 connections"),
         ),
         seconds=3,
