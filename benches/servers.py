@@ -5,15 +5,17 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-from client import LOOPBACK, get
-from rig import MIB, Instance, Process, Redis, free_port, redis, running, scratch, serving
+from client import LOOPBACK, fill, get
+from rig import MIB, Instance, Process, Redis, free_port, redis, running, scratch, serving, until
 
 MEMORY = "/dev/shm"
 MAX_CONNECTIONS = 12_000
-# What a 1 KiB reply takes of the memory that each server is given. nginx is limited by its keys.
-ENTRY_BYTES = {"herdgate": 2048, "varnish": 1600, "haproxy": 2048, "nginx": 128}
+# What a 1 KiB reply takes of the memory that each peer is given. nginx is limited by its keys.
+ENTRY_BYTES = {"varnish": 1900, "haproxy": 2048, "nginx": 128}
+SHARE_OF_L1_FOR_404S = 1 / 16
 # Varnish always logs to shared memory. These are the records that it would write for a request.
 VARNISH_RECORDS = """
     Begin End Link Timestamp Hit TTL Storage Filters Length Fetch_Body VCL_call VCL_return VCL_use
@@ -29,7 +31,7 @@ class Setup:
     body_bytes: int = 1024
     cache: bool = True
     # The cache has room for about this many replies of 1 KiB.
-    entries: int = 128 * 1024
+    entries: int = 64 * 1024
     routes: tuple[str, ...] = ("/albums/{id}",)
 
     @property
@@ -192,11 +194,25 @@ def haproxy(setup: Setup, origin_port: int, core: int) -> Iterator[Server]:
             yield started
 
 
+@cache
+def _herdgate_entry_bytes(binary: Path) -> float:
+    """Measured, because it changes with the build."""
+    keys, config = 200, "routes = [{ path = '/albums/{id}', ttl = '1h' }]"
+    with (
+        origin(Setup()) as source,
+        redis() as store,
+        serving(binary, store, source.port, config) as instance,
+    ):
+        fill(instance.proxy_port, (f"/albums/{number}" for number in range(keys)))
+        until("L1 to fill", lambda: instance.metric("herdgate_memory_entries") == keys or None)
+        return instance.metric("herdgate_memory_bytes") / keys / (1 - SHARE_OF_L1_FOR_404S)
+
+
 @contextmanager
 def herdgate(binary: Path, setup: Setup, origin_port: int, core: int) -> Iterator[Server]:
     policy = "ttl = '1h'" if setup.cache else "cache = false"
     config = "server.threads = 1\n"
-    config += f"memory.max_size = '{setup.entries * ENTRY_BYTES['herdgate'] // 1024}KiB'\n"
+    config += f"memory.max_size = '{setup.entries * _herdgate_entry_bytes(binary) / 1024:.0f}KiB'\n"
     config += "".join(f"[[routes]]\npath = '{path}'\n{policy}\n" for path in setup.routes)
     with redis() as store, serving(binary, store, origin_port, config, core) as instance:
         yield Server(instance.process, instance.proxy_port, instance, store)

@@ -77,7 +77,7 @@ WORKLOADS = {
     ),
     "keys": Workload(
         tuple(
-            _alone(Traffic(keys=keys), Setup(), f"{keys:,} keys")
+            _alone(Traffic(keys=keys), Setup(entries=120_000), f"{keys:,} keys")
             for keys in (1000, 10_000, 100_000)
         )
     ),
