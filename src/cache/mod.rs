@@ -92,6 +92,14 @@ impl Cache {
         Self { store: self.store.resized(max_size), budget, ..Self::clone(self) }.kept_tidy()
     }
 
+    /// The usual case, which has nothing to wait for. `read` does all the rest, and this too.
+    pub fn hit_at_once(&self, read: &mut Read) -> Option<Served> {
+        let now = Some(Moment::now()).filter(|now| self.fleet.is_in_step(*now))?;
+        read.arrived = self.fleet.purges.now();
+        let Found::Fresh(entry) = self.find(read, now) else { return None };
+        Some(Served::new(Ok(read.present(&entry, now).ok()?), entry.hit("l1", now)))
+    }
+
     pub async fn read(self: &Arc<Self>, mut read: Read) -> Served {
         let in_step = self.fleet.is_in_step(Moment::now()) || self.fleet.catch_up().await;
         read.arrived = self.fleet.purges.now();

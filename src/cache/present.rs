@@ -14,7 +14,7 @@ use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::origin::Fault;
 use crate::policy::range::{self, Part};
-use crate::policy::{Accepted, CacheStatus, Coding, coding, fields, validators};
+use crate::policy::{Accepted, CacheStatus, Coding, Numbered, coding, fields, validators};
 
 impl Cache {
     pub(super) async fn present(
@@ -43,8 +43,11 @@ impl Cache {
 impl Read {
     /// Fails with the coding that has to be made first.
     pub(super) fn present(&self, entry: &Entry, now: Moment) -> Result<Response<Body>, Coding> {
-        let mut response = head(entry, now);
         let recoding = self.recoding(entry);
+        if recoding.is_none() && !self.personal {
+            return Ok(respond(entry, now, entry.content.bytes.clone().into()));
+        }
+        let mut response = respond(entry, now, Body::empty());
         if let Some(coding) = recoding {
             relabel(response.headers_mut(), coding);
         }
@@ -67,8 +70,7 @@ impl Read {
         body: Body,
         length: Option<u64>,
     ) -> Response<Body> {
-        let mut response = head(entry, Moment::now());
-        *response.body_mut() = body;
+        let mut response = respond(entry, Moment::now(), body);
         response.headers_mut().extend(length.map(|length| (CONTENT_LENGTH, length.into())));
         self.apply_conditions(&mut response);
         response
@@ -137,11 +139,15 @@ impl Read {
     }
 }
 
-fn head(entry: &Entry, now: Moment) -> Response<Body> {
-    let mut response = Response::new(Body::empty());
+fn respond(entry: &Entry, now: Moment, body: Body) -> Response<Body> {
+    static AGES: Numbered = Numbered::new();
+    let age = entry.age(now).as_secs();
+    let mut response = Response::new(body);
     *response.status_mut() = entry.status;
     *response.headers_mut() = entry.headers.clone();
-    response.headers_mut().insert(AGE, entry.age(now).as_secs().into());
+    if let Some(age) = AGES.get(age, || age.to_string()) {
+        response.headers_mut().insert(AGE, age);
+    }
     response
 }
 

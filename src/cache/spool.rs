@@ -137,6 +137,11 @@ impl Writer {
             if !room.grow_to(wanted).await {
                 return Ok(Err(Reason::MemoryBusy));
             }
+            if let Some(length) = self.0.length.and_then(|length| usize::try_from(length).ok()) {
+                self.0.quietly(|state| {
+                    state.arriving.reserve(length.saturating_sub(state.arriving.len()))
+                });
+            }
             let stopped =
                 read_until(body, room.size().min(limit), deadline, |data| self.append(data)).await;
             if stopped != Ok(Err(Reason::TooLarge)) || self.0.state.borrow().front() > limit {

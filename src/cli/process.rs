@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use tokio::runtime::Builder;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
@@ -35,10 +36,13 @@ pub fn run(
     logs.with_ansi(std::io::stderr().is_terminal()).init();
 
     let threads = threads.map_or_else(std::thread::available_parallelism, Ok)?;
-    let executor = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(threads.get())
-        .enable_all()
-        .build()?;
+    // One thread needs no work stealing, which costs a hit a few per cent.
+    let mut executor = if threads.get() == 1 {
+        Builder::new_current_thread()
+    } else {
+        Builder::new_multi_thread()
+    };
+    let executor = executor.worker_threads(threads.get()).enable_all().build()?;
     let result = executor.block_on(work);
     // A name look-up or the reading of a filter may still be under way.
     executor.shutdown_background();
@@ -61,8 +65,7 @@ pub async fn serve(
         (Listener::bind(settings.server.listen.0)?, Listener::bind(settings.admin.listen.0)?);
     let (access_log, _flushed_on_drop) = never_blocking(std::io::stdout());
     let instance =
-        Instance::start(settings, file, Surroundings { address: public.address, access_log })
-            .await?;
+        Instance::start(settings, file, Surroundings::new(public.address, access_log)).await?;
     info!(proxy = %public.address, admin = %admin.address, "listening");
     started(public.address, admin.address);
 

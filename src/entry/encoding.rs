@@ -80,7 +80,10 @@ impl Entry {
         }
         let mut headers = HeaderMap::with_capacity(head.headers.len());
         for (name, value) in head.headers {
-            headers.append(name.parse::<HeaderName>().ok()?, HeaderValue::from_bytes(value).ok()?);
+            headers.append(
+                name.parse::<HeaderName>().ok()?,
+                HeaderValue::from_maybe_shared(encoded.slice_ref(value)).ok()?,
+            );
         }
         Some(Self {
             id: head.id,

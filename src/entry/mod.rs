@@ -117,15 +117,21 @@ impl Entry {
     }
 }
 
-/// Copies the values: hyper's are slices of a read buffer, which they would keep alive.
+/// Copies the values, into one allocation: hyper's are slices of a read buffer, which they would keep alive.
 pub fn storable_headers(received: &HeaderMap, withheld: &[http::HeaderName]) -> HeaderMap {
-    received
-        .iter()
-        .filter(|(name, _)| *name != AGE && *name != CONTENT_LENGTH && !withheld.contains(name))
-        .filter_map(|(name, value)| {
-            Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?))
-        })
-        .collect()
+    let kept = || {
+        received
+            .iter()
+            .filter(|(name, _)| *name != AGE && *name != CONTENT_LENGTH && !withheld.contains(name))
+    };
+    let mut values = Vec::with_capacity(kept().map(|(_, value)| value.len()).sum());
+    kept().for_each(|(_, value)| values.extend_from_slice(value.as_bytes()));
+    let mut values = bytes::Bytes::from(values);
+    let copy = |(name, value): (&http::HeaderName, &HeaderValue)| {
+        Some((name.clone(), HeaderValue::from_maybe_shared(values.split_to(value.len())).ok()?))
+    };
+    // A clone has no spare room.
+    kept().filter_map(copy).collect::<HeaderMap>().clone()
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use crate::clock::Moment;
 const MAX_SHARE: u64 = 16 << 20;
 
 /// What Redis itself spends on a key.
-const KEY_OVERHEAD: u64 = 300;
+const KEY_OVERHEAD: u64 = 700;
 
 #[derive(Default)]
 pub struct Negatives {
@@ -49,9 +49,9 @@ mod tests {
         let mut negatives = Negatives::default();
         let at = |seconds| {
             negatives.reserve(
-                200,
+                300,
                 Duration::from_secs(10),
-                1000,
+                2000,
                 Moment::default() + Duration::from_secs(seconds),
             )
         };

@@ -27,6 +27,8 @@ pub fn head(
     outgoing: Outgoing,
 ) -> Result<(http::request::Parts, Body), Fault> {
     let Outgoing { method, mut headers, body } = outgoing;
+    // For those below, which would otherwise make it grow twice.
+    headers.reserve(8);
     // What is already there came from a trusted proxy: anyone else's was removed on arrival.
     if upstream.preserve_host {
         headers.insert(HOST, request.target.host().clone());
@@ -61,10 +63,19 @@ pub fn head(
     }
     route.request_headers.apply(&mut headers);
 
-    let mut resource = format!("{}{path}", url.base);
-    if let Some(query) = request.target.query() {
-        resource.extend(["?", query]);
-    }
+    let resource = match request.target.query() {
+        query
+            if url.base.is_empty()
+                && route.strip_prefix.is_none()
+                && query == request.target.resource().query() =>
+        {
+            request.target.resource().clone()
+        }
+        Some(query) => {
+            format!("{}{path}?{query}", url.base).try_into().map_err(|_| Fault::Internal)?
+        }
+        None => format!("{}{path}", url.base).try_into().map_err(|_| Fault::Internal)?,
+    };
     let uri = Uri::builder().scheme(url.scheme.clone()).authority(url.authority.clone());
     let (mut head, ()) = http::Request::new(()).into_parts();
     head.uri = uri.path_and_query(resource).build().map_err(|_| Fault::Internal)?;

@@ -1,8 +1,8 @@
 //! The `Cache-Status` header (RFC 9211).
 
-use http::StatusCode;
+use http::{HeaderValue, StatusCode};
 
-use super::Reason;
+use super::{Numbered, Reason};
 
 pub const COMPOSED: &str = "composed";
 pub const DEGRADED: &str = "degraded";
@@ -118,6 +118,14 @@ impl CacheStatus {
         match *self {
             Self::Hit { detail, .. } | Self::Refused { detail } => Some(detail),
             Self::Forwarded(forwarded) => forwarded.reason.map(Reason::name).or(forwarded.detail),
+        }
+    }
+
+    pub fn value(&self) -> Option<HeaderValue> {
+        static L1_HITS: Numbered = Numbered::new();
+        match *self {
+            Self::Hit { ttl, detail: "l1" } => L1_HITS.get(ttl, || self.text()),
+            _ => self.text().try_into().ok(),
         }
     }
 

@@ -7,17 +7,21 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use axum::body::Body;
+use futures_util::FutureExt;
+use futures_util::future::Either::{Left, Right};
+use futures_util::future::select;
 use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::net::TcpStream;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::busy::Busy;
 use super::socket::{Signals, Socket};
@@ -95,12 +99,17 @@ impl Connection {
             .max_buf_size(MAX_BUFFER);
         let mut connection =
             pin!(http.serve_connection(TokioIo::new(socket), service).with_upgrades());
-        match self.closing.run_until_cancelled(&mut connection).await {
-            Some(ended) => self
+        // A `oneshot` is polled without a lock, unlike the token, and this is polled for every request.
+        let (close, closing) = oneshot::channel();
+        let _relay = AbortOnDropHandle::new(tokio::spawn(
+            self.closing.cancelled_owned().map(|()| close.send(())),
+        ));
+        match select(closing, &mut connection).await {
+            Right((ended, _)) => self
                 .signals
                 .timed_out
                 .store(ended.is_err_and(|error| error.is_timeout()), Ordering::Relaxed),
-            None => {
+            Left(_) => {
                 connection.as_mut().graceful_shutdown();
                 connection.await.ok();
             }

@@ -9,8 +9,9 @@ mod socket;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use http::header::{CONNECTION, HeaderValue, TRANSFER_ENCODING};
-use http::{StatusCode, Version};
+use futures_util::{FutureExt, future};
+use http::StatusCode;
+use http::header::TRANSFER_ENCODING;
 use hyper::service::service_fn;
 
 pub use listener::{Listener, Shutdown};
@@ -27,28 +28,19 @@ pub async fn serve(listener: Listener, instance: Arc<Instance>, shutdown: Shutdo
     let service_for = |peer, signals: Arc<socket::Signals>| {
         let instance = instance.clone();
         service_fn(move |request: http::Request<_>| {
-            let (instance, runtime) = (instance.clone(), instance.runtime.load_full());
-            let ambiguous = signals.ambiguous_framing.load(Ordering::Relaxed)
-                && request.headers().contains_key(TRANSFER_ENCODING);
-            async move {
-                if ambiguous {
-                    let detail = "A request has Content-Length or Transfer-Encoding, not both.";
-                    return Ok(runtime.refuse(Problem::new(
-                        StatusCode::BAD_REQUEST,
-                        "bad-framing",
-                        detail,
-                    )));
-                }
-                let is_http1 = request.version() < Version::HTTP_2;
-                let mut response = runtime.handle(request, peer).await;
-                if is_http1 && instance.is_stopping() {
-                    response
-                        .headers_mut()
-                        .entry(CONNECTION)
-                        .or_insert(HeaderValue::from_static("close"));
-                }
-                Ok(response)
+            let runtime = instance.runtime.load();
+            if signals.ambiguous_framing.load(Ordering::Relaxed)
+                && request.headers().contains_key(TRANSFER_ENCODING)
+            {
+                let detail = "A request has Content-Length or Transfer-Encoding, not both.";
+                return future::ok(runtime.refuse(Problem::new(
+                    StatusCode::BAD_REQUEST,
+                    "bad-framing",
+                    detail,
+                )))
+                .left_future();
             }
+            runtime.handle(request, peer).map(Ok).right_future()
         })
     };
     listener.serve(terms, service_for, shutdown).await;

@@ -8,6 +8,7 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
@@ -19,6 +20,9 @@ use super::head_watch::HeadWatch;
 
 const HEAD_TOO_SLOW: &[u8] = b"HTTP/1.1 408 Request Timeout\r\n\
     cache-status: herdgate; detail=head-too-slow\r\ncontent-length: 0\r\nconnection: close\r\n\r\n";
+
+/// Below this, copying costs less than the kernel's longer way for a vectored write.
+const FLATTEN_UP_TO: usize = 4096;
 
 /// What a socket, its connection's task and its requests tell each other.
 #[derive(Default)]
@@ -146,6 +150,11 @@ impl AsyncWrite for Socket {
         context: &mut Context,
         data: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
+        if data.iter().map(|piece| piece.len()).sum::<usize>() <= FLATTEN_UP_TO {
+            let mut flat = SmallVec::<[u8; FLATTEN_UP_TO]>::new();
+            data.iter().for_each(|piece| flat.extend_from_slice(piece));
+            return self.poll_write(context, &flat);
+        }
         let written = Pin::new(&mut self.stream).poll_write_vectored(context, data);
         self.note_write(context, written)
     }

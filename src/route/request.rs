@@ -129,6 +129,10 @@ impl Target {
         self.resource.path()
     }
 
+    pub fn resource(&self) -> &PathAndQuery {
+        &self.resource
+    }
+
     /// Host, path and query.
     pub fn shown(&self) -> String {
         [self.host.to_str().unwrap_or_default(), self.resource.as_str()].concat()

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -21,7 +21,6 @@ pub struct Instance {
     file: Mutex<Option<PathBuf>>,
     routes: Routes,
     pub(super) started: Moment,
-    stopping: AtomicBool,
 }
 
 impl Instance {
@@ -35,13 +34,7 @@ impl Instance {
         let fleet = Fleet::join(settings.redis.as_ref(), routes.clone(), &metrics).await;
         let cache = Cache::start(settings.memory.max_size.0, fleet, metrics);
         let runtime = ArcSwap::from_pointee(Runtime::new(settings, &cache, surroundings, None)?);
-        Ok(Arc::new(Self {
-            runtime,
-            file: file.into(),
-            routes,
-            started: Moment::now(),
-            stopping: false.into(),
-        }))
+        Ok(Arc::new(Self { runtime, file: file.into(), routes, started: Moment::now() }))
     }
 
     /// On an error the old configuration stays in force.
@@ -81,22 +74,19 @@ impl Instance {
         Ok(())
     }
 
-    pub fn is_stopping(&self) -> bool {
-        self.stopping.load(Ordering::Relaxed)
-    }
-
     /// It goes on serving, and starts nothing more of its own accord.
     pub fn begin_to_stop(&self) {
-        self.stopping.store(true, Ordering::Relaxed);
+        self.runtime.load().surroundings.stopping.store(true, Ordering::Relaxed);
         self.file.lock().take();
         self.runtime.load().retired.cancel();
     }
 
     /// Without Redis an instance still serves, so `degraded` counts as ready.
     pub fn state(&self) -> &'static str {
-        let fleet = &self.runtime.load().cache.fleet;
+        let runtime = self.runtime.load();
+        let fleet = &runtime.cache.fleet;
         match () {
-            () if self.is_stopping() => "stopping",
+            () if runtime.is_stopping() => "stopping",
             () if fleet.is_degraded() => "degraded",
             () if fleet.is_starting() => "starting",
             () => "ready",

@@ -13,6 +13,7 @@ mod warm;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio_util::sync::CancellationToken;
 use tracing_appender::non_blocking::NonBlocking;
@@ -46,8 +47,15 @@ pub struct Runtime {
 #[derive(Clone)]
 pub struct Surroundings {
     /// Where the proxy listens, with the port that it got.
-    pub address: SocketAddr,
-    pub access_log: NonBlocking,
+    address: SocketAddr,
+    access_log: NonBlocking,
+    stopping: Arc<AtomicBool>,
+}
+
+impl Surroundings {
+    pub fn new(address: SocketAddr, access_log: NonBlocking) -> Self {
+        Self { address, access_log, stopping: Arc::default() }
+    }
 }
 
 impl Runtime {
@@ -98,6 +106,10 @@ impl Runtime {
         runtime.keep_filters();
         runtime.keep_warm();
         Ok(runtime)
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.surroundings.stopping.load(Ordering::Relaxed)
     }
 
     pub fn filter(&self, name: &str) -> Option<&Arc<Filter>> {

@@ -67,7 +67,9 @@ impl Runtime {
             _ => Lack::Failed(problem.detail.into()),
         })?;
         let served = if route.settings.cache_methods.contains(&Method::GET) {
-            self.read(route, request, Ok(None), asker).await
+            self.read(route, request, Ok(None), asker)
+                .await
+                .map_err(|problem| Lack::Failed(problem.detail.into()))?
         } else {
             asker.charge_miss(route, &request).map_err(Lack::RateLimited)?;
             route.forward(request, Body::empty(), Forwarded::because(Forward::Method)).await

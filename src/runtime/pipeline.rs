@@ -1,10 +1,13 @@
 //! One request, from its head to the cache or the origin.
 
+use std::future::{Ready, ready};
 use std::sync::Arc;
 
 use axum::body::Body;
 use bytes::{Bytes, BytesMut};
-use futures_util::{StreamExt, stream};
+use futures_util::future::BoxFuture;
+use futures_util::future::Either::{self, Left, Right};
+use futures_util::{FutureExt, StreamExt, stream};
 use http::header::{TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderValue, Method, Response, StatusCode};
 use http_body::Body as _;
@@ -12,7 +15,8 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 
-use super::{Problem, Runtime, respond};
+use super::respond::{self, Ending};
+use super::{Problem, Runtime};
 use crate::cache::{Asker, Bypass, LiveRoute, Read, Served};
 use crate::origin::{CDN_LOOP, Fault, Paced};
 use crate::policy::{Forward, Forwarded, Reason, fields};
@@ -27,6 +31,12 @@ type Upgrade = (HeaderValue, OnUpgrade);
 /// A body that goes into the key, or else one that cannot.
 pub type KeyedBody = Result<Option<Bytes>, Body>;
 
+type Work = Either<Ready<Result<Served, Problem>>, BoxFuture<'static, Result<Served, Problem>>>;
+
+fn later(work: impl Future<Output = Result<Served, Problem>> + Send + 'static) -> Work {
+    Right(Box::pin(work))
+}
+
 pub enum Way {
     Read,
     Compose,
@@ -35,28 +45,37 @@ pub enum Way {
 }
 
 impl Runtime {
-    pub async fn handle(&self, request: http::Request<Incoming>, peer: Peer) -> Response<Body> {
+    /// A hit is answered within this call. Anything else has a future of its own size, on the heap.
+    pub fn handle(
+        self: &Arc<Self>,
+        request: http::Request<Incoming>,
+        peer: Peer,
+    ) -> impl Future<Output = Response<Body>> + use<> {
         let (mut head, body) = request.into_parts();
-        let mut line = self.begin_line(&mut head, peer.ip);
+        let mut ending = Ending::new(self.begin_line(&mut head, peer.ip), &head);
         let tunnel = head
             .extensions
             .remove::<OnUpgrade>()
             .and_then(|client| Some((protocol_wanted(&head, body.is_end_stream())?, client)));
         let trusted =
             self.settings.server.trusted_proxies.iter().any(|network| network.0.contains(&peer.ip));
-        let head_only = head.method == Method::HEAD;
-        let mut response = match self.route(head, peer, trusted) {
-            Ok((route, request)) => {
-                line.iter_mut().for_each(|line| line.route.clone_from(&route.settings.name));
-                respond::on_route(self.serve(route, request, body, tunnel).await, route)
-            }
-            Err(problem) => self.refuse(problem),
+        let (route, request) = match self.route(head, peer, trusted) {
+            Ok(routed) => routed,
+            Err(problem) => return Left(ready(ending.apply(self.refuse(problem), self))),
         };
-        if head_only {
-            respond::drop_body(&mut response);
-        }
-        line.into_iter().for_each(|line| line.end(&response));
-        response
+        ending.name_route(route);
+        let served =
+            match self.serve(route, request, body, tunnel) {
+                Ok(Left(done)) => done.into_inner(),
+                Err(problem) => Err(problem),
+                Ok(Right(work)) => {
+                    let (runtime, route) = (self.clone(), route.clone());
+                    return Right(work.map(move |served| {
+                        ending.apply(respond::on_route(served, &route), &runtime)
+                    }));
+                }
+            };
+        Left(ready(ending.apply(respond::on_route(served, route), self)))
     }
 
     pub fn refuse(&self, problem: Problem) -> Response<Body> {
@@ -134,61 +153,85 @@ impl Runtime {
         }
     }
 
-    async fn serve(
-        &self,
+    fn serve(
+        self: &Arc<Self>,
         route: &Arc<LiveRoute>,
         request: Request,
         body: Incoming,
         tunnel: Option<Upgrade>,
-    ) -> Result<Served, Problem> {
+    ) -> Result<Work, Problem> {
         let (way, body) = (self.way(route, &request)?, self.limited(body)?);
+        let is_get = matches!(request.method, Method::GET | Method::HEAD);
+        if let (Way::Read, true, None, None) = (&way, is_get, &body, &tunnel) {
+            return Ok(self.read(route, request, Ok(None), Asker::Client));
+        }
+        let (runtime, route, body) = (self.clone(), route.clone(), body.unwrap_or_default());
         Ok(match (way, tunnel) {
-            (Way::Compose, _) => self.page(route, request, Asker::Client).await?,
-            (_, Some((protocol, client))) => route.upgrade(request, protocol, client).await,
-            (Way::Pass, _) => {
-                route.forward(request, body, Forwarded::because(Forward::Method)).await
+            (Way::Compose, _) => {
+                later(async move { runtime.page(&route, request, Asker::Client).await })
             }
-            (Way::Write, _) => self.cache.write(route.clone(), request, body).await,
-            (Way::Read, _) => {
+            (_, Some((protocol, client))) => {
+                later(async move { Ok(route.upgrade(request, protocol, client).await) })
+            }
+            (Way::Pass, _) => later(async move {
+                Ok(route.forward(request, body, Forwarded::because(Forward::Method)).await)
+            }),
+            (Way::Write, _) => {
+                later(async move { Ok(runtime.cache.write(route, request, body).await) })
+            }
+            (Way::Read, _) => later(async move {
                 let body = keyed_body(&request.method, body).await?;
-                self.read(route, request, body, Asker::Client).await
-            }
+                runtime.read(&route, request, body, Asker::Client).await
+            }),
         })
     }
 
-    pub(super) async fn read(
+    pub(super) fn read(
         &self,
         route: &Arc<LiveRoute>,
         request: Request,
         body: KeyedBody,
         asker: Asker,
-    ) -> Served {
-        let fallback = route.settings.fallback.as_ref();
+    ) -> Work {
         let (reason, request, body) = match body {
             Ok(body) => match Read::new(route, request, body.clone(), asker.clone()) {
-                Ok(read) => return self.cache.read(read).await.or_fallback(fallback),
-                Err(Bypass(reason, request)) => (reason, *request, body.unwrap_or_default().into()),
+                Ok(mut read) => {
+                    if let Some(hit) = self.cache.hit_at_once(&mut read) {
+                        return Left(ready(Ok(hit)));
+                    }
+                    let (cache, route) = (self.cache.clone(), route.clone());
+                    return later(async move {
+                        Ok(cache.read(read).await.or_fallback(route.settings.fallback.as_ref()))
+                    });
+                }
+                Err(Bypass(reason, request)) => {
+                    (reason, request, body.map(Body::from).unwrap_or_default())
+                }
             },
-            Err(body) => (Reason::RequestBody, request, body),
+            Err(body) => (Reason::RequestBody, request.into(), body),
         };
-        match asker.charge_miss(route, &request) {
-            Ok(()) => {
-                route.forward(request, body, Forwarded::bypass(reason)).await.or_fallback(fallback)
-            }
-            Err(limited) => Served::new(Err(limited), Forwarded::because(Forward::Bypass)),
+        if let Err(limited) = asker.charge_miss(route, &request) {
+            return Left(ready(Ok(Served::new(Err(limited), Forwarded::because(Forward::Bypass)))));
         }
+        let route = route.clone();
+        later(async move {
+            Ok(route
+                .forward(*request, body, Forwarded::bypass(reason))
+                .await
+                .or_fallback(route.settings.fallback.as_ref()))
+        })
     }
 
-    fn limited(&self, body: Incoming) -> Result<Body, Fault> {
+    fn limited(&self, body: Incoming) -> Result<Option<Body>, Fault> {
         let server = &self.settings.server;
         match body.size_hint().lower() {
-            0 if body.is_end_stream() => Ok(Body::empty()),
+            0 if body.is_end_stream() => Ok(None),
             declared if declared > server.max_request_body.0 => Err(Fault::UploadTooLarge),
-            _ => Ok(Body::new(Paced::upload(
+            _ => Ok(Some(Body::new(Paced::upload(
                 body,
                 server.client_timeout.0,
                 server.max_request_body.0,
-            ))),
+            )))),
         }
     }
 }

@@ -1,17 +1,54 @@
 //! The last touches to every response.
 
 use axum::body::Body;
-use http::Response;
-use http::header::{CACHE_CONTROL, CONTENT_LENGTH, HeaderName, HeaderValue};
+use http::header::{CACHE_CONTROL, CONNECTION, CONTENT_LENGTH, HeaderName, HeaderValue};
+use http::{Method, Response, Version};
 use http_body::Body as _;
 
-use super::Problem;
+use super::access_log::Line;
+use super::{Problem, Runtime};
 use crate::cache::{LiveRoute, Served};
 use crate::config::file::Scope;
 use crate::metrics::RouteMeter;
-use crate::policy::{CacheStatus, make_private};
+use crate::policy::{CacheStatus, fields, make_private};
 
 pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+
+/// What is still needed of a request when its response is ready.
+pub struct Ending {
+    line: Option<Box<Line>>,
+    head_only: bool,
+    is_http1: bool,
+}
+
+impl Ending {
+    pub fn new(line: Option<Box<Line>>, head: &http::request::Parts) -> Self {
+        Self {
+            line,
+            head_only: head.method == Method::HEAD,
+            is_http1: head.version < Version::HTTP_2,
+        }
+    }
+
+    pub fn name_route(&mut self, route: &LiveRoute) {
+        if let Some(line) = &mut self.line {
+            line.route.clone_from(&route.settings.name);
+        }
+    }
+
+    pub fn apply(self, mut response: Response<Body>, runtime: &Runtime) -> Response<Body> {
+        if self.head_only {
+            drop_body(&mut response);
+        }
+        if self.is_http1 && runtime.is_stopping() {
+            response.headers_mut().entry(CONNECTION).or_insert(HeaderValue::from_static("close"));
+        }
+        if let Some(line) = self.line {
+            line.end(&response);
+        }
+        response
+    }
+}
 
 pub fn on_route(served: Result<Served, Problem>, route: &LiveRoute) -> Response<Body> {
     let is_ours = served.as_ref().map_or(true, Served::is_substitute);
@@ -24,10 +61,17 @@ pub fn on_route(served: Result<Served, Problem>, route: &LiveRoute) -> Response<
             with_status(problem.response(), status.or_detail(problem.name), &route.meter)
         }
     };
+    // The operator's `Cache-Control` must not offer one user's page to others.
+    let page_says = |directive: &[u8]| {
+        !route.settings.parts.is_empty()
+            && fields::list(response.headers(), CACHE_CONTROL).any(|said| said == directive)
+    };
+    let (is_private, no_store) =
+        (route.settings.scope == Scope::User || page_says(b"private"), page_says(b"no-store"));
     route.settings.response_headers.apply(response.headers_mut());
-    if is_ours {
+    if is_ours || no_store {
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    } else if route.settings.scope == Scope::User {
+    } else if is_private {
         make_private(response.headers_mut());
     }
     response
@@ -44,14 +88,14 @@ fn with_status(
     meter: &RouteMeter,
 ) -> Response<Body> {
     meter.count(&status);
-    if let Ok(value) = status.text().try_into() {
+    if let Some(value) = status.value() {
         response.headers_mut().append(CACHE_STATUS, value);
     }
     response
 }
 
 /// Keeps the length that a GET would have had, where that is known.
-pub fn drop_body(response: &mut Response<Body>) {
+fn drop_body(response: &mut Response<Body>) {
     let body = std::mem::take(response.body_mut());
     if let Some(length @ 1..) = body.size_hint().exact() {
         response.headers_mut().entry(CONTENT_LENGTH).or_insert(length.into());

@@ -13,6 +13,7 @@ const PAGE: &str = "
     scope = 'user'
     [[routes]]
     path = '/home'
+    response_headers.set.Cache-Control = 'public, no-cache'
     compose = { me = { path = '/me' }, stats = { path = '/albums/1/stats' } }
     [[routes]]
     path = '/page/{id}'

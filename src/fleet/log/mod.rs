@@ -25,6 +25,9 @@ use crate::purge::{Change, Table};
 use follower::Follower;
 use ledger::Ledger;
 
+/// How long a stopping instance waits for Redis, if it has purges to hand over.
+const LAST_CHANCE: Duration = Duration::from_secs(3);
+
 pub struct Log {
     link: Arc<Link>,
     names: Arc<Names>,
@@ -171,7 +174,17 @@ impl Log {
     /// Call only once nothing more will be served.
     pub async fn leave(&self) {
         // Purges still queued would be lost with this process.
-        self.catch_up().await;
+        let flush = async {
+            while !self.catch_up().await && self.ledger.borrow().has_queued() {
+                tokio::time::sleep(self.heartbeat / 5).await;
+            }
+        };
+        timeout(LAST_CHANCE, flush).await.ok();
+        if self.ledger.borrow().has_queued() {
+            tracing::warn!(
+                "purges never reached Redis, and are lost; run `herdgate purge --all` on another instance"
+            );
+        }
         self.left.cancel();
         self.in_step_until.set(Moment::default());
         let left = self.link.run::<()>(Lane::Control, &scripts::LEAVE, &self.names.log, |call| {

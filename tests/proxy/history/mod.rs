@@ -26,6 +26,7 @@ const TIMINGS: &str =
 /// Fewer, and the run has shown nothing.
 const MIN_CONFIRMED_WRITES: usize = 30;
 const MIN_CHECKED_READS: usize = 300;
+const OVERTIME: Duration = Duration::from_secs(60);
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn no_read_is_older_than_a_confirmed_write_whatever_fails() {
@@ -61,7 +62,10 @@ async fn check_history(lab: Builder, faults: &[Fault]) {
             println!("{:.3?}: {fault:?}, node {victim}", start.elapsed());
             fault.inflict(&mut lab, victim, &traffic, &mut rng).await;
         }
-        if start.elapsed() >= length {
+        // A busy machine needs more rounds to show as much.
+        let has_shown_enough = || shows_enough(&traffic.findings(start));
+        if start.elapsed() >= length && (has_shown_enough() || start.elapsed() >= length + OVERTIME)
+        {
             break;
         }
     }
@@ -70,6 +74,9 @@ async fn check_history(lab: Builder, faults: &[Fault]) {
     let findings = traffic.findings(start);
     println!("{findings}");
     assert!(findings.old_reads.is_empty(), "old reads with HERDGATE_TEST_SEED={seed}");
-    assert!(findings.confirmed_writes >= MIN_CONFIRMED_WRITES, "too few confirmed writes");
-    assert!(findings.checked_reads >= MIN_CHECKED_READS, "too few checked reads");
+    assert!(shows_enough(&findings), "too few confirmed writes or checked reads");
+}
+
+fn shows_enough(findings: &record::Findings) -> bool {
+    findings.confirmed_writes >= MIN_CONFIRMED_WRITES && findings.checked_reads >= MIN_CHECKED_READS
 }

@@ -53,3 +53,13 @@ async fn past_the_grace_a_lease_is_handed_over_and_a_write_still_purges() {
     waiter.await.expect_body("new");
     lab.last().get("/wine").await.expect_body("new");
 }
+
+#[tokio::test]
+async fn purges_that_cannot_be_handed_over_are_reported() {
+    let mut lab = Lab::builder().relayed().start_ready().await;
+    lab.first().link().cut();
+    lab.first().until_status("degraded").await;
+    lab.first().purge(serde_json::json!({ "all": true })).await.expect_status(202);
+    assert!(lab.nodes[0].terminate().await.success());
+    assert!(lab.first().log().contains("herdgate purge --all"));
+}
