@@ -47,7 +47,7 @@ impl Flight {
         let (withheld, retained) = Default::default();
         let flight =
             Self { cache: cache.clone(), read, subject, why, pilot, own, withheld, retained };
-        cache.tasks.spawn(cache.abandon.clone().run_until_cancelled_owned(flight.run()));
+        cache.tasks.spawn(cache.abandon.clone().run_until_cancelled_owned(Box::pin(flight.run())));
     }
 
     async fn run(mut self) {
@@ -60,7 +60,7 @@ impl Flight {
             }
             Ok(Ok(mut lease)) => {
                 match self.own.as_ref().map_or(Ok(()), |_| self.read.charge_miss()) {
-                    Ok(()) => self.fill(lease).await,
+                    Ok(()) => Box::pin(self.fill(lease)).await,
                     Err(limited) => {
                         lease.release().await;
                         self.give_to_leader(Served::new(

@@ -16,6 +16,9 @@ use crate::store::{MAX_VARIANTS, Passes};
 /// The pass left when Redis has no room: each instance then fetches once, for its own memory.
 pub(super) const REDIS_FULL: &str = "redis-full";
 
+/// Bytes of bodies on their way to Redis at once. Each is copied several times, and delays all behind it.
+pub(super) const COMMIT_ROOM: u32 = 1 << 20;
+
 /// Dropping a lease releases it, so no path, not even a panic, leaves waiters behind.
 pub struct Lease(Kind);
 
@@ -150,6 +153,8 @@ impl Holding {
     }
 
     async fn commit(&self, entry: &Entry) -> Result<bool, LinkError> {
+        let bytes = u32::try_from(entry.content.bytes.len()).unwrap_or(u32::MAX);
+        let _room = self.shared.commit_room.acquire_many(bytes.min(COMMIT_ROOM)).await;
         let now = Moment::now();
         let encoded = entry.encode(now).ok_or(LinkError::Unavailable)?;
         let (mut keep, mut outcome) = (entry.retention(now), "entry");

@@ -158,7 +158,8 @@ impl Link {
         let silence = async {
             sleep_until(|| deadline() - patience / 2).await;
             // Large bodies take their time. That is no outage while the other connection answers.
-            if matches!(lane, Lane::Bulk) && session.control.answers(sent, key, patience / 2).await
+            if matches!(lane, Lane::Bulk)
+                && Box::pin(session.control.answers(sent, key, patience / 2)).await
             {
                 sleep_until(|| {
                     pipe.last_reply.get().max(sent).min(sent + self.connect_timeout())

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
@@ -60,6 +60,7 @@ struct Shared {
     /// Flights to wake, by token.
     claimants: Mutex<HashMap<String, Arc<Notify>>>,
     negatives: Mutex<Negatives>,
+    commit_room: Semaphore,
     /// Of leases that were dropped.
     releases: TaskTracker,
     metrics: Arc<Metrics>,
@@ -102,6 +103,7 @@ impl Fleet {
             lease_ttl,
             claimants,
             negatives: Mutex::default(),
+            commit_room: Semaphore::new(lease::COMMIT_ROOM as usize),
             releases: TaskTracker::new(),
             metrics: metrics.clone(),
         });

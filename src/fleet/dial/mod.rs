@@ -35,7 +35,8 @@ impl Connection {
             Self::Cluster(mut connection) => {
                 let route = Route::with_slot(Slot::for_key(key), SlotAddr::Master);
                 let routing = RoutingInfo::SingleNode(SingleNodeRoutingInfo::SpecificNode(route));
-                connection.route_command(command, routing).await
+                // Boxed, or its size would be that of every future that calls Redis.
+                Box::pin(connection.route_command(command, routing)).await
             }
         };
         reply?.extract_error()
