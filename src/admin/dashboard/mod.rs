@@ -24,6 +24,8 @@ const FILES: &[(&str, &str, &str)] = &[
     ("/", "text/html; charset=utf-8", include_str!("index.html")),
     asset!("icon.svg", "image/svg+xml"),
     asset!("style.css", "text/css; charset=utf-8"),
+    asset!("figures.css", "text/css; charset=utf-8"),
+    asset!("forms.css", "text/css; charset=utf-8"),
     asset!("api.js", SCRIPT),
     asset!("chart.js", SCRIPT),
     asset!("dom.js", SCRIPT),
