@@ -71,7 +71,7 @@ def chart(results: dict[str, list[Row]]) -> str:
     } or results
     width, line, label_width, bar_width = 350, 18, 140, 160
     height = line * (2 + max(map(len, compared.values())))
-    title = "CPU microseconds a request (shorter is better)"
+    title = "CPU microseconds a request, without those of Redis (shorter is better)"
     shapes = [f'<text x="8" y="{line}" font-size="14">{title}</text>']
     for index, (name, rows) in enumerate(compared.items()):
         left, top = index % 2 * width + 8, index // 2 * height + 5 * line // 2

@@ -101,7 +101,7 @@ def origin(setup: Setup) -> Iterator[Origin]:
         (home / "body").write_bytes(random.Random(0).randbytes(setup.body_bytes))
         server = f"""
             root {home};
-            default_type application/json;
+            default_type application/octet-stream;
             location / {{ try_files /body =404; }}
             location = /status {{ stub_status; }}
         """

@@ -178,6 +178,10 @@ impl Writer {
 
     /// Passes on the rest of a body that will not be stored, for as long as anyone reads it.
     pub async fn stream_on(&self, mut body: Body) {
+        // Gives back what was reserved for the whole body.
+        if self.0.length.is_some() {
+            self.0.quietly(|state| state.arriving = BytesMut::from(&state.arriving[..]));
+        }
         let end = async {
             while self.wanted().await? {
                 let Some(data) = next_data(&mut body).await? else { break };

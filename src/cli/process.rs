@@ -82,7 +82,7 @@ pub async fn serve(
     }
 
     info!("stopping");
-    instance.begin_to_stop();
+    instance.clone().begin_to_stop().await;
     let runtime = instance.runtime.load_full();
     tokio::select! {
         () = drain(&runtime, &proxy_shutdown, &admin_shutdown) => {}

@@ -78,11 +78,14 @@ impl Entry {
         if head.headers.len() > MAX_HEADERS {
             return None;
         }
+        // HTTP/2 keeps header values for as long as a connection, and they must not keep the body too.
+        let values: Vec<_> = head.headers.iter().map(|(_, value)| *value).collect();
+        let mut values = Bytes::from(values.concat());
         let mut headers = HeaderMap::with_capacity(head.headers.len());
         for (name, value) in head.headers {
             headers.append(
                 name.parse::<HeaderName>().ok()?,
-                HeaderValue::from_maybe_shared(encoded.slice_ref(value)).ok()?,
+                HeaderValue::from_maybe_shared(values.split_to(value.len())).ok()?,
             );
         }
         Some(Self {

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use tokio::time::{Instant, MissedTickBehavior, interval_at};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::error::Elapsed;
+use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::link::{Lane, LinkError};
@@ -13,11 +15,12 @@ use crate::metrics::Counted;
 use crate::policy::{Reason, Variant, is_negative};
 use crate::store::{MAX_VARIANTS, Passes};
 
-/// The pass left when Redis has no room: each instance then fetches once, for its own memory.
+/// The pass left when Redis has no room or time: each instance then fetches once, for its own memory.
 pub(super) const REDIS_FULL: &str = "redis-full";
 
 /// Bytes of bodies on their way to Redis at once. Each is copied several times, and delays all behind it.
 pub(super) const COMMIT_ROOM: u32 = 1 << 20;
+const NEVER_QUEUED: u32 = 64 << 10;
 
 /// Dropping a lease releases it, so no path, not even a panic, leaves waiters behind.
 pub struct Lease(Kind);
@@ -59,9 +62,17 @@ impl Lease {
 
     /// Stores the entry in L2, if Redis will have it.
     pub async fn commit(&mut self, entry: &Entry) -> Result<(), LeaseLost> {
+        let room = match &self.0 {
+            Kind::InProcess => return Ok(()),
+            Kind::OnPass(holding) => holding.room_for(entry).await,
+            Kind::Held(holding, _) => holding.room_for(entry).await,
+        };
         match &self.take() {
-            Kind::InProcess => {}
-            Kind::OnPass(holding) => drop(holding.commit(entry).await),
+            Kind::Held(holding, _) if room.is_err() => {
+                holding.release("pass", REDIS_FULL.as_bytes()).await
+            }
+            Kind::OnPass(holding) if room.is_ok() => drop(holding.commit(entry).await),
+            Kind::InProcess | Kind::OnPass(_) => {}
             Kind::Held(holding, _) => match holding.commit(entry).await {
                 Ok(true) | Err(LinkError::Unavailable) => {}
                 Ok(false) => {
@@ -152,9 +163,16 @@ impl Holding {
         }
     }
 
-    async fn commit(&self, entry: &Entry) -> Result<bool, LinkError> {
+    async fn room_for(&self, entry: &Entry) -> Result<Option<OwnedSemaphorePermit>, Elapsed> {
         let bytes = u32::try_from(entry.content.bytes.len()).unwrap_or(u32::MAX);
-        let _room = self.shared.commit_room.acquire_many(bytes.min(COMMIT_ROOM)).await;
+        if bytes <= NEVER_QUEUED {
+            return Ok(None);
+        }
+        let room = self.shared.commit_room.clone().acquire_many_owned(bytes.min(COMMIT_ROOM));
+        timeout(self.shared.link.connect_timeout(), room).await.map(Result::ok)
+    }
+
+    async fn commit(&self, entry: &Entry) -> Result<bool, LinkError> {
         let now = Moment::now();
         let encoded = entry.encode(now).ok_or(LinkError::Unavailable)?;
         let (mut keep, mut outcome) = (entry.retention(now), "entry");

@@ -60,7 +60,7 @@ struct Shared {
     /// Flights to wake, by token.
     claimants: Mutex<HashMap<String, Arc<Notify>>>,
     negatives: Mutex<Negatives>,
-    commit_room: Semaphore,
+    commit_room: Arc<Semaphore>,
     /// Of leases that were dropped.
     releases: TaskTracker,
     metrics: Arc<Metrics>,
@@ -103,7 +103,7 @@ impl Fleet {
             lease_ttl,
             claimants,
             negatives: Mutex::default(),
-            commit_room: Semaphore::new(lease::COMMIT_ROOM as usize),
+            commit_room: Semaphore::new(lease::COMMIT_ROOM as usize).into(),
             releases: TaskTracker::new(),
             metrics: metrics.clone(),
         });

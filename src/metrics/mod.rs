@@ -147,7 +147,7 @@ impl Metrics {
             memory_limit_bytes: add(to, "memory_limit_bytes", "The most that L1 may hold"),
             memory_entries: add(to, "memory_entries", "Keys in L1"),
             resident_bytes: add(to, "resident_bytes", "Resident memory of the process, on Linux"),
-            tasks: add(to, "tasks", "Tasks that are alive, one for each connection among them"),
+            tasks: add(to, "tasks", "Tasks that are alive, those of connections among them"),
             access_log_dropped: add(
                 to,
                 "access_log_dropped",

@@ -104,12 +104,12 @@ impl Connection {
         let _relay = AbortOnDropHandle::new(tokio::spawn(
             self.closing.cancelled_owned().map(|()| close.send(())),
         ));
-        match select(closing, &mut connection).await {
-            Right((ended, _)) => self
+        match select(&mut connection, closing).await {
+            Left((ended, _)) => self
                 .signals
                 .timed_out
                 .store(ended.is_err_and(|error| error.is_timeout()), Ordering::Relaxed),
-            Left(_) => {
+            Right(_) => {
                 connection.as_mut().graceful_shutdown();
                 connection.await.ok();
             }

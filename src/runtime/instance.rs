@@ -75,10 +75,14 @@ impl Instance {
     }
 
     /// It goes on serving, and starts nothing more of its own accord.
-    pub fn begin_to_stop(&self) {
+    pub async fn begin_to_stop(self: Arc<Self>) {
         self.runtime.load().surroundings.stopping.store(true, Ordering::Relaxed);
-        self.file.lock().take();
-        self.runtime.load().retired.cancel();
+        // A reload under way holds the lock.
+        let retire = move || {
+            self.file.lock().take();
+            self.runtime.load().retired.cancel();
+        };
+        tokio::task::spawn_blocking(retire).await.ok();
     }
 
     /// Without Redis an instance still serves, so `degraded` counts as ready.
