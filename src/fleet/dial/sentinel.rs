@@ -61,19 +61,11 @@ impl Sentinels {
             }
             sleep((asked + every).since(Moment::now())).await;
         };
-        // Silence counts as consent, or losing the Sentinels would lose a working primary too.
         let silence = async {
-            let mut pause = every;
+            let mut silence = Silence::new(every, self.panel.first_answer_within, Moment::now());
             loop {
-                let due = Moment::now() + pause;
-                sleep(pause).await;
-                if Moment::now() < due + every {
-                    vouch(Moment::now() - every);
-                    pause = every;
-                } else {
-                    // The silence was our own: they get their full time to answer.
-                    pause = self.panel.first_answer_within;
-                }
+                sleep(every).await;
+                silence.consent(Moment::now()).into_iter().for_each(&vouch);
             }
         };
         let mut watches: FuturesUnordered<_> = self.panel.singly().map(watch).collect();
@@ -82,6 +74,29 @@ impl Sentinels {
             _ = watches.next() => {}
             () = silence => {}
         }
+    }
+}
+
+/// Silence counts as consent, or losing the Sentinels would lose a working primary too.
+/// But after a stall the silence was our own, and they get their full time to answer.
+struct Silence {
+    every: Duration,
+    time_to_answer: Duration,
+    last_tick: Moment,
+    counts_from: Moment,
+}
+
+impl Silence {
+    fn new(every: Duration, time_to_answer: Duration, now: Moment) -> Self {
+        Self { every, time_to_answer, last_tick: now, counts_from: now }
+    }
+
+    /// To be called at every tick, also while they have their time: another stall may fall into it.
+    fn consent(&mut self, now: Moment) -> Option<Moment> {
+        if now.since(std::mem::replace(&mut self.last_tick, now)) >= self.every * 2 {
+            self.counts_from = now + self.time_to_answer;
+        }
+        (now >= self.counts_from).then(|| now - self.every)
     }
 }
 
@@ -98,4 +113,17 @@ async fn ask(sentinel: Connection, name: &str) -> RedisResult<Named> {
     let epoch = details.get("config-epoch").and_then(|epoch| epoch.parse().ok());
     let epoch = epoch.ok_or((ErrorKind::Parse, "the Sentinel gave no config-epoch"))?;
     Ok(Named { epoch, address })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_stall_starts_the_time_to_answer_again() {
+        let at = |seconds| Moment::default() + Duration::from_secs(seconds);
+        let mut silence = Silence::new(Duration::from_secs(1), Duration::from_secs(3), at(0));
+        let ticks = [1, 5, 8, 9, 10, 11].map(|second| silence.consent(at(second)).is_some());
+        assert_eq!(ticks, [true, false, false, false, false, true]);
+    }
 }
