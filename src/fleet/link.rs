@@ -124,8 +124,11 @@ impl Link {
         arguments: impl Fn(&mut Cmd) -> &mut Cmd,
     ) -> Result<T, LinkError> {
         let session = self.session.load_full().ok_or(LinkError::Unavailable)?;
-        let vouched = session.primaries.until_vouched(self.heartbeat());
-        session.ended.run_until_cancelled(vouched).await.ok_or(LinkError::Unavailable)?;
+        let vouched = async || {
+            let vouched = session.primaries.until_vouched(self.heartbeat());
+            session.ended.run_until_cancelled(vouched).await.ok_or(LinkError::Unavailable)
+        };
+        vouched().await?;
         let command = |name, script| {
             let mut command = redis::cmd(name);
             arguments(command.arg(script).arg(keys.len()).arg(keys));
@@ -137,7 +140,9 @@ impl Link {
             reply = self.call(&session, lane, command("EVAL", &script.source), key).await;
         }
         let value = reply.and_then(|value| Ok(T::from_redis_value(value)?));
-        value.map_err(|error| self.note(&session, &error))
+        let value = value.map_err(|error| self.note(&session, &error))?;
+        // A stall may have come before the call left, and then a replaced primary has answered it.
+        vouched().await.map(|()| value)
     }
 
     /// Times out on silence: a connection that is still answering earlier calls is busy, not dead.
