@@ -121,14 +121,14 @@ impl Cache {
 }
 
 fn show(entry: &Entry, tier: &'static str, state: &'static str) -> Shown {
-    let age = entry.age(Moment::now()).as_secs();
+    let now = Moment::now();
     Shown {
         url: entry.url.to_string(),
         tier,
         state,
         status: entry.status.as_u16(),
-        age,
-        ttl: entry.terms.lifetime.as_secs().cast_signed() - age.cast_signed(),
+        age: entry.age(now).as_secs(),
+        ttl: entry.ttl(now),
         bytes: entry.content.bytes.len(),
         tags: entry.tags.clone(),
         vary: entry.vary.names().iter().map(ToString::to_string).collect(),

@@ -44,7 +44,7 @@ use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::fleet::Fleet;
 use crate::metrics::Metrics;
-use crate::policy::{Forward, Vary};
+use crate::policy::Forward;
 use crate::store::{Passes, Store};
 use budget::Budget;
 use find::Found;
@@ -111,13 +111,14 @@ impl Cache {
     }
 
     async fn look_up(self: &Arc<Self>, read: Read) -> Served {
-        let (why, vary, stale) = match self.find(&read, Moment::now()) {
+        let found = self.find(&read, Moment::now());
+        let vary = found.vary();
+        let (why, stale) = match found {
             Found::Fresh(entry) => return self.hit(&entry, &read, "l1").await,
             Found::Due(entry) => return self.hit_and_refresh(&entry, Arc::new(read), "l1").await,
-            Found::Expired(stale) => (Forward::Stale, stale.vary.clone(), Some(stale)),
-            Found::Purged(purged) => (Forward::UriMiss, purged.vary.clone(), None),
-            Found::Others(vary) => (Forward::VaryMiss, vary, None),
-            Found::Nothing => (Forward::UriMiss, Vary::default(), None),
+            Found::Expired(stale) => (Forward::Stale, Some(stale)),
+            Found::Others(_) => (Forward::VaryMiss, None),
+            Found::Purged(_) | Found::Nothing => (Forward::UriMiss, None),
         };
         Waiter::new(self, read, why, vary, stale).fill_once().await
     }

@@ -88,9 +88,13 @@ impl Entry {
         self.expires() - self.expires().since(self.received()).mul_f64(share)
     }
 
+    /// In whole seconds, and negative once it has expired.
+    pub fn ttl(&self, now: Moment) -> i64 {
+        self.terms.lifetime.as_secs().cast_signed() - self.age(now).as_secs().cast_signed()
+    }
+
     pub fn hit(&self, detail: &'static str, now: Moment) -> CacheStatus {
-        let ttl =
-            self.terms.lifetime.as_secs().cast_signed() - self.age(now).as_secs().cast_signed();
+        let ttl = self.ttl(now);
         // A soft purge makes an entry stale before its time.
         let ttl = if detail.starts_with("stale") { ttl.min(0) } else { ttl };
         CacheStatus::Hit { ttl, detail }

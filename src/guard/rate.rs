@@ -57,7 +57,7 @@ impl Limiter {
         let hops: Vec<_> = fields::list(&request.headers, "x-forwarded-for").collect();
         let mut client = request.peer.ip;
         for hop in hops.into_iter().rev().map_while(parse) {
-            if !self.trusted.iter().any(|network| network.0.contains(&client)) {
+            if !Network::any_holds(&self.trusted, client) {
                 break;
             }
             client = IpAddr::to_canonical(&hop);

@@ -18,6 +18,7 @@ use hyper::upgrade::OnUpgrade;
 use super::respond::{self, Ending};
 use super::{Problem, Runtime};
 use crate::cache::{Asker, Bypass, LiveRoute, Read, Served};
+use crate::config::values::Network;
 use crate::origin::{CDN_LOOP, Fault, Paced};
 use crate::policy::{Forward, Forwarded, Reason, fields};
 use crate::purge::Label;
@@ -57,8 +58,7 @@ impl Runtime {
             .extensions
             .remove::<OnUpgrade>()
             .and_then(|client| Some((protocol_wanted(&head, body.is_end_stream())?, client)));
-        let trusted =
-            self.settings.server.trusted_proxies.iter().any(|network| network.0.contains(&peer.ip));
+        let trusted = Network::any_holds(&self.settings.server.trusted_proxies, peer.ip);
         let (route, request) = match self.route(head, peer, trusted) {
             Ok(routed) => routed,
             Err(problem) => return Left(ready(ending.apply(self.refuse(problem), self))),

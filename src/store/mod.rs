@@ -54,9 +54,6 @@ impl Store {
 
     /// moka cannot change its capacity, so for another size the entries are moved.
     pub fn resized(&self, max_size: u64) -> Self {
-        if max_size == self.max_size {
-            return self.clone();
-        }
         let resized = Self::new(max_size);
         self.entries().for_each(|(key, entry)| resized.insert(key, &entry));
         resized

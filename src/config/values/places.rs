@@ -36,6 +36,12 @@ impl FromStr for Address {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Network(pub ipnet::IpNet);
 
+impl Network {
+    pub fn any_holds(networks: &[Self], address: IpAddr) -> bool {
+        networks.iter().any(|network| network.0.contains(&address))
+    }
+}
+
 impl FromStr for Network {
     type Err = String;
 
