@@ -24,7 +24,9 @@ MAX_ITEMS = 1000
 HOT_KEYS = 100
 
 MAX_SIZE_RATIO = 2
-MAX_CONFIRMATION_MS = 3
+MAX_CONFIRMATION_MS = 1
+MAX_SLOW_SECONDS = 1.5
+SLOW_WRITE_MS = 100
 MAX_GROWTH_MIB = 16
 MIN_SHARE_OF_RATE = 0.98
 
@@ -75,11 +77,12 @@ def purge_size(binary: Path, entries: int, rounds: int) -> bool:
     return verdict(ratio <= MAX_SIZE_RATIO, f"ratio {ratio:.2f}, at most {MAX_SIZE_RATIO}")
 
 
-def confirmation(binary: Path, writes: int) -> bool:
+def confirmation(binary: Path, writes: int, replicas: int) -> bool:
     print(f"What confirmation by {INSTANCES} instances adds to a write, {writes:,} pairs")
+    print(f"  Redis replicas: {replicas}")
     config = "routes = [{ path = '/plain/{id}', invalidate_on_write = false }]\n"
     times: dict[str, list[float]] = {"plain": [], "confirmed": []}
-    with fleet(binary, INSTANCES, config) as running:
+    with fleet(binary, INSTANCES, config, replicas) as running:
         instance = running.instances[0]
         with closing(Client(instance.proxy_port)) as client:
             for number in range(writes):
@@ -94,6 +97,32 @@ def confirmation(binary: Path, writes: int) -> bool:
         )
     added = median(times["confirmed"]) - median(times["plain"])
     return verdict(added <= MAX_CONFIRMATION_MS, f"{added:.2f} ms, at most {MAX_CONFIRMATION_MS}")
+
+
+def killed_instance(binary: Path, seconds: int) -> bool:
+    print(f"Writes for {seconds} s after one of {INSTANCES} instances is killed")
+    confirmed: list[bool] = []
+    slow_until = 0.0
+    with (
+        fleet(binary, INSTANCES) as running,
+        closing(Client(running.instances[0].proxy_port)) as client,
+    ):
+        running.instances[-1].process.child.kill()
+        killed = time.monotonic()
+        while (sent := time.monotonic()) < killed + seconds:
+            confirmed.append(write(client, "/item"))
+            if (time.monotonic() - sent) * 1000 > SLOW_WRITE_MS:
+                slow_until = time.monotonic() - killed
+            time.sleep(0.01)
+    return all(
+        [
+            verdict(all(confirmed), f"{sum(confirmed):,} of {len(confirmed):,} confirmed"),
+            verdict(
+                slow_until <= MAX_SLOW_SECONDS,
+                f"slow for {slow_until:.2f} s, at most {MAX_SLOW_SECONDS}",
+            ),
+        ]
+    )
 
 
 def sustained_writes(binary: Path, rate: int, seconds: int) -> bool:
@@ -162,7 +191,7 @@ def sustained_writes(binary: Path, rate: int, seconds: int) -> bool:
 
 
 def main() -> int:
-    parser = parser_for(__doc__, ["size", "confirmation", "sustained"])
+    parser = parser_for(__doc__, ["size", "confirmation", "replica", "killed", "sustained"])
     parser.add_argument("--entries", type=int, default=100_000, help="size: entries to purge")
     parser.add_argument("--rounds", type=int, default=7, help="size: times to fill and purge")
     parser.add_argument("--writes", type=int, default=5000, help="confirmation: pairs of writes")
@@ -172,7 +201,10 @@ def main() -> int:
 
     parts: dict[str, Callable[[], bool]] = {
         "size": lambda: purge_size(options.binary, options.entries, options.rounds),
-        "confirmation": lambda: confirmation(options.binary, options.writes),
+        "confirmation": lambda: confirmation(options.binary, options.writes, replicas=0),
+        "replica": lambda: confirmation(options.binary, options.writes, replicas=1),
+        # Past member_ttl, when the dead instance is taken off the list.
+        "killed": lambda: killed_instance(options.binary, seconds=20),
         "sustained": lambda: sustained_writes(options.binary, options.rate, options.seconds),
     }
     return run_parts(parts, options.only)

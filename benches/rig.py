@@ -154,11 +154,12 @@ class Redis(Process):
 
 
 @contextmanager
-def redis() -> Iterator[Redis]:
+def redis(*flags: str) -> Iterator[Redis]:
     # To Redis, port 0 means no TCP at all.
     port = free_port()
     program = os.environ.get("HERDGATE_TEST_REDIS", "redis-server")
-    with running(program, "--bind", LOOPBACK, "--port", str(port), "--save", "") as process:
+    usual = ["--bind", LOOPBACK, "--port", str(port), "--save", ""]
+    with running(program, *usual, "--repl-diskless-sync-delay", "0", *flags) as process:
         process.until_logged("Ready to accept connections")
         yield Redis(process.child, process.log, port)
 
@@ -220,10 +221,13 @@ class Fleet:
 
 
 @contextmanager
-def fleet(binary: Path, size: int, config: str = "") -> Iterator[Fleet]:
+def fleet(binary: Path, size: int, config: str = "", replicas: int = 0) -> Iterator[Fleet]:
     """A Redis, the origin of origin.py and `size` instances that know of each other."""
     with ExitStack() as stack:
         store = stack.enter_context(redis())
+        for _ in range(replicas):
+            replica = stack.enter_context(redis("--replicaof", LOOPBACK, str(store.port)))
+            replica.until_logged("Finished with success")
         origin = stack.enter_context(running(sys.executable, HERE / "origin.py"))
         port = int(origin.until_logged(r"port (\d+)\n")[1])
         instances = [stack.enter_context(serving(binary, store, port, config)) for _ in range(size)]

@@ -14,8 +14,8 @@ groups:
         for: 2m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} cannot use Redis."
-          description: It still serves, but fetches for itself and hears of no purges from the others.
+          summary: "{{ $labels.instance }} has no read lease from Redis."
+          description: It still serves, but may miss purges and cannot confirm its own. `herdgate status` says why.
 
       - alert: HerdgateBreakerOpen
         expr: avg_over_time(herdgate_breaker_open[5m]) > 0.5

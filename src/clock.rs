@@ -1,19 +1,25 @@
-//! Monotonic time that, unlike `Instant`, can lie before the process began and fits an atomic.
+//! Monotonic time that, unlike `Instant`, can lie before the process began, fits an atomic, and goes
+//! on while the machine is suspended. A read lease must end on time even then.
 
 use std::ops::{Add, Sub};
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+use rustix::time::{ClockId, clock_gettime};
 
-/// Microseconds from the first reading of the clock.
+#[cfg(target_os = "linux")]
+const CLOCK: ClockId = ClockId::Boottime;
+#[cfg(not(target_os = "linux"))]
+const CLOCK: ClockId = ClockId::Monotonic;
+
+/// Microseconds from the start of the machine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment(i64);
 
 impl Moment {
     pub fn now() -> Self {
-        Self(micros(START.elapsed()))
+        let time = clock_gettime(CLOCK);
+        Self(time.tv_sec * 1_000_000 + time.tv_nsec / 1000)
     }
 
     /// Zero if `earlier` is later.

@@ -22,6 +22,8 @@ mod metrics;
 
 mod store;
 
+mod protocol;
+
 mod fleet;
 
 mod origin;
@@ -42,6 +44,11 @@ mod cli;
 
 #[cfg(fuzzing)]
 pub mod fuzzing;
+
+// Here and not in a test binary of its own, because it drives private types.
+#[cfg(test)]
+#[path = "../tests/sim/mod.rs"]
+mod sim;
 
 /// Runs the command line with this process's arguments.
 pub fn run() -> std::process::ExitCode {

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::input::{Input, bad_input, too_large};
-use crate::fleet::Confirmation;
+use crate::protocol::Confirmation;
 use crate::purge::{Change, Order};
 use crate::runtime::{Problem, Runtime};
 
@@ -17,7 +17,7 @@ type Answer = Result<(StatusCode, Json<Confirmation>), Problem>;
 
 pub async fn purge(State(runtime): State<Arc<Runtime>>, Input(order): Input<Order>) -> Answer {
     let refuse = if order.items() > Order::MAX_ITEMS { too_large } else { bad_input };
-    apply(&runtime, order.changes(&runtime.settings.routes.query_filters).map_err(refuse)?).await
+    apply(&runtime, order.changes(&runtime.settings.routes).map_err(refuse)?).await
 }
 
 #[derive(Deserialize)]

@@ -57,7 +57,9 @@ pub async fn entries(
         search.map_err(|rejection| bad_input(rejection.body_text()))?;
     let limit = Some(limit.unwrap_or(100)).filter(|limit| *limit <= MAX_ENTRIES);
     let limit = limit.ok_or_else(|| bad_input(format!("limit: the most is {MAX_ENTRIES}")))?;
-    let found = tokio::task::spawn_blocking(move || runtime.cache.entries(&q, limit + 1)).await;
+    let rules = runtime.settings.routes.purge_rules;
+    let found =
+        tokio::task::spawn_blocking(move || runtime.cache.entries(&q, limit + 1, rules)).await;
     let mut entries = found.map_err(|_| Fault::Internal)?;
     let more = entries.len() > limit;
     entries.truncate(limit);

@@ -72,6 +72,7 @@ impl Read {
         labels.extend(Label::id_in(route, target.path()).filter(|_| is_negative(status)));
         labels.extend(tags.iter().map(|tag| Label::tag(tag)));
         labels.extend((route.scope == Scope::User).then(|| Label::key(&self.keyed.key)));
+        labels.push(Label::entry_rules(self.route.purge_rules));
         labels.into()
     }
 

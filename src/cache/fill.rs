@@ -96,11 +96,11 @@ impl Flight {
     /// Asks whether the retained entry still holds, if it can, and otherwise for the whole response.
     async fn fetch(&self, born: Birth) -> Result<Fetched, Fault> {
         let mut outgoing = self.read.plain_fetch();
-        // A purged entry is not revalidated: the origin's validators may be what missed the change.
+        // One that may be purged is not revalidated: the origin's validators may be what missed the change.
         let may_revalidate = |entry: &&Arc<Entry>| {
             entry.status == StatusCode::OK
                 && self.read.body.is_none()
-                && self.cache.fleet.purges.verdict(&entry.pedigree, born.stamp) != Verdict::Purged
+                && self.cache.verdict_at(entry, &self.read, born.stamp) <= Verdict::Expired
         };
         if let Some(stored) = self.retained.last().filter(may_revalidate)
             && validators::add_conditions(&mut outgoing.headers, &stored.headers)

@@ -6,7 +6,7 @@ use super::{Cache, Read};
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::policy::Vary;
-use crate::purge::Verdict;
+use crate::purge::{Stamp, Verdict};
 
 pub enum Found {
     Fresh(Arc<Entry>),
@@ -60,7 +60,14 @@ impl Cache {
             && age < terms.lifetime + terms.stale_while_revalidate;
         match (self.verdict(&entry, read), client_accepts) {
             (Verdict::Purged, _) => Found::Purged(entry),
+            (Verdict::Unproven, _) if read.bypasses_when_degraded() => Found::Purged(entry),
+            (Verdict::Unproven, _) if !self.fleet.purges.serves_unproven(now) => {
+                Found::Expired(entry)
+            }
             (_, Some(false)) => Found::Expired(entry),
+            (Verdict::Unproven, accepts) if age < terms.lifetime || accepts.is_some() => {
+                Found::Due(entry)
+            }
             (Verdict::Valid, _) if age < terms.lifetime => {
                 let is_due = read.refresh_ahead > 0.0 && entry.due(read.refresh_ahead) <= now;
                 if is_due { Found::Due(entry) } else { Found::Fresh(entry) }
@@ -72,15 +79,27 @@ impl Cache {
     }
 
     pub(super) fn verdict(&self, entry: &Entry, read: &Read) -> Verdict {
-        self.fleet.purges.verdict(&entry.pedigree, read.arrived)
+        self.verdict_at(entry, read, read.arrived)
+    }
+
+    pub(super) fn verdict_at(&self, entry: &Entry, read: &Read, stamp: Stamp) -> Verdict {
+        self.fleet.purges.verdict(&entry.pedigree, stamp, read.route.purge_rules)
+    }
+
+    pub(super) fn is_unproven(&self, entry: &Entry, read: &Read) -> bool {
+        self.fleet.purges.is_unproven(&entry.pedigree, read.arrived)
     }
 
     /// Goes by every purge so far, also those that came while the request waited.
     pub(super) fn may_serve_on_error(&self, entry: &Entry, read: &Read, now: Moment) -> bool {
-        let (purges, window) = (&self.fleet.purges, entry.terms.stale_if_error);
+        let window = entry.terms.stale_if_error;
         let in_window = !window.is_zero() && now < entry.expires() + window;
         in_window
             && read.may_have(entry)
-            && purges.verdict(&entry.pedigree, purges.now()) != Verdict::Purged
+            && match self.verdict_at(entry, read, self.fleet.purges.now()) {
+                Verdict::Valid | Verdict::Expired => true,
+                Verdict::Unproven => !read.bypasses_when_degraded(),
+                Verdict::Purged => false,
+            }
     }
 }

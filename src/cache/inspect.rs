@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::{Cache, Found, Read};
 use crate::clock::Moment;
+use crate::config::PurgeRules;
 use crate::entry::Entry;
 use crate::policy::{Reason, Vary};
 use crate::purge::Verdict;
@@ -33,6 +34,8 @@ pub struct Insight {
     pub entry: Option<Shown>,
     /// What the key's entries vary by, also where none suits this request.
     pub vary: Vec<String>,
+    /// The request would go past the cache, because this instance has no read lease.
+    pub bypasses: bool,
     /// Why the last response was not stored, and how many seconds ago.
     pub refusal: Option<(Reason, u64)>,
 }
@@ -41,6 +44,7 @@ impl Cache {
     /// Looks where a read would, and judges as it would.
     pub async fn inspect(&self, mut read: Read) -> Insight {
         self.fleet.catch_up().await;
+        let bypasses = read.bypasses_when_degraded() && !self.fleet.holds_read_lease(Moment::now());
         read.arrived = self.fleet.purges.now();
         let (mut found, mut tier, mut remote_pass) = (self.find(&read, Moment::now()), "l1", None);
         // The first look may only tell what the key varies by.
@@ -77,17 +81,20 @@ impl Cache {
                 ..show(entry, tier, state)
             }),
             vary: found.vary().names().iter().map(ToString::to_string).collect(),
+            bypasses,
             refusal: note.or(remote_pass.map(|reason| (reason, 0))),
         }
     }
 
     /// Those in L1 with `text` in their URL or in a tag. It may go through all of L1, so it blocks.
-    pub fn entries(&self, text: &str, most: usize) -> Vec<Shown> {
+    pub fn entries(&self, text: &str, most: usize, rules: PurgeRules) -> Vec<Shown> {
         let (purges, now) = (&self.fleet.purges, Moment::now());
         let matches = |entry: &Arc<Entry>| {
             entry.url.contains(text) || entry.tags.iter().any(|tag| tag.contains(text))
         };
-        let shown = |entry: Arc<Entry>| match purges.verdict(&entry.pedigree, purges.now()) {
+        // On a copy, because an entry that no key finds under these rules must not be noted as checked.
+        let verdict = |entry: &Entry| purges.verdict(&entry.pedigree.clone(), purges.now(), rules);
+        let shown = |entry: Arc<Entry>| match verdict(&entry) {
             Verdict::Purged => None,
             Verdict::Valid if now < entry.expires() => Some(show(&entry, "l1", "fresh")),
             _ => Some(show(&entry, "l1", "expired")),

@@ -9,7 +9,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
 use super::{Served, Trouble};
-use crate::config::Route;
+use crate::config::{PurgeRules, Route};
 use crate::guard::{Filter, Limiter};
 use crate::metrics::RouteMeter;
 use crate::origin::{Fault, Outgoing, Upstream};
@@ -18,6 +18,8 @@ use crate::route::Request;
 
 pub struct LiveRoute {
     pub settings: Arc<Route>,
+    /// Those of the configuration that it belongs to.
+    pub purge_rules: PurgeRules,
     pub upstream: Arc<Upstream>,
     pub meter: RouteMeter,
     pub limiter: Option<Arc<Limiter>>,

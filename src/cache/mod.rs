@@ -44,7 +44,7 @@ use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::fleet::Fleet;
 use crate::metrics::Metrics;
-use crate::policy::Forward;
+use crate::policy::{Forward, Reason};
 use crate::store::{Passes, Store};
 use budget::Budget;
 use find::Found;
@@ -94,19 +94,20 @@ impl Cache {
 
     /// The usual case, which has nothing to wait for. `read` does all the rest, and this too.
     pub fn hit_at_once(&self, read: &mut Read) -> Option<Served> {
-        let now = Some(Moment::now()).filter(|now| self.fleet.is_in_step(*now))?;
+        let now = Some(Moment::now()).filter(|now| self.fleet.holds_read_lease(*now))?;
         read.arrived = self.fleet.purges.now();
         let Found::Fresh(entry) = self.find(read, now) else { return None };
         Some(Served::new(Ok(read.present(&entry, now).ok()?), entry.hit("l1", now)))
     }
 
     pub async fn read(self: &Arc<Self>, mut read: Read) -> Served {
-        let in_step = self.fleet.is_in_step(Moment::now()) || self.fleet.catch_up().await;
+        let holds_lease = self.fleet.renew_read_lease().await;
+        if !holds_lease && read.bypasses_when_degraded() {
+            return read.bypass(Reason::NoReadLease).await;
+        }
         read.arrived = self.fleet.purges.now();
         let mut served = self.look_up(read).await;
-        if !in_step {
-            served.status.mark_degraded();
-        }
+        served.degraded |= !holds_lease && served.status.is_reused();
         served
     }
 
@@ -124,7 +125,8 @@ impl Cache {
     }
 
     async fn hit(self: &Arc<Self>, entry: &Entry, read: &Read, detail: &'static str) -> Served {
-        self.present(entry, read, entry.hit(detail, Moment::now())).await
+        let served = self.present(entry, read, entry.hit(detail, Moment::now())).await;
+        Served { degraded: self.is_unproven(entry, read), ..served }
     }
 
     fn kept_tidy(self) -> Arc<Self> {

@@ -7,12 +7,13 @@ use bytes::Bytes;
 use http::Method;
 use http::header::{ACCEPT_ENCODING, HeaderValue};
 
-use super::{LiveRoute, Trouble};
+use super::{LiveRoute, Served, Trouble};
 use crate::clock::Moment;
+use crate::config::file::WhenDegraded;
 use crate::entry::Entry;
 use crate::fleet::Subject;
 use crate::origin::Outgoing;
-use crate::policy::{Accepted, Reason, Vary, Wants, fields};
+use crate::policy::{Accepted, Forward, Forwarded, Reason, Vary, Wants, fields};
 use crate::purge::Stamp;
 use crate::route::{Keyed, Request, Role, key_read, role};
 
@@ -100,6 +101,21 @@ impl Read {
 
     pub(super) fn only_if_cached(&self) -> bool {
         self.wants.as_ref().is_some_and(|wants| wants.only_if_cached())
+    }
+
+    pub(super) fn bypasses_when_degraded(&self) -> bool {
+        self.route.settings.when_degraded == WhenDegraded::Bypass
+    }
+
+    /// Asks the origin, and neither uses nor fills the cache.
+    pub(super) async fn bypass(self, reason: Reason) -> Served {
+        let allowed =
+            if self.only_if_cached() { Err(Trouble::NotCached) } else { self.charge_miss() };
+        if let Err(trouble) = allowed {
+            return Served::new(Err(trouble), Forwarded::because(Forward::Bypass));
+        }
+        let body = self.body.map(Body::from).unwrap_or_default();
+        self.route.forward(self.request, body, Forwarded::bypass(reason)).await
     }
 
     pub(super) fn subject(&self, vary: Vary) -> Subject {

@@ -39,11 +39,26 @@ impl Cache {
         tier: &'static str,
     ) -> Served {
         let now = Moment::now();
+        let verdict = self.verdict(entry, &read);
         if entry.next_refresh.get() <= now {
             entry.next_refresh.set(now + REFRESH_PAUSE);
-            self.refresh(read.clone(), entry.vary.clone());
+            if verdict == Verdict::Unproven {
+                self.refresh_if_there_is_room(read.clone(), entry.vary.clone());
+            } else {
+                self.refresh(read.clone(), entry.vary.clone());
+            }
         }
-        let fresh = now < entry.expires() && self.verdict(entry, &read) == Verdict::Valid;
+        let fresh = now < entry.expires() && matches!(verdict, Verdict::Valid | Verdict::Unproven);
         self.hit(entry, &read, if fresh { tier } else { "stale-while-revalidate" }).await
+    }
+
+    /// After a failover every entry wants a refresh at once, which must not crowd out misses and writes.
+    fn refresh_if_there_is_room(self: &Arc<Self>, read: Arc<Read>, vary: Vary) {
+        let Some(turn) = read.route.upstream.try_turn_to_warm() else { return };
+        let mut progress = self.refresh(read, vary);
+        tokio::spawn(async move {
+            progress.wait_for(|progress| matches!(progress, Progress::Landed(_))).await.ok();
+            drop(turn);
+        });
     }
 }

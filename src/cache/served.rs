@@ -14,6 +14,8 @@ const FALLBACK: &str = "fallback";
 pub struct Served {
     pub answer: Result<Response<Body>, Trouble>,
     pub status: CacheStatus,
+    /// It may hold what a confirmed purge has removed.
+    pub degraded: bool,
 }
 
 /// Why there is no response. It becomes one at the edge.
@@ -31,7 +33,7 @@ pub enum Trouble {
 
 impl Served {
     pub fn new(answer: Result<Response<Body>, Trouble>, status: impl Into<CacheStatus>) -> Self {
-        Self { answer, status: status.into() }
+        Self { answer, status: status.into(), degraded: false }
     }
 
     pub fn is_origin_failure(&self) -> bool {

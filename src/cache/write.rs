@@ -8,9 +8,9 @@ use http::{Method, Response, StatusCode};
 
 use super::{Asker, Cache, LiveRoute, Read, Served, Trouble, created};
 use crate::config::file::Scope;
-use crate::fleet::Confirmation;
 use crate::origin::{Fault, Outgoing};
 use crate::policy::{Forward, Forwarded, fields};
+use crate::protocol::Confirmation;
 use crate::purge::{Change, Hosts, Label, tags};
 use crate::route::{Location, Request, Role, role_on};
 
@@ -45,9 +45,10 @@ impl Cache {
             Outgoing { method: request.method.clone(), headers: request.headers.clone(), body };
         let answer = self.abandon.run_until_cancelled(route.send(&request, outgoing)).await;
         let mut answer = answer.unwrap_or(Err(Fault::Timeout));
-        let changes: Vec<_> =
-            outdated(&route, &request, &mut answer).await.into_iter().map(Change::Purge).collect();
-        let confirmed = changes.is_empty() || self.fleet.purge(&changes).await.complete;
+        let labels = outdated(&route, &request, &mut answer).await;
+        let rules = Label::record_rules(route.purge_rules);
+        let changes: Vec<_> = labels.iter().copied().chain([rules]).map(Change::Purge).collect();
+        let confirmed = labels.is_empty() || self.fleet.purge(&changes).await.complete;
 
         let replaced = matches!(request.method, Method::PUT | Method::PATCH)
             && answer.as_ref().is_ok_and(|response| response.status().is_success());

@@ -7,6 +7,7 @@ use http::StatusCode;
 
 use super::remote::Remote;
 use super::{Failure, complain, lines, say};
+use crate::config::RouteTable;
 use crate::purge::Order;
 
 const UNCONFIRMED: u8 = 3;
@@ -85,7 +86,7 @@ fn parse(line: &str) -> Result<Order, String> {
         order.add(word, rest.trim())?;
     }
     // Checked here, so that one bad line does not sink those sent with it.
-    order.changes(&[]).map(|_| order)
+    order.changes(&RouteTable::default()).map(|_| order)
 }
 
 struct Purger {

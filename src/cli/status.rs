@@ -22,6 +22,9 @@ pub async fn run(remote: Remote) -> Result<ExitCode, Failure> {
         format!("{}, version {}, up {uptime}", text(&status["status"]), text(&status["version"])),
     );
     report.line("redis", text(&status["redis"]));
+    for warning in items(&status["warnings"]) {
+        report.line("warning", text(warning));
+    }
     report.line(
         "memory",
         format!(
@@ -40,14 +43,12 @@ pub async fn run(remote: Remote) -> Result<ExitCode, Failure> {
     );
     for member in items(&status["members"]) {
         let health = if member["in_step"] == true { "in step" } else { "out of step" };
-        report.line(
-            "member",
-            format!(
-                "{}: {health}{}",
-                text(&member["id"]),
-                if member["this"] == true { " (this one)" } else { "" }
-            ),
-        );
+        let this = if member["this"] == true { " (this one)" } else { "" };
+        let details: String = ["version", "config"]
+            .iter()
+            .filter_map(|name| Some(format!(", {name} {}", member[name].as_str()?)))
+            .collect();
+        report.line("member", format!("{}: {health}{this}{details}", text(&member["id"])));
     }
     for member in items(&status["upstreams"]) {
         let health = match (member["breaker_open"] == true, member["healthy"] == true) {

@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 use crate::cache::{Served, Trouble};
 use crate::config::file::Scope;
 use crate::config::{Part, Route};
-use crate::policy::{COMPOSED, CacheStatus, DEGRADED, Forward, Forwarded, fields, is_negative};
+use crate::policy::{COMPOSED, CacheStatus, Forward, Forwarded, fields, is_negative};
 
 /// A larger page shares its parts' bytes with the cache, so that slow clients cost no copy each.
 const MAX_COPIED: usize = 64 << 10;
@@ -125,14 +125,12 @@ pub fn respond(parts: &[Part], pieces: &[Option<Piece>]) -> Served {
 
 /// A hit if every part was one.
 fn status(pieces: &[Option<Piece>]) -> CacheStatus {
-    let is_degraded = pieces.iter().flatten().any(|piece| piece.status.detail() == Some(DEGRADED));
-    let detail = if is_degraded { DEGRADED } else { COMPOSED };
     let ttl = |piece: &Option<Piece>| match piece.as_ref()?.status {
         CacheStatus::Hit { ttl, .. } => Some(ttl),
         _ => None,
     };
     match pieces.iter().map(ttl).min().flatten() {
-        Some(ttl) => CacheStatus::Hit { ttl, detail },
-        None => CacheStatus::from(Forwarded::because(Forward::UriMiss)).or_detail(detail),
+        Some(ttl) => CacheStatus::Hit { ttl, detail: COMPOSED },
+        None => CacheStatus::from(Forwarded::because(Forward::UriMiss)).or_detail(COMPOSED),
     }
 }

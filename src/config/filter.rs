@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::file::{self, File, Kind, at_least};
 use super::route_table::upstream;
 use super::values::Url;
-use super::{Mistake, Route, RouteTable};
+use super::{Mistake, PurgeRules, Route, RouteTable};
 use crate::pattern::Pattern;
 
 /// It travels as one Redis value, and Redis does nothing else while it copies one.
@@ -25,6 +25,8 @@ pub struct Filter {
     pub hashes: u32,
     pub rebuild_every: Duration,
     pub routes: Vec<Arc<Route>>,
+    /// Those of the configuration that it belongs to.
+    pub purge_rules: PurgeRules,
     /// Filters with the same one can stand in for each other.
     pub fingerprint: [u8; 32],
 }
@@ -151,6 +153,7 @@ impl Filter {
             hashes,
             rebuild_every: keys.rebuild_every.0,
             routes,
+            purge_rules: table.purge_rules,
             fingerprint,
         })
     }

@@ -1,6 +1,7 @@
 //! From TOML to validated settings.
 
 mod compose;
+mod digests;
 mod document;
 pub mod file;
 mod filter;
@@ -17,6 +18,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use compose::Part;
+pub use digests::PurgeRules;
 pub use file::File;
 pub use filter::{Filter, Source};
 pub use mistake::ConfigError;

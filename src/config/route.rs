@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 
 use super::Part;
-use super::file::{self, Exists, Ignored, Kind, Param, RateLimit, Scope, SetCookie};
+use super::file::{self, Exists, Ignored, Kind, Param, RateLimit, Scope, SetCookie, WhenDegraded};
 use super::rules::{HeaderRules, KeyRules};
 use super::values::Identity;
 use crate::pattern::{Pattern, Template};
@@ -43,6 +43,7 @@ pub struct Route {
     pub invalidates: Vec<Template>,
     pub write_through: bool,
     pub version_header: Option<HeaderName>,
+    pub when_degraded: WhenDegraded,
     pub refresh_ahead: f64,
     pub fallback: Option<Fallback>,
     pub params: BTreeMap<String, Param>,
@@ -106,6 +107,7 @@ impl Route {
             invalidates: keys.invalidates,
             write_through: keys.write_through,
             version_header: keys.version_header.map(|name| name.0),
+            when_degraded: keys.when_degraded,
             refresh_ahead: keys.refresh_ahead.0,
             fallback: keys.fallback.map(Fallback::from),
             params: keys.params,

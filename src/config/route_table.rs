@@ -9,7 +9,7 @@ use super::mistake::{Mistake, suggest};
 use super::route_check::check;
 use super::rules::KeyRules;
 use super::values::Url;
-use super::{Route, compose};
+use super::{PurgeRules, Route, compose, digests};
 use crate::pattern::{Pattern, Tree, normal};
 
 const MAX_KEEP_WARM: usize = 10_000;
@@ -24,6 +24,8 @@ pub struct RouteTable {
     pub query_filters: Vec<KeyRules>,
     /// Each URL with its route's index in `all`.
     pub keep_warm: Vec<(usize, Url)>,
+    pub purge_rules: PurgeRules,
+    pub config_digest: String,
 }
 
 impl RouteTable {
@@ -117,6 +119,8 @@ impl RouteTable {
                 })?;
             }
         }
+        table.purge_rules = PurgeRules::of(table.all.iter().map(Arc::as_ref));
+        table.config_digest = digests::of_configuration(file, &table);
         Ok(table)
     }
 

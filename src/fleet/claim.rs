@@ -16,6 +16,7 @@ use crate::clock::{Moment, millis};
 use crate::entry::Entry;
 use crate::metrics::Counted;
 use crate::policy::{Reason, Variant, Vary};
+use crate::protocol::Follower;
 use crate::route::Keyed;
 
 /// The poll that backs up a lost wake-up slows from the first to the second as the wait goes on.
@@ -60,7 +61,9 @@ struct InRedis {
 impl Fleet {
     /// Registers for wake-ups before anything is asked, so that none can slip through.
     pub fn claimant(&self, subject: &Subject, seen: Option<u64>) -> Claimant {
-        let redis = self.shared.clone().map(|shared| {
+        // Without the log no one could use another's entry, and all would fetch one after another.
+        let shared = self.shared.clone().filter(|shared| shared.log.read(Follower::is_following));
+        let redis = shared.map(|shared| {
             let (token, woken) = (Uuid::new_v4().to_string(), Arc::new(Notify::new()));
             shared.claimants.lock().insert(token.clone(), woken.clone());
             InRedis {

@@ -1,24 +1,27 @@
 //! The link to Redis: a deadline on every call, an instant refusal while it is down, and reconnection.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-use futures_util::future::{join_all, try_join, try_join_all};
+use futures_util::future::{join_all, try_join_all, try_join3};
 use parking_lot::Mutex;
-use redis::{Cmd, FromRedisValue, RedisError, RedisResult, Value};
+use redis::aio::MultiplexedConnection;
+use redis::{Cmd, FromRedisValue, Pipeline, RedisError, RedisResult, Value};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::dial::{Connection, Primaries, Topology, timed_out};
+use super::log::Log;
 use super::scripts::{self, Script};
 use crate::clock::{Moment, SharedMoment, sleep_until};
 use crate::config::file;
 use crate::metrics::Metrics;
+use crate::protocol::{LONGEST_HEARTBEAT, Timing};
 
-pub const HEARTBEAT: Duration = Duration::from_millis(500);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 
 /// A call may queue behind others that are being answered for this many timeouts.
@@ -47,6 +50,8 @@ pub struct Link {
     state: watch::Sender<Option<bool>>,
     /// The last problem logged, so that a repeated one is logged once.
     reported: Mutex<String>,
+    /// Ends the exchanges with the log, and leaves the link up.
+    pub left: CancellationToken,
 }
 
 /// One set of connections. They are given up together.
@@ -54,8 +59,11 @@ pub struct Session {
     pub primaries: Primaries,
     control: Pipe,
     bulk: Pipe,
+    /// For the log alone, since `WAIT` blocks its connection and covers only that one's writes.
+    log: MultiplexedConnection,
     max_memory: Option<u64>,
     pub ended: CancellationToken,
+    has_moved: AtomicBool,
 }
 
 struct Pipe {
@@ -65,21 +73,18 @@ struct Pipe {
 
 impl Link {
     /// Returns after the first attempt to connect, whether or not it succeeded.
-    pub async fn start(settings: file::Redis, metrics: Arc<Metrics>) -> Arc<Self> {
+    pub async fn start(settings: file::Redis, log: Arc<Log>, metrics: Arc<Metrics>) -> Arc<Self> {
         let link = Arc::new(Self {
             settings,
             metrics,
             session: ArcSwapOption::empty(),
             state: watch::Sender::new(None),
             reported: Mutex::default(),
+            left: CancellationToken::new(),
         });
-        tokio::spawn(link.clone().supervise());
+        tokio::spawn(link.clone().supervise(log));
         link.state.subscribe().wait_for(Option::is_some).await.ok();
         link
-    }
-
-    pub fn is_up(&self) -> bool {
-        self.session.load().is_some()
     }
 
     /// Of one primary, as it was on connecting.
@@ -98,21 +103,12 @@ impl Link {
         }
     }
 
-    /// Waits until a link that is down has come up.
-    pub async fn reconnected(&self) {
-        if self.is_up() {
-            self.state.subscribe().changed().await.ok();
-        }
-        self.session().await;
-    }
-
     pub fn connect_timeout(&self) -> Duration {
         self.settings.connect_timeout()
     }
 
-    /// How often the log is read and the Sentinels are asked.
-    pub fn heartbeat(&self) -> Duration {
-        HEARTBEAT.min(self.settings.member_ttl.0 / 6)
+    pub fn timing(&self) -> Timing {
+        super::timing(&self.settings)
     }
 
     /// Runs a script. `arguments` adds what follows the keys.
@@ -124,11 +120,6 @@ impl Link {
         arguments: impl Fn(&mut Cmd) -> &mut Cmd,
     ) -> Result<T, LinkError> {
         let session = self.session.load_full().ok_or(LinkError::Unavailable)?;
-        let vouched = async || {
-            let vouched = session.primaries.until_vouched(self.heartbeat());
-            session.ended.run_until_cancelled(vouched).await.ok_or(LinkError::Unavailable)
-        };
-        vouched().await?;
         let command = |name, script| {
             let mut command = redis::cmd(name);
             arguments(command.arg(script).arg(keys.len()).arg(keys));
@@ -140,9 +131,21 @@ impl Link {
             reply = self.call(&session, lane, command("EVAL", &script.source), key).await;
         }
         let value = reply.and_then(|value| Ok(T::from_redis_value(value)?));
-        let value = value.map_err(|error| self.note(&session, &error))?;
-        // A stall may have come before the call left, and then a replaced primary has answered it.
-        vouched().await.map(|()| value)
+        value.map_err(|error| self.note(&session, &error))
+    }
+
+    /// One round trip on the log's connection. Each command's error is among the replies.
+    pub async fn exchange(
+        &self,
+        session: &Session,
+        pipeline: &Pipeline,
+        limit: Duration,
+    ) -> RedisResult<Vec<Value>> {
+        let (sent, mut connection) = (Moment::now(), session.log.clone());
+        let replies = timeout(limit, connection.send_packed_commands(pipeline, 0, pipeline.len()));
+        let replies = replies.await.map_err(|_| timed_out())?;
+        self.metrics.redis_seconds.observe(Moment::now().since(sent).as_secs_f64());
+        replies
     }
 
     /// Times out on silence: a connection that is still answering earlier calls is busy, not dead.
@@ -187,7 +190,8 @@ impl Link {
         }
     }
 
-    fn note(&self, session: &Session, error: &RedisError) -> LinkError {
+    /// Counts and logs an error, and ends the session if the fault lies with the connection.
+    pub fn note(&self, session: &Session, error: &RedisError) -> LinkError {
         self.metrics.redis_errors.inc();
         match error.code() {
             Some("OOM") => {
@@ -199,6 +203,10 @@ impl Link {
             Some("ERR" | "WRONGTYPE" | "NOPERM") => self.report("Redis refused a call", error),
             // The key's slot is on its way to another node.
             Some("TRYAGAIN" | "ASK") => {}
+            Some("MOVED") => {
+                info!("the Cluster names a new primary");
+                session.end_for_new_primary();
+            }
             _ => {
                 self.report(UNAVAILABLE, error);
                 session.ended.cancel();
@@ -215,21 +223,31 @@ impl Link {
         }
     }
 
-    async fn supervise(self: Arc<Self>) {
+    async fn supervise(self: Arc<Self>, log: Arc<Log>) {
         let Some(mut topology) = Topology::new(&self.settings) else { return self.publish(None) };
         loop {
-            match Session::open(&mut topology, &self.settings).await {
+            match Session::open(&mut topology, &self.settings, &log).await {
                 Ok(session) => {
                     let (session, opened) = (Arc::new(session), Moment::now());
                     self.reported.lock().clear();
-                    info!(address = %session.primaries.any.address(), "Redis is connected");
+                    info!(address = %session.primaries.log.address(), "Redis is connected");
+                    log.update(|follower, _| follower.handle_connected());
                     self.publish(Some(session.clone()));
-                    let replaced = topology.until_replaced(&session.primaries, self.heartbeat());
+                    let replaced = topology.until_replaced(&log, self.timing(), &self.settings);
+                    let follow = self.left.run_until_cancelled(log.follow(&self, &session));
                     tokio::select! {
+                        biased;
                         () = session.ended.cancelled() => {}
+                        () = replaced => session.end_for_new_primary(),
+                        Some(()) = follow => {}
                         () = self.probe_for_ever(&session) => {}
-                        () = replaced => session.ended.cancel(),
                     }
+                    log.update(|follower, now| {
+                        if session.has_moved.load(Ordering::Acquire) {
+                            follower.handle_primary_moved(now);
+                        }
+                        follower.handle_disconnected(now);
+                    });
                     self.publish(None);
                     sleep((opened + RECONNECT_PAUSE).since(Moment::now())).await;
                 }
@@ -253,7 +271,7 @@ impl Link {
     /// Finds a dead connection before a request does, and keeps an idle one open.
     async fn probe_for_ever(&self, session: &Session) {
         loop {
-            sleep(HEARTBEAT).await;
+            sleep(LONGEST_HEARTBEAT).await;
             for lane in [Lane::Control, Lane::Bulk] {
                 let keys = session.primaries.probe_keys.chunks(1);
                 join_all(keys.map(|key| self.run::<()>(lane, &scripts::PROBE, key, |call| call)))
@@ -273,8 +291,8 @@ impl Pipe {
 }
 
 impl Session {
-    async fn open(topology: &mut Topology, settings: &file::Redis) -> RedisResult<Self> {
-        let primaries = topology.find(settings).await?;
+    async fn open(topology: &mut Topology, settings: &file::Redis, log: &Log) -> RedisResult<Self> {
+        let primaries = topology.find(settings, log).await?;
         let connect = async || {
             let connection = primaries.connect(settings.connect_timeout() / 4).await?;
             let probe = |key: &String| {
@@ -286,8 +304,9 @@ impl Session {
                 .await?;
             RedisResult::Ok(connection)
         };
-        let both = timeout(settings.connect_timeout(), try_join(connect(), connect()));
-        let (control, bulk) = both.await.map_err(|_| timed_out())??;
+        let all = try_join3(connect(), connect(), primaries.log.connect_directly());
+        let (control, bulk, log) =
+            timeout(settings.connect_timeout(), all).await.map_err(|_| timed_out())??;
         let pipe = |connection| Pipe { connection, last_reply: SharedMoment::default() };
         let info = control.send(redis::cmd("INFO").arg("memory").clone(), "");
         let info = timeout(settings.connect_timeout(), info).await.map_err(|_| timed_out())?;
@@ -300,7 +319,14 @@ impl Session {
             primaries,
             control: pipe(control),
             bulk: pipe(bulk),
+            log,
             ended: CancellationToken::new(),
+            has_moved: AtomicBool::new(false),
         })
+    }
+
+    fn end_for_new_primary(&self) {
+        self.has_moved.store(true, Ordering::Release);
+        self.ended.cancel();
     }
 }

@@ -25,8 +25,7 @@ use uuid::Uuid;
 
 pub use claim::{Claim, Subject};
 pub use lease::{Lease, LeaseLost};
-use link::Link;
-pub use log::Confirmation;
+use link::{Lane, Link};
 use log::Log;
 use names::Names;
 use negatives::Negatives;
@@ -35,6 +34,7 @@ use crate::clock::Moment;
 use crate::config::{RouteTable, file};
 use crate::entry::Entry;
 use crate::metrics::Metrics;
+use crate::protocol::{Confirmation, Follower, Health, Sentinels, Timing, member_id};
 use crate::purge::{Change, Table};
 
 /// The routes in force.
@@ -57,6 +57,7 @@ struct Shared {
     names: Arc<Names>,
     log: Arc<Log>,
     lease_ttl: Duration,
+    confirm_timeout: Duration,
     /// Flights to wake, by token.
     claimants: Mutex<HashMap<String, Arc<Notify>>>,
     negatives: Mutex<Negatives>,
@@ -68,48 +69,43 @@ struct Shared {
 
 impl Fleet {
     pub async fn join(redis: Option<&file::Redis>, routes: Routes, metrics: &Arc<Metrics>) -> Self {
-        let random = format!("{:016x}", Uuid::new_v4().as_u64_pair().1);
-        let machine = gethostname::gethostname()
-            .to_string_lossy()
-            .replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-        let instance = format!("{machine}-{random}");
+        let random = Uuid::new_v4().as_u64_pair().1;
+        let instance = member_id(&gethostname::gethostname().to_string_lossy(), random);
         let (purges, metrics) = (Arc::new(Table::new()), metrics.clone());
         let Some(redis) = redis else {
             return Self {
                 shared: None,
-                name: format!("herdgate.{random}"),
+                name: format!("herdgate.{random:016x}"),
                 instance,
                 purges,
                 metrics,
             };
         };
-        let link = Link::start(redis.clone(), metrics.clone()).await;
         let names = Arc::new(Names::new(&redis.namespace, instance.clone()));
-        let log = Log::follow(
-            link.clone(),
-            names.clone(),
+        let follower = Follower::new(
+            instance.clone(),
+            names.log.clone(),
+            timing(redis),
+            redis.master_name.as_ref().map(|_| Sentinels::new(redis.sentinels.len())),
             purges.clone(),
-            redis,
-            routes,
-            metrics.clone(),
-        )
-        .await;
-        let channels = vec![names.own_channel.clone(), format!("{}all", names.channels)];
-        let (lease_ttl, claimants) = (redis.lease_ttl.0, Mutex::default());
+            fastrand::Rng::with_seed(random),
+        );
+        let log = Log::new(follower, routes, metrics.clone());
         let shared = Arc::new(Shared {
-            link,
+            link: Link::start(redis.clone(), log.clone(), metrics.clone()).await,
             names,
-            log,
-            lease_ttl,
-            claimants,
+            log: log.clone(),
+            lease_ttl: redis.lease_ttl.0,
+            confirm_timeout: redis.confirm_timeout.0,
+            claimants: Mutex::default(),
             negatives: Mutex::default(),
             commit_room: Semaphore::new(lease::COMMIT_ROOM as usize).into(),
             releases: TaskTracker::new(),
             metrics: metrics.clone(),
         });
-        let receiver = shared.clone();
-        let receive = Arc::new(move |message: &str| receiver.receive(message));
-        tokio::spawn(subscription::listen(shared.link.clone(), channels, receive));
+        tokio::spawn(subscription::listen(shared.clone()));
+        log.catch_up(redis.connect_timeout()).await;
+        tokio::spawn(log.log_warnings());
         Self { name: shared.names.fleet(), shared: Some(shared), instance, purges, metrics }
     }
 
@@ -117,7 +113,7 @@ impl Fleet {
     pub async fn purge(&self, changes: &[Change]) -> Confirmation {
         let began = Moment::now();
         let confirmation = match &self.shared {
-            Some(shared) => shared.log.append(changes).await,
+            Some(shared) => shared.log.purge(changes, shared.confirm_timeout).await,
             None => {
                 self.purges.change(|marks| marks.apply_locally(changes));
                 Confirmation { instances: 1, confirmed: 1, complete: true }
@@ -134,15 +130,27 @@ impl Fleet {
     }
 
     /// Whether every confirmed purge is known to have been applied here.
-    pub fn is_in_step(&self, now: Moment) -> bool {
-        self.shared.as_ref().is_none_or(|shared| shared.log.is_in_step(now))
+    pub fn holds_read_lease(&self, now: Moment) -> bool {
+        self.shared.as_ref().is_none_or(|shared| shared.log.holds_lease(now))
     }
 
-    /// Applies all that the log holds now. `false` if Redis cannot be asked.
-    pub async fn catch_up(&self) -> bool {
-        match &self.shared {
-            Some(shared) => shared.log.catch_up().await,
-            None => true,
+    /// The same, after one exchange if the lease ran out only because this instance stood still.
+    /// It does not wait for a Redis that is slow or away.
+    pub async fn renew_read_lease(&self) -> bool {
+        let asked = Moment::now();
+        if let Some(Shared { log, link, .. }) = self.shared.as_deref()
+            && !log.holds_lease(asked)
+            && log.health() == Health::Stalled
+        {
+            log.catch_up(link.timing().timeout).await;
+        }
+        self.holds_read_lease(asked)
+    }
+
+    /// Applies all that the log holds now, if Redis can be asked.
+    pub async fn catch_up(&self) {
+        if let Some(shared) = &self.shared {
+            shared.log.catch_up(shared.link.connect_timeout()).await;
         }
     }
 
@@ -158,7 +166,7 @@ impl Fleet {
 
     /// A purge could not be confirmed yet.
     pub fn is_starting(&self) -> bool {
-        self.shared.as_ref().is_some_and(|shared| shared.log.is_starting())
+        self.shared.as_ref().is_some_and(|shared| !shared.log.read(Follower::has_been_ready))
     }
 
     /// Call only once nothing more will be served.
@@ -166,7 +174,14 @@ impl Fleet {
         if let Some(shared) = &self.shared {
             shared.releases.close();
             shared.releases.wait().await;
-            shared.log.leave().await;
+            shared.log.flush().await;
+            shared.link.left.cancel();
+            shared.log.update(|follower, now| follower.handle_disconnected(now));
+            let Names { log, instance, .. } = &*shared.names;
+            let left = shared
+                .link
+                .run::<()>(Lane::Control, &scripts::LEAVE, &log.keys, |call| call.arg(instance));
+            left.await.ok();
         }
     }
 
@@ -175,16 +190,24 @@ impl Fleet {
         self.shared.as_ref().map_or(Duration::ZERO, |shared| shared.lease_ttl)
     }
 
-    /// Redis is configured and cannot be used.
+    /// Redis is configured, and gives this instance no read lease.
     pub fn is_degraded(&self) -> bool {
-        self.shared.as_ref().is_some_and(|shared| !shared.link.is_up() || shared.log.is_failing())
+        self.shared.as_ref().is_some_and(|shared| shared.log.health().is_degraded())
     }
+
+    pub fn is_redis_down(&self) -> bool {
+        self.shared.as_ref().is_some_and(|shared| shared.log.health() == Health::NoLog)
+    }
+}
+
+fn timing(settings: &file::Redis) -> Timing {
+    Timing { member_ttl: settings.member_ttl.0, timeout: settings.timeout.0 }
 }
 
 impl Shared {
     /// Counts these bytes against this instance's share of Redis for 404s, if they fit.
     fn has_room_for_negative(&self, bytes: usize, lifetime: Duration) -> bool {
-        let share = Negatives::share(self.link.max_memory(), self.log.instances());
+        let share = Negatives::share(self.link.max_memory(), self.log.read(Follower::instances));
         self.negatives.lock().reserve(bytes as u64, lifetime, share, Moment::now())
     }
 
@@ -193,7 +216,7 @@ impl Shared {
             Some(token) => {
                 self.claimants.lock().get(token).into_iter().for_each(|flight| flight.notify_one())
             }
-            None => self.log.receive(message),
+            None => self.log.update(|follower, now| follower.handle_message(message, now)),
         }
     }
 }

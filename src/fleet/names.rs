@@ -2,31 +2,21 @@
 
 use super::Subject;
 use crate::config::values::Namespace;
+use crate::protocol::LogKeys;
 
 pub struct Names {
     namespace: Namespace,
     pub instance: String,
-    /// Followed by an instance's id, or by `all`.
-    pub channels: String,
     /// Where this instance is woken.
     pub own_channel: String,
-    /// State, log, members, their positions, and the inbox, whose name is the others' hash tag.
-    pub log: [String; 5],
+    pub log: LogKeys,
 }
 
 impl Names {
     pub fn new(namespace: &Namespace, instance: String) -> Self {
-        let (channels, inbox) =
-            (format!("{}:v1:to:", namespace.0), format!("{}:invalidations", namespace.0));
-        let [state, log, members, positions] =
-            ["state", "log", "members", "positions"].map(|name| format!("{{{inbox}}}:v1:{name}"));
-        Self {
-            namespace: namespace.clone(),
-            own_channel: format!("{channels}{instance}"),
-            instance,
-            channels,
-            log: [state, log, members, positions, inbox],
-        }
+        let log = LogKeys::new(namespace);
+        let own_channel = format!("{}{instance}", log.channels);
+        Self { namespace: namespace.clone(), own_channel, instance, log }
     }
 
     pub fn fleet(&self) -> String {

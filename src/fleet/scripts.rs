@@ -33,8 +33,6 @@ pub static COMMIT: LazyLock<Script> =
 /// Fails on a replica, before Redis 7, and where scripts are forbidden.
 pub static PROBE: LazyLock<Script> = LazyLock::new(|| Script::even_when_full("return 1"));
 
-pub static SYNC: LazyLock<Script> =
-    LazyLock::new(|| Script::even_when_full(include_str!("lua/sync.lua")));
 pub static LEAVE: LazyLock<Script> =
     LazyLock::new(|| Script::even_when_full(include_str!("lua/leave.lua")));
 

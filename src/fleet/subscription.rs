@@ -5,59 +5,52 @@ use std::sync::Arc;
 
 use redis::{PushInfo, PushKind, RedisResult, Value};
 use tokio::time::{sleep, timeout};
-use tracing::warn;
+use tracing::debug;
 
+use super::Shared;
 use super::dial::timed_out;
-use super::link::{HEARTBEAT, Link, Session};
+use super::link::Session;
+use crate::protocol::LONGEST_HEARTBEAT;
 
-pub async fn listen(
-    link: Arc<Link>,
-    channels: Vec<String>,
-    receive: Arc<dyn Fn(&str) + Send + Sync>,
-) {
-    let mut reported = false;
+pub async fn listen(shared: Arc<Shared>) {
     loop {
-        let session = link.session().await;
-        let subscribed = subscribe(&link, &session, &channels, receive.clone(), &mut reported);
-        if let Some(Err(error)) = session.ended.run_until_cancelled(subscribed).await {
-            // When all of Redis has gone, the link notices within this pause and says so itself.
-            let link_is_up =
-                session.ended.run_until_cancelled(sleep(HEARTBEAT * 2)).await.is_some();
-            if link_is_up && !std::mem::replace(&mut reported, true) {
-                warn!(%error, "the Redis subscription failed; polling until it is back");
-            }
+        let session = shared.link.session().await;
+        let subscribed = session.ended.run_until_cancelled(subscribe(&shared, &session)).await;
+        shared.log.update(|follower, _| follower.handle_subscribed(false));
+        if let Some(Err(error)) = subscribed {
+            debug!(%error, "the Redis subscription failed");
+            session.ended.run_until_cancelled(sleep(LONGEST_HEARTBEAT * 2)).await;
         }
     }
 }
 
-async fn subscribe(
-    link: &Link,
-    session: &Session,
-    channels: &[String],
-    receive: Arc<dyn Fn(&str) + Send + Sync>,
-    reported: &mut bool,
-) -> RedisResult<Infallible> {
-    let on_push = move |push: PushInfo| {
-        if let (PushKind::Message, [_, Value::BulkString(message)]) =
-            (push.kind, push.data.as_slice())
-        {
-            receive(&String::from_utf8_lossy(message));
+async fn subscribe(shared: &Arc<Shared>, session: &Session) -> RedisResult<Infallible> {
+    let receiver = shared.clone();
+    let on_push = move |push: PushInfo| match (push.kind, push.data.as_slice()) {
+        (PushKind::Message, [_, Value::BulkString(message)]) => {
+            receiver.receive(&String::from_utf8_lossy(message))
         }
+        // All of Redis may be gone, and then the read lease should end at once.
+        (PushKind::Disconnection, _) => {
+            receiver.log.update(|follower, _| follower.request_exchange())
+        }
+        _ => {}
     };
     let connect = async {
-        let connection = session.primaries.any.connect_for_messages(on_push).await?;
+        let connection = session.primaries.log.connect_for_messages(on_push).await?;
         // One at a time: the crate takes each confirmation for the reply to a command.
-        for channel in channels {
+        for channel in [&shared.names.own_channel, &format!("{}all", shared.names.log.channels)] {
             connection.send(redis::cmd("SUBSCRIBE").arg(channel).clone(), "").await?;
         }
         RedisResult::Ok(connection)
     };
-    let connection = timeout(link.connect_timeout(), connect).await.map_err(|_| timed_out())??;
-    *reported = false;
+    let limit = shared.link.connect_timeout();
+    let connection = timeout(limit, connect).await.map_err(|_| timed_out())??;
+    shared.log.update(|follower, _| follower.handle_subscribed(true));
 
     loop {
-        sleep(HEARTBEAT).await;
-        timeout(link.connect_timeout(), connection.send(redis::cmd("PING"), ""))
+        sleep(LONGEST_HEARTBEAT).await;
+        timeout(limit, connection.send(redis::cmd("PING"), ""))
             .await
             .map_err(|_| timed_out())??;
     }

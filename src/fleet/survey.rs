@@ -5,10 +5,14 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::link::Lane;
-use super::{Fleet, Subject, scripts};
-use crate::clock::Moment;
+use super::{Fleet, Shared, Subject, scripts};
+use crate::clock::{Moment, millis};
 use crate::entry::Entry;
 use crate::policy::Reason;
+use crate::protocol::{Follower, MemberDetails};
+
+/// The one version that says nothing about itself.
+const FIRST_VERSION: &str = "0.1.0";
 
 #[derive(Serialize)]
 pub struct Member {
@@ -17,26 +21,53 @@ pub struct Member {
     /// Since its last heartbeat.
     pub silent_ms: u64,
     pub in_step: bool,
+    pub version: String,
+    /// A digest of its configuration.
+    pub config: Option<String>,
 }
 
 impl Fleet {
     /// Just this instance, if it is alone or Redis cannot be asked.
-    pub async fn members(&self) -> Vec<Member> {
-        let listed = match &self.shared {
-            Some(shared) => shared.log.members().await,
-            None => None,
+    pub async fn members(&self, config_digest: &str) -> Vec<Member> {
+        let mut members = match &self.shared {
+            Some(shared) => shared.members().await.unwrap_or_default(),
+            None => Vec::new(),
         };
-        let alone = || Member {
+        members.retain(|member| member.id != self.instance);
+        members.push(Member {
             id: self.instance.clone(),
             this: true,
             silent_ms: 0,
-            in_step: self.is_in_step(Moment::now()),
-        };
-        listed.unwrap_or_else(|| vec![alone()])
+            in_step: self.holds_read_lease(Moment::now()),
+            version: env!("CARGO_PKG_VERSION").into(),
+            config: Some(config_digest.into()),
+        });
+        members.sort_by(|a, b| a.id.cmp(&b.id));
+        members
+    }
+
+    /// What is weaker or slower than it should be, in sentences.
+    pub fn warnings(&self, members: &[Member]) -> Vec<&'static str> {
+        let mut warnings =
+            self.shared.as_ref().map(|shared| shared.log.warnings()).unwrap_or_default();
+        let this = members.iter().find(|member| member.this);
+        let pairs = || members.iter().filter_map(|other| Some((this?, other)));
+        if pairs().any(|(this, other)| this.version != other.version) {
+            warnings.push("the members' versions differ");
+        }
+        // Each version has its own way to make the digest.
+        if pairs().any(|(this, other)| this.version == other.version && this.config != other.config)
+        {
+            warnings.push(
+                "the members' configurations differ; where their routes label entries differently, \
+                 each write purges more than it names",
+            );
+        }
+        warnings
     }
 
     pub fn instances(&self) -> usize {
-        self.shared.as_ref().map_or(1, |shared| shared.log.instances())
+        self.shared.as_ref().map_or(1, |shared| shared.log.read(Follower::instances))
     }
 
     /// The subject's entry in L2, or else its key's latest; and its pass.
@@ -53,5 +84,24 @@ impl Fleet {
             self.adopt(entry).await;
         }
         (entry, Reason::named(&pass))
+    }
+}
+
+impl Shared {
+    async fn members(&self) -> Option<Vec<Member>> {
+        let timing = self.link.timing();
+        let listed =
+            self.link.run(Lane::Control, &scripts::MEMBERS, &self.names.log.keys, |call| call);
+        let listed: Vec<(String, u64, String)> = listed.await.ok()?;
+        let member = |(id, left, details): (String, u64, String)| {
+            let silent_ms = millis(timing.member_ttl).saturating_sub(left);
+            let (version, config) = match MemberDetails::parse(&details) {
+                Some(details) => (details.version, Some(details.config)),
+                None => (FIRST_VERSION.into(), None),
+            };
+            let in_step = silent_ms < millis(timing.lease());
+            Member { id, this: false, silent_ms, in_step, version, config }
+        };
+        Some(listed.into_iter().map(member).collect())
     }
 }

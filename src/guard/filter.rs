@@ -60,8 +60,10 @@ impl Filter {
     }
 
     fn is_complete(&self, snapshot: &Snapshot, fleet: &Fleet) -> bool {
-        fleet.is_in_step(Moment::now())
-            && fleet.purges.follow(&snapshot.pedigree, |label| self.take_in(snapshot, label))
+        fleet.holds_read_lease(Moment::now())
+            && fleet.purges.follow(&snapshot.pedigree, self.settings.purge_rules, |label| {
+                self.take_in(snapshot, label)
+            })
     }
 
     fn take_in(&self, snapshot: &Snapshot, label: Label) {

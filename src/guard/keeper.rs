@@ -55,7 +55,7 @@ impl Keeper {
             let is_fresh =
                 self.filter.current.load().as_ref().is_some_and(|current| began < current.expires);
             self.meter.active.set(active.into());
-            if (active && is_fresh) || began < next_try || !self.fleet.is_in_step(began) {
+            if (active && is_fresh) || began < next_try || !self.fleet.holds_read_lease(began) {
                 sleep(TICK).await;
                 continue;
             }
@@ -131,8 +131,8 @@ impl Keeper {
     async fn build(&self) -> Result<Entry, String> {
         let settings = self.filter.settings.clone();
         // Before the source is asked: an id added from here on may be one that it lacks.
-        let pedigree =
-            Pedigree::new([Label::unknown_ids(&settings.name)].into(), self.fleet.purges.birth());
+        let labels = [Label::unknown_ids(&settings.name), Label::entry_rules(settings.purge_rules)];
+        let pedigree = Pedigree::new(labels.into(), self.fleet.purges.birth());
         let terms =
             Terms { lifetime: settings.rebuild_every, kept_for: KEPT_FOR, ..Terms::default() };
         let source = self.open().await?;

@@ -19,6 +19,7 @@ pub struct RouteMeter {
     metrics: Arc<Metrics>,
     outcomes: [Counter; OUTCOMES.len()],
     reasons: [OnceLock<Counter>; Reason::ALL.len()],
+    degraded: OnceLock<Counter>,
     pub origin_requests: Counter,
     origin_seconds: OnceLock<Histogram>,
 }
@@ -38,11 +39,12 @@ impl RouteMeter {
                 counter.map(|counter| counter.clone().into()).unwrap_or_default()
             }),
             origin_requests: metrics.origin_requests.get_or_create_owned(&[("route", name.into())]),
+            degraded: OnceLock::new(),
             origin_seconds: OnceLock::new(),
         }
     }
 
-    pub fn count(&self, status: &CacheStatus) {
+    pub fn count(&self, status: &CacheStatus, degraded: bool) {
         let [l1, l2, stale, collapsed, miss, bypass, method, refused, composed] = &self.outcomes;
         let outcome = match status {
             CacheStatus::Hit { detail: COMPOSED, .. }
@@ -59,6 +61,12 @@ impl RouteMeter {
             },
         };
         outcome.inc();
+        if degraded {
+            let create = || {
+                self.metrics.degraded_replies.get_or_create_owned(&[("route", self.name.clone())])
+            };
+            self.degraded.get_or_init(create).inc();
+        }
         if let CacheStatus::Forwarded(Forwarded { reason: Some(reason), .. }) = *status {
             let create = || {
                 self.metrics.uncached.get_or_create_owned(&labels(

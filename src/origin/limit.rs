@@ -20,20 +20,24 @@ pub struct Limit {
     slots: Arc<Semaphore>,
     queue: Semaphore,
     queued: Gauge,
-    warming: Semaphore,
+    warming: Arc<Semaphore>,
 }
 
 impl Limit {
     pub fn new(max_concurrent: u32, queued: Gauge) -> Self {
         let slots = (max_concurrent as usize).min(Semaphore::MAX_PERMITS / QUEUED_PER_SLOT);
         let queue = Semaphore::new((slots * QUEUED_PER_SLOT).max(MIN_QUEUE));
-        let warming = Semaphore::new(slots.div_ceil(2));
+        let warming = Semaphore::new(slots.div_ceil(2)).into();
         Self { slots: Semaphore::new(slots).into(), queue, queued, warming }
     }
 
     /// `keep_warm` gets half of the slots, or a long list would crowd out the clients.
     pub async fn turn_to_warm(&self) -> Option<SemaphorePermit<'_>> {
         self.warming.acquire().await.ok()
+    }
+
+    pub fn try_turn_to_warm(&self) -> Option<Slot> {
+        self.warming.clone().try_acquire_owned().ok()
     }
 
     pub async fn enter(&self) -> Result<Slot, Fault> {

@@ -150,6 +150,11 @@ impl Upstream {
         self.limit.turn_to_warm().await
     }
 
+    /// The same, for a refresh that can as well be left out.
+    pub fn try_turn_to_warm(&self) -> Option<impl Send + use<>> {
+        self.limit.try_turn_to_warm()
+    }
+
     /// Returns once the response head has arrived.
     pub async fn send(
         &self,

@@ -5,7 +5,7 @@ use http::{HeaderValue, StatusCode};
 use super::{Numbered, Reason};
 
 pub const COMPOSED: &str = "composed";
-pub const DEGRADED: &str = "degraded";
+const DEGRADED: &str = "degraded";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CacheStatus {
@@ -105,13 +105,9 @@ impl CacheStatus {
         self
     }
 
-    /// Says that an answer which was not fetched for this request may have missed a purge.
-    pub fn mark_degraded(&mut self) {
-        match self {
-            Self::Hit { detail, .. } => *detail = DEGRADED,
-            Self::Forwarded(forwarded) if forwarded.collapsed => forwarded.detail = Some(DEGRADED),
-            Self::Forwarded(_) | Self::Refused { .. } => {}
-        }
+    /// Whether the response was not fetched for this request, and so may have missed a purge.
+    pub fn is_reused(&self) -> bool {
+        matches!(self, Self::Hit { .. } | Self::Forwarded(Forwarded { collapsed: true, .. }))
     }
 
     pub fn detail(&self) -> Option<&'static str> {
@@ -121,15 +117,16 @@ impl CacheStatus {
         }
     }
 
-    pub fn value(&self) -> Option<HeaderValue> {
+    pub fn value(&self, degraded: bool) -> Option<HeaderValue> {
         static L1_HITS: Numbered = Numbered::new();
         match *self {
-            Self::Hit { ttl, detail: "l1" } => L1_HITS.get(ttl, || self.text()),
-            _ => self.text().try_into().ok(),
+            Self::Hit { ttl, detail: "l1" } if !degraded => L1_HITS.get(ttl, || self.text(false)),
+            _ => self.text(degraded).try_into().ok(),
         }
     }
 
-    pub fn text(&self) -> String {
+    /// The header has room for one detail, and `degraded` takes it.
+    pub fn text(&self, degraded: bool) -> String {
         let mut text = String::with_capacity(64);
         let mut add = |parts: &[&str]| parts.iter().for_each(|part| text.push_str(part));
         add(&["herdgate"]);
@@ -149,7 +146,7 @@ impl CacheStatus {
                 }
             }
         }
-        if let Some(detail) = self.detail() {
+        if let Some(detail) = degraded.then_some(DEGRADED).or(self.detail()) {
             add(&["; detail=", detail]);
         }
         text

@@ -14,7 +14,7 @@ pub mod validators;
 mod vary;
 mod wants;
 
-pub use cache_status::{COMPOSED, CacheStatus, DEGRADED, Forward, Forwarded};
+pub use cache_status::{COMPOSED, CacheStatus, Forward, Forwarded};
 pub use coding::{Accepted, Coding};
 pub use directives::make_private;
 pub use freshness::Timing;

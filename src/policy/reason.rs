@@ -83,6 +83,9 @@ reasons! {
     LeaseLost "lease-lost"
         "The lease ran out or vanished during the fetch, so a newer reply may be stored."
         "Raise `redis.lease_ttl`, and see that Redis does not evict keys.",
+    NoReadLease "no-read-lease"
+        "This instance may have missed a purge, and the route says `when_degraded = \"bypass\"`."
+        "See `herdgate status` for what is wrong with Redis.",
     TooManyTags "too-many-tags"
         "The reply has over 256 tags, and dropping one would let a purge miss."
         "Have the origin send fewer.",

@@ -3,10 +3,17 @@
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use crate::config::PurgeRules;
+
 /// Prefixes deeper than this share one label.
 const MAX_DEPTH: usize = 16;
 
 const FILTER_BITS: u64 = 0xffff << 48;
+
+/// The high halves of labels whose low half is a `PurgeRules`. They differ because version 0.1
+/// takes both for plain labels, and would purge every entry that has the one in a record.
+const RECORD_RULES: u32 = u32::from_be_bytes(*b"rule");
+const ENTRY_RULES: u32 = u32::from_be_bytes(*b"made");
 
 /// A digest, so no URL reaches Redis. A collision only purges too much.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -89,6 +96,20 @@ impl Label {
         Self::of("unknown-ids", Hosts::Every, filter)
     }
 
+    /// In a record, says by which rules its other labels were worked out.
+    pub fn record_rules(rules: PurgeRules) -> Self {
+        Self(u64::from(RECORD_RULES) << 32 | u64::from(rules.0))
+    }
+
+    /// On an entry, says by which rules it was labelled.
+    pub fn entry_rules(rules: PurgeRules) -> Self {
+        Self(u64::from(ENTRY_RULES) << 32 | u64::from(rules.0))
+    }
+
+    pub fn as_record_rules(self) -> Option<PurgeRules> {
+        (self.0 >> 32 == u64::from(RECORD_RULES)).then_some(PurgeRules(self.0 as u32))
+    }
+
     pub fn to_bytes(self) -> [u8; 8] {
         self.0.to_le_bytes()
     }
@@ -124,6 +145,8 @@ mod tests {
         let expected =
             ["tag  a", "url h /a?b", "below * /a/"].map(|text| Label(xxh3_64(text.as_bytes())));
         assert_eq!(labels, expected);
+        assert_eq!(Label::record_rules(PurgeRules(7)).0, 0x7275_6c65_0000_0007);
+        assert_eq!(Label::entry_rules(PurgeRules(7)).0, 0x6d61_6465_0000_0007);
         let seed = xxh3_64(b"f");
         assert_eq!(
             Label::id("f", "7").0,

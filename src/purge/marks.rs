@@ -1,10 +1,13 @@
 //! One instance's record of purges: for each label, when it was last marked. Pure and bounded.
 
 use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::Label;
+use crate::clock::Moment;
+use crate::config::PurgeRules;
 
 /// A place in the fleet's log. Epoch 0 is no log at all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,6 +29,9 @@ pub struct Stamp(pub(super) u64);
 
 const LOCAL_BITS: u32 = 20;
 
+/// Different purge rules whose last use is remembered.
+const MAX_RULES: usize = 16;
+
 /// What an instance had applied at some moment, in the fleet's terms and in its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Birth {
@@ -34,10 +40,17 @@ pub struct Birth {
 }
 
 /// One item of a log record. Stored by position: add new ones at the end.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Change {
     Purge(Label),
     Expire(Label),
+}
+
+impl Change {
+    pub fn label(self) -> Label {
+        let (Self::Purge(label) | Self::Expire(label)) = self;
+        label
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,6 +58,8 @@ pub enum Verdict {
     Valid,
     /// Soft-purged.
     Expired,
+    /// From before an epoch, so a purge of it may have been lost. It must not go out unmarked.
+    Unproven,
     Purged,
 }
 
@@ -52,6 +67,26 @@ pub enum Verdict {
 struct Mark {
     purged: Stamp,
     expired: Stamp,
+}
+
+impl Mark {
+    fn set(&mut self, change: Change, now: Stamp) {
+        match change {
+            Change::Purge(_) => self.purged = now,
+            Change::Expire(_) => self.expired = now,
+        }
+    }
+
+    fn latest(self) -> Stamp {
+        self.purged.max(self.expired)
+    }
+}
+
+/// Entries that were born before `before` are unproven. They may be served until `until`.
+#[derive(Clone, Copy, Default)]
+pub struct Doubt {
+    pub before: Stamp,
+    pub until: Moment,
 }
 
 pub struct Marks {
@@ -64,6 +99,9 @@ pub struct Marks {
     latest: HashMap<Label, Mark>,
     oldest_first: VecDeque<(Label, Stamp)>,
     capacity: usize,
+    /// When a record was last made under each set of rules, the least recent first.
+    by_rules: Vec<(PurgeRules, Mark)>,
+    doubt: Doubt,
 }
 
 impl Marks {
@@ -78,6 +116,8 @@ impl Marks {
             latest,
             oldest_first,
             capacity,
+            by_rules: Vec::new(),
+            doubt: Doubt::default(),
         }
     }
 
@@ -101,12 +141,17 @@ impl Marks {
         Stamp(self.base.saturating_add(counter).saturating_mul(1 << LOCAL_BITS))
     }
 
-    /// For an entry that was known to be valid at `checked`.
-    pub fn verdict(&self, labels: &[Label], checked: Stamp) -> Verdict {
+    /// For an entry that was known to be valid at `checked`, and was found under `rules`.
+    pub fn verdict(&self, labels: &[Label], checked: Stamp, rules: PurgeRules) -> Verdict {
         if checked < self.floor {
             return Verdict::Purged;
         }
+        // Its labels are right under the rules that made it, and under those whose key finds it.
+        // A record made under any others may have meant it by another label.
+        let is_foreign = |other| other != rules && !labels.contains(&Label::entry_rules(other));
+        let foreign = self.by_rules.iter().filter(|(other, _)| is_foreign(*other));
         let marks = labels.iter().chain([&Label::ALL]).filter_map(|label| self.latest.get(label));
+        let marks = marks.chain(foreign.map(|(_, mark)| mark));
         let verdict = |mark: &Mark| match () {
             () if mark.purged > checked => Verdict::Purged,
             () if mark.expired > checked => Verdict::Expired,
@@ -157,14 +202,23 @@ impl Marks {
         }
     }
 
-    /// With `carry`, what is valid now stays valid: the caller has missed no confirmed purge.
-    pub fn begin_epoch(&mut self, epoch: u64, carry: bool) {
+    pub fn begin_epoch(&mut self, epoch: u64) {
         self.base = (self.now.0 >> LOCAL_BITS) + 1;
         self.applied.epoch = epoch;
         self.advance(0);
-        if !carry {
-            self.floor = self.now;
+    }
+
+    /// Purges from before the stamp may have been missed.
+    pub fn doubt(&mut self, before: Stamp, now: Moment, usable_for: Duration) {
+        // Those whose time is over do not get another.
+        if self.doubt.until <= now {
+            self.floor = self.floor.max(self.doubt.before);
         }
+        self.doubt = Doubt { before, until: now + usable_for };
+    }
+
+    pub fn current_doubt(&self) -> Doubt {
+        self.doubt
     }
 
     fn advance(&mut self, counter: u64) {
@@ -173,24 +227,33 @@ impl Marks {
     }
 
     fn mark(&mut self, changes: &[Change]) {
-        for change in changes {
+        for &change in changes {
+            if let Some(rules) = change.label().as_record_rules() {
+                self.mark_rules(rules, change);
+                continue;
+            }
             if self.oldest_first.len() >= self.capacity {
                 self.forget_oldest();
             }
-            let (Change::Purge(label) | Change::Expire(label)) = *change;
-            let mark = self.latest.entry(label).or_default();
-            match change {
-                Change::Purge(_) => mark.purged = self.now,
-                Change::Expire(_) => mark.expired = self.now,
-            }
-            self.oldest_first.push_back((label, self.now));
+            self.latest.entry(change.label()).or_default().set(change, self.now);
+            self.oldest_first.push_back((change.label(), self.now));
         }
+    }
+
+    fn mark_rules(&mut self, rules: PurgeRules, change: Change) {
+        let known = self.by_rules.iter().position(|(known, _)| *known == rules);
+        let mut mark = known.map(|index| self.by_rules.remove(index).1).unwrap_or_default();
+        if self.by_rules.len() == MAX_RULES {
+            self.floor = self.floor.max(self.by_rules.remove(0).1.latest());
+        }
+        mark.set(change, self.now);
+        self.by_rules.push((rules, mark));
     }
 
     fn forget_oldest(&mut self) {
         let Some((label, stamp)) = self.oldest_first.pop_front() else { return };
         // A label that has been marked again is further back in the queue as well.
-        if self.latest.get(&label).is_some_and(|mark| mark.purged.max(mark.expired) == stamp) {
+        if self.latest.get(&label).is_some_and(|mark| mark.latest() == stamp) {
             self.latest.remove(&label);
             self.floor = self.floor.max(stamp);
         }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Change, Hosts, Label};
-use crate::config::rules::KeyRules;
+use crate::config::RouteTable;
 use crate::route::{Location, query};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,7 +42,7 @@ impl Order {
     }
 
     /// Messages name an item by its place, since a URL may hold a secret.
-    pub fn changes(&self, query_filters: &[KeyRules]) -> Result<Vec<Change>, String> {
+    pub fn changes(&self, routes: &RouteTable) -> Result<Vec<Change>, String> {
         if self.items() == 0 && !self.all {
             return Err("there is nothing to purge; give a URL, a prefix, a tag, or all".into());
         }
@@ -56,7 +56,8 @@ impl Order {
             // Each route's entries are labelled with the query that its own key keeps.
             let mut queries = vec![query::normal_form(typed).into_owned()];
             queries.extend(
-                query_filters
+                routes
+                    .query_filters
                     .iter()
                     .map(|rules| query::normal_form(&query::filtered(typed, rules)).into_owned()),
             );
@@ -95,6 +96,10 @@ impl Order {
                 tag => labels.push(Label::tag(tag)),
             }
         }
+        // A path or a prefix means the same under any routes.
+        if !self.tags.is_empty() || self.urls.iter().any(|url| url.contains('?')) {
+            labels.push(Label::record_rules(routes.purge_rules));
+        }
         Ok(labels.into_iter().map(if self.soft { Change::Expire } else { Change::Purge }).collect())
     }
 }
@@ -113,7 +118,7 @@ mod tests {
     fn covers(field: &str, value: &str, host: Hosts, path: &str, query: &str) -> bool {
         let mut order = Order::default();
         order.add(field, value).unwrap();
-        let changes = order.changes(&[]).unwrap();
+        let changes = order.changes(&RouteTable::default()).unwrap();
         Label::of_entry(&[host], path, query)
             .into_iter()
             .any(|label| changes.contains(&Change::Purge(label)))

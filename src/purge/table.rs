@@ -6,11 +6,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::RwLock;
 
 use super::{Birth, Label, Marks, Position, Stamp, Verdict};
+use crate::clock::Moment;
+use crate::config::PurgeRules;
 
 pub struct Table {
     marks: RwLock<Marks>,
-    /// A copy of the latest stamp.
+    /// Copies of the latest stamp, and of the one before which entries are unproven.
     now: AtomicU64,
+    doubted: AtomicU64,
 }
 
 /// What an entry knows about itself for the sake of purges.
@@ -25,6 +28,10 @@ pub struct Pedigree {
 impl Pedigree {
     pub fn new(labels: Arc<[Label]>, born: Birth) -> Self {
         Self { labels, born, checked: born.stamp.0.into() }
+    }
+
+    pub fn is_from_lost_epoch(&self) -> bool {
+        self.born.stamp == Stamp::default()
     }
 
     /// No purge up to this one covers the entry.
@@ -45,7 +52,7 @@ impl Table {
 
     pub fn new() -> Self {
         let marks = Marks::new(Self::CAPACITY);
-        Self { now: marks.birth().stamp.0.into(), marks: RwLock::new(marks) }
+        Self { now: marks.birth().stamp.0.into(), doubted: 0.into(), marks: RwLock::new(marks) }
     }
 
     pub fn now(&self) -> Stamp {
@@ -68,29 +75,47 @@ impl Table {
     pub fn change(&self, change: impl FnOnce(&mut Marks)) {
         let mut marks = self.marks.write();
         change(&mut marks);
+        self.doubted.store(marks.current_doubt().before.0, Ordering::Release);
         self.now.store(marks.birth().stamp.0, Ordering::Release);
     }
 
-    /// For a request that arrived at `arrived`. Purges after that are not its concern.
-    pub fn verdict(&self, entry: &Pedigree, arrived: Stamp) -> Verdict {
-        let checked = entry.checked();
-        if checked >= arrived {
-            return Verdict::Valid;
+    /// For a request that arrived at `arrived`, and found the entry under `rules`. Purges after that
+    /// are not its concern.
+    pub fn verdict(&self, entry: &Pedigree, arrived: Stamp, rules: PurgeRules) -> Verdict {
+        let (checked, mut verdict) = (entry.checked(), Verdict::Valid);
+        if checked < arrived {
+            let marks = self.marks.read();
+            verdict = marks.verdict(&entry.labels, checked, rules);
+            if verdict == Verdict::Valid {
+                entry.checked.fetch_max(marks.birth().stamp.0, Ordering::Relaxed);
+            }
         }
-        let marks = self.marks.read();
-        let verdict = marks.verdict(&entry.labels, checked);
-        if verdict == Verdict::Valid {
-            entry.checked.fetch_max(marks.birth().stamp.0, Ordering::Relaxed);
+        match verdict {
+            _ if !self.is_unproven(entry, arrived) => verdict,
+            Verdict::Valid => Verdict::Unproven,
+            _ => Verdict::Purged,
         }
-        verdict
+    }
+
+    pub fn is_unproven(&self, entry: &Pedigree, arrived: Stamp) -> bool {
+        let doubted = Stamp(self.doubted.load(Ordering::Acquire));
+        entry.born.stamp < doubted && doubted <= arrived
+    }
+
+    /// Whether unproven entries may still be served while they are refreshed.
+    pub fn serves_unproven(&self, now: Moment) -> bool {
+        now < self.marks.read().current_doubt().until
     }
 
     /// Shows each label marked since the last call. `false` if the follower is purged, or has missed any.
-    pub fn follow(&self, follower: &Pedigree, show: impl FnMut(Label)) -> bool {
-        let checked = follower.checked();
-        if checked < self.now() {
+    pub fn follow(&self, follower: &Pedigree, rules: PurgeRules, show: impl FnMut(Label)) -> bool {
+        let (checked, now) = (follower.checked(), self.now());
+        if self.is_unproven(follower, now) {
+            return false;
+        }
+        if checked < now {
             let marks = self.marks.read();
-            if marks.verdict(&follower.labels, checked) == Verdict::Purged {
+            if marks.verdict(&follower.labels, checked, rules) == Verdict::Purged {
                 return false;
             }
             marks.since(checked).for_each(show);

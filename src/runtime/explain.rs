@@ -185,6 +185,7 @@ impl Runtime {
         let insight = self.cache.inspect(read).await;
         key.digest = Some(insight.key.to_string());
         match (&insight.entry, insight.refusal) {
+            _ if insight.bypasses => answer.blame(Reason::NoReadLease),
             (Some(Shown { state: "fresh", tier, ttl, .. }), _) => answer.say(
                 "cached",
                 format!("It is in {}, and fresh for another {ttl} s.", tier.to_uppercase()),

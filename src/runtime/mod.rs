@@ -132,6 +132,7 @@ impl Runtime {
         });
         LiveRoute {
             settings: route.clone(),
+            purge_rules: self.settings.routes.purge_rules,
             upstream: self.upstreams[&route.upstream].clone(),
             meter: RouteMeter::new(&route.name, &self.cache.metrics),
             limiter,

@@ -1,6 +1,7 @@
 //! A request to a composed route: each part goes the way of a client's own GET.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::body::Body;
 use http::header::{ACCEPT, ACCEPT_ENCODING, HeaderValue};
@@ -31,9 +32,11 @@ impl Runtime {
 
         let asker = if let Asker::Client = asker { Asker::Page(route.clone()) } else { asker };
         let parameter = |name: &str| params::value(settings, &request.target, name);
-        let fetch = |path| self.part(&request, path, asker.clone());
+        // A part counts even if it adds nothing to the page: an old 404 is old data too.
+        let degraded = AtomicBool::new(false);
+        let fetch = |path| self.part(&request, path, asker.clone(), &degraded);
         let failed = |trouble| Served::new(Err(trouble), Forwarded::because(Forward::UriMiss));
-        match compose::gather(&settings.parts, parameter, fetch).await {
+        let mut page = match compose::gather(&settings.parts, parameter, fetch).await {
             Ok(pieces) => Ok(compose::respond(&settings.parts, &pieces)),
             Err((part, Lack::Absent)) => Err(Problem::new(
                 StatusCode::NOT_FOUND,
@@ -50,10 +53,21 @@ impl Runtime {
                     format!("The part `{}` failed: {}.", part.name, cause.trim_end_matches('.'));
                 Err(Problem::new(StatusCode::BAD_GATEWAY, "part-failed", detail))
             }
+        };
+        match &mut page {
+            Ok(served) => served.degraded = degraded.into_inner(),
+            Err(problem) => problem.degraded = degraded.into_inner(),
         }
+        page
     }
 
-    async fn part(&self, page: &Request, path: String, asker: Asker) -> Result<Piece, Lack> {
+    async fn part(
+        &self,
+        page: &Request,
+        path: String,
+        asker: Asker,
+        degraded: &AtomicBool,
+    ) -> Result<Piece, Lack> {
         let target = path.parse().ok().and_then(|crate::config::values::Url(uri)| {
             Target::new(page.target.host().clone(), uri).ok()
         });
@@ -74,7 +88,8 @@ impl Runtime {
             asker.charge_miss(route, &request).map_err(Lack::RateLimited)?;
             route.forward(request, Body::empty(), Forwarded::because(Forward::Method)).await
         };
-        route.meter.count(&served.status);
+        route.meter.count(&served.status, served.degraded);
+        degraded.fetch_or(served.degraded, Ordering::Relaxed);
         // A body may trickle for ever, and a page cannot pass it on as it comes.
         let piece = timeout(route.upstream.timeout, Piece::of(served, &route.settings)).await;
         piece

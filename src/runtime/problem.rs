@@ -16,6 +16,8 @@ pub struct Problem {
     /// The `detail` in `Cache-Status`, and `code` in the body.
     pub name: &'static str,
     pub detail: Cow<'static, str>,
+    /// It rests on a stored response that a confirmed purge may have removed.
+    pub degraded: bool,
     retry_after: Option<u32>,
     allow: Option<&'static str>,
 }
@@ -26,7 +28,14 @@ impl Problem {
         name: &'static str,
         detail: impl Into<Cow<'static, str>>,
     ) -> Self {
-        Self { status, name, detail: detail.into(), retry_after: None, allow: None }
+        Self {
+            status,
+            name,
+            detail: detail.into(),
+            degraded: false,
+            retry_after: None,
+            allow: None,
+        }
     }
 
     pub fn no_route() -> Self {

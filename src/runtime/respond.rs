@@ -54,11 +54,13 @@ pub fn on_route(served: Result<Served, Problem>, route: &LiveRoute) -> Response<
     let is_ours = served.as_ref().map_or(true, Served::is_substitute);
     let mut response = match served {
         Err(problem) => refusal(&problem, &route.meter),
-        Ok(Served { answer: Ok(response), status }) => with_status(response, status, &route.meter),
-        Ok(Served { answer: Err(trouble), status }) => {
+        Ok(Served { answer: Ok(response), status, degraded }) => {
+            with_status(response, status, degraded, &route.meter)
+        }
+        Ok(Served { answer: Err(trouble), status, degraded }) => {
             let problem = Problem::from(trouble);
             route.meter.count_problem(problem.name);
-            with_status(problem.response(), status.or_detail(problem.name), &route.meter)
+            with_status(problem.response(), status.or_detail(problem.name), degraded, &route.meter)
         }
     };
     // The operator's `Cache-Control` must not offer one user's page to others.
@@ -79,16 +81,22 @@ pub fn on_route(served: Result<Served, Problem>, route: &LiveRoute) -> Response<
 
 pub fn refusal(problem: &Problem, meter: &RouteMeter) -> Response<Body> {
     meter.count_problem(problem.name);
-    with_status(problem.response(), CacheStatus::Refused { detail: problem.name }, meter)
+    with_status(
+        problem.response(),
+        CacheStatus::Refused { detail: problem.name },
+        problem.degraded,
+        meter,
+    )
 }
 
 fn with_status(
     mut response: Response<Body>,
     status: CacheStatus,
+    degraded: bool,
     meter: &RouteMeter,
 ) -> Response<Body> {
-    meter.count(&status);
-    if let Some(value) = status.value() {
+    meter.count(&status, degraded);
+    if let Some(value) = status.value(degraded) {
         response.headers_mut().append(CACHE_STATUS, value);
     }
     response

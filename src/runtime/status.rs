@@ -14,7 +14,8 @@ impl Instance {
     pub async fn status(&self) -> Value {
         let runtime = self.runtime.load_full();
         let (cache, metrics) = (&runtime.cache, &runtime.cache.metrics);
-        let (members, now) = (cache.fleet.members().await, Moment::now());
+        let (members, now) =
+            (cache.fleet.members(&runtime.settings.routes.config_digest).await, Moment::now());
         runtime.sample();
         let routes = runtime.meters().map(|(name, meter)| {
             json!({ "route": name, "outcomes": meter.outcomes(), "reasons": meter.reasons(), "origin_requests": meter.origin_requests.get() })
@@ -38,9 +39,10 @@ impl Instance {
             "uptime": now.since(self.started).as_secs(),
             "redis": match runtime.settings.redis {
                 None => "none",
-                Some(_) if cache.fleet.is_degraded() => "down",
+                Some(_) if cache.fleet.is_redis_down() => "down",
                 Some(_) => "up",
             },
+            "warnings": cache.fleet.warnings(&members),
             "members": members,
             "memory": { "entries": metrics.memory_entries.get(), "bytes": metrics.memory_bytes.get(), "max_bytes": metrics.memory_limit_bytes.get() },
             "routes": Value::from_iter(routes),

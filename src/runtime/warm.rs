@@ -38,7 +38,7 @@ impl Runtime {
         let served = match self.fetch(url).await {
             Ok(served) => served,
             Err(status) => {
-                return Warmed { status: None, warm: false, cache_status: status.text() };
+                return Warmed { status: None, warm: false, cache_status: status.text(false) };
             }
         };
         let (status, outcome) = match &served.answer {
@@ -50,10 +50,11 @@ impl Runtime {
         };
         let usable = !served.is_origin_failure()
             && !matches!(outcome, CacheStatus::Hit { detail: "stale-if-error", .. });
+        let cache_status = outcome.text(served.degraded);
         Warmed {
             status: Some(status.as_u16()),
             warm: (outcome.detail() == Some(COMPOSED) || served.until_stored().await) && usable,
-            cache_status: outcome.text(),
+            cache_status,
         }
     }
 

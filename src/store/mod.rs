@@ -90,9 +90,10 @@ impl Store {
         };
         home.entry(key).and_compute_with(|slot| {
             let earlier = slot.as_ref().map_or(&[][..], |slot| slot.value());
-            // Copies from L2 and fetches made on a pass can arrive out of order.
+            // Copies from L2 and fetches made on a pass can arrive out of order. And a copy from
+            // an earlier epoch, however new, can never be served.
             let is_better = |other: &Arc<Entry>| {
-                other.received() > entry.received()
+                (other.received() > entry.received() || entry.pedigree.is_from_lost_epoch())
                     && other.pedigree.checked() >= entry.pedigree.checked()
             };
             if earlier.iter().any(|other| other.variant == entry.variant && is_better(other)) {

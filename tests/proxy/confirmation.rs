@@ -27,16 +27,21 @@ async fn a_write_is_answered_only_once_every_instance_has_purged() {
 
 #[tokio::test]
 async fn a_paused_instance_leaves_a_purge_unconfirmed_and_applies_it_when_it_resumes() {
-    // The two waits add up to more than two heartbeats, so it must catch up before it answers.
-    let lab = Lab::builder().nodes(2).config("redis.confirm_timeout = '600ms'").start_ready().await;
+    // Shorter than a read lease, so the writer gives up before it has waited one out.
+    let lab = Lab::builder().nodes(2).config("redis.confirm_timeout = '100ms'").start_ready().await;
     for path in ["/purged", "/written", "/kept"] {
         lab.warm_then_change(path, "old", "new").await;
     }
     lab.last().pause();
-    lab.first().purge(json!({ "urls": ["/purged"] })).await.expect_status(202).expect_counts(1, 2);
-    let write = lab.first().send(request("PUT", "/written")).await;
+    let (purge, write) = tokio::join!(
+        lab.first().purge(json!({ "urls": ["/purged"] })),
+        lab.first().send(request("PUT", "/written")),
+    );
+    purge.expect_status(202).expect_counts(1, 2);
     write.expect_status(200).expect_says("detail=purge-unconfirmed");
     assert_eq!(lab.first().metric(UNCONFIRMED).await, 2);
+    // By then its lease has ended, so it must catch up before it answers.
+    lab.first().purge_until_confirmed("/other").await;
 
     let reads = ["/purged", "/written"].map(|path| lab.last().spawn_get(path));
     lab.last().resume();

@@ -9,6 +9,7 @@ mod lab;
 
 mod bodies;
 mod cli;
+mod coherence;
 mod compose;
 mod confirmation;
 mod credentials;

@@ -2,13 +2,12 @@
 
 use serde_json::json;
 
-use crate::lab::{Lab, Node, on_each_backend, request};
+use crate::lab::{Lab, Node, on_each_backend, request, until};
 
 /// What the log and the table of marks each hold.
 const CAPACITY: usize = 100_000;
 const MAX_ITEMS: usize = 1000;
 
-const IMPATIENT: &str = "redis.confirm_timeout = '300ms'";
 const SHORT_MEMBERSHIP: &str = "redis.member_ttl = '900ms'";
 
 /// Two nodes that hold `/menu` and `/kept` as `old`, while the origin has `new`.
@@ -41,12 +40,11 @@ async fn purge_unrelated_tags(node: &Node, batch: usize) {
 
 #[tokio::test]
 async fn a_cut_off_instance_says_degraded_and_drops_the_entry_on_reconnecting() {
-    let lab = warm_lab(IMPATIENT).await;
+    let lab = warm_lab("").await;
     cut_off(lab.last()).await;
-    lab.first().purge(json!({ "urls": ["/menu"] })).await.expect_status(202).expect_counts(1, 2);
+    lab.first().purge(json!({ "urls": ["/menu"] })).await.expect_confirmed_by(1);
     lab.first().get("/menu").await.expect_body("new");
-    let degraded = lab.last().get_until("/menu", |response| response.says("detail=degraded")).await;
-    degraded.expect_body("old").expect_hit();
+    lab.last().get("/menu").await.expect_body("old").expect_hit().expect_says("detail=degraded");
 
     reconnect(lab.last()).await;
     lab.last().get("/menu").await.expect_body("new");
@@ -83,7 +81,8 @@ async fn a_purge_made_while_redis_is_down_is_replayed_into_the_new_one() {
 
     lab.redis_mut().restart().await;
     until_new(lab.last(), "/menu").await;
-    lab.expect_everywhere("/kept", "old").await;
+    // No one else has read it, so no refresh has replaced it.
+    lab.last().get("/kept").await.expect_body("old").expect_hit();
 }
 
 #[tokio::test]
@@ -101,7 +100,7 @@ async fn flushall_keeps_l1_warm_for_members_that_never_lapsed() {
 }
 
 #[tokio::test]
-async fn flushall_empties_l1_for_a_member_that_lapsed() {
+async fn flushall_leaves_l1_unproven_for_a_member_that_lapsed() {
     let lab = warm_lab(SHORT_MEMBERSHIP).await;
     cut_off(lab.last()).await;
     lab.first().purge(json!({ "urls": ["/menu"] })).await.expect_confirmed_by(1);
@@ -109,30 +108,34 @@ async fn flushall_empties_l1_for_a_member_that_lapsed() {
 
     reconnect(lab.last()).await;
     for path in ["/menu", "/kept"] {
-        lab.last().get(path).await.expect_body("new").expect_says("fwd=uri-miss");
+        lab.last().get(path).await.expect_new_or_degraded();
+        until_new(lab.last(), path).await;
     }
 }
 
 #[tokio::test]
-async fn a_member_is_still_waited_for_after_the_list_is_lost() {
-    // Longer than the two heartbeats in which a new list confirms nothing anyway.
-    let lab = warm_lab("redis.confirm_timeout = '1500ms'").await;
-    cut_off(lab.last()).await;
+async fn a_lease_from_a_lost_list_is_waited_out() {
+    let lab = warm_lab("").await;
+    lab.last().link().black_hole();
     lab.redis().flush().await;
-    lab.first().purge(json!({ "urls": ["/menu"] })).await.expect_status(202).expect_counts(1, 2);
+    lab.first().purge(json!({ "urls": ["/menu"] })).await.expect_confirmed_by(1);
+    lab.last().get("/menu").await.expect_body("old").expect_says("detail=degraded");
 }
 
 #[tokio::test]
 async fn an_unconfirmed_purge_is_appended_again_in_a_new_epoch() {
-    let lab = warm_lab(IMPATIENT).await;
-    cut_off(lab.last()).await;
-    lab.first().purge(json!({ "urls": ["/menu"] })).await.expect_status(202);
+    let lab = warm_lab("").await;
+    lab.last().link().black_hole();
+    let records = lab.redis().log_records().await;
+    let write = lab.first().spawn(request("PUT", "/menu"));
+    until("it to be appended", async || lab.redis().log_records().await > records).await;
     lab.redis().flush().await;
 
-    reconnect(lab.last()).await;
+    write.await.expect_confirmed_write();
+    // The first one names the epoch.
+    assert_eq!(lab.redis().log_records().await, 2);
+    lab.last().link().restore();
     until_new(lab.last(), "/menu").await;
-    // So it was the purge that dropped `/menu`, and not the new epoch.
-    lab.last().get("/kept").await.expect_body("old").expect_hit_in("l1");
 }
 
 #[tokio::test]

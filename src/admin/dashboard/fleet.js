@@ -1,18 +1,17 @@
 // The health of members, upstreams and filters.
 
-/** @import { Status } from "./types.js" */
+/** @import { Member, Status } from "./types.js" */
 
-import { badge, byId, make, quiet, show } from "./dom.js";
+import { badge, byId, make, notice, quiet, show } from "./dom.js";
 import { duration, size } from "./format.js";
 
 /** @param {Status} status */
-export function showFleet({ members, upstreams, filters, redis }) {
+export function showFleet({ members, upstreams, filters, redis, warnings }) {
+  show("warnings", ...warnings.map((warning) => notice("warn", "Warning:", warning)));
   const sorted = [...members].sort((a, b) => a.id.localeCompare(b.id));
   show(
     "members",
-    ...sorted.map((member) =>
-      item(member.id, member.this ? "this one" : "", memberHealth(member, redis)),
-    ),
+    ...sorted.map((member) => item(member.id, memberNote(member), memberHealth(member, redis))),
   );
   show(
     "upstreams",
@@ -31,8 +30,13 @@ export function showFleet({ members, upstreams, filters, redis }) {
   byId("filters-part", HTMLElement).hidden = filters.length === 0;
 }
 
+/** @param {Member} member */
+function memberNote({ this: isThis, version, config }) {
+  return [isThis && "this one", version, config && `config ${config}`].filter(Boolean).join(", ");
+}
+
 /**
- * @param {Status["members"][number]} member
+ * @param {Member} member
  * @param {Status["redis"]} redis
  */
 function memberHealth(member, redis) {

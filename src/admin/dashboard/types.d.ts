@@ -6,12 +6,22 @@ export interface Status {
   instance: string;
   uptime: number;
   redis: "none" | "up" | "down";
-  members: { id: string; this: boolean; silent_ms: number; in_step: boolean }[];
+  warnings: string[];
+  members: Member[];
   memory: { entries: number; bytes: number; max_bytes: number };
   routes: Route[];
   upstreams: { upstream: string; url: string; healthy: boolean; breaker_open: boolean }[];
   filters: { filter: string; active: boolean; bytes: number }[];
   flights: { count: number; waiting: number; oldest: { url: string; age_ms: number }[] };
+}
+
+export interface Member {
+  id: string;
+  this: boolean;
+  silent_ms: number;
+  in_step: boolean;
+  version: string;
+  config: string | null;
 }
 
 export interface Route {

@@ -36,7 +36,7 @@ pub struct Redis {
     pub lease_ttl: Span,
     /// How long a purge or a write waits for the other instances.
     pub confirm_timeout: Span,
-    /// How long a silent instance still counts.
+    /// How long a silent instance stays on the list, and a silent replica is waited for.
     pub member_ttl: Span,
 }
 
@@ -53,7 +53,7 @@ impl Default for Redis {
             namespace: Namespace::default(),
             timeout: Span(Duration::from_millis(250)),
             lease_ttl: Span::seconds(3),
-            confirm_timeout: Span(Duration::from_millis(250)),
+            confirm_timeout: Span::seconds(2),
             member_ttl: Span::seconds(15),
         }
     }

@@ -66,6 +66,8 @@ pub struct Route {
     pub write_through: bool,
     /// An integer that only grows: a lower one never replaces a higher.
     pub version_header: Option<Name>,
+    /// What a read gets from an instance that may have missed a purge.
+    pub when_degraded: WhenDegraded,
     /// A hit in this last share of the lifetime starts a refresh.
     pub refresh_ahead: Share,
     /// Fetched at the start and before every expiry.
@@ -110,6 +112,7 @@ impl Default for Route {
             invalidates: Vec::new(),
             write_through: false,
             version_header: None,
+            when_degraded: WhenDegraded::Serve,
             refresh_ahead: Share(0.0),
             keep_warm: Vec::new(),
             fallback: None,
@@ -142,6 +145,13 @@ pub enum Ignored {
 pub enum SetCookie {
     Bypass,
     Strip,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum WhenDegraded {
+    Serve,
+    Bypass,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

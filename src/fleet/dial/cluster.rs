@@ -43,14 +43,17 @@ impl Cluster {
         (!seeds.is_empty()).then(|| Self { panel: Panel::new(seeds.clone(), settings), seeds })
     }
 
-    /// Each primary, with the first of `keys` that it serves.
+    /// The primary that serves `log_key`; and each primary, with the first of `keys` that it serves.
     pub async fn primaries(
         &mut self,
+        log_key: &str,
         keys: impl Fn(u32) -> String,
-    ) -> RedisResult<Vec<(Server, String)>> {
+    ) -> RedisResult<(Server, Vec<(Server, String)>)> {
         let answers = self.panel.ask(layout).await?;
+        let answers = self.panel.servers().cloned().zip(answers);
+        let answers = answers.filter_map(|(server, answer)| Some((server, answer?)));
         let (asked, (_, shards)) =
-            answers.into_iter().max_by_key(|(_, (epoch, _))| *epoch).ok_or_else(timed_out)?;
+            answers.max_by_key(|(_, (epoch, _))| *epoch).ok_or_else(timed_out)?;
         let server = |(host, port): &(String, u16)| match asked.address() {
             // A node that does not know its own address leaves it out.
             ConnectionAddr::Tcp(own, _) | ConnectionAddr::TcpTls { host: own, .. }
@@ -78,7 +81,10 @@ impl Cluster {
                 primaries.extend(key_in(&shard.slots, &keys).map(|key| (primary, key)));
             }
         }
-        Ok(primaries)
+        let slot = Some(Slot::for_key(log_key));
+        let log = shards.iter().find(|shard| shard.slots.clone().any(|own| Slot::new(own) == slot));
+        let log = log.and_then(|shard| shard.nodes.first());
+        Ok((server(log.ok_or((ErrorKind::Io, "no node serves the log's slot"))?), primaries))
     }
 }
 

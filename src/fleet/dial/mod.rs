@@ -1,5 +1,6 @@
 //! Finds the servers that take writes, and opens connections to them.
 
+mod address;
 mod cluster;
 mod panel;
 mod sentinel;
@@ -10,14 +11,14 @@ use std::time::Duration;
 use redis::aio::MultiplexedConnection;
 use redis::cluster_async::ClusterConnection;
 use redis::cluster_routing::{Route, RoutingInfo, SingleNodeRoutingInfo, Slot, SlotAddr};
-use redis::{Cmd, ErrorKind, RedisResult, Value};
-use tokio::sync::watch;
+use redis::{Cmd, RedisResult, Value};
 use tracing::info;
 
 pub use server::Server;
 
-use crate::clock::Moment;
+use super::log::Log;
 use crate::config::file;
+use crate::protocol::{LogKeys, Timing};
 use cluster::Cluster;
 use sentinel::Sentinels;
 
@@ -51,14 +52,12 @@ pub enum Topology {
 
 /// The servers that take writes just now.
 pub struct Primaries {
-    /// Any will do for a subscription, since a Cluster passes messages on to all its nodes.
-    pub any: Server,
+    /// The one that holds the log.
+    pub log: Server,
     /// The whole Cluster. Empty otherwise.
     shards: Vec<Server>,
     /// One that each primary serves.
     pub probe_keys: Vec<String>,
-    /// When the Sentinels last stood by it. Absent without them.
-    vouched: Option<watch::Sender<Moment>>,
 }
 
 impl Topology {
@@ -72,47 +71,44 @@ impl Topology {
         })
     }
 
-    pub async fn find(&mut self, settings: &file::Redis) -> RedisResult<Primaries> {
+    pub async fn find(&mut self, settings: &file::Redis, log: &Log) -> RedisResult<Primaries> {
         let probe_key = |number: u32| format!("{}:v1:probe:{number}", settings.namespace.0);
-        let vouched = matches!(self, Self::Sentinel(_)).then(|| watch::Sender::new(Moment::now()));
-        let any = match self {
-            Self::Standalone(server) => server.clone(),
-            Self::Sentinel(sentinels) => sentinels.primary().await?,
+        let only = |log| Primaries { log, shards: Vec::new(), probe_keys: vec![probe_key(0)] };
+        Ok(match self {
+            Self::Standalone(server) => only(server.clone()),
+            Self::Sentinel(sentinels) => only(sentinels.primary(log).await?),
             Self::Cluster(cluster) => {
-                let (shards, probe_keys): (Vec<_>, _) =
-                    cluster.primaries(probe_key).await?.into_iter().unzip();
-                let any =
-                    shards.first().ok_or((ErrorKind::Io, "the Cluster serves no slots"))?.clone();
-                return Ok(Primaries { any, shards, probe_keys, vouched });
+                let [log_key, ..] = LogKeys::new(&settings.namespace).keys;
+                let (log, primaries) = cluster.primaries(&log_key, probe_key).await?;
+                let (shards, probe_keys) = primaries.into_iter().unzip();
+                Primaries { log, shards, probe_keys }
             }
-        };
-        Ok(Primaries { any, shards: Vec::new(), probe_keys: vec![probe_key(0)], vouched })
+        })
     }
 
-    /// A replaced primary goes on taking writes for seconds, so only the Sentinels can tell.
-    /// In a Cluster it redirects its callers itself.
-    pub async fn until_replaced(&self, primaries: &Primaries, heartbeat: Duration) {
-        let (Self::Sentinel(sentinels), Some(vouched)) = (self, &primaries.vouched) else {
-            return std::future::pending().await;
-        };
-        let vouch = |at| vouched.send_modify(|latest| *latest = (*latest).max(at));
-        sentinels.until_replaced(heartbeat, vouch).await;
-        info!("the Sentinels name a new primary");
+    /// A replaced primary goes on taking writes. In a Cluster it soon redirects its callers itself.
+    pub async fn until_replaced(&self, log: &Log, timing: Timing, settings: &file::Redis) {
+        match self {
+            Self::Standalone(server) => {
+                address::until_moved(server, log, timing, settings).await;
+                info!("the Redis address leads to a new primary");
+            }
+            Self::Sentinel(sentinels) => {
+                tokio::select! {
+                    () = sentinels.watch(log, timing.heartbeat()) => {}
+                    () = log.until(|follower| follower.is_primary_replaced().then_some(())) => {}
+                }
+                info!("the Sentinels name a new primary");
+            }
+            Self::Cluster(_) => std::future::pending().await,
+        }
     }
 }
 
 impl Primaries {
-    /// Waits only after a stall. Meanwhile the fleet may have moved on, and the old primary would
-    /// tell this instance that it is in step, and confirm its purges.
-    pub async fn until_vouched(&self, heartbeat: Duration) {
-        if let Some(vouched) = &self.vouched {
-            vouched.subscribe().wait_for(|at| Moment::now() < *at + heartbeat * 2).await.ok();
-        }
-    }
-
     pub async fn connect(&self, patience: Duration) -> RedisResult<Connection> {
         match self.shards.as_slice() {
-            [] => self.any.connect().await,
+            [] => self.log.connect().await,
             shards => cluster::connect(shards, patience).await.map(Connection::Cluster),
         }
     }

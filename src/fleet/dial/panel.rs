@@ -12,7 +12,7 @@ use crate::config::file;
 
 pub struct Panel {
     members: Vec<(Server, Option<Connection>)>,
-    pub first_answer_within: Duration,
+    first_answer_within: Duration,
     others_within: Duration,
 }
 
@@ -34,13 +34,14 @@ impl Panel {
         self.members.iter().map(|member| Self { members: vec![member.clone()], ..*self })
     }
 
-    /// Each prompt answer with the server that gave it. An error if there is none.
+    /// For each member its answer, if that was prompt. An error if there is none.
     pub async fn ask<T, F: Future<Output = RedisResult<T>>>(
         &mut self,
         question: impl Fn(Connection) -> F,
-    ) -> RedisResult<Vec<(Server, T)>> {
+    ) -> RedisResult<Vec<Option<T>>> {
+        let mut answers: Vec<_> = self.members.iter().map(|_| None).collect();
         let (question, mut asking) = (&question, FuturesUnordered::new());
-        for (server, kept) in &mut self.members {
+        for (index, (server, kept)) in self.members.iter_mut().enumerate() {
             asking.push(async move {
                 // Put back only after an answer, so that a silent connection is not used again.
                 let connection = match kept.take() {
@@ -49,20 +50,23 @@ impl Panel {
                 };
                 let answer = question(connection.clone()).await?;
                 *kept = Some(connection);
-                RedisResult::Ok((server.clone(), answer))
+                RedisResult::Ok((index, answer))
             });
         }
-        let (mut answers, mut error) = (Vec::new(), timed_out());
-        let mut deadline = Instant::now() + self.first_answer_within;
+        let (mut error, mut deadline) = (timed_out(), Instant::now() + self.first_answer_within);
         while let Ok(Some(answer)) = timeout_at(deadline, asking.next()).await {
             match answer {
-                Ok(answer) => {
-                    answers.push(answer);
+                Ok((index, answer)) => {
+                    answers[index] = Some(answer);
                     deadline = deadline.min(Instant::now() + self.others_within);
                 }
                 Err(latest) => error = latest,
             }
         }
-        if answers.is_empty() { Err(error) } else { Ok(answers) }
+        if answers.iter().all(Option::is_none) { Err(error) } else { Ok(answers) }
+    }
+
+    pub fn servers(&self) -> impl Iterator<Item = &Server> {
+        self.members.iter().map(|(server, _)| server)
     }
 }

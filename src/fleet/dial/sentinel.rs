@@ -1,32 +1,24 @@
-//! Asks the Sentinels who the primary is. The redis crate does not follow a failover by itself.
+//! Asks the Sentinels who the primary is, and hands their answers to the follower.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
+use futures_util::future::join_all;
 use redis::{ErrorKind, RedisConnectionInfo, RedisResult, from_redis_value};
-use tokio::time::sleep;
+use tokio::time::timeout;
 
 use super::panel::Panel;
 use super::{Connection, Server, timed_out};
 use crate::clock::Moment;
 use crate::config::file;
+use crate::fleet::log::Log;
+use crate::protocol::SentinelAnswer;
 
 pub struct Sentinels {
     panel: Panel,
     name: String,
     /// The primary, but for its address.
     template: Server,
-    /// The primary that was found last.
-    chosen: Named,
-}
-
-/// A Sentinel's answer. One that has missed a failover names the old primary, in an earlier epoch.
-#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Named {
-    epoch: u64,
-    address: (String, u16),
 }
 
 impl Sentinels {
@@ -37,70 +29,45 @@ impl Sentinels {
             servers().next()?.with(|login| RedisConnectionInfo::default().set_db(login.db()));
         let panel =
             Panel::new(servers().map(|server| server.with(|login| login.set_db(0))), settings);
-        let template = template.signed_in(settings);
-        Some(Self { panel, name: name.into(), template, chosen: Named::default() })
+        Some(Self { panel, name: name.into(), template: template.signed_in(settings) })
     }
 
-    pub async fn primary(&mut self) -> RedisResult<Server> {
+    pub async fn primary(&mut self, log: &Log) -> RedisResult<Server> {
+        let asked = Moment::now();
         let answers = self.panel.ask(|connection| ask(connection, &self.name)).await?;
-        self.chosen = answers.into_iter().map(|(_, named)| named).max().ok_or_else(timed_out)?;
-        let (host, port) = self.chosen.address.clone();
+        let chosen = log.update(|follower, now| {
+            for (sentinel, answer) in answers.into_iter().enumerate() {
+                follower.handle_sentinel(sentinel, asked, answer, now);
+            }
+            follower.choose_primary()
+        });
+        let (host, port) = chosen.ok_or_else(timed_out)?;
         Ok(self.template.at(host, port))
     }
 
-    /// Asks each by itself, so that a frozen one delays no news. `vouch` is given the times at
-    /// which the primary still held its place, as far as can be known.
-    pub async fn until_replaced(&self, every: Duration, vouch: impl Fn(Moment)) {
-        let watch = async |mut sentinel: Panel| loop {
-            let asked = Moment::now();
-            let answers = sentinel.ask(|connection| ask(connection, &self.name)).await;
-            match answers.as_deref() {
-                Ok([(_, named)]) if named.address == self.chosen.address => vouch(asked),
-                Ok([(_, named)]) if named.epoch > self.chosen.epoch => return,
-                _ => {}
-            }
-            sleep((asked + every).since(Moment::now())).await;
-        };
-        let silence = async {
-            let mut silence = Silence::new(every, self.panel.first_answer_within, Moment::now());
+    /// Asks each by itself, so that a frozen one delays no news.
+    pub async fn watch(&self, log: &Log, every: Duration) {
+        let watch = async |(index, mut sentinel): (usize, Panel)| {
+            let mut wanted = log.sentinels_wanted.subscribe();
             loop {
-                sleep(every).await;
-                silence.consent(Moment::now()).into_iter().for_each(&vouch);
+                let asked = Moment::now();
+                wanted.mark_unchanged();
+                let answers = sentinel.ask(|connection| ask(connection, &self.name)).await;
+                let answer = answers.ok().and_then(|mut answers| answers.pop()?);
+                let has_answered = answer.is_some();
+                log.update(|follower, now| follower.handle_sentinel(index, asked, answer, now));
+                // One that is down is not dialled again for every write.
+                let wanted = async {
+                    if has_answered { wanted.changed().await } else { std::future::pending().await }
+                };
+                timeout((asked + every).since(Moment::now()), wanted).await.ok();
             }
         };
-        let mut watches: FuturesUnordered<_> = self.panel.singly().map(watch).collect();
-        tokio::select! {
-            biased;
-            _ = watches.next() => {}
-            () = silence => {}
-        }
+        join_all(self.panel.singly().enumerate().map(watch)).await;
     }
 }
 
-/// Silence counts as consent, or losing the Sentinels would lose a working primary too.
-/// But after a stall the silence was our own, and they get their full time to answer.
-struct Silence {
-    every: Duration,
-    time_to_answer: Duration,
-    last_tick: Moment,
-    counts_from: Moment,
-}
-
-impl Silence {
-    fn new(every: Duration, time_to_answer: Duration, now: Moment) -> Self {
-        Self { every, time_to_answer, last_tick: now, counts_from: now }
-    }
-
-    /// To be called at every tick, also while they have their time: another stall may fall into it.
-    fn consent(&mut self, now: Moment) -> Option<Moment> {
-        if now.since(std::mem::replace(&mut self.last_tick, now)) >= self.every * 2 {
-            self.counts_from = now + self.time_to_answer;
-        }
-        (now >= self.counts_from).then(|| now - self.every)
-    }
-}
-
-async fn ask(sentinel: Connection, name: &str) -> RedisResult<Named> {
+async fn ask(sentinel: Connection, name: &str) -> RedisResult<SentinelAnswer> {
     let send = |question: &str| {
         let mut command = redis::cmd("SENTINEL");
         command.arg(question).arg(name);
@@ -109,21 +76,13 @@ async fn ask(sentinel: Connection, name: &str) -> RedisResult<Named> {
     // The epoch first, so that it is never newer than the address. The address in the first reply
     // lags behind while a failover is under way.
     let details: HashMap<String, String> = from_redis_value(send("MASTER").await?)?;
-    let address = from_redis_value(send("GET-MASTER-ADDR-BY-NAME").await?)?;
-    let epoch = details.get("config-epoch").and_then(|epoch| epoch.parse().ok());
-    let epoch = epoch.ok_or((ErrorKind::Parse, "the Sentinel gave no config-epoch"))?;
-    Ok(Named { epoch, address })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_second_stall_starts_the_time_to_answer_again() {
-        let at = |seconds| Moment::default() + Duration::from_secs(seconds);
-        let mut silence = Silence::new(Duration::from_secs(1), Duration::from_secs(3), at(0));
-        let ticks = [1, 5, 8, 9, 10, 11].map(|second| silence.consent(at(second)).is_some());
-        assert_eq!(ticks, [true, false, false, false, false, true]);
-    }
+    let primary = from_redis_value(send("GET-MASTER-ADDR-BY-NAME").await?)?;
+    let number = |field| details.get(field).and_then(|number| number.parse().ok());
+    let config_epoch =
+        number("config-epoch").ok_or((ErrorKind::Parse, "the Sentinel gave no config-epoch"))?;
+    Ok(SentinelAnswer {
+        primary,
+        config_epoch,
+        replicas: number("num-slaves").unwrap_or(0) as usize,
+    })
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{
     AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, ProtocolVersion, PushInfo,
@@ -62,6 +63,10 @@ impl Server {
     }
 
     pub(super) async fn connect(&self) -> RedisResult<Connection> {
+        self.connect_directly().await.map(Connection::Single)
+    }
+
+    pub async fn connect_directly(&self) -> RedisResult<MultiplexedConnection> {
         self.open(AsyncConnectionConfig::new()).await
     }
 
@@ -74,16 +79,17 @@ impl Server {
             receive(push);
             Ok::<_, ()>(())
         });
-        self.clone().with(|login| login.set_protocol(ProtocolVersion::RESP3)).open(config).await
+        let server = self.clone().with(|login| login.set_protocol(ProtocolVersion::RESP3));
+        server.open(config).await.map(Connection::Single)
     }
 
     /// The crate's own timeouts are off, because the link puts a deadline on everything.
-    async fn open(&self, config: AsyncConnectionConfig) -> RedisResult<Connection> {
+    async fn open(&self, config: AsyncConnectionConfig) -> RedisResult<MultiplexedConnection> {
         let config = config.set_connection_timeout(None).set_response_timeout(None);
         let client = match self.certificates() {
             Some(certificates) => Client::build_with_tls(self.info.clone(), certificates),
             None => Client::open(self.info.clone()),
         };
-        client?.get_multiplexed_async_connection_with_config(&config).await.map(Connection::Single)
+        client?.get_multiplexed_async_connection_with_config(&config).await
     }
 }

@@ -1,10 +1,11 @@
--- Lists each member with the time left of its membership.
-local _, _, members = unpack(KEYS)
+-- Lists each member with the time left of its membership, and what it says about itself.
+local _, _, members, positions = unpack(KEYS)
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local scores, listed = redis.call('ZRANGE', members, 0, -1, 'WITHSCORES'), {}
 for i = 1, #scores, 2 do
-  listed[#listed + 1] = { scores[i], math.max(scores[i + 1] - now, 0) }
+  local details = redis.call('HGET', positions, scores[i] .. ' details') or ''
+  listed[#listed + 1] = { scores[i], math.max(scores[i + 1] - now, 0), details }
 end
 return listed

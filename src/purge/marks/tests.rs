@@ -2,6 +2,8 @@ use proptest::prelude::*;
 
 use super::*;
 
+const RULES: PurgeRules = PurgeRules(0);
+
 fn label(number: u8) -> Label {
     Label::tag(&number.to_string())
 }
@@ -37,7 +39,7 @@ fn step(with_losses: bool) -> impl Strategy<Value = Step> {
 
 struct Tracked {
     label: u8,
-    born: Position,
+    born: Birth,
     checked: Stamp,
     truth: Verdict,
 }
@@ -45,7 +47,7 @@ struct Tracked {
 /// Plays the steps against the table and against the plain truth.
 fn play(steps: &[Step], capacity: usize) -> (Marks, Vec<Tracked>) {
     let (mut marks, mut entries) = (Marks::new(capacity), Vec::<Tracked>::new());
-    marks.begin_epoch(1, false);
+    marks.begin_epoch(1);
     for step in steps {
         let Birth { position, stamp } = marks.birth();
         let mut hit = |label, verdict: Verdict| {
@@ -69,18 +71,21 @@ fn play(steps: &[Step], capacity: usize) -> (Marks, Vec<Tracked>) {
                 marks.skip_to(position.counter + 1);
             }
             Step::NewEpoch { missed } => {
-                missed.into_iter().for_each(|number| hit(number, Verdict::Purged));
-                marks.begin_epoch(position.epoch + 1, missed.is_none());
+                missed.into_iter().for_each(|number| hit(number, Verdict::Unproven));
+                marks.begin_epoch(position.epoch + 1);
+                if missed.is_some() {
+                    marks.doubt(marks.birth().stamp, Moment::default(), Duration::ZERO);
+                }
             }
             Step::Fetch(label) => entries.push(Tracked {
                 label,
-                born: position,
+                born: marks.birth(),
                 checked: stamp,
                 truth: Verdict::Valid,
             }),
             Step::Check => entries
                 .iter_mut()
-                .filter(|e| marks.verdict(&[label(e.label)], e.checked) == Verdict::Valid)
+                .filter(|e| marks.verdict(&[label(e.label)], e.checked, RULES) == Verdict::Valid)
                 .for_each(|e| e.checked = stamp),
         }
     }
@@ -96,8 +101,10 @@ proptest! {
         prop_assert!(marks.count() <= capacity);
         for entry in entries {
             let labels = [label(entry.label)];
-            prop_assert!(marks.verdict(&labels, entry.checked) >= entry.truth, "from L1");
-            prop_assert!(marks.verdict(&labels, marks.stamp_of(entry.born)) >= entry.truth, "from L2");
+            let doubted = entry.born.stamp < marks.current_doubt().before;
+            let least = if doubted { Verdict::Unproven } else { Verdict::Valid };
+            prop_assert!(marks.verdict(&labels, entry.checked, RULES).max(least) >= entry.truth, "from L1");
+            prop_assert!(marks.verdict(&labels, marks.stamp_of(entry.born.position), RULES) >= entry.truth, "from L2");
         }
     }
 
@@ -105,7 +112,7 @@ proptest! {
     fn nothing_else_is_purged_while_nothing_is_lost(steps in prop::collection::vec(step(false), 0..40)) {
         let (marks, entries) = play(&steps, 100);
         for entry in entries {
-            prop_assert_eq!(marks.verdict(&[label(entry.label)], entry.checked), entry.truth);
+            prop_assert_eq!(marks.verdict(&[label(entry.label)], entry.checked, RULES), entry.truth);
         }
     }
 }
@@ -113,12 +120,35 @@ proptest! {
 #[test]
 fn a_million_local_purges_cannot_hide_a_logged_one() {
     let mut marks = Marks::new(10);
-    marks.begin_epoch(1, false);
+    marks.begin_epoch(1);
     for _ in 0..(1 << LOCAL_BITS) + 5 {
         marks.apply_locally(&[]);
     }
     let born = marks.birth().stamp;
     marks.apply(1, &[Change::Purge(label(1))]);
-    assert_eq!(marks.verdict(&[label(1)], born), Verdict::Purged);
-    assert_eq!(marks.verdict(&[label(2)], born), Verdict::Valid);
+    assert_eq!(marks.verdict(&[label(1)], born, RULES), Verdict::Purged);
+    assert_eq!(marks.verdict(&[label(2)], born, RULES), Verdict::Valid);
+}
+
+#[test]
+fn a_record_under_other_rules_purges_what_neither_its_maker_nor_its_reader_shares_them_with() {
+    let [old, new] = [1, 2].map(PurgeRules);
+    let mut marks = Marks::new(10);
+    let born = marks.birth().stamp;
+    marks.apply_locally(&[Change::Purge(label(1)), Change::Purge(Label::record_rules(old))]);
+    let verdict = |maker, reader| marks.verdict(&[Label::entry_rules(maker)], born, reader);
+    assert_eq!(verdict(new, new), Verdict::Purged);
+    assert_eq!([verdict(old, new), verdict(new, old), verdict(old, old)], [Verdict::Valid; 3]);
+}
+
+#[test]
+fn rules_that_are_forgotten_purge_what_is_older() {
+    let mut marks = Marks::new(10);
+    let born = marks.birth().stamp;
+    let all: Vec<_> = (0..=MAX_RULES as u32).map(PurgeRules).collect();
+    for rules in &all {
+        marks.apply_locally(&[Change::Purge(Label::record_rules(*rules))]);
+    }
+    let knows_the_rest: Vec<_> = all[1..].iter().copied().map(Label::entry_rules).collect();
+    assert_eq!(marks.verdict(&knows_the_rest, born, all[1]), Verdict::Purged);
 }

@@ -14,6 +14,8 @@ const USER: &str = "user gate on >sesame ~herdgate:* ~{herdgate:* &herdgate:* \
 pub enum Topology {
     #[default]
     Standalone,
+    /// A primary and its replica, with nothing that watches them.
+    Replicated,
     /// A primary, its replica and a Sentinel. Nodes are also told of a dead Sentinel.
     Sentinel,
     /// Two primaries, and a replica of the one with the log. Nodes are also told of a dead seed.
@@ -51,9 +53,10 @@ impl Deployment {
         let (primary, mut replica, mut other) = (data().await, None, None);
         match topology {
             Topology::Standalone => {}
+            Topology::Replicated => replica.insert(data().await).follow(&primary).await,
             Topology::Sentinel => {
                 replica.insert(data().await).follow(&primary).await;
-                other = Some(watch(&primary, authority.as_ref()).await);
+                other = Some(watch(&primary, authority.as_ref(), "").await);
             }
             Topology::Cluster => {
                 form_cluster([&primary, replica.insert(data().await), other.insert(data().await)])
@@ -70,7 +73,7 @@ impl Deployment {
         let live = url(self.other.as_ref().unwrap_or(&self.primary).port());
         let dead = url(self.dead.address().port());
         let servers = match self.topology {
-            Topology::Standalone => format!("url = {live}"),
+            Topology::Standalone | Topology::Replicated => format!("url = {live}"),
             Topology::Sentinel => format!("sentinels = [{dead}, {live}]\nmaster_name = 'main'"),
             Topology::Cluster => format!("cluster = [{dead}, {live}]"),
         };
@@ -88,12 +91,15 @@ impl Deployment {
         self.other.as_ref().expect("this topology has one server")
     }
 
-    /// Promotes the replica, whether the primary lives or not. Under Sentinel a live one is not told.
+    /// Promotes the replica, whether the primary lives or not. Only a Cluster tells a live one.
     pub async fn fail_over(&mut self) {
-        let (replica, other) = (self.replica(), self.other());
+        let replica = self.replica();
         if self.topology == Topology::Cluster {
             let () = replica.query("CLUSTER", &["FAILOVER", "TAKEOVER"]).await;
+        } else if self.topology == Topology::Replicated {
+            let () = replica.query("REPLICAOF", &["NO", "ONE"]).await;
         } else {
+            let other = self.other();
             until("the failover to end", async || {
                 let primary: HashMap<String, String> =
                     other.query("SENTINEL", &["MASTER", "main"]).await;
@@ -113,7 +119,17 @@ impl Deployment {
 
     /// A Sentinel that has missed the last failover.
     pub async fn lagging_sentinel(&self) -> Redis {
-        watch(self.replica(), self.authority.as_ref()).await
+        watch(self.replica(), self.authority.as_ref(), "").await
+    }
+
+    /// A Sentinel that will hear of no failover.
+    pub async fn deaf_sentinel(&self) -> Redis {
+        let user = ["SETUSER", "deaf", "on", ">deaf", "~*", "resetchannels", "+@all"];
+        for server in [&self.primary, self.replica()] {
+            let () = server.query("ACL", &user).await;
+        }
+        let login = "sentinel auth-user main deaf\nsentinel auth-pass main deaf";
+        watch(&self.primary, None, login).await
     }
 
     /// Makes a replica of the old primary, so that there can be another failover.
@@ -125,10 +141,10 @@ impl Deployment {
     }
 }
 
-async fn watch(primary: &Redis, authority: Option<&Authority>) -> Redis {
+async fn watch(primary: &Redis, authority: Option<&Authority>, more: &str) -> Redis {
     let config = || {
         format!(
-            "sentinel monitor main 127.0.0.1 {} 1\nsentinel down-after-milliseconds main 600000",
+            "sentinel monitor main 127.0.0.1 {} 1\nsentinel down-after-milliseconds main 600000\n{more}",
             primary.port()
         )
     };

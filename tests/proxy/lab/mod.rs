@@ -30,6 +30,7 @@ pub use self::origin::Origin;
 pub use self::ports::ClosedPort;
 pub use self::purging::{admin_post, numbered, on_each_backend, purge};
 pub use self::redis::{INBOX, LOG, MEMBERS, POSITIONS, Redis, STATE};
+pub use self::relay::Relay;
 pub use self::reply::{Reply, ok, raw, reset, status};
 pub use self::response::Response;
 pub use self::settings::setting;
@@ -38,7 +39,6 @@ pub use self::wait::until;
 pub use self::wire::{BareOrigin, Wire};
 
 use self::builder::merge;
-use self::relay::Relay;
 
 /// Dropping a lab kills its processes, and prints their logs if the test is failing.
 pub struct Lab {
@@ -60,6 +60,10 @@ impl Lab {
 
     /// Starts one more node, with `overrides` merged into the lab's configuration.
     pub async fn add_node(&mut self, overrides: &str) {
+        self.add_node_running(herdgate(), overrides).await;
+    }
+
+    pub async fn add_node_running(&mut self, program: std::process::Command, overrides: &str) {
         let mut config = self.config.clone();
         let mut link = None;
         if let Some(redis) = &self.redis {
@@ -71,7 +75,7 @@ impl Lab {
         }
         merge(&mut config, overrides);
         let name = format!("node {}", self.nodes.len());
-        self.nodes.push(Node::serve(&name, &config, link).await);
+        self.nodes.push(Node::serve(&name, program, &config, link).await);
     }
 
     pub fn first(&self) -> &Node {

@@ -42,10 +42,14 @@ impl Node {
         Self::launch("herdgate", command).await
     }
 
-    pub(super) async fn serve(name: &str, config: &toml::Table, link: Option<Relay>) -> Self {
+    pub(super) async fn serve(
+        name: &str,
+        mut command: Command,
+        config: &toml::Table,
+        link: Option<Relay>,
+    ) -> Self {
         let file = NamedTempFile::with_suffix(".toml").unwrap();
         std::fs::write(&file, config.to_string()).unwrap();
-        let mut command = herdgate();
         command.args(["serve", "--config"]).arg(file.path());
         Self { link, config: Some(file), ..Self::launch(name, command).await }
     }
@@ -176,6 +180,27 @@ impl Node {
 
     pub async fn admin(&self, request: Request) -> Response {
         request.header("Host", &self.admin.to_string()).send(self.admin).await
+    }
+
+    pub async fn status(&self) -> Value {
+        self.admin(get("/status")).await.expect_status(200).json()
+    }
+
+    /// Waits until both `/status` and the log warn of `topic`.
+    pub async fn until_warned(&self, topic: &str) {
+        poll(&format!("{} to warn of `{topic}`", self.name), async || {
+            let warnings = self.status().await["warnings"].to_string();
+            (warnings.contains(topic) && self.log().contains(topic)).then_some(()).ok_or(warnings)
+        })
+        .await;
+    }
+
+    /// Repeats a purge of `target`, for a fleet that may still be recovering.
+    pub async fn purge_until_confirmed(&self, target: &str) {
+        super::until(&format!("a purge of {target} to be confirmed"), async || {
+            self.purge(serde_json::json!({ "urls": [target] })).await.status() == 200
+        })
+        .await;
     }
 
     pub async fn purge(&self, order: Value) -> Response {

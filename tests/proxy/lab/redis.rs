@@ -17,6 +17,7 @@ pub const LOG: &str = "{herdgate:invalidations}:v1:log";
 pub const STATE: &str = "{herdgate:invalidations}:v1:state";
 pub const MEMBERS: &str = "{herdgate:invalidations}:v1:members";
 pub const POSITIONS: &str = "{herdgate:invalidations}:v1:positions";
+const REPLICAS: &str = "{herdgate:invalidations}:v1:replicas";
 
 pub struct Redis {
     process: Process,
@@ -25,7 +26,7 @@ pub struct Redis {
     tls_port: Option<u16>,
     config: String,
     connection: MultiplexedConnection,
-    _directory: TempDir,
+    directory: TempDir,
 }
 
 impl Redis {
@@ -47,7 +48,7 @@ impl Redis {
                     tls_port.insert(stable_address().port())
                 );
             }
-            match Self::start_at(stable_address(), tls_port, config).await {
+            match Self::start_at(stable_address(), tls_port, config, None).await {
                 Ok(redis) => return redis,
                 Err(failure) => log = failure,
             }
@@ -59,11 +60,15 @@ impl Redis {
         address: SocketAddr,
         tls_port: Option<u16>,
         config: String,
+        snapshot: Option<&[u8]>,
     ) -> Result<Self, String> {
         let program = std::env::var("HERDGATE_TEST_REDIS").unwrap_or("redis-server".to_owned());
         let directory = TempDir::new().unwrap();
         let file = directory.path().join("redis.conf");
         std::fs::write(&file, &config).unwrap();
+        if let Some(snapshot) = snapshot {
+            std::fs::write(directory.path().join("dump.rdb"), snapshot).unwrap();
+        }
         let is_sentinel = config.starts_with("sentinel ");
         let mut command = Command::new(&program);
         command
@@ -89,7 +94,7 @@ impl Redis {
             tls_port,
             config,
             connection: connect(address).await,
-            _directory: directory,
+            directory,
         })
     }
 
@@ -132,8 +137,17 @@ impl Redis {
 
     /// Brings it back empty, at the same address.
     pub async fn restart(&mut self) {
+        self.restart_from(None).await;
+    }
+
+    pub async fn snapshot(&self) -> Vec<u8> {
+        let () = self.query("SAVE", Vec::<String>::new()).await;
+        std::fs::read(self.directory.path().join("dump.rdb")).unwrap()
+    }
+
+    pub async fn restart_from(&mut self, snapshot: Option<&[u8]>) {
         self.kill();
-        let restarted = Self::start_at(self.address, self.tls_port, self.config.clone());
+        let restarted = Self::start_at(self.address, self.tls_port, self.config.clone(), snapshot);
         *self = restarted.await.expect("Redis does not restart");
     }
 
@@ -186,6 +200,14 @@ impl Redis {
 
     pub async fn log_records(&self) -> usize {
         self.query("XLEN", LOG).await
+    }
+
+    /// Waits until the fleet counts on this server's one replica.
+    pub async fn until_replica_is_required(&self) {
+        until("the replica to be required", async || {
+            self.query::<Vec<String>>("HVALS", REPLICAS).await.contains(&"required".into())
+        })
+        .await;
     }
 
     pub async fn until_members(&self, expected: usize) {

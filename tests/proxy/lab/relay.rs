@@ -29,6 +29,7 @@ enum Fault {
 #[derive(Clone)]
 pub struct Relay {
     address: SocketAddr,
+    target: watch::Sender<SocketAddr>,
     fault: watch::Sender<Fault>,
     dropped_messages: Arc<AtomicUsize>,
 }
@@ -38,6 +39,7 @@ impl Relay {
         let listener = ports::listen();
         let relay = Self {
             address: listener.local_addr().unwrap(),
+            target: watch::Sender::new(redis),
             fault: watch::Sender::default(),
             dropped_messages: Arc::default(),
         };
@@ -45,7 +47,7 @@ impl Relay {
         tokio::spawn(async move {
             loop {
                 let (node, _) = listener.accept().await.unwrap();
-                tokio::spawn(acceptor.clone().carry(node, redis));
+                tokio::spawn(acceptor.clone().carry(node, *acceptor.target.borrow()));
             }
         });
         relay
@@ -53,6 +55,11 @@ impl Relay {
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// As a change of DNS does: open connections stay where they are.
+    pub fn lead_to(&self, redis: SocketAddr) {
+        self.target.send_replace(redis);
     }
 
     /// Adds latency to each round trip, half in each direction.

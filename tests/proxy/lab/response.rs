@@ -139,6 +139,12 @@ impl Response {
         self.expect(self.json() == counts, &counts.to_string())
     }
 
+    /// The promise, after a confirmed write.
+    #[track_caller]
+    pub fn expect_new_or_degraded(&self) -> &Self {
+        self.expect(self.text() == "new" || self.says("detail=degraded"), "`new`, or `degraded`")
+    }
+
     #[track_caller]
     pub fn expect_confirmed_write(&self) -> &Self {
         self.expect_header("Cache-Status", "herdgate; fwd=method")

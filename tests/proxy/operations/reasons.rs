@@ -13,6 +13,7 @@ const ROUTES: &str = "
         { path = '/client-no-store', honor_client_cache_control = true },
         { path = '/too-large', max_object_size = '2B' },
         { path = '/older-version', version_header = 'X-Version' },
+        { path = '/no-read-lease', when_degraded = 'bypass' },
         { path = '/{other}', max_object_size = '64MiB' },
     ]
 ";
@@ -82,7 +83,7 @@ async fn reasons_in_the_reply() {
 
 #[tokio::test]
 async fn reasons_in_the_fleet() {
-    let lab = Lab::builder().config(ROUTES).start_ready().await;
+    let mut lab = Lab::builder().config(ROUTES).start_ready().await;
     let version = |number| ok("soup").max_age(60).header("X-Version", number);
     lab.origin.on("/*", version("2"));
     lab.first().get("/older-version").await.expect_stored();
@@ -97,6 +98,11 @@ async fn reasons_in_the_fleet() {
     lab.redis().query::<()>("DEL", lab.redis().only_lease().await).await;
     gate.open();
     expect_agreement(&lab, "lease-lost", &client.await, json!({})).await;
+
+    lab.redis_mut().kill();
+    lab.first().until_status("degraded").await;
+    expect_agreement(&lab, "no-read-lease", &lab.first().get("/no-read-lease").await, json!({}))
+        .await;
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ mod pools;
 mod queue;
 mod refresh;
 mod sentinels;
-mod support;
+pub mod support;
 mod topologies;
 mod under_load;
 mod warming;

@@ -61,6 +61,6 @@ async fn an_instance_that_slept_through_a_failover_does_not_believe_the_old_prim
     lab.first().get("/menu").await.expect_body("new");
     lab.last().resume();
     for response in join_all(reads).await {
-        assert!(response.text() == "new" || response.says("detail=degraded"), "{response}");
+        response.expect_new_or_degraded();
     }
 }

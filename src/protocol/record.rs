@@ -3,7 +3,7 @@
 //! Each starts with the field `by`, its author. Then comes `changes`: a version byte and a list of
 //! `Change` in postcard's encoding. Or `event`: an inbox id, and after it the event's own fields.
 
-use crate::config::rules::KeyRules;
+use crate::config::RouteTable;
 use crate::purge::{Change, Label, Order, Position};
 
 const VERSION: u8 = 1;
@@ -25,12 +25,17 @@ pub fn encode(changes: &[Change]) -> Vec<u8> {
     postcard::to_extend(changes, vec![VERSION]).unwrap_or(vec![0])
 }
 
+/// How far a record moves the log's counter.
+pub fn weight(changes: &[Change]) -> usize {
+    changes.iter().filter(|change| change.label().as_record_rules().is_none()).count().max(1)
+}
+
 impl Record {
-    pub fn read((id, fields): (String, Fields), query_filters: &[KeyRules]) -> Option<Self> {
+    pub fn read((id, fields): (String, Fields), routes: &RouteTable) -> Option<Self> {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let content = match fields.get(2..).unwrap_or_default() {
             [kind, id, event @ ..] if kind == b"event" => {
-                Content::Event { id: text(id), changes: event_changes(event, query_filters) }
+                Content::Event { id: text(id), changes: event_changes(event, routes) }
             }
             [kind, id] if kind == b"oversized" => Content::Event {
                 id: text(id),
@@ -55,13 +60,13 @@ fn decode(fields: &[Vec<u8>]) -> Option<Vec<Change>> {
     postcard::from_bytes(fields.get(1)?.strip_prefix(&[VERSION])?).ok()
 }
 
-fn event_changes(fields: &[Vec<u8>], query_filters: &[KeyRules]) -> Result<Vec<Change>, String> {
+fn event_changes(fields: &[Vec<u8>], routes: &RouteTable) -> Result<Vec<Change>, String> {
     let mut order = Order::default();
     for [field, value] in fields.as_chunks().0 {
         let text = |bytes| str::from_utf8(bytes).map_err(|_| "it is not UTF-8");
         order.add(text(field)?, text(value)?)?;
     }
-    order.changes(query_filters)
+    order.changes(routes)
 }
 
 /// `EPOCH COUNTER`. Anything else has reached nothing.
@@ -78,7 +83,7 @@ mod tests {
 
     fn changes_in(payload: &[u8]) -> Vec<Change> {
         let fields = [b"by".as_slice(), b"me", b"changes", payload].map(Vec::from).to_vec();
-        Record::read(("7-0".into(), fields), &[]).unwrap().changes().to_vec()
+        Record::read(("7-0".into(), fields), &RouteTable::default()).unwrap().changes().to_vec()
     }
 
     #[test]

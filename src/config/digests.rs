@@ -1,0 +1,120 @@
+//! Digests by which the instances of a fleet tell that their configurations differ.
+
+use super::file::{File, Kind};
+use super::{Route, RouteTable};
+
+/// Stands for all that decides which labels an entry gets and a purge names. It is stored in Redis,
+/// so equal settings must give the same value in every version. Zero if routes decide nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct PurgeRules(pub u32);
+
+impl PurgeRules {
+    pub(super) fn of<'a>(routes: impl Iterator<Item = &'a Route>) -> Self {
+        let rules: Vec<_> = routes.map(|route| (route, labelling(route))).collect();
+        if rules.iter().all(|(_, labelling)| labelling.is_empty()) {
+            return Self::default();
+        }
+        // The other routes count too, since each takes its paths away from a wider one.
+        let line = |(route, labelling): &(&Route, Vec<String>)| {
+            format!("{}\n{}", route.name, labelling.join("\n"))
+        };
+        let [a, b, c, d, ..] = *in_any_order(rules.iter().map(line).collect()).as_bytes();
+        Self(u32::from_le_bytes([a, b, c, d]))
+    }
+}
+
+fn labelling(route: &Route) -> Vec<String> {
+    let key = &route.key;
+    let mut settings = Vec::new();
+    settings.extend(route.tags.iter().map(|tag| format!("tag {tag}")));
+    settings.extend(route.invalidates.iter().map(|tag| format!("invalidates {tag}")));
+    settings.extend(key.ignore_query.iter().map(|glob| format!("ignore {}", glob.0.pattern())));
+    settings.extend(key.only_query.iter().map(|_| "only".into()));
+    settings
+        .extend(key.only_query.iter().flatten().map(|glob| format!("only {}", glob.0.pattern())));
+    let typed = route.params.iter().filter(|(_, param)| param.kind != Kind::String);
+    settings.extend(typed.map(|(name, param)| format!("typed {name} {}", param.kind.described())));
+    settings
+        .extend(route.exists.iter().map(|exists| format!("id {} {}", exists.filter, exists.key)));
+    settings.sort_unstable();
+    settings
+}
+
+/// Covers what the instances of a fleet should have in common, and leaves out their addresses, sizes
+/// and secrets. It is only shown, and may change between versions.
+pub(super) fn of_configuration(file: &File, routes: &RouteTable) -> String {
+    let mut parts: Vec<_> = routes.all.iter().map(|route| format!("{route:?}")).collect();
+    // `Debug` hides header values.
+    parts.extend(routes.all.iter().flat_map(|route| {
+        route.response_headers.set.values().map(|value| format!("{:?}", value.0.as_bytes()))
+    }));
+    parts.extend(routes.keep_warm.iter().map(|(_, url)| format!("{url:?}")));
+    let timings = file.redis.as_ref().map(|redis| (redis.member_ttl, redis.lease_ttl));
+    parts.push(format!(
+        "{:?}",
+        (&file.upstreams, &file.filters, &file.server.trusted_proxies, timings)
+    ));
+    in_any_order(parts).to_hex()[..12].into()
+}
+
+fn in_any_order(mut parts: Vec<String>) -> blake3::Hash {
+    parts.sort_unstable();
+    let mut hasher = blake3::Hasher::new();
+    for part in parts {
+        hasher.update(format!("{}:{part}", part.len()).as_bytes());
+    }
+    hasher.finalize()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Settings;
+
+    fn digests(routes: &str) -> (PurgeRules, String) {
+        let text = format!("upstreams.api.url = 'http://h'\nroutes = [{routes}]");
+        let routes = Settings::parse("test", &text, &|_| None).unwrap().routes;
+        (routes.purge_rules, routes.config_digest.clone())
+    }
+
+    #[test]
+    fn order_and_spelling_do_not_count() {
+        assert_eq!(
+            digests("{ path = '/a', tags = ['x'], ttl = '1m' }, { path = '/b' }"),
+            digests("{ path = '/b' }, { ttl = '60 s', path = ['/a'], tags = ['x'] }"),
+        );
+    }
+
+    #[test]
+    fn a_lifetime_changes_the_configuration_and_not_the_purge_rules() {
+        let [short, long] = ["1m", "2m"]
+            .map(|ttl| digests(&format!("{{ path = '/a', tags = ['x'], ttl = '{ttl}' }}")));
+        assert_eq!(short.0, long.0);
+        assert_ne!(short.1, long.1);
+    }
+
+    #[test]
+    fn each_setting_that_shapes_labels_changes_the_purge_rules() {
+        assert_eq!(digests("{ path = '/a', ttl = '1m' }").0, PurgeRules::default());
+        let mut seen = vec![PurgeRules::default()];
+        for keys in [
+            "tags = ['x']",
+            "tags = ['y']",
+            "invalidates = ['x']",
+            "key.ignore_query = ['x']",
+            "key.only_query = ['x']",
+            "key.only_query = []",
+            "params.id.type = 'int'",
+            "tags = ['x'] }, { path = '/a/new'",
+        ] {
+            let (rules, _) = digests(&format!("{{ path = '/a/{{id}}', {keys} }}"));
+            assert!(!seen.contains(&rules), "{keys}");
+            seen.push(rules);
+        }
+    }
+
+    #[test]
+    fn purge_rules_keep_their_stored_value() {
+        assert_eq!(digests("{ path = '/a/{id}', tags = ['a:{id}'] }").0, PurgeRules(3_892_579_816));
+    }
+}

@@ -1,0 +1,345 @@
+//! One instance's side of the log: it appends, reads, applies and acknowledges.
+//!
+//! Everything rests on one time, `verified`: the latest at which this instance is known to have had
+//! the whole log of the true primary. The read lease runs from it, and a purge is confirmed once it
+//! has passed the end of every lease that lacks the purge. See [`Follower::conclude`].
+
+mod reply;
+mod transmit;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use super::exchange::{FenceRequest, LogKeys, Refused};
+use super::fence::{Fence, Fenced};
+use super::membership::Membership;
+use super::pending::{Batch, Confirmation, PendingPurges, Ticket};
+use super::read_lease::{EarlierEntries, ReadLease};
+use super::record;
+use super::rule::Rule;
+use super::{Address, SentinelAnswer, Sentinels, ServerInfo, Timing};
+use crate::clock::Moment;
+use crate::purge::{Change, Table};
+use transmit::Schedule;
+
+pub struct Follower {
+    id: String,
+    names: LogKeys,
+    timing: Timing,
+    table: Arc<Table>,
+    rng: fastrand::Rng,
+    connection: Connection,
+    refused: Refused,
+    /// Until then, a missing connection is put down to a change of primary and not to an outage.
+    moving_until: Option<Moment>,
+    in_flight: Option<Exchange>,
+    schedule: Schedule,
+    /// Counts exchanges.
+    beat: u64,
+    /// The server has said that it does not know the script.
+    needs_script: bool,
+    fence: Fence,
+    sentinels: Option<Sentinels>,
+    /// The last exchange, on this connection and in this epoch, that read the whole log and passed
+    /// the fence, with the time at which it was sent.
+    fenced: Option<(Moment, Fenced)>,
+    /// A later one has not passed.
+    misses_replica: bool,
+    lease: ReadLease,
+    membership: Membership,
+    /// The version of the member list that was read last.
+    roster: String,
+    pending: PendingPurges,
+    /// Authors of records that have been applied here and not yet acknowledged.
+    owed: BTreeSet<String>,
+    last_reply: Moment,
+    /// When the last exchange failed, or was sent if it reached the end of the log.
+    last_try: Option<Moment>,
+    has_been_ready: bool,
+    events: VecDeque<Event>,
+}
+
+enum Connection {
+    Down,
+    /// The next exchange asks the server who it is. So does the one after a failure, which keeps an
+    /// instance whose replies come too late from renewing a lease that others would have to wait out.
+    New,
+    /// The Sentinels do not back this server yet. An epoch that began there now could get entries
+    /// that are older than purges which the true primary has yet to confirm.
+    Unbacked,
+    Greeted {
+        term: String,
+    },
+    Following {
+        term: String,
+    },
+}
+
+struct Exchange {
+    sent: Moment,
+    kind: ExchangeKind,
+}
+
+enum ExchangeKind {
+    Greeting,
+    Sync { own: Option<Batch>, fence: Option<FenceRequest> },
+}
+
+/// Whether the instance holds a read lease, and if not, why.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Health {
+    Leased,
+    /// The lease ran out while this instance stood still. One exchange will probably renew it.
+    Stalled,
+    SlowRedis,
+    /// It is on its way to a new primary.
+    Moving,
+    /// Redis cannot be reached, or refuses the script.
+    NoLog,
+    MissingReplica,
+    SentinelsDisagree,
+}
+
+#[derive(Debug)]
+pub enum Event {
+    NewEpoch { memory_kept: bool },
+    InboxApplied,
+    InboxMalformed { id: String, problem: String },
+}
+
+impl Health {
+    /// Waiting for a confirmation would be in vain.
+    pub fn is_degraded(self) -> bool {
+        matches!(self, Self::NoLog | Self::MissingReplica | Self::SentinelsDisagree)
+    }
+}
+
+impl Follower {
+    pub fn new(
+        id: String,
+        names: LogKeys,
+        timing: Timing,
+        sentinels: Option<Sentinels>,
+        table: Arc<Table>,
+        rng: fastrand::Rng,
+    ) -> Self {
+        Self {
+            id,
+            names,
+            timing,
+            table,
+            rng,
+            connection: Connection::Down,
+            refused: Refused::default(),
+            moving_until: None,
+            in_flight: None,
+            schedule: Schedule::default(),
+            beat: 0,
+            needs_script: false,
+            fence: Fence::default(),
+            sentinels,
+            fenced: None,
+            misses_replica: false,
+            lease: ReadLease::default(),
+            membership: Membership::default(),
+            roster: String::new(),
+            pending: PendingPurges::default(),
+            owed: BTreeSet::new(),
+            last_reply: Moment::default(),
+            last_try: None,
+            has_been_ready: false,
+            events: VecDeque::new(),
+        }
+    }
+
+    pub fn purge(&mut self, changes: &[Change]) -> Ticket {
+        self.request_exchange();
+        self.pending.enqueue(changes)
+    }
+
+    /// Ends the wait for a purge. Confirmed or not, this instance has then applied it.
+    pub fn finish_purge(&self, ticket: Ticket, changes: &[Change]) -> Confirmation {
+        if !self.pending.is_appended(ticket) {
+            self.table.change(|marks| marks.apply_locally(changes));
+        }
+        self.pending.confirmation(ticket, &self.membership)
+    }
+
+    pub fn request_exchange(&mut self) {
+        self.schedule.is_due = true;
+    }
+
+    pub fn handle_connected(&mut self) {
+        self.connection = Connection::New;
+        self.request_exchange();
+    }
+
+    pub fn handle_disconnected(&mut self, now: Moment) {
+        self.fail(now);
+        self.connection = Connection::Down;
+    }
+
+    /// The driver is about to give up its connection for one to a new primary.
+    pub fn handle_primary_moved(&mut self, now: Moment) {
+        if self.is_following() {
+            self.moving_until = Some(now + self.timing.lease());
+        }
+    }
+
+    /// Without messages the follower asks more often.
+    pub fn handle_subscribed(&mut self, subscribed: bool) {
+        // On a change, messages may have been missed, or all of Redis may be gone.
+        if std::mem::replace(&mut self.schedule.is_subscribed, subscribed) != subscribed {
+            self.request_exchange();
+        }
+    }
+
+    /// Messages only save time: all that they say can also be read from Redis.
+    pub fn handle_message(&mut self, message: &str, now: Moment) {
+        match message.split_once(' ') {
+            Some(("log", author)) if author != self.id => self.request_exchange(),
+            Some(("applied", rest)) => {
+                if let Some((member, position)) = rest.split_once(' ') {
+                    self.membership.acknowledge(member, record::position(position));
+                    self.conclude(now);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// `answer` is `None` if the Sentinel gave none.
+    pub fn handle_sentinel(
+        &mut self,
+        sentinel: usize,
+        asked: Moment,
+        answer: Option<SentinelAnswer>,
+        now: Moment,
+    ) {
+        if let Some(sentinels) = &mut self.sentinels {
+            sentinels.hear(sentinel, asked, answer);
+            self.conclude(now);
+        }
+    }
+
+    /// Under Sentinel, the server to connect to. Call it only while disconnected.
+    pub fn choose_primary(&mut self) -> Option<Address> {
+        self.sentinels.as_mut()?.choose()
+    }
+
+    pub fn is_primary_replaced(&self) -> bool {
+        self.sentinels.as_ref().is_some_and(Sentinels::name_a_new_primary)
+    }
+
+    /// Whether the server that is being followed is another process than this one.
+    pub fn follows_other_than(&self, server: &ServerInfo) -> bool {
+        matches!(&self.connection, Connection::Following { term } if !term.starts_with(&server.run_id))
+    }
+
+    /// Draws every conclusion from what is known. All leases and confirmations are made here.
+    fn conclude(&mut self, now: Moment) {
+        let Some(verified) = self.verified() else { return self.lease.suspend() };
+        if let Some(earlier) = self.lease.renew(verified, self.timing.lease(), now) {
+            if let (EarlierEntries::Unproven { before }, true) =
+                (earlier, Rule::UnprovenEntries.is_on())
+            {
+                self.table.change(|marks| marks.doubt(before, now, self.timing.member_ttl));
+            }
+            if self.has_been_ready {
+                self.events.push_back(Event::NewEpoch {
+                    memory_kept: matches!(earlier, EarlierEntries::Proven),
+                });
+            }
+        }
+        self.membership.note_verified(verified, now);
+        self.has_been_ready |= self.membership.complete_list().is_some();
+        let skips_check = !Rule::CheckAfterWaiting.is_on()
+            && self.pending.oldest_unconfirmed().is_some_and(|append| append.sent <= verified);
+        self.pending.confirm(&self.membership, if skips_check { now } else { verified }, now);
+    }
+
+    fn verified(&self) -> Option<Moment> {
+        let (sent, fenced) = self.fenced?;
+        self.sentinels.as_ref().map_or(Some(sent), |sentinels| sentinels.verify(sent, fenced))
+    }
+
+    /// The outcome of an exchange under way is unknown.
+    fn fail(&mut self, now: Moment) {
+        self.abandon_exchange();
+        (self.connection, self.last_try) = (Connection::New, Some(now));
+        (self.fenced, self.misses_replica) = (None, false);
+        self.lease.suspend();
+    }
+
+    fn abandon_exchange(&mut self) {
+        if let Some(Exchange { kind: ExchangeKind::Sync { own: Some(own), .. }, .. }) =
+            self.in_flight.take()
+        {
+            self.pending.put_back(own);
+        }
+    }
+
+    /// Before this, the instance has applied every confirmed purge.
+    pub fn lease_until(&self) -> Option<Moment> {
+        self.lease.until()
+    }
+
+    pub fn health(&self, now: Moment) -> Health {
+        let is_slow = |exchange: &Exchange| {
+            self.lease.until().is_some_and(|until| exchange.sent < until)
+                && now < exchange.sent + self.timing.lease()
+        };
+        match self.connection {
+            _ if !self.is_following() && self.moving_until > Some(now) => Health::Moving,
+            Connection::Down | Connection::New | Connection::Greeted { .. } => Health::NoLog,
+            Connection::Unbacked => Health::SentinelsDisagree,
+            _ if self.lease.until().is_some_and(|until| now < until) => Health::Leased,
+            _ if self.misses_replica => Health::MissingReplica,
+            _ if self.verified() < self.fenced.map(|(sent, _)| sent) => Health::SentinelsDisagree,
+            _ if self.in_flight.as_ref().is_some_and(is_slow) => Health::SlowRedis,
+            _ => Health::Stalled,
+        }
+    }
+
+    /// Whether positions in the log mean anything just now. L2 is of no use otherwise.
+    pub fn is_following(&self) -> bool {
+        matches!(self.connection, Connection::Following { .. })
+    }
+
+    /// Whether all that the log held at `asked` has been applied, or the attempt has failed.
+    pub fn has_tried_since(&self, asked: Moment) -> bool {
+        self.last_try >= Some(asked) || matches!(self.connection, Connection::Down)
+    }
+
+    pub fn is_confirmed(&self, ticket: Ticket) -> bool {
+        self.pending.is_confirmed(ticket)
+    }
+
+    /// Whether a purge is known to this instance alone.
+    pub fn has_unsent_purges(&self) -> bool {
+        let carries_own =
+            |exchange: &Exchange| matches!(exchange.kind, ExchangeKind::Sync { own: Some(_), .. });
+        self.pending.has_queued() || self.in_flight.as_ref().is_some_and(carries_own)
+    }
+
+    /// Whether it has ever been able to confirm a purge.
+    pub fn has_been_ready(&self) -> bool {
+        self.has_been_ready
+    }
+
+    pub fn instances(&self) -> usize {
+        self.membership.others() + 1
+    }
+
+    pub fn is_subscribed(&self) -> bool {
+        self.schedule.is_subscribed
+    }
+
+    pub fn refused(&self) -> Refused {
+        self.refused
+    }
+
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+}

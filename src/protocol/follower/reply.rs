@@ -1,0 +1,194 @@
+//! What the follower makes of Redis's replies.
+
+use redis::{RedisResult, Value};
+
+use super::{Connection, Event, Exchange, ExchangeKind, Follower};
+use crate::clock::Moment;
+use crate::config::RouteTable;
+use crate::protocol::exchange::{FenceReply, Greeting, LogReply, MembersReply, SyncReply};
+use crate::protocol::fence::Fenced;
+use crate::protocol::membership::Append;
+use crate::protocol::pending::Batch;
+use crate::protocol::record::Content;
+use crate::protocol::rule::Rule;
+use crate::purge::Position;
+
+impl Follower {
+    /// Takes the replies to the last `Transmit`. After an error the driver may give the connection up.
+    pub fn handle_reply(
+        &mut self,
+        replies: RedisResult<Vec<Value>>,
+        now: Moment,
+        routes: &RouteTable,
+    ) -> RedisResult<()> {
+        let result = match self.in_flight {
+            None => return Ok(()),
+            Some(Exchange { kind: ExchangeKind::Greeting, .. }) => {
+                replies.and_then(Greeting::parse).map(|greeting| self.greet(greeting, now))
+            }
+            Some(Exchange { kind: ExchangeKind::Sync { fence, .. }, sent }) => replies
+                .and_then(|replies| SyncReply::parse(replies, fence, routes))
+                .map(|reply| self.absorb(reply, sent, now)),
+        };
+        match &result {
+            Err(error) if error.code() == Some("NOSCRIPT") && !self.needs_script => {
+                self.abandon_exchange();
+                (self.needs_script, self.schedule.is_fence_due) = (true, true);
+                return Ok(());
+            }
+            Err(error) => {
+                if error.code() == Some("MOVED") {
+                    self.handle_primary_moved(now);
+                }
+                self.fail(now);
+            }
+            Ok(()) => {}
+        }
+        result
+    }
+
+    fn greet(&mut self, greeting: Greeting, now: Moment) {
+        (self.in_flight, self.refused) = (None, greeting.refused);
+        self.fence.note_connected(&greeting.replicas);
+        let at_best = Fenced { acknowledged: greeting.replicas.len(), some_excused: false };
+        if self.sentinels.as_ref().is_none_or(|sentinels| sentinels.verify(now, at_best).is_some())
+        {
+            self.connection = Connection::Greeted { term: greeting.term };
+            self.schedule.is_fence_due = true;
+        } else {
+            (self.connection, self.last_try) = (Connection::Unbacked, Some(now));
+        }
+    }
+
+    fn absorb(&mut self, reply: SyncReply, sent: Moment, now: Moment) {
+        let Some(Exchange { kind: ExchangeKind::Sync { own, fence: request }, .. }) =
+            self.in_flight.take()
+        else {
+            return;
+        };
+        self.needs_script = false;
+        if let Connection::Greeted { term } = &mut self.connection {
+            self.connection = Connection::Following { term: std::mem::take(term) };
+        }
+        let is_new_epoch = self.apply(&reply.log);
+        let at_head = self.table.birth().position.counter >= reply.log.head;
+        self.note_appended(own, &reply.log, at_head, sent, now);
+        if is_new_epoch && Rule::AppendAgain.is_on() {
+            self.pending.requeue_for_epoch(sent - reply.members.age);
+        }
+        self.note_members(reply.members, sent, now);
+
+        self.fence.adopt(reply.term, reply.stored_replicas);
+        let awaited = request.map_or(0, |request| request.acknowledgements);
+        let is_conclusive =
+            reply.fence.is_none_or(|fence| self.check_fence(fence, awaited, at_head, sent, now));
+        self.schedule.is_fence_due |= !is_conclusive || (is_new_epoch && request.is_none());
+        self.schedule.is_due |= !at_head
+            || reply.log.inbox_has_more
+            || !self.owed.is_empty()
+            || self.pending.has_queued();
+        if at_head && !self.schedule.is_fence_due {
+            self.last_try = Some(sent);
+        }
+        self.last_reply = now;
+        self.conclude(now);
+    }
+
+    /// Returns whether a new epoch has begun.
+    fn apply(&mut self, log: &LogReply) -> bool {
+        let is_new_epoch = self.table.birth().position.epoch != log.epoch;
+        self.table.change(|marks| {
+            if is_new_epoch {
+                marks.begin_epoch(log.epoch);
+                self.lease.begin_epoch(marks.birth().stamp);
+                self.fenced = None;
+            }
+            marks.skip_to(log.floor);
+            for record in &log.records {
+                marks.apply(record.counter, record.changes());
+            }
+            // Someone has cut records out of the log.
+            if log.records.is_empty() {
+                marks.skip_to(log.head);
+            }
+        });
+        let authors = log.records.iter().map(|record| &record.author);
+        self.owed = authors.filter(|author| **author != self.id).cloned().collect();
+        is_new_epoch
+    }
+
+    fn note_appended(
+        &mut self,
+        own: Option<Batch>,
+        log: &LogReply,
+        at_head: bool,
+        sent: Moment,
+        answered: Moment,
+    ) {
+        let append =
+            |counter| Append { position: Position { epoch: log.epoch, counter }, sent, answered };
+        if let Some(own) = own {
+            if !at_head {
+                self.table.change(|marks| marks.apply_locally(&own.changes));
+            }
+            self.pending.note_appended(own, append(log.appended));
+        }
+        // Every instance reads an event from the inbox. The one that moved it answers for it.
+        for record in log.records.iter().filter(|record| record.author == self.id) {
+            match &record.content {
+                Content::Changes(_) => {}
+                Content::Event { changes: Ok(changes), .. } => {
+                    self.events.push_back(Event::InboxApplied);
+                    self.pending.note_moved_from_inbox(changes, append(record.counter));
+                }
+                Content::Event { id, changes: Err(problem) } => {
+                    let (id, problem) = (id.clone(), problem.clone());
+                    self.events.push_back(Event::InboxMalformed { id, problem });
+                }
+            }
+        }
+    }
+
+    fn note_members(&mut self, members: MembersReply, sent: Moment, now: Moment) {
+        let MembersReply { list, is_complete, roster, listed, .. } = members;
+        self.membership.note_list(list, is_complete, self.last_reply + self.timing.member_ttl);
+        if !listed.is_empty() {
+            let others = listed.into_iter().filter(|member| member.id != self.id);
+            self.membership.replace(others, sent, now);
+            self.roster = roster;
+        }
+    }
+
+    /// Returns `false` if another exchange, at once, would show more.
+    fn check_fence(
+        &mut self,
+        reply: FenceReply,
+        awaited: usize,
+        at_head: bool,
+        sent: Moment,
+        now: Moment,
+    ) -> bool {
+        // The server was demoted and promoted again, and the script has not been told.
+        if let (Connection::Following { term }, Some(current)) = (&mut self.connection, reply.term)
+            && *term != current
+        {
+            *term = current;
+            return false;
+        }
+        let FenceReply { listed, acknowledgements, .. } = reply;
+        match self.fence.check(&listed, acknowledgements, sent, now, self.timing.member_ttl) {
+            Some(fenced) if at_head => {
+                let since = if Rule::LeaseFromSending.is_on() { sent } else { now };
+                (self.fenced, self.misses_replica) = (Some((since, fenced)), false);
+                true
+            }
+            Some(_) => false,
+            // We have only just learnt of a replica, and did not wait for it.
+            None if self.fence.required() > awaited && !self.refused.wait => false,
+            None => {
+                self.misses_replica = true;
+                true
+            }
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! When the next exchange is due, and what goes into it.
+
+use std::time::Duration;
+
+use redis::Pipeline;
+
+use super::{Connection, Exchange, ExchangeKind, Follower};
+use crate::clock::Moment;
+use crate::config::RouteTable;
+use crate::protocol::MemberDetails;
+use crate::protocol::exchange::{FenceRequest, Greeting, SyncRequest};
+
+/// How long a purge waits for messages before the members' positions are read.
+const FIRST_POLL: Duration = Duration::from_millis(10);
+
+/// How often the log is read by an instance that gets no messages.
+const UNSUBSCRIBED_POLL: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub struct Schedule {
+    pub is_due: bool,
+    pub is_fence_due: bool,
+    pub is_subscribed: bool,
+    last_sent: Moment,
+    last_fence_sent: Moment,
+}
+
+pub struct Transmit {
+    pub pipeline: Pipeline,
+    pub timeout: Duration,
+    /// The exchange will count only once the Sentinels have been asked again.
+    pub ask_sentinels: bool,
+}
+
+impl Follower {
+    /// When to call `poll_transmit`, if nothing else happens first.
+    pub fn poll_timeout(&self) -> Option<Moment> {
+        let Schedule { is_due, is_fence_due, is_subscribed, last_sent, last_fence_sent } =
+            self.schedule;
+        let heartbeat = self.timing.heartbeat();
+        match self.connection {
+            Connection::Down => return None,
+            _ if self.in_flight.is_some() => return None,
+            _ if is_due => return Some(last_sent),
+            Connection::New | Connection::Unbacked => return Some(last_sent + heartbeat / 2),
+            _ if is_fence_due => return Some(last_sent),
+            Connection::Greeted { .. } | Connection::Following { .. } => {}
+        }
+        // In case an acknowledgement was lost. The pause doubles.
+        let waiting = self.membership.complete_list().and(self.pending.oldest_unconfirmed());
+        let poll = waiting.map(|append| {
+            last_sent + last_sent.since(append.sent).max(FIRST_POLL).min(heartbeat / 2)
+        });
+        let times = [
+            Some(last_fence_sent + heartbeat),
+            (!is_subscribed).then(|| last_sent + UNSUBSCRIBED_POLL),
+            self.awaited().filter(|awaited| *awaited > last_fence_sent),
+            poll,
+        ];
+        times.into_iter().flatten().min()
+    }
+
+    /// The time that `verified` must reach for a new member list, or for the oldest purge.
+    fn awaited(&self) -> Option<Moment> {
+        let oldest = || self.membership.safe_from(self.pending.oldest_unconfirmed()?);
+        self.membership.completes_at().or_else(oldest)
+    }
+
+    /// The next exchange, if it is due. Its replies go to `handle_reply`.
+    pub fn poll_transmit(&mut self, now: Moment, routes: &RouteTable) -> Option<Transmit> {
+        self.poll_timeout().filter(|due| *due <= now)?;
+        (self.schedule.is_due, self.schedule.last_sent) = (false, now);
+        let (pipeline, kind) = match &self.connection {
+            Connection::Greeted { term } | Connection::Following { term } => {
+                self.sync(&term.clone(), now, routes)
+            }
+            _ => (Greeting::request(), ExchangeKind::Greeting),
+        };
+        let fence = match kind {
+            ExchangeKind::Sync { fence, .. } => fence,
+            ExchangeKind::Greeting => None,
+        };
+        self.in_flight = Some(Exchange { sent: now, kind });
+        let needs_sentinels = |(sentinels, (_, fenced)): (&super::Sentinels, _)| {
+            sentinels.verify(now, fenced) != Some(now)
+        };
+        Some(Transmit {
+            pipeline,
+            timeout: self.timing.exchange_timeout(fence.is_some_and(FenceRequest::waits)),
+            ask_sentinels: fence.is_some()
+                && self.sentinels.as_ref().zip(self.fenced).is_some_and(needs_sentinels),
+        })
+    }
+
+    fn sync(&mut self, term: &str, now: Moment, routes: &RouteTable) -> (Pipeline, ExchangeKind) {
+        let own = self.pending.next_record();
+        let fence = (own.is_some() || self.wants_fence(now)).then(|| {
+            (self.schedule.is_fence_due, self.schedule.last_fence_sent) = (false, now);
+            FenceRequest {
+                refused: self.refused,
+                acknowledgements: self.fence.acknowledgements_wanted(now),
+                timeout: self.timing.replica_timeout(),
+            }
+        });
+        self.beat += 1;
+        let lapsed = self.verified().into_iter().flat_map(|at| self.membership.lapsed(at));
+        let lapsed = lapsed.flat_map(|(id, renewal)| [id, " ", renewal, " "]).collect();
+        let request = SyncRequest {
+            names: &self.names,
+            id: &self.id,
+            details: MemberDetails {
+                beat: self.beat,
+                lease: self.timing.lease(),
+                version: env!("CARGO_PKG_VERSION").into(),
+                config: routes.config_digest.clone(),
+            },
+            member_ttl: self.timing.member_ttl,
+            spare_id: self.rng.u64(1..),
+            term,
+            first_run: self.needs_script,
+            applied: self.table.birth().position,
+            changes: own.as_ref().map_or(&[], |own| &own.changes),
+            authors: self.owed.iter().flat_map(|author| [author, " "]).collect(),
+            known_roster: if self.wants_members(now, own.is_some()) { "" } else { &self.roster },
+            complete_list: self.membership.complete_list().unwrap_or_default(),
+            lapsed,
+            replicas: self.fence.to_words(),
+            fence,
+        };
+        (request.pipeline(), ExchangeKind::Sync { own, fence })
+    }
+
+    /// An exchange that only reads and acknowledges does without, which makes purges faster.
+    fn wants_fence(&self, now: Moment) -> bool {
+        self.schedule.is_fence_due
+            || self.schedule.last_fence_sent + self.timing.heartbeat() <= now
+            || self.awaited().is_some_and(|awaited| awaited <= now)
+    }
+
+    /// The list grows with the fleet, so it is read only where it can shorten a wait.
+    fn wants_members(&self, now: Moment, appends: bool) -> bool {
+        let (members, age) = (&self.membership, now.since(self.membership.last_read()));
+        let is_overdue = |sent: Moment| sent + FIRST_POLL <= now && age >= FIRST_POLL;
+        let one_is_behind =
+            || members.count_at(self.pending.last_confirmed().position) < members.others();
+        age >= self.timing.heartbeat()
+            || self.pending.oldest_unconfirmed().is_some_and(|append| is_overdue(append.sent))
+            || (appends && one_is_behind())
+    }
+}

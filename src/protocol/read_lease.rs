@@ -1,0 +1,61 @@
+//! The right to answer from the cache without saying `degraded`, and what it proves across epochs.
+
+use std::time::Duration;
+
+use crate::clock::Moment;
+use crate::purge::Stamp;
+
+/// The holder gives up this share of its lease, in case its clock is slower than a writer's.
+const DRIFT_PERCENT: u32 = 5;
+
+#[derive(Default)]
+pub struct ReadLease {
+    /// Before this, no purge can be confirmed that this instance has not applied. That stays true
+    /// when the lease is suspended.
+    expires: Option<Moment>,
+    is_suspended: bool,
+    /// Where a new epoch began, until the first lease in it.
+    epoch_start: Option<Stamp>,
+}
+
+/// What the first lease in a new epoch means for the entries from before it.
+#[derive(Clone, Copy)]
+pub enum EarlierEntries {
+    /// The last lease was still running, so no confirmed purge was missed.
+    Proven,
+    Unproven {
+        before: Stamp,
+    },
+}
+
+impl ReadLease {
+    pub fn until(&self) -> Option<Moment> {
+        self.expires.filter(|_| !self.is_suspended)
+    }
+
+    pub fn suspend(&mut self) {
+        self.is_suspended = true;
+    }
+
+    pub fn begin_epoch(&mut self, start: Stamp) {
+        self.suspend();
+        // The epoch in between may have been a stale one, from whose L2 old entries were taken.
+        if self.epoch_start.replace(start).is_some() {
+            self.expires = None;
+        }
+    }
+
+    /// The instance had applied the whole log of the true primary as of `verified`.
+    pub fn renew(
+        &mut self,
+        verified: Moment,
+        length: Duration,
+        now: Moment,
+    ) -> Option<EarlierEntries> {
+        let was_running = self.expires.is_some_and(|expires| now < expires);
+        self.expires = Some(verified + length * (100 - DRIFT_PERCENT) / 100);
+        self.is_suspended = false;
+        let before = self.epoch_start.take()?;
+        Some(if was_running { EarlierEntries::Proven } else { EarlierEntries::Unproven { before } })
+    }
+}

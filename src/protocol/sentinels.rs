@@ -1,0 +1,166 @@
+//! The choice of primary, from what each Sentinel said last.
+
+use std::cmp::Reverse;
+
+use super::fence::Fenced;
+use super::rule::Rule;
+use crate::clock::Moment;
+
+pub type Address = (String, u16);
+
+#[derive(Clone, Debug)]
+pub struct SentinelAnswer {
+    pub primary: Address,
+    /// Grows with each failover, so a Sentinel that has missed one gives a lower number.
+    pub config_epoch: u64,
+    /// How many servers it could promote.
+    pub replicas: usize,
+}
+
+pub struct Sentinels {
+    /// One place for each Sentinel in the configuration.
+    heard: Vec<Option<Heard>>,
+    chosen: Option<SentinelAnswer>,
+}
+
+#[derive(Clone)]
+struct Heard {
+    answer: SentinelAnswer,
+    asked: Moment,
+    /// The Sentinel has not failed to answer since.
+    is_current: bool,
+}
+
+impl Sentinels {
+    pub fn new(count: usize) -> Self {
+        Self { heard: vec![None; count], chosen: None }
+    }
+
+    /// `None` if it did not answer.
+    pub fn hear(&mut self, sentinel: usize, asked: Moment, answer: Option<SentinelAnswer>) {
+        let Some(heard) = self.heard.get_mut(sentinel) else { return };
+        match answer {
+            Some(answer) => *heard = Some(Heard { answer, asked, is_current: true }),
+            None => heard.iter_mut().for_each(|heard| heard.is_current = false),
+        }
+        let Some(mut chosen) = self.chosen.take() else { return };
+        let agreeing = || self.current().filter(|answer| answer.primary == chosen.primary);
+        chosen.replicas = agreeing().map(|answer| answer.replicas).max().unwrap_or(chosen.replicas);
+        chosen.config_epoch =
+            agreeing().map(|answer| answer.config_epoch).fold(chosen.config_epoch, u64::max);
+        self.chosen = Some(chosen);
+    }
+
+    /// The server to connect to. The latest failover wins.
+    pub fn choose(&mut self) -> Option<Address> {
+        self.chosen = self.best().cloned();
+        self.chosen.as_ref().map(|chosen| chosen.primary.clone())
+    }
+
+    /// A Sentinel knows of a later failover. Or most name another server, whatever its epoch:
+    /// `SENTINEL MONITOR` starts the count again.
+    pub fn name_a_new_primary(&self) -> bool {
+        self.best().zip(self.chosen.as_ref()).is_some_and(|(best, chosen)| {
+            best.primary != chosen.primary
+                && (best.config_epoch > chosen.config_epoch || self.has_majority(&best.primary))
+        })
+    }
+
+    /// The latest time at which the chosen server is known to have been the primary, given an
+    /// exchange that was sent at `sent` and passed the fence.
+    pub(super) fn verify(&self, sent: Moment, fenced: Fenced) -> Option<Moment> {
+        if !Rule::SentinelQuorum.is_on() {
+            return Some(sent);
+        }
+        let chosen = self.chosen.as_ref().filter(|chosen| !self.contradict(chosen))?;
+        // An even split goes to the side that has lost no replica, so only one side has a quorum.
+        let quorum = if fenced.some_excused {
+            self.heard.len() / 2 + 1
+        } else if fenced.acknowledged < chosen.replicas {
+            self.heard.len().div_ceil(2)
+        } else {
+            return Some(sent);
+        };
+        let agreeing = self.heard.iter().flatten().filter(|h| h.answer.primary == chosen.primary);
+        let mut asked: Vec<_> = agreeing.map(|heard| Reverse(heard.asked)).collect();
+        asked.sort_unstable();
+        asked.get(quorum.checked_sub(1)?).map(|Reverse(asked)| sent.min(*asked))
+    }
+
+    fn contradict(&self, chosen: &SentinelAnswer) -> bool {
+        self.current().filter(|answer| answer.primary != chosen.primary).any(|answer| {
+            answer.config_epoch >= chosen.config_epoch || self.has_majority(&answer.primary)
+        })
+    }
+
+    fn current(&self) -> impl Iterator<Item = &SentinelAnswer> {
+        self.heard.iter().flatten().filter(|heard| heard.is_current).map(|heard| &heard.answer)
+    }
+
+    fn best(&self) -> Option<&SentinelAnswer> {
+        self.current().max_by_key(|answer| {
+            (answer.config_epoch, self.votes(&answer.primary), answer.replicas)
+        })
+    }
+
+    fn votes(&self, primary: &Address) -> usize {
+        self.current().filter(|answer| answer.primary == *primary).count()
+    }
+
+    fn has_majority(&self, primary: &Address) -> bool {
+        self.votes(primary) * 2 > self.heard.len()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ALL_REPLICAS: Fenced = Fenced { acknowledged: 1, some_excused: false };
+    const NO_REPLICA: Fenced = Fenced { acknowledged: 0, some_excused: false };
+    const LOST_REPLICA: Fenced = Fenced { acknowledged: 0, some_excused: true };
+
+    fn hear(sentinels: &mut Sentinels, sentinel: usize, host: &str, config_epoch: u64) {
+        let answer = SentinelAnswer { primary: (host.into(), 1), config_epoch, replicas: 1 };
+        sentinels.hear(sentinel, Moment::default(), Some(answer));
+    }
+
+    fn chosen_by_first(count: usize, config_epoch: u64) -> Sentinels {
+        let mut sentinels = Sentinels::new(count);
+        hear(&mut sentinels, 0, "a", config_epoch);
+        assert_eq!(sentinels.choose(), Some(("a".into(), 1)));
+        sentinels
+    }
+
+    fn verifies(sentinels: &Sentinels) -> [bool; 3] {
+        [ALL_REPLICAS, NO_REPLICA, LOST_REPLICA]
+            .map(|fenced| sentinels.verify(Moment::default(), fenced).is_some())
+    }
+
+    #[test]
+    fn the_less_the_replicas_show_the_more_sentinels_it_takes() {
+        assert_eq!(verifies(&chosen_by_first(3, 0)), [true, false, false]);
+        assert_eq!(verifies(&chosen_by_first(2, 0)), [true, true, false]);
+        assert_eq!(verifies(&chosen_by_first(1, 0)), [true, true, true]);
+    }
+
+    #[test]
+    fn one_that_lags_is_ignored_and_one_that_is_ahead_is_followed() {
+        let mut sentinels = chosen_by_first(3, 5);
+        hear(&mut sentinels, 1, "b", 4);
+        assert!(!sentinels.name_a_new_primary() && verifies(&sentinels)[0]);
+        hear(&mut sentinels, 1, "b", 6);
+        assert!(sentinels.name_a_new_primary());
+    }
+
+    #[test]
+    fn sentinels_that_count_anew_are_followed_once_they_agree() {
+        let mut sentinels = chosen_by_first(3, 5);
+        hear(&mut sentinels, 1, "b", 0);
+        hear(&mut sentinels, 2, "b", 0);
+        assert!(!sentinels.name_a_new_primary());
+        assert_eq!(verifies(&sentinels), [false; 3]);
+        hear(&mut sentinels, 0, "b", 0);
+        assert!(sentinels.name_a_new_primary());
+    }
+}

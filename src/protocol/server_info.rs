@@ -1,0 +1,107 @@
+//! What `INFO` says about a server's identity and its replicas.
+
+use std::cmp::Reverse;
+
+use redis::Cmd;
+
+#[derive(Debug, PartialEq)]
+pub struct ServerInfo {
+    /// Names the process.
+    pub(super) run_id: String,
+    /// Names one spell as primary. A process that is promoted again keeps its `run_id`, but not this.
+    pub(super) term: String,
+    pub(super) replicas: Vec<ListedReplica>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct ListedReplica {
+    pub name: String,
+    /// How much of the replication stream it has acknowledged.
+    pub offset: u64,
+}
+
+impl ServerInfo {
+    pub fn command() -> Cmd {
+        let mut command = redis::cmd("INFO");
+        command.arg("server").arg("replication");
+        command
+    }
+
+    /// `None` if the server has refused the command, or does not say who it is.
+    pub fn parse(reply: &redis::Value) -> Option<Self> {
+        let text: String = redis::from_redis_value_ref(reply).ok()?;
+        let fields = || text.lines().filter_map(|line| line.split_once(':'));
+        let field = |name| fields().find(|(own, _)| *own == name).map(|(_, value)| value);
+        let run_id = field("run_id").filter(|id| !id.is_empty())?;
+        let mut online: Vec<_> = fields()
+            .filter(|(name, _)| name.starts_with("slave"))
+            .filter_map(|(_, description)| online_replica(description))
+            .collect();
+        online.sort_by_key(|(_, offset)| Reverse(*offset));
+        Some(Self {
+            run_id: run_id.into(),
+            term: [run_id, field("master_replid2").unwrap_or_default()].concat(),
+            replicas: named(&online),
+        })
+    }
+}
+
+/// Without `INFO` there is only a count.
+pub fn anonymous_replicas(count: usize) -> Vec<ListedReplica> {
+    const MOST: usize = 32;
+    let offsets = (0..count.min(MOST) as u64).rev();
+    named(&offsets.map(|offset| ("replica".into(), offset)).collect::<Vec<_>>())
+}
+
+fn online_replica(description: &str) -> Option<(String, u64)> {
+    let field = |name| description.split(',').find_map(|pair| pair.strip_prefix(name));
+    let address = format!("{}:{}", field("ip=")?, field("port=")?).replace(' ', "");
+    (field("state=")? == "online").then_some((address, field("offset=")?.parse().ok()?))
+}
+
+/// Behind a proxy several replicas can show the same address, so repeats are numbered.
+fn named(furthest_first: &[(String, u64)]) -> Vec<ListedReplica> {
+    let name = |(index, (address, offset)): (usize, &(String, u64))| {
+        let name = match furthest_first[..index].iter().filter(|(own, _)| own == address).count() {
+            0 => address.clone(),
+            repeats => format!("{address}#{}", repeats + 1),
+        };
+        ListedReplica { name, offset: *offset }
+    };
+    furthest_first.iter().enumerate().map(name).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn parse(text: &str) -> Option<ServerInfo> {
+        ServerInfo::parse(&redis::Value::BulkString(text.into()))
+    }
+
+    #[test]
+    fn online_replicas_are_listed_furthest_first_and_named_apart() {
+        let info = parse(
+            "# Server\r\nrun_id:ab\r\nslave_read_only:1\r\n\
+             slave0:ip=::1,port=7,state=online,offset=5,lag=0\r\n\
+             slave1:ip=h,port=8,state=wait_bgsave,offset=0,lag=0\r\n\
+             slave2:ip=::1,port=7,state=online,offset=9,lag=0\r\nmaster_replid2:00\r\n",
+        );
+        let info = info.unwrap();
+        let replicas: Vec<_> = info.replicas.iter().map(|r| (r.name.as_str(), r.offset)).collect();
+        assert_eq!((info.term.as_str(), replicas), ("ab00", vec![("::1:7", 9), ("::1:7#2", 5)]));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_name_is_always_one_word(ip in "[a-z :=#]{0,8}", port in "[0-9 ]{0,4}") {
+            let info = parse(&format!("run_id:a\nslave0:ip={ip},port={port},state=online,offset=1"));
+            let replicas = info.unwrap().replicas;
+            prop_assert_eq!(replicas[0].name.split(' ').count(), 1);
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Reads and writes, and the cache that they go through. An entry's body is its key's version.
+
+use std::collections::BTreeMap;
+
+use super::instance::Instance;
+use super::world::{Event, MS, SECOND, Time, World};
+use crate::config::PurgeRules;
+use crate::protocol::Rule;
+use crate::purge::{Change, Hosts, Label, Pedigree, Verdict};
+
+pub const KEYS: usize = 4;
+
+/// Purged by a tag whose name depends on the configuration. The others are purged by their paths.
+const TAGGED: usize = 0;
+
+/// Written only to see whether the fleet confirms again, so that it hides no lost purge.
+pub const PROBE: usize = KEYS - 1;
+
+const CONFIRM_TIMEOUT: Time = 2 * SECOND;
+
+/// As in the product, a route's tags are part of its keys.
+pub type CacheKey = (usize, u32);
+
+#[derive(Clone)]
+pub struct Entry {
+    pub version: u64,
+    pub pedigree: Pedigree,
+}
+
+#[derive(Default)]
+pub struct Cache {
+    pub l1: BTreeMap<CacheKey, Entry>,
+    pub writes: Vec<Write>,
+}
+
+/// One that is not confirmed yet.
+pub struct Write {
+    pub key: usize,
+    pub version: u64,
+    ticket: u64,
+    changes: Vec<Change>,
+    /// Until the client has been answered.
+    waits_until: Option<Time>,
+}
+
+pub enum ClientEvent {
+    /// Of some keys, and again a little later.
+    Reads,
+    Fetched(CacheKey, Entry),
+    Write(usize),
+    /// The origin has answered a write.
+    Written {
+        key: usize,
+        version: u64,
+    },
+}
+
+impl Instance {
+    pub fn cache_key(&self, key: usize) -> CacheKey {
+        (key, if key == TAGGED { self.routes.purge_rules.0 } else { 0 })
+    }
+
+    pub fn verdict(&self, pedigree: &Pedigree) -> Verdict {
+        self.table.verdict(pedigree, self.table.now(), self.routes.purge_rules)
+    }
+
+    /// An entry from L2, in this instance's terms.
+    pub fn adopt(&self, entry: &Entry) -> Entry {
+        let Pedigree { labels, born, .. } = &entry.pedigree;
+        Entry { version: entry.version, pedigree: self.table.adopt(labels.clone(), born.position) }
+    }
+}
+
+fn label(key: usize, rules: PurgeRules) -> Label {
+    match key {
+        TAGGED => Label::tag(&format!("list-{}", rules.0)),
+        _ => Label::path(Hosts::Every, &format!("/{key}")),
+    }
+}
+
+impl World<'_> {
+    pub fn on_client(&mut self, index: usize, event: ClientEvent) {
+        match event {
+            ClientEvent::Reads => {
+                let pause = self.rng.u64(20 * MS..400 * MS);
+                self.after(pause, Event::Client(index, ClientEvent::Reads));
+                for key in 0..PROBE {
+                    if self.rng.u8(..3) > 0 {
+                        self.read(index, key);
+                    }
+                }
+            }
+            ClientEvent::Fetched(key, entry) => {
+                self.note(format_args!("node {index} stores v{} of {key:?}", entry.version));
+                self.checker.l2.entry(key).or_default().push(entry.clone());
+                self.instances[index].cache.l1.insert(key, entry);
+                self.check(index);
+            }
+            ClientEvent::Write(key) => {
+                self.checker.origin[key] += 1;
+                let (version, time) = (self.checker.origin[key], self.rng.u64(..5 * MS));
+                self.after(time, Event::Client(index, ClientEvent::Written { key, version }));
+            }
+            ClientEvent::Written { key, version } => {
+                self.note(format_args!("node {index} has written v{version} of key {key}"));
+                let instance = &mut self.instances[index];
+                let rules = instance.routes.purge_rules;
+                let mut changes = vec![Change::Purge(label(key, rules))];
+                if Rule::RecordRules.is_on() {
+                    changes.push(Change::Purge(Label::record_rules(rules)));
+                }
+                let (ticket, waits_until) =
+                    (instance.follower.purge(&changes), Some(self.now + CONFIRM_TIMEOUT));
+                instance.cache.writes.push(Write { key, version, ticket, changes, waits_until });
+                self.advance(index);
+            }
+        }
+    }
+
+    /// Only fills the cache. The checker looks at what any read would get.
+    fn read(&mut self, index: usize, key: usize) {
+        let instance = &mut self.instances[index];
+        let (cache_key, rules) = (instance.cache_key(key), instance.routes.purge_rules);
+        let is_valid = |instance: &Instance, entry: &Entry| {
+            instance.verdict(&entry.pedigree) == Verdict::Valid
+        };
+        if instance.cache.l1.get(&cache_key).is_some_and(|entry| is_valid(instance, entry)) {
+            return;
+        }
+        // L2 may give any entry that was ever stored: snapshots and replicas bring old ones back.
+        let stored = self.checker.l2.get(&cache_key).and_then(|all| self.rng.choice(all));
+        if let Some(entry) = stored.map(|entry| instance.adopt(entry))
+            && is_valid(instance, &entry)
+        {
+            instance.cache.l1.insert(cache_key, entry);
+            return self.check(index);
+        }
+        let labels = [label(key, rules), Label::entry_rules(rules)];
+        let pedigree = Pedigree::new(labels.into(), instance.table.birth());
+        let entry = Entry { version: self.checker.origin[key], pedigree };
+        let slowest = if self.rng.u8(..8) == 0 { SECOND } else { 20 * MS };
+        let time = self.rng.u64(..slowest);
+        self.after(time, Event::Client(index, ClientEvent::Fetched(cache_key, entry)));
+    }
+
+    /// A purge that is confirmed after its client has been answered is held to the promise too.
+    pub fn answer_writes(&mut self, index: usize) {
+        let (now, instance) = (self.now, &mut self.instances[index]);
+        let is_degraded = instance.follower.health(instance.clock(now)).is_degraded();
+        let Instance { follower, cache, .. } = instance;
+        for write in &mut cache.writes {
+            if write.waits_until.take_if(|until| is_degraded || *until <= now).is_some() {
+                follower.finish_purge(write.ticket, &write.changes);
+            }
+        }
+        let confirmed: Vec<_> =
+            cache.writes.extract_if(.., |write| follower.is_confirmed(write.ticket)).collect();
+        for write in confirmed {
+            self.confirm(index, write.key, write.version);
+        }
+    }
+}
