@@ -100,6 +100,7 @@ impl Flight {
         let may_revalidate = |entry: &&Arc<Entry>| {
             entry.status == StatusCode::OK
                 && self.read.body.is_none()
+                && self.cache.fleet.holds_read_lease(Moment::now())
                 && self.cache.verdict_at(entry, &self.read, born.stamp) <= Verdict::Expired
         };
         if let Some(stored) = self.retained.last().filter(may_revalidate)

@@ -81,7 +81,7 @@ impl Fleet {
                 metrics,
             };
         };
-        let names = Arc::new(Names::new(&redis.namespace, instance.clone()));
+        let names = Arc::new(Names::new(redis, instance.clone()));
         let follower = Follower::new(
             instance.clone(),
             names.log.clone(),

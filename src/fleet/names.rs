@@ -1,6 +1,7 @@
 //! The names of keys and channels in Redis. They are part of the stored format.
 
 use super::Subject;
+use crate::config::file;
 use crate::config::values::Namespace;
 use crate::protocol::LogKeys;
 
@@ -13,10 +14,10 @@ pub struct Names {
 }
 
 impl Names {
-    pub fn new(namespace: &Namespace, instance: String) -> Self {
-        let log = LogKeys::new(namespace);
+    pub fn new(settings: &file::Redis, instance: String) -> Self {
+        let log = LogKeys::new(settings);
         let own_channel = format!("{}{instance}", log.channels);
-        Self { namespace: namespace.clone(), own_channel, instance, log }
+        Self { namespace: settings.namespace.clone(), own_channel, instance, log }
     }
 
     pub fn fleet(&self) -> String {

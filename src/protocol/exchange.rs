@@ -1,7 +1,6 @@
 //! One round trip on the log's connection: the commands, and what their replies mean.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use redis::{Pipeline, RedisResult, Value, from_redis_value};
@@ -10,14 +9,8 @@ use super::membership::{ListedMember, MemberDetails};
 use super::record::{self, Record};
 use super::server_info::{ListedReplica, ServerInfo, anonymous_replicas};
 use crate::clock::millis;
-use crate::config::RouteTable;
-use crate::config::values::Namespace;
+use crate::config::{RouteTable, file};
 use crate::purge::{Change, Position, Table};
-
-/// Purges are small and bounded, and must go on working when Redis is full.
-const SCRIPT: &str = concat!("#!lua flags=allow-oom\n", include_str!("sync.lua"));
-static SCRIPT_HASH: LazyLock<String> =
-    LazyLock::new(|| redis::Script::new(SCRIPT).get_hash().into());
 
 /// Names in Redis. They are part of the stored format.
 #[derive(Clone)]
@@ -27,10 +20,20 @@ pub struct LogKeys {
     pub keys: [String; 6],
     /// Followed by an instance's id, or by `all`.
     pub channels: String,
+    script: String,
+    script_hash: String,
 }
 
 impl LogKeys {
-    pub fn new(Namespace(namespace): &Namespace) -> Self {
+    pub fn new(settings: &file::Redis) -> Self {
+        let namespace = &settings.namespace.0;
+        // `allow-oom`, since purges are small and must go on when Redis is full. The last line gives
+        // each fleet a script of its own, so that each finds out for itself that a server is new.
+        let script = format!(
+            "#!lua flags=allow-oom\n{}-- {namespace} {}\n",
+            include_str!("sync.lua"),
+            settings.database()
+        );
         let inbox = format!("{namespace}:invalidations");
         let [state, log, members, positions, replicas] =
             ["state", "log", "members", "positions", "replicas"]
@@ -38,6 +41,8 @@ impl LogKeys {
         Self {
             keys: [state, log, members, positions, inbox, replicas],
             channels: format!("{namespace}:v1:to:"),
+            script_hash: redis::Script::new(&script).get_hash().into(),
+            script,
         }
     }
 }
@@ -54,13 +59,18 @@ pub struct Greeting {
     /// Empty without `INFO`.
     pub term: String,
     pub replicas: Vec<ListedReplica>,
+    /// The process has been a primary since it started.
+    pub was_never_replica: bool,
+    /// The server's end of this connection, which is usually its name as a replica too.
+    pub own_address: Option<String>,
     pub refused: Refused,
 }
 
 impl Greeting {
     pub fn request() -> Pipeline {
         let mut pipeline = redis::pipe();
-        pipeline.add_command(ServerInfo::command()).add_command(count_replicas());
+        pipeline.add_command(ServerInfo::command()).arg("stats").add_command(count_replicas());
+        pipeline.cmd("CLIENT").arg("INFO");
         pipeline
     }
 
@@ -69,13 +79,18 @@ impl Greeting {
         let info = replies.unless_refused()?.as_ref().and_then(ServerInfo::parse);
         let count = replies.unless_refused()?.and_then(|count| from_redis_value(count).ok());
         let refused = Refused { info: info.is_none(), wait: count.is_none() };
-        Ok(match info {
-            Some(ServerInfo { term, replicas, .. }) => Self { term, replicas, refused },
-            None => {
-                let replicas = anonymous_replicas(count.unwrap_or(0));
-                Self { term: String::new(), replicas, refused }
-            }
-        })
+        let client =
+            replies.unless_refused()?.and_then(|info| from_redis_value::<String>(info).ok());
+        let own_address = client.and_then(|info| {
+            let address = info.split(' ').find_map(|field| field.strip_prefix("laddr="))?;
+            Some(address.replace(['[', ']'], ""))
+        });
+        let was_never_replica = info.as_ref().is_some_and(|info| info.was_never_replica);
+        let (term, replicas) = match info {
+            Some(ServerInfo { term, replicas, .. }) => (term, replicas),
+            None => (String::new(), anonymous_replicas(count.unwrap_or(0))),
+        };
+        Ok(Self { term, replicas, was_never_replica, own_address, refused })
     }
 }
 
@@ -133,8 +148,9 @@ impl SyncRequest<'_> {
         if self.fence.is_some_and(FenceRequest::counts_first) {
             pipeline.add_command(count_replicas());
         }
+        let LogKeys { script, script_hash, .. } = self.names;
         let (command, script) =
-            if self.first_run { ("EVAL", SCRIPT) } else { ("EVALSHA", SCRIPT_HASH.as_str()) };
+            if self.first_run { ("EVAL", script) } else { ("EVALSHA", script_hash) };
         let record =
             if self.changes.is_empty() { Vec::new() } else { record::encode(self.changes) };
         pipeline.cmd(command).arg(script).arg(self.names.keys.len()).arg(&self.names.keys);

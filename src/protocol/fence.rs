@@ -56,6 +56,13 @@ impl Fence {
         self.may_be_outdated = true;
     }
 
+    /// A primary that has restarted still has the replicas that it had, and one may have been
+    /// promoted meanwhile. This server may also be that one, restarted since.
+    pub fn note_restarted(&mut self, term: &str, own_address: Option<&str>) {
+        term.clone_into(&mut self.term);
+        self.replicas.retain(|name, _| Some(name.as_str()) != own_address);
+    }
+
     fn note_listed(&mut self, listed: &[ListedReplica]) {
         let listed: Vec<_> = listed.iter().map(|replica| replica.name.clone()).collect();
         if listed.iter().any(|name| !self.listed.contains(name)) {

@@ -13,6 +13,8 @@ pub enum Rule {
     NewListWaits,
     /// An exchange counts only once the replicas have acknowledged it.
     Fence,
+    /// A primary that restarts must be acknowledged by the replicas that it had before.
+    RestartKeepsFence,
     /// Where a replica does not acknowledge, the Sentinels must name the primary.
     SentinelQuorum,
     /// What was stored before a new epoch is unproven, unless the read lease spans the change.

@@ -11,6 +11,8 @@ pub struct ServerInfo {
     /// Names one spell as primary. A process that is promoted again keeps its `run_id`, but not this.
     pub(super) term: String,
     pub(super) replicas: Vec<ListedReplica>,
+    /// Known only if the `stats` section was asked for.
+    pub(super) was_never_replica: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -42,6 +44,7 @@ impl ServerInfo {
             run_id: run_id.into(),
             term: [run_id, field("master_replid2").unwrap_or_default()].concat(),
             replicas: named(&online),
+            was_never_replica: field("total_net_repl_input_bytes") == Some("0"),
         })
     }
 }

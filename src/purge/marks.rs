@@ -86,6 +86,8 @@ impl Mark {
 #[derive(Clone, Copy, Default)]
 pub struct Doubt {
     pub before: Stamp,
+    /// `before` as it was the time before, for requests that arrived then.
+    pub earlier: Stamp,
     pub until: Moment,
 }
 
@@ -214,7 +216,7 @@ impl Marks {
         if self.doubt.until <= now {
             self.floor = self.floor.max(self.doubt.before);
         }
-        self.doubt = Doubt { before, until: now + usable_for };
+        self.doubt = Doubt { before, earlier: self.doubt.before, until: now + usable_for };
     }
 
     pub fn current_doubt(&self) -> Doubt {

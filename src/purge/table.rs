@@ -99,7 +99,9 @@ impl Table {
 
     pub fn is_unproven(&self, entry: &Pedigree, arrived: Stamp) -> bool {
         let doubted = Stamp(self.doubted.load(Ordering::Acquire));
-        entry.born.stamp < doubted && doubted <= arrived
+        let earlier = || self.marks.read().current_doubt().earlier;
+        entry.born.stamp < doubted.min(arrived)
+            && (doubted <= arrived || entry.born.stamp < earlier())
     }
 
     /// Whether unproven entries may still be served while they are refreshed.
@@ -130,5 +132,31 @@ impl Table {
 
     pub fn was_deleted_since(&self, path: &str, entry: &Pedigree) -> bool {
         self.marks.read().is_marked_since(Label::deleted(path), entry.born.stamp)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    fn lose_epoch(table: &Table, next: u64) {
+        table.change(|marks| {
+            marks.begin_epoch(next);
+            marks.doubt(marks.birth().stamp, Moment::default(), Duration::from_secs(15));
+        });
+    }
+
+    #[test]
+    fn an_entry_stays_unproven_for_a_request_that_waits_through_another_epoch() {
+        let table = Table::new();
+        let entry = Pedigree::new([].into(), table.birth());
+        lose_epoch(&table, 1);
+        let (arrived, fetched_for_it) = (table.now(), Pedigree::new([].into(), table.birth()));
+        lose_epoch(&table, 2);
+
+        assert_eq!(table.verdict(&entry, arrived, PurgeRules::default()), Verdict::Unproven);
+        assert_eq!(table.verdict(&fetched_for_it, arrived, PurgeRules::default()), Verdict::Valid);
     }
 }

@@ -37,9 +37,7 @@ impl Runtime {
     pub async fn warm(&self, url: &Url) -> Warmed {
         let served = match self.fetch(url).await {
             Ok(served) => served,
-            Err(status) => {
-                return Warmed { status: None, warm: false, cache_status: status.text(false) };
-            }
+            Err(cache_status) => return Warmed { status: None, warm: false, cache_status },
         };
         let (status, outcome) = match &served.answer {
             Ok(response) => (response.status(), served.status),
@@ -58,13 +56,14 @@ impl Runtime {
         }
     }
 
-    async fn fetch(&self, url: &Url) -> Result<Served, CacheStatus> {
-        let refused = |problem: Problem| CacheStatus::Refused { detail: problem.name };
+    async fn fetch(&self, url: &Url) -> Result<Served, String> {
+        let refused =
+            |problem: Problem| CacheStatus::Refused { detail: problem.name }.text(problem.degraded);
         let route =
             self.settings.routes.find_url(url).ok_or_else(Problem::no_route).map_err(refused)?;
         let route = &self.routes[route];
         if !route.settings.cache_methods.contains(&Method::GET) {
-            return Err(Forwarded::bypass(Reason::CacheOff).into());
+            return Err(CacheStatus::from(Forwarded::bypass(Reason::CacheOff)).text(false));
         }
         let request = self.request_for(url, route).map_err(refused)?;
         self.screen(route, &request).map_err(refused)?;
@@ -73,7 +72,7 @@ impl Runtime {
         }
         match Read::new(route, request, None, Asker::Operator) {
             Ok(read) => Ok(self.cache.read(read).await),
-            Err(Bypass(reason, _)) => Err(Forwarded::bypass(reason).into()),
+            Err(Bypass(reason, _)) => Err(CacheStatus::from(Forwarded::bypass(reason)).text(false)),
         }
     }
 

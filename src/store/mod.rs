@@ -90,9 +90,13 @@ impl Store {
         };
         home.entry(key).and_compute_with(|slot| {
             let earlier = slot.as_ref().map_or(&[][..], |slot| slot.value());
-            // Copies from L2 and fetches made on a pass can arrive out of order. And a copy from
-            // an earlier epoch, however new, can never be served.
+            // Copies from L2 and fetches made on a pass can arrive out of order. Across epochs
+            // the later epoch wins, since the other entry may be unproven or lost.
             let is_better = |other: &Arc<Entry>| {
+                let (theirs, ours) = (other.pedigree.born, entry.pedigree.born);
+                if theirs.position.epoch != ours.position.epoch {
+                    return theirs.stamp > ours.stamp;
+                }
                 (other.received() > entry.received() || entry.pedigree.is_from_lost_epoch())
                     && other.pedigree.checked() >= entry.pedigree.checked()
             };
@@ -171,6 +175,23 @@ mod tests {
         }
         store.tidy();
         assert!((50_000..=100_000).contains(&store.bytes()));
+    }
+
+    #[test]
+    fn an_entry_of_a_later_epoch_replaces_one_that_arrived_later() {
+        let (store, key, table) = (Store::new(1 << 20), Key([0; 32]), crate::purge::Table::new());
+        let entry = |id, seconds_old| {
+            let entry = Entry::example("", b"", Moment::now() - Duration::from_secs(seconds_old));
+            let pedigree = crate::purge::Pedigree::new([].into(), table.birth());
+            Arc::new(Entry { id, pedigree, ..entry })
+        };
+        let alone = entry(1, 0);
+        table.change(|marks| marks.begin_epoch(1));
+        table.verdict(&alone.pedigree, table.now(), Default::default());
+        for entry in [&alone, &entry(2, 5), &alone] {
+            store.insert(key, entry);
+        }
+        assert_eq!(store.get(&key).unwrap()[0].id, 2);
     }
 
     #[test]

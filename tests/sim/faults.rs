@@ -8,7 +8,6 @@ use super::instance::MEMBER_TTL;
 use super::network::LinkFault;
 use super::scenario::Topology;
 use super::world::{Event, MS, SECOND, Time, World};
-use crate::config::values::Namespace;
 use crate::protocol::LogKeys;
 
 /// By then a new fleet confirms.
@@ -85,11 +84,15 @@ impl World<'_> {
         for number in 0..self.rng.usize(1..=5) {
             let gap = if self.rng.bool() { 30 * MS } else { SECOND };
             let longest = [200 * MS, 1500 * MS, 1500 * MS, 5 * SECOND][self.rng.usize(..4)];
-            let (mut fault, length) =
+            let (mut fault, mut length) =
                 (deck[self.rng.usize(..deck.len())], self.rng.u64(MS..longest));
             // Without a fence, the writer's memory is all that saves a purge on the old primary.
             if !self.scenario.promises_fresh_reads() {
                 fault = [Fault::Failover, Fault::Join, Fault::Pause][number.min(2)];
+            }
+            // Long enough for the new primary to confirm while the old one still answers.
+            if matches!(fault, Fault::Failover) && self.scenario.sentinels == 0 {
+                length = (length * 4).min(5 * SECOND);
             }
             begin += self.rng.u64(..gap);
             last_end = last_end.max(begin + length);
@@ -166,6 +169,7 @@ impl World<'_> {
         match fault {
             Fault::Pause => self.pause(index, end),
             Fault::Kill => self.instances[index].is_alive = self.living().len() == 1,
+            Fault::Join if self.now <= self.deployment.misleads_until => {}
             Fault::Join => self.join(),
             Fault::Link => self.break_link(index, end),
             Fault::Reconfigure => {
@@ -173,7 +177,7 @@ impl World<'_> {
                 self.check(index);
             }
             Fault::Evict => {
-                for key in LogKeys::new(&Namespace::default()).keys {
+                for key in LogKeys::new(&Default::default()).keys {
                     if self.rng.u8(..3) == 0 {
                         self.note(format_args!("{key} is evicted"));
                         self.command(victim, cmd("DEL").arg(key));
@@ -257,7 +261,7 @@ impl World<'_> {
         if !has_kept_up || (self.scenario.refuses_info && !is_first) {
             return false;
         }
-        let [.., replicas] = LogKeys::new(&Namespace::default()).keys;
+        let [.., replicas] = LogKeys::new(&Default::default()).keys;
         let standings = self.command(primary, cmd("HGETALL").arg(replicas));
         let standings: Vec<String> =
             standings.map(redis::from_redis_value).map_or(vec![], Result::unwrap);
@@ -266,11 +270,19 @@ impl World<'_> {
                 == self.scenario.servers - 1
     }
 
+    /// Without Sentinels, only the instances remember the replicas of a primary that restarts.
+    fn all_know_the_replicas(&self) -> bool {
+        let knows = |index: &usize| {
+            self.instances[*index].follower.required_replicas() == self.scenario.servers - 1
+        };
+        !self.scenario.refuses_info && self.living().iter().all(knows)
+    }
+
     fn fail_over(&mut self, replica: usize, index: usize, mut length: Time) {
         let (old, has_sentinels) = (self.deployment.primary, self.scenario.sentinels > 0);
         let fate = match self.rng.u8(..6) {
             0 => OldPrimary::Dies,
-            1 if has_sentinels => OldPrimary::Restarts,
+            1 if has_sentinels || self.all_know_the_replicas() => OldPrimary::Restarts,
             2 => OldPrimary::IsPartitioned,
             3 => OldPrimary::Freezes,
             _ => OldPrimary::GoesOn,
@@ -282,7 +294,14 @@ impl World<'_> {
         let (end, woken) = (self.now + length, self.rng.u64(..=length));
         match fate {
             OldPrimary::Dies => self.crash(old, length),
-            OldPrimary::Restarts => self.crash(old, woken),
+            OldPrimary::Restarts if has_sentinels => self.crash(old, woken),
+            // At once, and all but one instance are back with it before the address moves.
+            OldPrimary::Restarts => {
+                self.crash(old, woken / 16);
+                self.deployment.misleads_until = end;
+                self.network.add(index, 1 << old, LinkFault::Cut, end);
+                self.after(length / 2, Event::Client(index, ClientEvent::Write(0)));
+            }
             // One instance hears nothing of it, and an instance that starts now knows no other.
             OldPrimary::GoesOn if self.rng.bool() => {
                 self.network.add(index, !(1 << old), LinkFault::Cut, end);

@@ -12,7 +12,6 @@ use super::servers::{Call, ServerEvent};
 use super::world::{Event, MS, SECOND, Time, World};
 use crate::clock::Moment;
 use crate::config::RouteTable;
-use crate::config::values::Namespace;
 use crate::protocol::{
     Follower, Health, LogKeys, SentinelAnswer, Sentinels, ServerInfo, Timing, member_id,
 };
@@ -102,7 +101,7 @@ impl World<'_> {
             paused_until: 0,
             follower: Follower::new(
                 id.clone(),
-                LogKeys::new(&Namespace::default()),
+                LogKeys::new(&Default::default()),
                 timing,
                 (sentinels > 0).then(|| Sentinels::new(sentinels)),
                 table.clone(),

@@ -27,21 +27,26 @@ const SEEDS: u64 = 2000;
 
 /// For each rule, a seed that fails without it. A change to the protocol or the simulator moves
 /// them, and the test then names new ones.
-const WITNESSES: [(Rule, u64, Violation); 9] = [
-    (Rule::LeaseFromSending, 65, Violation::OldRead),
+const WITNESSES: [(Rule, u64, Violation); 10] = [
+    (Rule::LeaseFromSending, 640, Violation::OldRead),
     (Rule::WaitForMembers, 2, Violation::OldRead),
-    (Rule::CheckAfterWaiting, 899, Violation::OldRead),
+    (Rule::CheckAfterWaiting, 697, Violation::OldRead),
     (Rule::NewListWaits, 19, Violation::OldRead),
-    (Rule::Fence, 4, Violation::OldRead),
+    (Rule::Fence, 26, Violation::OldRead),
+    (Rule::RestartKeepsFence, 1619, Violation::OldRead),
     (Rule::SentinelQuorum, 644, Violation::OldRead),
     (Rule::UnprovenEntries, 857, Violation::OldRead),
-    (Rule::AppendAgain, 108, Violation::LostPurge),
+    (Rule::AppendAgain, 43, Violation::LostPurge),
     (Rule::RecordRules, 23, Violation::OldRead),
 ];
 
 fn setting(name: &str) -> Option<u64> {
     let value = std::env::var(name).ok()?;
     Some(value.parse().unwrap_or_else(|_| panic!("{name} must be a whole number")))
+}
+
+fn seeds() -> u64 {
+    setting("HERDGATE_SIM_SEEDS").unwrap_or(SEEDS)
 }
 
 fn run(seed: u64, redis: &FakeRedis) -> Findings {
@@ -97,7 +102,7 @@ fn no_seed_gives_an_old_read_loses_a_purge_or_fails_to_recover() {
         println!("{}", history(seed));
         return assert_eq!(run(seed, &FakeRedis::new()).violation, None);
     }
-    let seeds = setting("HERDGATE_SIM_SEEDS").unwrap_or(SEEDS);
+    let seeds = seeds();
     let results = run_all(0..seeds, None, |findings| findings.violation.is_some());
     if let Some((seed, _)) = results.iter().find(|(_, findings)| findings.violation.is_some()) {
         panic!("{}\nRepeat it with HERDGATE_SIM_SEED={seed}", history(*seed));
@@ -121,7 +126,7 @@ fn each_rule_is_needed() {
         Rule::switch_off(Some(rule));
         let shows_it = |findings: &Findings| findings.violation == Some(violation);
         if !shows_it(&run(seed, &redis)) {
-            let results = run_all(0..SEEDS, Some(rule), shows_it);
+            let results = run_all(0..seeds(), Some(rule), shows_it);
             let other = results.iter().find(|(_, findings)| shows_it(findings));
             moved.push(format!("{rule:?}: {:?}", other.map(|(seed, _)| seed)));
         }

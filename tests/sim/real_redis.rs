@@ -13,7 +13,6 @@ use super::fake_redis::{Data, FakeRedis};
 use super::servers::word;
 use crate::clock::Moment;
 use crate::config::RouteTable;
-use crate::config::values::Namespace;
 use crate::protocol::{Follower, LogKeys, Timing, member_id};
 use crate::purge::{Change, Label, Table};
 
@@ -72,7 +71,7 @@ struct Pair {
 impl Pair {
     fn run(&mut self, command: &Cmd) -> Value {
         match word(command, 0) {
-            "INFO" | "WAIT" => return command.query(&mut self.real).unwrap(),
+            "INFO" | "WAIT" | "CLIENT" => return command.query(&mut self.real).unwrap(),
             "EVALSHA" if self.script.is_none() => {
                 return super::fake_redis::error("NOSCRIPT no such script");
             }
@@ -131,7 +130,7 @@ fn the_fake_answers_as_a_real_server_does() {
     let (data, real) = (fake.fork(Data::default()), server.connect());
     let mut pair = Pair { fake, data, real, subscriber, script: None, time_ms: 1_800_000_000_000 };
 
-    let (names, routes) = (LogKeys::new(&Namespace::default()), RouteTable::default());
+    let (names, routes) = (LogKeys::new(&Default::default()), RouteTable::default());
     let timing = Timing { member_ttl: Duration::from_secs(3), timeout: Duration::from_millis(1) };
     let join = |rng: &mut Rng| {
         let (id, table) = (member_id("node", rng.u64(..)), Arc::new(Table::new()));

@@ -19,6 +19,8 @@ pub struct Deployment {
     pub config_epoch: u64,
     /// Where new connections to the one address go.
     pub address: usize,
+    /// Until then the address may lead to a replaced primary that has forgotten its replicas.
+    pub misleads_until: Time,
     /// What each Sentinel believes: a config epoch and a primary.
     pub sentinels: Vec<(u64, usize)>,
 }
@@ -39,6 +41,8 @@ pub struct Server {
     pub in_sync_since: Option<Time>,
     pub run_id: u64,
     replid2: u64,
+    /// By this process, as a replica.
+    bytes_replicated: u64,
     knows_script: bool,
     lag: Time,
     /// As a primary: each replica with what it has acknowledged.
@@ -92,7 +96,7 @@ impl Deployment {
         let mut servers: Vec<_> = (0..scenario.servers).map(server).collect();
         servers[0].replicas = (1..scenario.servers).map(|replica| (replica, 0)).collect();
         let sentinels = vec![(0, 0); scenario.sentinels];
-        Self { servers, primary: 0, config_epoch: 0, address: 0, sentinels }
+        Self { servers, primary: 0, config_epoch: 0, address: 0, misleads_until: 0, sentinels }
     }
 
     pub fn sentinel_answer(&self, sentinel: usize) -> SentinelAnswer {
@@ -105,6 +109,7 @@ impl Deployment {
 impl Server {
     pub fn info(&self) -> Value {
         let mut text = format!("run_id:{:x}\r\nmaster_replid2:{:x}\r\n", self.run_id, self.replid2);
+        text += &format!("total_net_repl_input_bytes:{}\r\n", self.bytes_replicated);
         for (line, (port, offset)) in self.replicas.iter().enumerate() {
             text +=
                 &format!("slave{line}:ip=host,port={port},state=online,offset={offset},lag=0\r\n");
@@ -128,6 +133,7 @@ impl World<'_> {
                 let is_linked = server.follows == Some(from) && server.replication_cut_until <= now;
                 if server.is_alive && is_linked && is_news {
                     server.data = data;
+                    server.bytes_replicated += 1;
                     server.in_sync_since.get_or_insert(now);
                     let (lag, event) =
                         (server.lag, ServerEvent::Acknowledge { replica: index, data });
@@ -163,6 +169,7 @@ impl World<'_> {
                 "INFO" if self.scenario.refuses_info => error("ERR unknown command"),
                 "WAIT" if self.scenario.refuses_wait => error("NOPERM no permission"),
                 "INFO" => server.info(),
+                "CLIENT" => Value::BulkString(format!("id=1 laddr=host:{index} db=0").into()),
                 "WAIT" if server.follows.is_some() => error("ERR not on a replica"),
                 "WAIT" => {
                     let [wanted, timeout] =
@@ -247,7 +254,7 @@ impl World<'_> {
     pub fn restart_server(&mut self, index: usize) {
         let server = &mut self.deployment.servers[index];
         if !server.is_alive {
-            server.data = self.redis.fork(server.snapshot);
+            (server.data, server.bytes_replicated) = (self.redis.fork(server.snapshot), 0);
             (server.is_alive, server.knows_script, server.run_id) = (true, false, self.rng.u64(..));
         }
     }

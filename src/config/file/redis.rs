@@ -65,6 +65,11 @@ impl Redis {
         (self.timeout.0 * 8).max(Duration::from_secs(1))
     }
 
+    pub fn database(&self) -> i64 {
+        let url = self.url.as_ref().or(self.sentinels.first());
+        url.map_or(0, |url| url.info.redis_settings().db())
+    }
+
     pub(in crate::config) fn prepare(&mut self, folder: &Path) -> Result<(), Mistake> {
         self.check_topology()?;
         if let Some(ca) = &mut self.ca {

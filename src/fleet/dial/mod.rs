@@ -78,7 +78,7 @@ impl Topology {
             Self::Standalone(server) => only(server.clone()),
             Self::Sentinel(sentinels) => only(sentinels.primary(log).await?),
             Self::Cluster(cluster) => {
-                let [log_key, ..] = LogKeys::new(&settings.namespace).keys;
+                let [log_key, ..] = LogKeys::new(settings).keys;
                 let (log, primaries) = cluster.primaries(&log_key, probe_key).await?;
                 let (shards, probe_keys) = primaries.into_iter().unzip();
                 Primaries { log, shards, probe_keys }

@@ -339,6 +339,11 @@ impl Follower {
         self.refused
     }
 
+    #[cfg(test)]
+    pub fn required_replicas(&self) -> usize {
+        self.fence.required()
+    }
+
     pub fn poll_event(&mut self) -> Option<Event> {
         self.events.pop_front()
     }

@@ -50,6 +50,11 @@ impl Follower {
     fn greet(&mut self, greeting: Greeting, now: Moment) {
         (self.in_flight, self.refused) = (None, greeting.refused);
         self.fence.note_connected(&greeting.replicas);
+        // Sentinels remember the replicas themselves.
+        if greeting.was_never_replica && self.sentinels.is_none() && Rule::RestartKeepsFence.is_on()
+        {
+            self.fence.note_restarted(&greeting.term, greeting.own_address.as_deref());
+        }
         let at_best = Fenced { acknowledged: greeting.replicas.len(), some_excused: false };
         if self.sentinels.as_ref().is_none_or(|sentinels| sentinels.verify(now, at_best).is_some())
         {

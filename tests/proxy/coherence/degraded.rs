@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::lab::{Lab, admin_post, get, ok, request, status};
+use crate::lab::{Call, Lab, admin_post, get, ok, request, status};
 
 #[tokio::test]
 async fn with_bypass_an_instance_that_is_cut_off_gives_no_old_data() {
@@ -71,4 +71,23 @@ async fn a_page_says_degraded_whatever_became_of_its_part() {
         lab.first().get(page).await.expect_status(code).expect_says("detail=degraded");
     }
     assert_eq!(lab.first().metric(r#"herdgate_requests_total{outcome="composed"}"#).await, 6);
+    let warm = admin_post("/warm", &json!({ "urls": ["http://api.test/required/none"] }));
+    let warmed = lab.first().admin(warm).await.json();
+    assert_eq!(warmed["results"][0]["cache_status"], "herdgate; detail=degraded");
+}
+
+#[tokio::test]
+async fn without_a_read_lease_an_entry_is_fetched_whole_and_not_revalidated() {
+    let lab = Lab::builder().nodes(2).relayed().start_ready().await;
+    lab.origin.on("/menu", ok("old").header("ETag", "\"same\"").max_age(600));
+    lab.last().get("/menu").await.expect_stored();
+    lab.first().purge(json!({ "all": true, "soft": true })).await.expect_status(200);
+    lab.last().link().cut();
+    // The origin's validator misses the change, as a date does within one second.
+    lab.origin.on("/menu", |call: &Call| match call.header("If-None-Match") {
+        Some(_) => status(304),
+        None => ok("new"),
+    });
+    lab.first().purge_until_confirmed("/menu").await;
+    lab.last().get("/menu").await.expect_body("new");
 }

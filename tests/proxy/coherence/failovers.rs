@@ -248,3 +248,16 @@ async fn refreshes_after_a_failover_leave_room_for_misses() {
     lab.origin.on("/cold", ok("soup"));
     lab.first().get("/cold").await.expect_body("soup");
 }
+
+#[tokio::test]
+async fn a_replaced_primary_that_restarts_is_not_trusted_either() {
+    let mut lab = Lab::builder().topology(Topology::Replicated).start().await;
+    warm(&lab).await;
+    let snapshot = lab.redis().snapshot().await;
+    let () = lab.deployment().replica().query("REPLICAOF", &["NO", "ONE"]).await;
+    lab.redis_mut().restart_from(Some(&snapshot)).await;
+
+    until_logged(lab.first(), "Redis is connected", 2).await;
+    lab.first().until_warned("may have been promoted").await;
+    expect_unconfirmed_write(lab.first()).await;
+}

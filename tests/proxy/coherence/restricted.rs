@@ -76,3 +76,20 @@ async fn without_the_log_instances_fetch_side_by_side_as_with_no_redis() {
     expect_herd_costs(&lab, "/menu", 2).await;
     lab.first().purge(json!({ "all": true })).await.expect_status(202);
 }
+
+#[tokio::test]
+async fn without_info_another_fleet_does_not_hide_a_restart() {
+    let mut lab = Lab::builder().nodes(0).start().await;
+    *lab.redis_mut() = Redis::start_with(|| "rename-command INFO \"\"".into(), None).await;
+    lab.add_node("").await;
+    lab.warm_then_change("/menu", "old", "new").await;
+    let snapshot = lab.redis().snapshot().await;
+    lab.first().purge_until_confirmed("/menu").await;
+    lab.nodes.clear();
+
+    lab.redis_mut().restart_from(Some(&snapshot)).await;
+    lab.add_node("redis.namespace = 'other'").await;
+    lab.add_node(&format!("redis.url = 'redis://{}/1'", lab.redis().address())).await;
+    lab.add_node("").await;
+    lab.last().get("/menu").await.expect_body("new");
+}
