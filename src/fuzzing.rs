@@ -13,7 +13,8 @@ use crate::config::{Route, Settings};
 use crate::entry::Entry;
 use crate::policy::range::{self, Part};
 use crate::policy::{
-    Accepted, Coding, Reply, Terms, Timing, Vary, Wants, coding, fields, make_private, validators,
+    Accepted, CacheMeta, Coding, RequestDirectives, ResponseHead, ResponseTiming, Vary, coding,
+    fields, make_private, validators,
 };
 use crate::purge::tags;
 use crate::route::{Peer, Request, Target, key_read};
@@ -97,25 +98,25 @@ pub fn headers(input: &[u8]) {
 
 fn check_terms(route: &Route, status: StatusCode, request: &HeaderMap, response: &HeaderMap) {
     let received = SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000);
-    let timing = Timing { received, delay: Duration::from_millis(30) };
+    let timing = ResponseTiming { received, delay: Duration::from_millis(30) };
     let credentials = request.contains_key(header::AUTHORIZATION);
-    let reply = Reply::new(status, response, timing, &route.rules, credentials);
-    for terms in [reply.terms(0.5), reply.terms_for_waiters()].iter().flatten() {
+    let reply = ResponseHead::new(status, response, timing, &route.rules, credentials);
+    for meta in [reply.meta(0.5), reply.meta_for_waiters()].iter().flatten() {
         assert!(!response.contains_key(header::SET_COOKIE));
-        assert!(terms.for_credentials || !credentials);
-        black_box(terms.is_reusable());
-        check_wants(request, terms);
+        assert!(meta.for_credentials || !credentials);
+        black_box(meta.is_reusable());
+        check_wants(request, meta);
     }
 
     let mut private = response.clone();
     make_private(&mut private);
-    assert!(Reply::new(status, &private, timing, &route.rules, false).terms(0.5).is_err());
+    assert!(ResponseHead::new(status, &private, timing, &route.rules, false).meta(0.5).is_err());
 }
 
-fn check_wants(request: &HeaderMap, terms: &Terms) {
-    let wants = Wants::of(request);
-    black_box(wants.accepts(terms, terms.age_on_arrival));
-    assert!(terms.stale_on_request || wants.accepts(terms, terms.lifetime) != Some(true));
+fn check_wants(request: &HeaderMap, meta: &CacheMeta) {
+    let directives = RequestDirectives::of(request);
+    black_box(directives.accepts(meta, meta.age_on_arrival));
+    assert!(meta.stale_on_request || directives.accepts(meta, meta.lifetime) != Some(true));
 }
 
 fn check_vary(request: &HeaderMap, response: &HeaderMap) {

@@ -24,7 +24,7 @@ mod store;
 
 mod protocol;
 
-mod fleet;
+mod redis;
 
 mod origin;
 
@@ -34,9 +34,9 @@ mod cache;
 
 mod compose;
 
-mod runtime;
+mod service;
 
-mod proxy;
+mod server;
 
 mod admin;
 

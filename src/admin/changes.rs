@@ -10,14 +10,17 @@ use serde_json::value::RawValue;
 
 use super::input::{Input, bad_input, too_large};
 use crate::protocol::Confirmation;
-use crate::purge::{Change, Order};
-use crate::runtime::{Problem, Runtime};
+use crate::purge::{Change, PurgeRequest};
+use crate::service::{Pipeline, Problem};
 
 type Answer = Result<(StatusCode, Json<Confirmation>), Problem>;
 
-pub async fn purge(State(runtime): State<Arc<Runtime>>, Input(order): Input<Order>) -> Answer {
-    let refuse = if order.items() > Order::MAX_ITEMS { too_large } else { bad_input };
-    apply(&runtime, order.changes(&runtime.settings.routes).map_err(refuse)?).await
+pub async fn purge(
+    State(pipeline): State<Arc<Pipeline>>,
+    Input(order): Input<PurgeRequest>,
+) -> Answer {
+    let refuse = if order.items() > PurgeRequest::MAX_ITEMS { too_large } else { bad_input };
+    apply(&pipeline, order.changes(&pipeline.settings.routes).map_err(refuse)?).await
 }
 
 #[derive(Deserialize)]
@@ -27,29 +30,34 @@ pub struct Additions {
 }
 
 pub async fn add_ids(
-    State(runtime): State<Arc<Runtime>>,
+    State(pipeline): State<Arc<Pipeline>>,
     Path(name): Path<String>,
     Input(Additions { add }): Input<Additions>,
 ) -> Answer {
-    let filter = runtime.filter(&name).ok_or_else(|| {
+    let filter = pipeline.filter(&name).ok_or_else(|| {
         Problem::new(StatusCode::NOT_FOUND, "no-filter", "There is no filter of this name.")
     })?;
     match add.len() {
         0 => return Err(bad_input("add: there is nothing to add")),
-        1..=Order::MAX_ITEMS => {}
-        _ => return Err(too_large(format!("One call takes at most {} ids.", Order::MAX_ITEMS))),
+        1..=PurgeRequest::MAX_ITEMS => {}
+        _ => {
+            return Err(too_large(format!(
+                "One call takes at most {} ids.",
+                PurgeRequest::MAX_ITEMS
+            )));
+        }
     }
     let changes = add.iter().enumerate().map(|(index, id)| {
         filter
             .id_in_json(id)
             .map(Change::Purge)
-            .map_err(|mend| bad_input(format!("add[{index}]: {mend}")))
+            .map_err(|hint| bad_input(format!("add[{index}]: {hint}")))
     });
-    apply(&runtime, changes.collect::<Result<_, _>>()?).await
+    apply(&pipeline, changes.collect::<Result<_, _>>()?).await
 }
 
-async fn apply(runtime: &Runtime, changes: Vec<Change>) -> Answer {
-    let confirmation = runtime.cache.purge(changes).await;
+async fn apply(pipeline: &Pipeline, changes: Vec<Change>) -> Answer {
+    let confirmation = pipeline.cache.purge(changes).await;
     Ok((
         if confirmation.complete { StatusCode::OK } else { StatusCode::ACCEPTED },
         Json(confirmation),

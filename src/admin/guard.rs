@@ -12,11 +12,15 @@ use http::{Method, StatusCode};
 
 use crate::config::values::Token;
 use crate::policy::fields;
-use crate::runtime::{Problem, Runtime};
+use crate::service::{Pipeline, Problem};
 
-pub async fn guard(State(runtime): State<Arc<Runtime>>, request: Request, next: Next) -> Response {
+pub async fn guard(
+    State(pipeline): State<Arc<Pipeline>>,
+    request: Request,
+    next: Next,
+) -> Response {
     let headers = request.headers();
-    match &runtime.settings.admin.token {
+    match &pipeline.settings.admin.token {
         Some(token) if !presents(headers, token) => {
             let detail = "Send the admin token as `Authorization: Bearer TOKEN`.";
             let mut response = Problem::new(StatusCode::UNAUTHORIZED, "token", detail).response();

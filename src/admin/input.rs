@@ -6,10 +6,10 @@ use axum::extract::{FromRequest, Request};
 use http::StatusCode;
 use serde::de::DeserializeOwned;
 
-use crate::runtime::Problem;
+use crate::service::Problem;
 
 const MAX_BODY: usize = 1 << 20;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIME_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct Input<T>(pub T);
 
@@ -18,10 +18,10 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Input<T> {
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
         let body =
-            tokio::time::timeout(PATIENCE, axum::body::to_bytes(request.into_body(), MAX_BODY))
+            tokio::time::timeout(TIME_LIMIT, axum::body::to_bytes(request.into_body(), MAX_BODY))
                 .await;
         let body = body
-            .map_err(|_| crate::origin::Fault::UploadTooSlow)?
+            .map_err(|_| crate::origin::OriginError::UploadTooSlow)?
             .map_err(|_| too_large("The body is over 1 MiB."))?;
         // serde would also read a list, by position.
         if !body.trim_ascii_start().starts_with(b"{") {

@@ -4,7 +4,7 @@ mod changes;
 mod dashboard;
 mod guard;
 mod input;
-mod questions;
+mod inspect;
 mod warm;
 
 use std::sync::Arc;
@@ -17,14 +17,14 @@ use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use serde_json::json;
 
-use crate::runtime::{Instance, Problem, Runtime};
+use crate::service::{Instance, Pipeline, Problem};
 
 #[derive(Clone)]
 struct Admin(Arc<Instance>);
 
-impl FromRef<Admin> for Arc<Runtime> {
+impl FromRef<Admin> for Arc<Pipeline> {
     fn from_ref(admin: &Admin) -> Self {
-        admin.0.runtime.load_full()
+        admin.0.pipeline.load_full()
     }
 }
 
@@ -36,8 +36,8 @@ pub fn router(instance: Arc<Instance>) -> Router {
         .route("/warm", post(warm::warm))
         .route("/reload", post(reload))
         .route("/status", get(async |State(Admin(instance))| Json(instance.status().await)))
-        .route("/entries", get(questions::entries))
-        .route("/explain", get(questions::explain_query).post(questions::explain_json))
+        .route("/entries", get(inspect::entries))
+        .route("/explain", get(inspect::explain_query).post(inspect::explain_json))
         .route_layer(axum::middleware::from_fn_with_state(admin.clone(), guard::guard))
         .route("/healthz", get(async || Json(json!({ "status": "alive" }))))
         .route("/readyz", get(ready))
@@ -67,6 +67,6 @@ async fn reload(State(Admin(instance)): State<Admin>) -> Result<impl IntoRespons
     Ok(Json(json!({ "reloaded": true })))
 }
 
-async fn metrics(State(runtime): State<Arc<Runtime>>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], runtime.metrics())
+async fn metrics(State(pipeline): State<Arc<Pipeline>>) -> impl IntoResponse {
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], pipeline.metrics())
 }

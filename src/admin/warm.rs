@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::input::{Input, bad_input, too_large};
 use crate::config::values::Url;
-use crate::runtime::{Problem, Runtime};
+use crate::service::{Pipeline, Problem};
 
 const MAX_URLS: usize = 1000;
 const AT_ONCE: usize = 16;
@@ -22,7 +22,7 @@ pub struct Wanted {
 }
 
 pub async fn warm(
-    State(runtime): State<Arc<Runtime>>,
+    State(pipeline): State<Arc<Pipeline>>,
     Input(Wanted { urls }): Input<Wanted>,
 ) -> Result<Json<Value>, Problem> {
     match urls.len() {
@@ -31,11 +31,11 @@ pub async fn warm(
         _ => return Err(too_large(format!("One call takes at most {MAX_URLS} URLs."))),
     }
     let parse = |(index, url): (usize, &String)| {
-        url.parse().map_err(|mend| bad_input(format!("urls[{index}]: {mend}")))
+        url.parse().map_err(|hint| bad_input(format!("urls[{index}]: {hint}")))
     };
     let parsed: Vec<Url> = urls.iter().enumerate().map(parse).collect::<Result<_, _>>()?;
-    let runtime = &runtime;
-    let warming = stream::iter(parsed).map(|url| async move { runtime.warm(&url).await });
+    let pipeline = &pipeline;
+    let warming = stream::iter(parsed).map(|url| async move { pipeline.warm(&url).await });
     let outcomes: Vec<_> = warming.buffered(AT_ONCE).collect().await;
     let warmed = outcomes.iter().filter(|outcome| outcome.warm).count();
     let mut results: Vec<_> = outcomes.iter().map(|outcome| json!(outcome)).collect();

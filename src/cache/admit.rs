@@ -6,22 +6,22 @@ use bytes::Bytes;
 use http::StatusCode;
 use http::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue, VARY};
 
-use super::Read;
+use super::ReadRequest;
 use crate::clock::Moment;
 use crate::config::file::Scope;
-use crate::entry::{Content, Entry, Form, storable_headers};
+use crate::entry::{Content, Entry, Representation, storable_headers};
 use crate::metrics::Metrics;
-use crate::policy::{Coding, Reason, Reply, Terms, Vary, coding, fields, is_negative};
-use crate::purge::{Birth, Hosts, Label, Pedigree, tags};
+use crate::policy::{CacheMeta, Coding, Reason, ResponseHead, Vary, coding, fields, is_negative};
+use crate::purge::{Checkpoint, Hosts, Label, PurgeMeta, tags};
 use crate::route::query;
 
-impl Read {
+impl ReadRequest {
     /// An entry that still lacks its body. `earlier_tags` are those of an entry that it renews.
     pub(super) fn entry(
         &self,
-        reply: &Reply,
-        terms: Terms,
-        born: Birth,
+        reply: &ResponseHead,
+        meta: CacheMeta,
+        checkpoint: Checkpoint,
         earlier_tags: &[String],
     ) -> Result<Entry, Reason> {
         let (route, path) = (&self.route.settings, self.request.target.path());
@@ -41,16 +41,16 @@ impl Read {
             content: Arc::default(),
             vary: Vary::of(reply.headers)?,
             variant: Default::default(),
-            generated: Moment::now() - terms.age_on_arrival,
-            terms,
-            pedigree: Pedigree::new(self.labels(&tags, reply.status), born),
+            generated: Moment::now() - meta.age_on_arrival,
+            meta,
+            purge_meta: PurgeMeta::new(self.labels(&tags, reply.status), checkpoint),
             tags,
             url: self.request.target.shown().into(),
             version: route.version_header.as_ref().and_then(version),
             next_refresh: Default::default(),
         };
         let will_compress = is_compressible(&entry, fields::content_length(reply.headers));
-        self.settle_vary(&mut entry, will_compress);
+        self.resolve_vary(&mut entry, will_compress);
         Ok(entry)
     }
 
@@ -82,7 +82,7 @@ impl Read {
             Some(coding @ Coding::Identity) => Content::new(
                 body,
                 is_compressible(&entry, Some(length))
-                    .then_some(Form { coding, decoded_length: length }),
+                    .then_some(Representation { coding, decoded_length: length }),
             ),
             Some(coding) if coding::may_transform(&entry.headers) => {
                 metrics.transcodings.inc();
@@ -91,7 +91,7 @@ impl Read {
             _ => Content::new(body, None),
         });
         let recodable = entry.content.form.is_some();
-        self.settle_vary(&mut entry, recodable);
+        self.resolve_vary(&mut entry, recodable);
         entry
     }
 
@@ -106,13 +106,13 @@ impl Read {
             return self.complete(entry, earlier.content.bytes.clone(), metrics).await;
         }
         entry.content = earlier.content.clone();
-        self.settle_vary(&mut entry, earlier.content.form.is_some());
+        self.resolve_vary(&mut entry, earlier.content.form.is_some());
         entry
     }
 
     /// A body that anyone can read, or that we can recode, suits every `Accept-Encoding`, whatever
     /// the origin's `Vary` says. Any other suits only clients like the one that fetched it.
-    fn settle_vary(&self, entry: &mut Entry, recodable: bool) {
+    fn resolve_vary(&self, entry: &mut Entry, recodable: bool) {
         let suits_all = recodable || Coding::of_response(&entry.headers) == Some(Coding::Identity);
         entry.vary = entry.vary.with(ACCEPT_ENCODING, !suits_all);
         entry.variant = entry.vary.variant(&self.keyed.key.0, &self.request.headers);

@@ -17,7 +17,7 @@ const MIN_BUDGET: u64 = 16 << 20;
 const MIN_LINGERING: u64 = 64 << 20;
 const MAX_WAIT: Duration = Duration::from_secs(2);
 
-pub struct Budget {
+pub struct BodyBudget {
     free: Arc<Semaphore>,
     units: u32,
     reserved: Gauge,
@@ -26,15 +26,15 @@ pub struct Budget {
     most_kept: u64,
 }
 
-struct Kept(Bytes, Arc<Budget>);
+struct CountedBytes(Bytes, Arc<BodyBudget>);
 
 /// One body's part of the budget.
-pub struct Room {
-    budget: Arc<Budget>,
+pub struct Reservation {
+    budget: Arc<BodyBudget>,
     held: Option<OwnedSemaphorePermit>,
 }
 
-impl Budget {
+impl BodyBudget {
     pub fn beside(l1_size: u64, reserved: Gauge) -> Arc<Self> {
         let units = u32::try_from((l1_size / 4).max(MIN_BUDGET) / UNIT).unwrap_or(u32::MAX >> 4);
         let most_kept = l1_size.saturating_add((l1_size / 4).max(MIN_LINGERING));
@@ -57,15 +57,15 @@ impl Budget {
             return body;
         }
         self.kept.fetch_add(body.len() as u64, Ordering::Relaxed);
-        Bytes::from_owner(Kept(body, self.clone()))
+        Bytes::from_owner(CountedBytes(body, self.clone()))
     }
 
-    pub fn room(self: &Arc<Self>) -> Room {
-        Room { budget: self.clone(), held: None }
+    pub fn reservation(self: &Arc<Self>) -> Reservation {
+        Reservation { budget: self.clone(), held: None }
     }
 }
 
-impl Room {
+impl Reservation {
     /// What the body may grow to.
     pub fn size(&self) -> u64 {
         match self.units() {
@@ -99,19 +99,19 @@ impl Room {
     }
 }
 
-impl AsRef<[u8]> for Kept {
+impl AsRef<[u8]> for CountedBytes {
     fn as_ref(&self) -> &[u8] {
         &self.0
     }
 }
 
-impl Drop for Kept {
+impl Drop for CountedBytes {
     fn drop(&mut self) {
         self.1.kept.fetch_sub(self.0.len() as u64, Ordering::Relaxed);
     }
 }
 
-impl Drop for Room {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.budget.reserved.dec_by(bytes_in(self.units()));
     }

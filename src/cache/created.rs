@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use super::LiveRoute;
 use super::intake::peek;
 use crate::guard::Filter;
-use crate::origin::Fault;
+use crate::origin::OriginError;
 use crate::purge::Label;
 
 const MAX_REPLY: u64 = 64 << 10;
@@ -20,7 +20,7 @@ pub async fn ids(
     route: &LiveRoute,
     path: &str,
     named: &[String],
-    answer: &mut Result<Response<Body>, Fault>,
+    answer: &mut Result<Response<Body>, OriginError>,
 ) -> Vec<Label> {
     let is_created = answer.as_ref().is_ok_and(|response| response.status() == StatusCode::CREATED);
     let (mut labels, mut body) = (Vec::new(), None);
@@ -43,13 +43,13 @@ pub async fn ids(
     labels
 }
 
-async fn small_body(answer: &mut Result<Response<Body>, Fault>) -> Option<Bytes> {
+async fn small_body(answer: &mut Result<Response<Body>, OriginError>) -> Option<Bytes> {
     // The id in a 202 is usually that of a job.
     let response =
         answer.as_mut().ok().filter(|response| matches!(response.status().as_u16(), 200 | 201))?;
     let (whole, body) =
-        peek(std::mem::take(response.body_mut()), MAX_REPLY).await.unwrap_or_else(|fault| {
-            (None, Body::from_stream(futures_util::stream::iter([Err::<Bytes, _>(fault)])))
+        peek(std::mem::take(response.body_mut()), MAX_REPLY).await.unwrap_or_else(|error| {
+            (None, Body::from_stream(futures_util::stream::iter([Err::<Bytes, _>(error)])))
         });
     *response.body_mut() = body;
     whole

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use super::{Cache, Read};
+use super::{Cache, ReadRequest};
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::policy::Vary;
-use crate::purge::{Stamp, Verdict};
+use crate::purge::{Sequence, Validity};
 
-pub enum Found {
+pub enum Lookup {
     Fresh(Arc<Entry>),
     /// May be served while it is refreshed.
-    Due(Arc<Entry>),
+    NeedsRefresh(Arc<Entry>),
     Expired(Arc<Entry>),
     /// Never served. It still tells what the key varies by, and which version was seen.
     Purged(Arc<Entry>),
@@ -20,12 +20,13 @@ pub enum Found {
     Nothing,
 }
 
-impl Found {
+impl Lookup {
     pub fn entry(&self) -> Option<&Arc<Entry>> {
         match self {
-            Self::Fresh(entry) | Self::Due(entry) | Self::Expired(entry) | Self::Purged(entry) => {
-                Some(entry)
-            }
+            Self::Fresh(entry)
+            | Self::NeedsRefresh(entry)
+            | Self::Expired(entry)
+            | Self::Purged(entry) => Some(entry),
             Self::Others(_) | Self::Nothing => None,
         }
     }
@@ -40,66 +41,77 @@ impl Found {
 }
 
 impl Cache {
-    pub(super) fn find(&self, read: &Read, now: Moment) -> Found {
+    pub(super) fn find(&self, read: &ReadRequest, now: Moment) -> Lookup {
         let Some(variants) = self.store.get(&read.keyed.key) else {
-            return Found::Nothing;
+            return Lookup::Nothing;
         };
         match variants.iter().find(|entry| read.may_have(entry)) {
             Some(entry) => self.judge(entry.clone(), read, now),
             None => {
-                variants.first().map_or(Found::Nothing, |entry| Found::Others(entry.vary.clone()))
+                variants.first().map_or(Lookup::Nothing, |entry| Lookup::Others(entry.vary.clone()))
             }
         }
     }
 
     /// For an entry that suits the request.
-    pub(super) fn judge(&self, entry: Arc<Entry>, read: &Read, now: Moment) -> Found {
-        let (terms, age) = (&entry.terms, entry.age(now));
-        let client_accepts = read.wants.as_ref().and_then(|wants| wants.accepts(terms, age));
-        let may_refresh_later = !terms.stale_while_revalidate.is_zero()
-            && age < terms.lifetime + terms.stale_while_revalidate;
-        match (self.verdict(&entry, read), client_accepts) {
-            (Verdict::Purged, _) => Found::Purged(entry),
-            (Verdict::Unproven, _) if read.bypasses_when_degraded() => Found::Purged(entry),
-            (Verdict::Unproven, _) if !self.fleet.purges.serves_unproven(now) => {
-                Found::Expired(entry)
+    pub(super) fn judge(&self, entry: Arc<Entry>, read: &ReadRequest, now: Moment) -> Lookup {
+        let (meta, age) = (&entry.meta, entry.age(now));
+        let client_accepts =
+            read.directives.as_ref().and_then(|directives| directives.accepts(meta, age));
+        let may_refresh_later = !meta.stale_while_revalidate.is_zero()
+            && age < meta.lifetime + meta.stale_while_revalidate;
+        match (self.validity(&entry, read), client_accepts) {
+            (Validity::Purged, _) => Lookup::Purged(entry),
+            (Validity::Unproven, _) if read.bypasses_when_degraded() => Lookup::Purged(entry),
+            (Validity::Unproven, _) if !self.fleet.purges.serves_unproven(now) => {
+                Lookup::Expired(entry)
             }
-            (_, Some(false)) => Found::Expired(entry),
-            (Verdict::Unproven, accepts) if age < terms.lifetime || accepts.is_some() => {
-                Found::Due(entry)
+            (_, Some(false)) => Lookup::Expired(entry),
+            (Validity::Unproven, accepts) if age < meta.lifetime || accepts.is_some() => {
+                Lookup::NeedsRefresh(entry)
             }
-            (Verdict::Valid, _) if age < terms.lifetime => {
+            (Validity::Valid, _) if age < meta.lifetime => {
                 let is_due = read.refresh_ahead > 0.0 && entry.due(read.refresh_ahead) <= now;
-                if is_due { Found::Due(entry) } else { Found::Fresh(entry) }
+                if is_due { Lookup::NeedsRefresh(entry) } else { Lookup::Fresh(entry) }
             }
-            _ if may_refresh_later => Found::Due(entry),
-            (_, Some(true)) => Found::Fresh(entry),
-            _ => Found::Expired(entry),
+            _ if may_refresh_later => Lookup::NeedsRefresh(entry),
+            (_, Some(true)) => Lookup::Fresh(entry),
+            _ => Lookup::Expired(entry),
         }
     }
 
-    pub(super) fn verdict(&self, entry: &Entry, read: &Read) -> Verdict {
-        self.verdict_at(entry, read, read.arrived)
+    pub(super) fn validity(&self, entry: &Entry, read: &ReadRequest) -> Validity {
+        self.validity_at(entry, read, read.arrived)
     }
 
-    pub(super) fn verdict_at(&self, entry: &Entry, read: &Read, stamp: Stamp) -> Verdict {
-        self.fleet.purges.verdict(&entry.pedigree, stamp, read.route.purge_rules)
+    pub(super) fn validity_at(
+        &self,
+        entry: &Entry,
+        read: &ReadRequest,
+        sequence: Sequence,
+    ) -> Validity {
+        self.fleet.purges.validity(&entry.purge_meta, sequence, read.route.purge_rules)
     }
 
-    pub(super) fn is_unproven(&self, entry: &Entry, read: &Read) -> bool {
-        self.fleet.purges.is_unproven(&entry.pedigree, read.arrived)
+    pub(super) fn is_unproven(&self, entry: &Entry, read: &ReadRequest) -> bool {
+        self.fleet.purges.is_unproven(&entry.purge_meta, read.arrived)
     }
 
     /// Goes by every purge so far, also those that came while the request waited.
-    pub(super) fn may_serve_on_error(&self, entry: &Entry, read: &Read, now: Moment) -> bool {
-        let window = entry.terms.stale_if_error;
+    pub(super) fn may_serve_on_error(
+        &self,
+        entry: &Entry,
+        read: &ReadRequest,
+        now: Moment,
+    ) -> bool {
+        let window = entry.meta.stale_if_error;
         let in_window = !window.is_zero() && now < entry.expires() + window;
         in_window
             && read.may_have(entry)
-            && match self.verdict_at(entry, read, self.fleet.purges.now()) {
-                Verdict::Valid | Verdict::Expired => true,
-                Verdict::Unproven => !read.bypasses_when_degraded(),
-                Verdict::Purged => false,
+            && match self.validity_at(entry, read, self.fleet.purges.now()) {
+                Validity::Valid | Validity::Expired => true,
+                Validity::Unproven => !read.bypasses_when_degraded(),
+                Validity::Purged => false,
             }
     }
 }

@@ -12,7 +12,7 @@ use super::failure::Failure;
 use super::spool::Spool;
 use crate::clock::Moment;
 use crate::entry::Entry;
-use crate::origin::Fault;
+use crate::origin::OriginError;
 use crate::policy::{Reason, Variant, Vary};
 use crate::route::{Key, Target};
 
@@ -63,20 +63,20 @@ struct Listing {
 }
 
 impl Flights {
-    /// The first to join gets the `Pilot`, and must see the flight through.
+    /// The first to join gets the `Leader`, and must see the flight through.
     pub fn join(
         self: &Arc<Self>,
         id: FlightId,
         target: &Target,
-    ) -> (watch::Receiver<Progress>, Option<Pilot>) {
+    ) -> (watch::Receiver<Progress>, Option<Leader>) {
         match self.0.lock().entry(id) {
             Slot::Occupied(flight) => (flight.get().progress.clone(), None),
             Slot::Vacant(slot) => {
-                let (watcher, mut pilot) = Pilot::solo();
-                pilot.listed = Some((self.clone(), id));
+                let (watcher, mut leader) = Leader::solo();
+                leader.listed = Some((self.clone(), id));
                 let listing =
                     Listing { progress: watcher, target: target.clone(), began: Moment::now() };
-                (slot.insert(listing).progress.clone(), Some(pilot))
+                (slot.insert(listing).progress.clone(), Some(leader))
             }
         }
     }
@@ -91,12 +91,12 @@ impl Flights {
     }
 }
 
-pub struct Pilot {
+pub struct Leader {
     progress: watch::Sender<Progress>,
     listed: Option<(Arc<Flights>, FlightId)>,
 }
 
-impl Pilot {
+impl Leader {
     /// A flight that no one else can join.
     pub fn solo() -> (watch::Receiver<Progress>, Self) {
         let (progress, watcher) = watch::channel(Progress::Pending);
@@ -120,10 +120,10 @@ impl Pilot {
     }
 }
 
-impl Drop for Pilot {
+impl Drop for Leader {
     fn drop(&mut self) {
         if !matches!(*self.progress.borrow(), Progress::Landed(_)) {
-            self.land(Outcome::Failed(Fault::Internal.into(), None));
+            self.land(Outcome::Failed(OriginError::Internal.into(), None));
         }
     }
 }
@@ -136,12 +136,12 @@ mod tests {
     async fn a_panic_fails_the_waiters_and_frees_the_key() {
         let (flights, id) = (Arc::<Flights>::default(), (Key([0; 32]), Variant::default()));
         let target = crate::route::Request::get("/", "").target;
-        let (_, pilot) = flights.join(id, &target);
+        let (_, leader) = flights.join(id, &target);
         let (waiter, second_pilot) = flights.join(id, &target);
         assert!(second_pilot.is_none());
 
         let task = tokio::spawn(async move {
-            let _pilot = pilot;
+            let _pilot = leader;
             panic!("in the fill");
         });
 

@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Cache, Found, Read};
+use super::{Cache, Lookup, ReadRequest};
 use crate::clock::Moment;
 use crate::config::PurgeRules;
 use crate::entry::Entry;
 use crate::policy::{Reason, Vary};
-use crate::purge::Verdict;
+use crate::purge::Validity;
 use crate::route::{Key, Target};
 
 /// An entry, without its headers and body.
 #[derive(Serialize)]
-pub struct Shown {
+pub struct EntrySummary {
     pub url: String,
     pub tier: &'static str,
     pub state: &'static str,
@@ -27,11 +27,11 @@ pub struct Shown {
     pub vary: Vec<String>,
 }
 
-pub struct Insight {
+pub struct Inspection {
     pub key: Key,
     /// The request has credentials that are not part of the key.
     pub credentials: bool,
-    pub entry: Option<Shown>,
+    pub entry: Option<EntrySummary>,
     /// What the key's entries vary by, also where none suits this request.
     pub vary: Vec<String>,
     /// The request would go past the cache, because this instance has no read lease.
@@ -42,41 +42,41 @@ pub struct Insight {
 
 impl Cache {
     /// Looks where a read would, and judges as it would.
-    pub async fn inspect(&self, mut read: Read) -> Insight {
+    pub async fn inspect(&self, mut read: ReadRequest) -> Inspection {
         self.fleet.catch_up().await;
         let bypasses = read.bypasses_when_degraded() && !self.fleet.holds_read_lease(Moment::now());
         read.arrived = self.fleet.purges.now();
         let (mut found, mut tier, mut remote_pass) = (self.find(&read, Moment::now()), "l1", None);
         // The first look may only tell what the key varies by.
         for _ in 0..2 {
-            if matches!(found, Found::Fresh(_) | Found::Due(_)) {
+            if matches!(found, Lookup::Fresh(_) | Lookup::NeedsRefresh(_)) {
                 break;
             }
-            let (entry, pass) = self.fleet.peek(&read.subject(found.vary())).await;
+            let (entry, pass) = self.fleet.peek(&read.variant_key(found.vary())).await;
             remote_pass = pass;
             match (entry, found.entry()) {
                 (Some(entry), Some(own)) if entry.id == own.id || !read.may_have(&entry) => break,
                 (Some(entry), _) if read.may_have(&entry) => {
                     (found, tier) = (self.judge(entry.into(), &read, Moment::now()), "l2")
                 }
-                (Some(entry), _) => found = Found::Others(entry.vary),
+                (Some(entry), _) => found = Lookup::Others(entry.vary),
                 (None, _) => break,
             }
         }
         let state = match found {
-            Found::Fresh(_) => "fresh",
-            Found::Due(_) => "due",
-            Found::Purged(_) => "purged",
+            Lookup::Fresh(_) => "fresh",
+            Lookup::NeedsRefresh(_) => "due",
+            Lookup::Purged(_) => "purged",
             _ => "expired",
         };
         let note = [found.vary(), Vary::default()]
             .into_iter()
-            .find_map(|vary| self.passes.last(&read.keyed, read.subject(vary).variant));
+            .find_map(|vary| self.hit_for_miss.last(&read.keyed, read.variant_key(vary).variant));
         let note = note.map(|note| (note.reason, Moment::now().since(note.made).as_secs()));
-        Insight {
+        Inspection {
             key: read.keyed.key,
             credentials: read.keyed.credentials,
-            entry: found.entry().map(|entry| Shown {
+            entry: found.entry().map(|entry| EntrySummary {
                 url: read.request.target.shown(),
                 ..show(entry, tier, state)
             }),
@@ -87,16 +87,17 @@ impl Cache {
     }
 
     /// Those in L1 with `text` in their URL or in a tag. It may go through all of L1, so it blocks.
-    pub fn entries(&self, text: &str, most: usize, rules: PurgeRules) -> Vec<Shown> {
+    pub fn entries(&self, text: &str, most: usize, rules: PurgeRules) -> Vec<EntrySummary> {
         let (purges, now) = (&self.fleet.purges, Moment::now());
         let matches = |entry: &Arc<Entry>| {
             entry.url.contains(text) || entry.tags.iter().any(|tag| tag.contains(text))
         };
         // On a copy, because an entry that no key finds under these rules must not be noted as checked.
-        let verdict = |entry: &Entry| purges.verdict(&entry.pedigree.clone(), purges.now(), rules);
-        let shown = |entry: Arc<Entry>| match verdict(&entry) {
-            Verdict::Purged => None,
-            Verdict::Valid if now < entry.expires() => Some(show(&entry, "l1", "fresh")),
+        let validity =
+            |entry: &Entry| purges.validity(&entry.purge_meta.clone(), purges.now(), rules);
+        let shown = |entry: Arc<Entry>| match validity(&entry) {
+            Validity::Purged => None,
+            Validity::Valid if now < entry.expires() => Some(show(&entry, "l1", "fresh")),
             _ => Some(show(&entry, "l1", "expired")),
         };
         let mut entries: Vec<_> = self
@@ -117,7 +118,7 @@ impl Cache {
 
     pub fn sample_gauges(&self) {
         let (metrics, fleet) = (&self.metrics, &self.fleet);
-        self.store.tidy();
+        self.store.run_maintenance();
         metrics.purge_marks.set(fleet.purges.count() as i64);
         metrics.instances.set(fleet.instances() as i64);
         metrics.degraded.set(fleet.is_degraded().into());
@@ -127,9 +128,9 @@ impl Cache {
     }
 }
 
-fn show(entry: &Entry, tier: &'static str, state: &'static str) -> Shown {
+fn show(entry: &Entry, tier: &'static str, state: &'static str) -> EntrySummary {
     let now = Moment::now();
-    Shown {
+    EntrySummary {
         url: entry.url.to_string(),
         tier,
         state,

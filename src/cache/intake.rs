@@ -8,13 +8,13 @@ use futures_util::{StreamExt, stream};
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout_at};
 
-use crate::origin::Fault;
+use crate::origin::OriginError;
 use crate::policy::Reason;
 
-const PEEK_PATIENCE: Duration = Duration::from_secs(1);
+const PEEK_TIME_LIMIT: Duration = Duration::from_secs(1);
 
 /// `Ok` once the body is complete, or the reason why reading it stopped short.
-pub type Stopped = Result<Result<(), Reason>, Fault>;
+pub type Stopped = Result<Result<(), Reason>, OriginError>;
 
 /// `append` returns the size so far.
 pub async fn read_until(
@@ -35,19 +35,19 @@ pub async fn read_until(
     }
 }
 
-pub async fn next_data(body: &mut Body) -> Result<Option<Bytes>, Fault> {
-    let frame = body.frame().await.transpose().map_err(|error| Fault::of(&error))?;
+pub async fn next_data(body: &mut Body) -> Result<Option<Bytes>, OriginError> {
+    let frame = body.frame().await.transpose().map_err(|error| OriginError::of(&error))?;
     Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
 }
 
 /// All of a body that is small and prompt. Either way, the body is also returned as it was.
-pub async fn peek(mut body: Body, limit: u64) -> Result<(Option<Bytes>, Body), Fault> {
+pub async fn peek(mut body: Body, limit: u64) -> Result<(Option<Bytes>, Body), OriginError> {
     let mut start = BytesMut::new();
     let append = |data: &[u8]| {
         start.extend_from_slice(data);
         start.len()
     };
-    let ended = read_until(&mut body, limit, Instant::now() + PEEK_PATIENCE, append).await?;
+    let ended = read_until(&mut body, limit, Instant::now() + PEEK_TIME_LIMIT, append).await?;
     let start = start.freeze();
     Ok(match ended {
         Ok(()) => (Some(start.clone()), start.into()),

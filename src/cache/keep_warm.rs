@@ -8,11 +8,11 @@ use tracing::{info, warn};
 
 use super::failure::Failure;
 use super::flight::{Outcome, Progress};
-use super::{Cache, Found, Read, Trouble};
+use super::{Cache, CacheError, Lookup, ReadRequest};
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::policy::Vary;
-use crate::purge::Verdict;
+use crate::purge::Validity;
 
 /// How soon a purge is noticed, and so the least time between two fetches that purges cause.
 const TICK: Duration = Duration::from_millis(250);
@@ -24,7 +24,7 @@ const LEAST_AHEAD: f64 = 0.2;
 const MOST_AHEAD: f64 = 0.75;
 
 impl Cache {
-    pub async fn keep_warm(self: Arc<Self>, mut read: Read) {
+    pub async fn keep_warm(self: Arc<Self>, mut read: ReadRequest) {
         let least_ahead = read.refresh_ahead.max(LEAST_AHEAD);
         read.refresh_ahead = least_ahead;
         let (mut vary, mut backoff, mut slowest) = (Vary::default(), None, Duration::ZERO);
@@ -58,7 +58,7 @@ impl Cache {
     /// An entry that is not yet expired, or the reason why there is none.
     async fn renew(
         self: &Arc<Self>,
-        read: &mut Read,
+        read: &mut ReadRequest,
         vary: &mut Vary,
     ) -> Result<Arc<Entry>, String> {
         let route = read.route.clone();
@@ -80,8 +80,8 @@ impl Cache {
                 }
                 Outcome::Regroup(known) => *vary = known.clone(),
                 Outcome::Unshareable { reason, .. } => return Err(reason.name().into()),
-                Outcome::Failed(Failure::Trouble(Trouble::Fault(fault)), _) => {
-                    return Err(fault.to_string());
+                Outcome::Failed(Failure::CacheError(CacheError::OriginError(error)), _) => {
+                    return Err(error.to_string());
                 }
                 Outcome::Failed(..) => return Err("the origin answered with an error".into()),
             }
@@ -89,17 +89,17 @@ impl Cache {
         Err("no variant suits it".into())
     }
 
-    async fn until_due(&self, entry: Arc<Entry>, read: &mut Read) {
+    async fn until_due(&self, entry: Arc<Entry>, read: &mut ReadRequest) {
         // Not at once, whatever the origin has said.
         let due = entry.due(read.refresh_ahead).max(Moment::now() + TICK / 5);
         loop {
             sleep(due.since(Moment::now()).min(TICK)).await;
             read.arrived = self.fleet.purges.now();
-            if due <= Moment::now() || self.verdict(&entry, read) != Verdict::Valid {
+            if due <= Moment::now() || self.validity(&entry, read) != Validity::Valid {
                 return;
             }
             // Looking it up also keeps it popular with L1.
-            if let Found::Nothing = self.find(read, Moment::now()) {
+            if let Lookup::Nothing = self.find(read, Moment::now()) {
                 self.store.insert(read.keyed.key, &entry);
             }
         }

@@ -8,11 +8,11 @@ use http::{Response, StatusCode};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
-use super::{Served, Trouble};
+use super::{CacheError, CacheResponse};
 use crate::config::{PurgeRules, Route};
-use crate::guard::{Filter, Limiter};
+use crate::guard::{Filter, RateLimiter};
 use crate::metrics::RouteMeter;
-use crate::origin::{Fault, Outgoing, Upstream};
+use crate::origin::{OriginError, Outgoing, Upstream};
 use crate::policy::{Forwarded, Reason};
 use crate::route::Request;
 
@@ -22,7 +22,7 @@ pub struct LiveRoute {
     pub purge_rules: PurgeRules,
     pub upstream: Arc<Upstream>,
     pub meter: RouteMeter,
-    pub limiter: Option<Arc<Limiter>>,
+    pub limiter: Option<Arc<RateLimiter>>,
     /// The one that its `exists` names.
     pub filter: Option<Arc<Filter>>,
     /// A write on any route may make an id for any of them.
@@ -34,15 +34,18 @@ impl LiveRoute {
         &self,
         request: &Request,
         outgoing: Outgoing,
-    ) -> Result<Response<Body>, Fault> {
+    ) -> Result<Response<Body>, OriginError> {
         self.upstream.send(&self.settings, &self.meter, request, outgoing).await
     }
 
     /// Sends a request to the origin as it came, and its response back as it comes.
-    pub async fn forward(&self, mut request: Request, body: Body, why: Forwarded) -> Served {
+    pub async fn forward(&self, mut request: Request, body: Body, why: Forwarded) -> CacheResponse {
         let headers = std::mem::take(&mut request.headers);
         let outgoing = Outgoing { method: request.method.clone(), headers, body };
-        Served::new(self.send(&request, outgoing).await.map_err(Trouble::Fault), why)
+        CacheResponse::new(
+            self.send(&request, outgoing).await.map_err(CacheError::OriginError),
+            why,
+        )
     }
 
     /// If the origin agrees to switch protocols, joins the two connections until one of them ends.
@@ -51,7 +54,7 @@ impl LiveRoute {
         mut request: Request,
         protocol: HeaderValue,
         client: OnUpgrade,
-    ) -> Served {
+    ) -> CacheResponse {
         request.headers.insert(UPGRADE, protocol);
         request.headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
         let mut served =

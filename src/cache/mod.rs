@@ -35,30 +35,30 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use inspect::Shown;
+pub use inspect::EntrySummary;
 pub use live_route::LiveRoute;
-pub use read::{Asker, Bypass, Read};
-pub use served::{Served, Trouble};
+pub use read::{Bypass, ReadRequest, RequestSource};
+pub use served::{CacheError, CacheResponse};
 
 use crate::clock::Moment;
 use crate::entry::Entry;
-use crate::fleet::Fleet;
 use crate::metrics::Metrics;
-use crate::policy::{Forward, Reason};
-use crate::store::{Passes, Store};
-use budget::Budget;
-use find::Found;
+use crate::policy::{ForwardReason, Reason};
+use crate::redis::Fleet;
+use crate::store::{HitForMiss, Store};
+use budget::BodyBudget;
+use find::Lookup;
 use flight::Flights;
 use wait::Waiter;
 
-const TIDY_EVERY: Duration = Duration::from_millis(500);
+const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Cache {
     store: Store,
-    passes: Passes,
+    hit_for_miss: HitForMiss,
     flights: Arc<Flights>,
-    budget: Arc<Budget>,
+    budget: Arc<BodyBudget>,
     /// Work that outlives its request, and that a shutdown waits for.
     pub tasks: TaskTracker,
     /// Cuts that work short. A flight then hands its lease over, and a write still purges.
@@ -69,18 +69,18 @@ pub struct Cache {
 
 impl Cache {
     pub fn start(max_size: u64, fleet: Fleet, metrics: Arc<Metrics>) -> Arc<Self> {
-        let (store, passes) = (Store::new(max_size), Passes::new());
+        let (store, hit_for_miss) = (Store::new(max_size), HitForMiss::new());
         Self {
             store,
-            passes,
+            hit_for_miss,
             abandon: CancellationToken::new(),
             flights: Arc::default(),
-            budget: Budget::beside(max_size, metrics.body_bytes_in_flight.clone()),
+            budget: BodyBudget::beside(max_size, metrics.body_bytes_in_flight.clone()),
             tasks: TaskTracker::new(),
             fleet,
             metrics,
         }
-        .kept_tidy()
+        .with_maintenance()
     }
 
     /// The same cache, with another `max_size`.
@@ -88,19 +88,19 @@ impl Cache {
         if max_size == self.store.max_size {
             return self.clone();
         }
-        let budget = Budget::beside(max_size, self.metrics.body_bytes_in_flight.clone());
-        Self { store: self.store.resized(max_size), budget, ..Self::clone(self) }.kept_tidy()
+        let budget = BodyBudget::beside(max_size, self.metrics.body_bytes_in_flight.clone());
+        Self { store: self.store.resized(max_size), budget, ..Self::clone(self) }.with_maintenance()
     }
 
     /// The usual case, which has nothing to wait for. `read` does all the rest, and this too.
-    pub fn hit_at_once(&self, read: &mut Read) -> Option<Served> {
+    pub fn hit_at_once(&self, read: &mut ReadRequest) -> Option<CacheResponse> {
         let now = Some(Moment::now()).filter(|now| self.fleet.holds_read_lease(*now))?;
         read.arrived = self.fleet.purges.now();
-        let Found::Fresh(entry) = self.find(read, now) else { return None };
-        Some(Served::new(Ok(read.present(&entry, now).ok()?), entry.hit("l1", now)))
+        let Lookup::Fresh(entry) = self.find(read, now) else { return None };
+        Some(CacheResponse::new(Ok(read.present(&entry, now).ok()?), entry.hit("l1", now)))
     }
 
-    pub async fn read(self: &Arc<Self>, mut read: Read) -> Served {
+    pub async fn read(self: &Arc<Self>, mut read: ReadRequest) -> CacheResponse {
         let holds_lease = self.fleet.renew_read_lease().await;
         if !holds_lease && read.bypasses_when_degraded() {
             return read.bypass(Reason::NoReadLease).await;
@@ -111,30 +111,41 @@ impl Cache {
         served
     }
 
-    async fn look_up(self: &Arc<Self>, read: Read) -> Served {
+    async fn look_up(self: &Arc<Self>, read: ReadRequest) -> CacheResponse {
         let found = self.find(&read, Moment::now());
         let vary = found.vary();
         let (why, stale) = match found {
-            Found::Fresh(entry) => return self.hit(&entry, &read, "l1").await,
-            Found::Due(entry) => return self.hit_and_refresh(&entry, Arc::new(read), "l1").await,
-            Found::Expired(stale) => (Forward::Stale, Some(stale)),
-            Found::Others(_) => (Forward::VaryMiss, None),
-            Found::Purged(_) | Found::Nothing => (Forward::UriMiss, None),
+            Lookup::Fresh(entry) => return self.hit(&entry, &read, "l1").await,
+            Lookup::NeedsRefresh(entry) => {
+                return self.hit_and_refresh(&entry, Arc::new(read), "l1").await;
+            }
+            Lookup::Expired(stale) => (ForwardReason::Stale, Some(stale)),
+            Lookup::Others(_) => (ForwardReason::VaryMiss, None),
+            Lookup::Purged(_) | Lookup::Nothing => (ForwardReason::UriMiss, None),
         };
         Waiter::new(self, read, why, vary, stale).fill_once().await
     }
 
-    async fn hit(self: &Arc<Self>, entry: &Entry, read: &Read, detail: &'static str) -> Served {
+    async fn hit(
+        self: &Arc<Self>,
+        entry: &Entry,
+        read: &ReadRequest,
+        detail: &'static str,
+    ) -> CacheResponse {
         let served = self.present(entry, read, entry.hit(detail, Moment::now())).await;
-        Served { degraded: self.is_unproven(entry, read), ..served }
+        CacheResponse { degraded: self.is_unproven(entry, read), ..served }
     }
 
-    fn kept_tidy(self) -> Arc<Self> {
+    fn with_maintenance(self) -> Arc<Self> {
         let cache = Arc::new(self);
         let weak = Arc::downgrade(&cache);
         tokio::spawn(async move {
-            while weak.upgrade().map(|cache| (cache.store.tidy(), cache.passes.tidy())).is_some() {
-                tokio::time::sleep(TIDY_EVERY).await;
+            while weak
+                .upgrade()
+                .map(|cache| (cache.store.run_maintenance(), cache.hit_for_miss.run_maintenance()))
+                .is_some()
+            {
+                tokio::time::sleep(MAINTENANCE_INTERVAL).await;
             }
         });
         cache

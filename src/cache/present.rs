@@ -9,20 +9,20 @@ use http::header::{
 };
 use http::{Response, StatusCode};
 
-use super::{Cache, Read, Served, Trouble};
+use super::{Cache, CacheError, CacheResponse, ReadRequest};
 use crate::clock::Moment;
 use crate::entry::Entry;
-use crate::origin::Fault;
+use crate::origin::OriginError;
 use crate::policy::range::{self, Part};
-use crate::policy::{Accepted, CacheStatus, Coding, Numbered, coding, fields, validators};
+use crate::policy::{Accepted, CacheStatus, Coding, HeaderValueCache, coding, fields, validators};
 
 impl Cache {
     pub(super) async fn present(
         self: &Arc<Self>,
         entry: &Entry,
-        read: &Read,
+        read: &ReadRequest,
         status: impl Into<CacheStatus>,
-    ) -> Served {
+    ) -> CacheResponse {
         let mut response = read.present(entry, Moment::now());
         if let Err(coding) = response {
             // Detached, so that the work is done once even if this client leaves.
@@ -30,17 +30,20 @@ impl Cache {
             let made = tokio::spawn(async move {
                 if let made @ 1.. = content.make(coding).await {
                     cache.metrics.transcodings.inc_by(made);
-                    cache.store.weigh_again(key);
+                    cache.store.reweigh(key);
                 }
             });
             made.await.ok();
             response = read.present(entry, Moment::now());
         }
-        Served::new(response.map_err(|_| Trouble::Fault(Fault::Internal)), status)
+        CacheResponse::new(
+            response.map_err(|_| CacheError::OriginError(OriginError::Internal)),
+            status,
+        )
     }
 }
 
-impl Read {
+impl ReadRequest {
     /// Fails with the coding that has to be made first.
     pub(super) fn present(&self, entry: &Entry, now: Moment) -> Result<Response<Body>, Coding> {
         let recoding = self.recoding(entry);
@@ -140,7 +143,7 @@ impl Read {
 }
 
 fn respond(entry: &Entry, now: Moment, body: Body) -> Response<Body> {
-    static AGES: Numbered = Numbered::new();
+    static AGES: HeaderValueCache = HeaderValueCache::new();
     let age = entry.age(now).as_secs();
     let mut response = Response::new(body);
     *response.status_mut() = entry.status;

@@ -7,44 +7,44 @@ use bytes::Bytes;
 use http::Method;
 use http::header::{ACCEPT_ENCODING, HeaderValue};
 
-use super::{LiveRoute, Served, Trouble};
+use super::{CacheError, CacheResponse, LiveRoute};
 use crate::clock::Moment;
 use crate::config::file::WhenDegraded;
 use crate::entry::Entry;
-use crate::fleet::Subject;
 use crate::origin::Outgoing;
-use crate::policy::{Accepted, Forward, Forwarded, Reason, Vary, Wants, fields};
-use crate::purge::Stamp;
-use crate::route::{Keyed, Request, Role, key_read, role};
+use crate::policy::{Accepted, ForwardReason, Forwarded, Reason, RequestDirectives, Vary, fields};
+use crate::purge::Sequence;
+use crate::redis::VariantKey;
+use crate::route::{Request, RequestKey, Role, key_read, role};
 
 #[derive(Clone)]
-pub struct Read {
+pub struct ReadRequest {
     pub(super) route: Arc<LiveRoute>,
     pub(super) request: Request,
     /// Of a POST or QUERY.
     pub(super) body: Option<Bytes>,
-    pub(super) keyed: Keyed,
+    pub(super) keyed: RequestKey,
     /// It has conditions, a range or directives of its own.
     pub(super) personal: bool,
-    pub(super) wants: Option<Box<Wants>>,
+    pub(super) directives: Option<Box<RequestDirectives>>,
     /// The purges that had been applied when it arrived. Every confirmed one is among them.
-    pub(super) arrived: Stamp,
+    pub(super) arrived: Sequence,
     /// An entry with less than this share of its lifetime left is due for a refresh.
     pub(super) refresh_ahead: f64,
-    asker: Asker,
+    source: RequestSource,
 }
 
 /// Says whose `rate_limit` a miss counts against.
 #[derive(Clone)]
-pub enum Asker {
+pub enum RequestSource {
     Client,
     /// A client, by way of this composed route.
     Page(Arc<LiveRoute>),
     Operator,
 }
 
-impl Asker {
-    pub fn charge_miss(&self, route: &LiveRoute, request: &Request) -> Result<(), Trouble> {
+impl RequestSource {
+    pub fn charge_miss(&self, route: &LiveRoute, request: &Request) -> Result<(), CacheError> {
         let limiters = match self {
             Self::Client => [&route.limiter, &None],
             Self::Page(page) => [&page.limiter, &route.limiter],
@@ -54,25 +54,25 @@ impl Asker {
             .into_iter()
             .flatten()
             .try_for_each(|limiter| limiter.charge(request, Moment::now()));
-        charged.map_err(|retry_after| Trouble::RateLimited { retry_after })
+        charged.map_err(|retry_after| CacheError::RateLimited { retry_after })
     }
 }
 
 /// A request that must go to the origin as it came.
 pub struct Bypass(pub Reason, pub Box<Request>);
 
-impl Read {
+impl ReadRequest {
     pub fn new(
         route: &Arc<LiveRoute>,
         mut request: Request,
         body: Option<Bytes>,
-        asker: Asker,
+        source: RequestSource,
     ) -> Result<Self, Bypass> {
-        let wants = route
+        let directives = route
             .settings
             .honor_client_cache_control
-            .then(|| Box::new(Wants::of(&request.headers)));
-        if wants.as_ref().is_some_and(|wants| wants.no_store()) {
+            .then(|| Box::new(RequestDirectives::of(&request.headers)));
+        if directives.as_ref().is_some_and(|directives| directives.no_store()) {
             return Err(Bypass(Reason::ClientNoStore, request.into()));
         }
         match key_read(&route.settings, &mut request, body.as_deref()) {
@@ -82,17 +82,17 @@ impl Read {
                 body,
                 keyed,
                 personal,
-                wants,
-                arrived: Stamp::default(),
-                asker,
+                directives,
+                arrived: Sequence::default(),
+                source,
                 refresh_ahead: route.settings.refresh_ahead,
             }),
             Err(reason) => Err(Bypass(reason, request.into())),
         }
     }
 
-    pub(super) fn charge_miss(&self) -> Result<(), Trouble> {
-        self.asker.charge_miss(&self.route, &self.request)
+    pub(super) fn charge_miss(&self) -> Result<(), CacheError> {
+        self.source.charge_miss(&self.route, &self.request)
     }
 
     pub(super) fn may_have(&self, entry: &Entry) -> bool {
@@ -100,7 +100,7 @@ impl Read {
     }
 
     pub(super) fn only_if_cached(&self) -> bool {
-        self.wants.as_ref().is_some_and(|wants| wants.only_if_cached())
+        self.directives.as_ref().is_some_and(|directives| directives.only_if_cached())
     }
 
     pub(super) fn bypasses_when_degraded(&self) -> bool {
@@ -108,19 +108,19 @@ impl Read {
     }
 
     /// Asks the origin, and neither uses nor fills the cache.
-    pub(super) async fn bypass(self, reason: Reason) -> Served {
+    pub(super) async fn bypass(self, reason: Reason) -> CacheResponse {
         let allowed =
-            if self.only_if_cached() { Err(Trouble::NotCached) } else { self.charge_miss() };
-        if let Err(trouble) = allowed {
-            return Served::new(Err(trouble), Forwarded::because(Forward::Bypass));
+            if self.only_if_cached() { Err(CacheError::NotCached) } else { self.charge_miss() };
+        if let Err(error) = allowed {
+            return CacheResponse::new(Err(error), Forwarded::because(ForwardReason::Bypass));
         }
         let body = self.body.map(Body::from).unwrap_or_default();
         self.route.forward(self.request, body, Forwarded::bypass(reason)).await
     }
 
-    pub(super) fn subject(&self, vary: Vary) -> Subject {
+    pub(super) fn variant_key(&self, vary: Vary) -> VariantKey {
         let variant = vary.variant(&self.keyed.key.0, &self.request.headers);
-        Subject { keyed: self.keyed, vary, variant }
+        VariantKey { keyed: self.keyed, vary, variant }
     }
 
     /// The request without what concerns this client alone.

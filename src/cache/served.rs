@@ -6,13 +6,13 @@ use http::{Response, StatusCode};
 use http_body_util::BodyExt;
 
 use crate::config::Fallback;
-use crate::origin::Fault;
+use crate::origin::OriginError;
 use crate::policy::{CacheStatus, Forwarded, is_failure};
 
 const FALLBACK: &str = "fallback";
 
-pub struct Served {
-    pub answer: Result<Response<Body>, Trouble>,
+pub struct CacheResponse {
+    pub answer: Result<Response<Body>, CacheError>,
     pub status: CacheStatus,
     /// It may hold what a confirmed purge has removed.
     pub degraded: bool,
@@ -20,8 +20,8 @@ pub struct Served {
 
 /// Why there is no response. It becomes one at the edge.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Trouble {
-    Fault(Fault),
+pub enum CacheError {
+    OriginError(OriginError),
     /// The origin failed another request, with a page that is not ours to see.
     Status(StatusCode),
     /// The client said `only-if-cached`.
@@ -31,17 +31,17 @@ pub enum Trouble {
     },
 }
 
-impl Served {
-    pub fn new(answer: Result<Response<Body>, Trouble>, status: impl Into<CacheStatus>) -> Self {
+impl CacheResponse {
+    pub fn new(answer: Result<Response<Body>, CacheError>, status: impl Into<CacheStatus>) -> Self {
         Self { answer, status: status.into(), degraded: false }
     }
 
     pub fn is_origin_failure(&self) -> bool {
         match &self.answer {
             Ok(response) => is_failure(response.status()),
-            Err(Trouble::Fault(fault)) => !fault.is_clients(),
-            Err(Trouble::Status(_)) => true,
-            Err(Trouble::NotCached | Trouble::RateLimited { .. }) => false,
+            Err(CacheError::OriginError(error)) => !error.is_clients(),
+            Err(CacheError::Status(_)) => true,
+            Err(CacheError::NotCached | CacheError::RateLimited { .. }) => false,
         }
     }
 

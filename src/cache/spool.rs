@@ -14,23 +14,23 @@ use http::StatusCode;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 
-use super::Read;
-use super::budget::{Budget, Room};
+use super::ReadRequest;
+use super::budget::{BodyBudget, Reservation};
 use super::intake::{Stopped, next_data, read_until};
-use crate::origin::Fault;
+use crate::origin::OriginError;
 use crate::policy::Reason;
 
 const PIECE: usize = 64 << 10;
 const WINDOW: usize = 2 << 20;
 
 /// What a reader gets to clear half of a full window, so none holds the others below 10 MiB/s.
-const PATIENCE: Duration = Duration::from_millis(100);
+const TIME_LIMIT: Duration = Duration::from_millis(100);
 
 pub struct Spool {
     pub length: Option<u64>,
     status: StatusCode,
     /// The request that fetched it, in case it must be fetched again.
-    read: Arc<Read>,
+    read: Arc<ReadRequest>,
     state: watch::Sender<State>,
     reader_moved: Notify,
 }
@@ -43,7 +43,7 @@ struct State {
     /// Of all that came before `start`, for as long as anyone could be left behind.
     dropped: blake3::Hasher,
     whole: Option<Bytes>,
-    end: Option<Result<(), Fault>>,
+    end: Option<Result<(), OriginError>>,
     closed_to_readers: bool,
     next_reader: u64,
     offsets: HashMap<u64, u64>,
@@ -61,7 +61,7 @@ struct Prefix {
 pub struct Writer(Arc<Spool>);
 
 impl Spool {
-    pub fn open(length: Option<u64>, status: StatusCode, read: Arc<Read>) -> Writer {
+    pub fn open(length: Option<u64>, status: StatusCode, read: Arc<ReadRequest>) -> Writer {
         Writer(Arc::new(Self {
             length,
             status,
@@ -83,7 +83,7 @@ impl Spool {
         let reader =
             Reader { id, spool: self.clone(), changes: self.state.subscribe(), own_fetch: None };
         let next = |mut reader: Reader| async move {
-            Ok::<_, Fault>(reader.next().await?.map(|piece| (piece, reader)))
+            Ok::<_, OriginError>(reader.next().await?.map(|piece| (piece, reader)))
         };
         Some(Body::from_stream(stream::try_unfold(reader, next)))
     }
@@ -99,21 +99,21 @@ impl Spool {
     }
 
     /// Fetches the body again, and goes on after `sent` only if it begins with the very same bytes.
-    async fn resume(&self, sent: Prefix) -> Result<Body, Fault> {
+    async fn resume(&self, sent: Prefix) -> Result<Body, OriginError> {
         let response = self.read.route.send(&self.read.request, self.read.plain_fetch()).await?;
         let same_length = crate::policy::fields::content_length(response.headers()) == self.length;
         if response.status() != self.status || !same_length {
-            return Err(Fault::Broken);
+            return Err(OriginError::Broken);
         }
         let (mut body, mut hasher, mut surplus) =
             (response.into_body(), blake3::Hasher::new(), Bytes::new());
         while hasher.count() < sent.length {
-            surplus = next_data(&mut body).await?.ok_or(Fault::Broken)?;
+            surplus = next_data(&mut body).await?.ok_or(OriginError::Broken)?;
             let wanted = usize::try_from(sent.length - hasher.count()).unwrap_or(usize::MAX);
             hasher.update(&surplus.split_to(wanted.min(surplus.len())));
         }
         if hasher.finalize() != sent.digest {
-            return Err(Fault::Broken);
+            return Err(OriginError::Broken);
         }
         Ok(Body::from_stream(stream::iter([Ok(surplus)]).chain(body.into_data_stream())))
     }
@@ -128,13 +128,18 @@ impl Writer {
         self.0.reader()
     }
 
-    pub async fn take_in(&self, body: &mut Body, room: &mut Room, deadline: Instant) -> Stopped {
+    pub async fn take_in(
+        &self,
+        body: &mut Body,
+        reservation: &mut Reservation,
+        deadline: Instant,
+    ) -> Stopped {
         let limit = self.0.read.route.settings.max_object_size;
         // A body of unknown length asks just once more, for all that it may need. Were it to grow by
         // steps, several could each hold a part of the budget and wait for the rest.
         let mut wanted = self.0.length.unwrap_or(0);
         loop {
-            if !room.grow_to(wanted).await {
+            if !reservation.grow_to(wanted).await {
                 return Ok(Err(Reason::MemoryBusy));
             }
             if let Some(length) = self.0.length.and_then(|length| usize::try_from(length).ok()) {
@@ -143,7 +148,8 @@ impl Writer {
                 });
             }
             let stopped =
-                read_until(body, room.size().min(limit), deadline, |data| self.append(data)).await;
+                read_until(body, reservation.size().min(limit), deadline, |data| self.append(data))
+                    .await;
             if stopped != Ok(Err(Reason::TooLarge)) || self.0.state.borrow().front() > limit {
                 return stopped;
             }
@@ -157,7 +163,7 @@ impl Writer {
     }
 
     /// The complete body, in an allocation of its own size.
-    pub fn whole(&self, budget: &Arc<Budget>) -> Bytes {
+    pub fn whole(&self, budget: &Arc<BodyBudget>) -> Bytes {
         self.0.quietly(|state| {
             let whole =
                 Bytes::from(Vec::from(std::mem::take(&mut state.arriving)).into_boxed_slice());
@@ -165,7 +171,7 @@ impl Writer {
         })
     }
 
-    pub fn end(&self, end: Result<(), Fault>) {
+    pub fn end(&self, end: Result<(), OriginError>) {
         self.0.state.send_modify(|state| {
             state.end.get_or_insert(end);
             state.closed_to_readers |= end.is_err();
@@ -193,14 +199,14 @@ impl Writer {
     }
 
     /// Waits until there is room for more. `false` when no reader is left.
-    async fn wanted(&self) -> Result<bool, Fault> {
+    async fn wanted(&self) -> Result<bool, OriginError> {
         let leader_is_near = |state: &State| {
             state.offsets.values().max().is_none_or(|&at| state.front() - at < PIECE as u64)
         };
-        let patience = self.0.read.route.upstream.timeout;
-        timeout(patience, self.until(leader_is_near)).await.map_err(|_| Fault::Timeout)?;
+        let time_limit = self.0.read.route.upstream.timeout;
+        timeout(time_limit, self.until(leader_is_near)).await.map_err(|_| OriginError::Timeout)?;
         if self.0.state.borrow().arriving.len() > WINDOW {
-            timeout(PATIENCE, self.until(|state| state.arriving.len() <= WINDOW / 2)).await.ok();
+            timeout(TIME_LIMIT, self.until(|state| state.arriving.len() <= WINDOW / 2)).await.ok();
             self.0.quietly(State::leave_laggards);
         }
         Ok(!self.0.state.borrow().offsets.is_empty())
@@ -219,7 +225,7 @@ impl Writer {
 impl Drop for Writer {
     fn drop(&mut self) {
         if self.0.state.borrow().end.is_none() {
-            self.end(Err(Fault::Internal));
+            self.end(Err(OriginError::Internal));
         }
     }
 }
@@ -262,7 +268,7 @@ impl State {
             return self
                 .left_behind
                 .remove(&reader)
-                .map_or(Next::End(Err(Fault::Internal)), Next::Resume);
+                .map_or(Next::End(Err(OriginError::Internal)), Next::Resume);
         };
         // With a stated length the last byte ends the response, so it waits for the end.
         let withheld = self.end.is_none() && length == Some(self.front());
@@ -272,7 +278,7 @@ impl State {
             return self.end.map_or(Next::Wait, Next::End);
         }
         self.offsets.insert(reader, self.start + to as u64);
-        Next::Piece(match &self.whole {
+        Next::PartBody(match &self.whole {
             Some(whole) => whole.slice(from..to),
             None => Bytes::copy_from_slice(&self.arriving[from..to]),
         })
@@ -283,9 +289,9 @@ impl State {
 enum Next {
     #[default]
     Wait,
-    Piece(Bytes),
+    PartBody(Bytes),
     Resume(Prefix),
-    End(Result<(), Fault>),
+    End(Result<(), OriginError>),
 }
 
 struct Reader {
@@ -296,15 +302,15 @@ struct Reader {
 }
 
 impl Reader {
-    async fn next(&mut self) -> Result<Option<Bytes>, Fault> {
+    async fn next(&mut self) -> Result<Option<Bytes>, OriginError> {
         loop {
             if let Some(body) = &mut self.own_fetch {
                 return next_data(body).await;
             }
             self.changes.mark_unchanged();
             match self.spool.quietly(|state| state.next_for(self.id, self.spool.length)) {
-                Next::Wait => self.changes.changed().await.map_err(|_| Fault::Internal)?,
-                Next::Piece(piece) => {
+                Next::Wait => self.changes.changed().await.map_err(|_| OriginError::Internal)?,
+                Next::PartBody(piece) => {
                     self.spool.reader_moved.notify_one();
                     return Ok(Some(piece));
                 }

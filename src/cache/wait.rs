@@ -6,23 +6,23 @@ use std::sync::Arc;
 use tokio::sync::{oneshot, watch};
 
 use super::failure::Failure;
-use super::flight::{Outcome, Pilot, Progress, Source};
+use super::flight::{Leader, Outcome, Progress, Source};
 use super::lead::Flight;
-use super::{Cache, Found, Read, Served, Trouble};
+use super::{Cache, CacheError, CacheResponse, Lookup, ReadRequest};
 use crate::clock::Moment;
 use crate::entry::Entry;
-use crate::metrics::Counted;
-use crate::origin::Fault;
-use crate::policy::{Forward, Forwarded, Reason, Vary};
-use crate::purge::Verdict;
+use crate::metrics::GaugeGuard;
+use crate::origin::OriginError;
+use crate::policy::{ForwardReason, Forwarded, Reason, Vary};
+use crate::purge::Validity;
 
 /// After this many flights whose results were for others, a request fetches for itself.
 const MAX_ROUNDS: usize = 4;
 
 pub struct Waiter<'a> {
     cache: &'a Arc<Cache>,
-    read: Arc<Read>,
-    why: Forward,
+    read: Arc<ReadRequest>,
+    why: ForwardReason,
     vary: Vary,
     /// What to fall back on if the origin fails.
     stale: Option<Arc<Entry>>,
@@ -32,16 +32,16 @@ pub struct Waiter<'a> {
 impl<'a> Waiter<'a> {
     pub fn new(
         cache: &'a Arc<Cache>,
-        read: Read,
-        why: Forward,
+        read: ReadRequest,
+        why: ForwardReason,
         vary: Vary,
         stale: Option<Arc<Entry>>,
     ) -> Self {
         Self { cache, on_its_own: read.only_if_cached(), read: Arc::new(read), why, vary, stale }
     }
 
-    pub async fn fill_once(mut self) -> Served {
-        let _waiting = Counted::within(&self.cache.metrics.waiting_requests);
+    pub async fn fill_once(mut self) -> CacheResponse {
+        let _waiting = GaugeGuard::within(&self.cache.metrics.waiting_requests);
         for round in 0..=MAX_ROUNDS {
             self.on_its_own |= round == MAX_ROUNDS;
             let (progress, own) = self.join();
@@ -53,19 +53,28 @@ impl<'a> Waiter<'a> {
     }
 
     /// The request that starts the flight also gets a channel for a response that is its alone.
-    fn join(&self) -> (watch::Receiver<Progress>, Option<oneshot::Receiver<Served>>) {
-        let subject = self.read.subject(self.vary.clone());
-        let (progress, pilot) = if self.on_its_own
-            || self.cache.passes.holds(&subject.keyed, subject.variant)
+    fn join(&self) -> (watch::Receiver<Progress>, Option<oneshot::Receiver<CacheResponse>>) {
+        let variant_key = self.read.variant_key(self.vary.clone());
+        let (progress, leader) = if self.on_its_own
+            || self.cache.hit_for_miss.holds(&variant_key.keyed, variant_key.variant)
         {
-            let (progress, pilot) = Pilot::solo();
-            (progress, Some(pilot))
+            let (progress, leader) = Leader::solo();
+            (progress, Some(leader))
         } else {
-            self.cache.flights.join((subject.keyed.key, subject.variant), &self.read.request.target)
+            self.cache
+                .flights
+                .join((variant_key.keyed.key, variant_key.variant), &self.read.request.target)
         };
-        let own = pilot.map(|pilot| {
+        let own = leader.map(|leader| {
             let (sender, own) = oneshot::channel();
-            Flight::start(self.cache, self.read.clone(), subject, self.why, pilot, Some(sender));
+            Flight::start(
+                self.cache,
+                self.read.clone(),
+                variant_key,
+                self.why,
+                leader,
+                Some(sender),
+            );
             own
         });
         (progress, own)
@@ -74,8 +83,8 @@ impl<'a> Waiter<'a> {
     async fn follow(
         &mut self,
         mut progress: watch::Receiver<Progress>,
-        mut own: Option<oneshot::Receiver<Served>>,
-    ) -> ControlFlow<Served> {
+        mut own: Option<oneshot::Receiver<CacheResponse>>,
+    ) -> ControlFlow<CacheResponse> {
         let leads = own.is_some();
         loop {
             let now = progress.borrow_and_update().clone();
@@ -86,7 +95,10 @@ impl<'a> Waiter<'a> {
                     if let Some(body) = spool.reader() {
                         let source = Source::Origin { status: head.status, stored: Ok(()) };
                         let response = self.read.present_arriving(&head, body, spool.length);
-                        return Break(Served::new(Ok(response), self.forwarded(source, leads)));
+                        return Break(CacheResponse::new(
+                            Ok(response),
+                            self.forwarded(source, leads),
+                        ));
                     }
                 }
                 // Other variants wait for the commit too. Were one of them stored first, later
@@ -110,17 +122,17 @@ impl<'a> Waiter<'a> {
         }
     }
 
-    async fn take(&mut self, outcome: Outcome, leads: bool) -> ControlFlow<Served> {
+    async fn take(&mut self, outcome: Outcome, leads: bool) -> ControlFlow<CacheResponse> {
         match outcome {
             Outcome::Entry(entry, _) if !self.read.may_have(&entry) => {
-                (self.why, self.vary) = (Forward::VaryMiss, entry.vary.clone());
+                (self.why, self.vary) = (ForwardReason::VaryMiss, entry.vary.clone());
             }
             Outcome::Entry(entry, Source::Stored(tier)) => {
                 match self.cache.judge(entry.clone(), &self.read, Moment::now()) {
-                    Found::Fresh(entry) => {
+                    Lookup::Fresh(entry) => {
                         return Break(self.cache.hit(&entry, &self.read, tier).await);
                     }
-                    Found::Due(entry) => {
+                    Lookup::NeedsRefresh(entry) => {
                         return Break(
                             self.cache.hit_and_refresh(&entry, self.read.clone(), tier).await,
                         );
@@ -134,7 +146,7 @@ impl<'a> Waiter<'a> {
                 );
             }
             Outcome::Entry(entry, _) => {
-                self.on_its_own |= !entry.terms.is_reusable();
+                self.on_its_own |= !entry.meta.is_reusable();
                 self.vary = entry.vary.clone();
             }
             Outcome::Regroup(vary) => self.vary = vary,
@@ -149,12 +161,14 @@ impl<'a> Waiter<'a> {
                 return Break(match failure {
                     Failure::Page(page)
                         if self.read.may_have(&page)
-                            && self.cache.verdict(&page, &self.read) == Verdict::Valid =>
+                            && self.cache.validity(&page, &self.read) == Validity::Valid =>
                     {
                         self.cache.present(&page, &self.read, status).await
                     }
-                    Failure::Page(page) => Served::new(Err(Trouble::Status(page.status)), status),
-                    Failure::Trouble(trouble) => Served::new(Err(trouble), status),
+                    Failure::Page(page) => {
+                        CacheResponse::new(Err(CacheError::Status(page.status)), status)
+                    }
+                    Failure::CacheError(error) => CacheResponse::new(Err(error), status),
                 });
             }
         }
@@ -163,16 +177,16 @@ impl<'a> Waiter<'a> {
 
     /// A result that was purged in flight is still good for those who came before the purge.
     fn accepts(&self, entry: &Entry, leads: bool) -> bool {
-        (leads || entry.terms.is_reusable())
+        (leads || entry.meta.is_reusable())
             && self.read.may_have(entry)
-            && self.cache.verdict(entry, &self.read) == Verdict::Valid
+            && self.cache.validity(entry, &self.read) == Validity::Valid
     }
 
-    async fn or_stale(&self, served: Served) -> Served {
+    async fn or_stale(&self, served: CacheResponse) -> CacheResponse {
         match &self.stale {
             Some(stale)
                 if (served.is_origin_failure()
-                    || matches!(served.answer, Err(Trouble::RateLimited { .. })))
+                    || matches!(served.answer, Err(CacheError::RateLimited { .. })))
                     && self.cache.may_serve_on_error(stale, &self.read, Moment::now()) =>
             {
                 self.cache.hit(stale, &self.read, "stale-if-error").await
@@ -190,7 +204,10 @@ impl<'a> Waiter<'a> {
         }
     }
 
-    fn abandoned(&self) -> Served {
-        Served::new(Err(Trouble::Fault(Fault::Internal)), Forwarded::because(self.why))
+    fn abandoned(&self) -> CacheResponse {
+        CacheResponse::new(
+            Err(CacheError::OriginError(OriginError::Internal)),
+            Forwarded::because(self.why),
+        )
     }
 }

@@ -6,10 +6,10 @@ use axum::body::Body;
 use http::header::{CONTENT_LOCATION, HeaderMap, LOCATION};
 use http::{Method, Response, StatusCode};
 
-use super::{Asker, Cache, LiveRoute, Read, Served, Trouble, created};
+use super::{Cache, CacheError, CacheResponse, LiveRoute, ReadRequest, RequestSource, created};
 use crate::config::file::Scope;
-use crate::origin::{Fault, Outgoing};
-use crate::policy::{Forward, Forwarded, fields};
+use crate::origin::{OriginError, Outgoing};
+use crate::policy::{ForwardReason, Forwarded, fields};
 use crate::protocol::Confirmation;
 use crate::purge::{Change, Hosts, Label, tags};
 use crate::route::{Location, Request, Role, role_on};
@@ -26,12 +26,12 @@ impl Cache {
         route: Arc<LiveRoute>,
         request: Request,
         body: Body,
-    ) -> Served {
+    ) -> CacheResponse {
         // Detached, so that a client who leaves cannot skip the purge.
         let written = self.tasks.spawn(self.clone().write_and_purge(route, request, body));
-        written.await.unwrap_or(Served::new(
-            Err(Trouble::Fault(Fault::Internal)),
-            Forwarded::because(Forward::Method),
+        written.await.unwrap_or(CacheResponse::new(
+            Err(CacheError::OriginError(OriginError::Internal)),
+            Forwarded::because(ForwardReason::Method),
         ))
     }
 
@@ -40,11 +40,11 @@ impl Cache {
         route: Arc<LiveRoute>,
         request: Request,
         body: Body,
-    ) -> Served {
+    ) -> CacheResponse {
         let outgoing =
             Outgoing { method: request.method.clone(), headers: request.headers.clone(), body };
         let answer = self.abandon.run_until_cancelled(route.send(&request, outgoing)).await;
-        let mut answer = answer.unwrap_or(Err(Fault::Timeout));
+        let mut answer = answer.unwrap_or(Err(OriginError::Timeout));
         let labels = outdated(&route, &request, &mut answer).await;
         let rules = Label::record_rules(route.purge_rules);
         let changes: Vec<_> = labels.iter().copied().chain([rules]).map(Change::Purge).collect();
@@ -56,9 +56,9 @@ impl Cache {
             self.fetch_again(route, request).await;
         }
         let detail = (!confirmed).then_some("purge-unconfirmed");
-        Served::new(
-            answer.map_err(Trouble::Fault),
-            Forwarded { detail, ..Forwarded::because(Forward::Method) },
+        CacheResponse::new(
+            answer.map_err(CacheError::OriginError),
+            Forwarded { detail, ..Forwarded::because(ForwardReason::Method) },
         )
     }
 
@@ -73,7 +73,7 @@ impl Cache {
                 || name.as_str().starts_with("content-")
                 || matches!(name.as_str(), "idempotency-key" | "origin" | "prefer")
         });
-        if let Ok(read) = Read::new(&route, request, None, Asker::Operator) {
+        if let Ok(read) = ReadRequest::new(&route, request, None, RequestSource::Operator) {
             self.read(read).await.until_stored().await;
         }
     }
@@ -83,13 +83,13 @@ impl Cache {
 async fn outdated(
     route: &LiveRoute,
     request: &Request,
-    answer: &mut Result<Response<Body>, Fault>,
+    answer: &mut Result<Response<Body>, OriginError>,
 ) -> Vec<Label> {
     let (settings, path) = (&route.settings, request.target.path());
     let unknown = HeaderMap::new();
     let (took_effect, headers) = match &*answer {
         Ok(response) => (may_have_taken_effect(response.status()), response.headers()),
-        Err(fault) => (fault.may_have_reached_origin(), &unknown),
+        Err(error) => (error.may_have_reached_origin(), &unknown),
     };
     let mut labels: Vec<_> = tags::to_invalidate(headers).map(|tag| Label::tag(&tag)).collect();
     if !took_effect {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::remote::Remote;
 use super::report::{Report, items, size, text};
 use super::{Failure, print};
-use crate::runtime::Question;
+use crate::service::ExplainRequest;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -34,21 +34,21 @@ pub async fn run(
     Arguments { url, headers, method, data, fetch, remote }: Arguments,
 ) -> Result<ExitCode, Failure> {
     let method = method.or(data.as_ref().map(|_| "POST".into()));
-    let question = Question { url, method, headers, body: data.unwrap_or_default(), fetch };
+    let question = ExplainRequest { url, method, headers, body: data.unwrap_or_default(), fetch };
     let (_, answer) = remote.post("/explain", &question).await?;
     if remote.json {
         return Ok(print(answer));
     }
-    let verdict = match text(&answer["state"]).as_str() {
+    let validity = match text(&answer["state"]).as_str() {
         "cached" => "Cached",
         "composed" => "Composed",
         "refused" => "Refused",
         _ => "Not cached",
     };
     let reason = answer["reason"].as_str().map(|reason| format!(" ({reason})")).unwrap_or_default();
-    let mend = answer["mend"].as_str().map(|mend| format!("{mend}\n")).unwrap_or_default();
+    let hint = answer["mend"].as_str().map(|hint| format!("{hint}\n")).unwrap_or_default();
     Ok(print(format_args!(
-        "{verdict}{reason}: {}\n{mend}\n{}",
+        "{validity}{reason}: {}\n{hint}\n{}",
         text(&answer["summary"]),
         details(&answer)
     )))

@@ -16,8 +16,8 @@ use tracing_subscriber::EnvFilter;
 
 use super::Failure;
 use crate::config::Settings;
-use crate::proxy::{self, Listener, Shutdown};
-use crate::runtime::{Instance, Runtime, Surroundings};
+use crate::server::{self, Listener, Shutdown};
+use crate::service::{Environment, Instance, Pipeline};
 
 const MAX_LINES_QUEUED: usize = 16_384;
 
@@ -65,7 +65,7 @@ pub async fn serve(
         (Listener::bind(settings.server.listen.0)?, Listener::bind(settings.admin.listen.0)?);
     let (access_log, _flushed_on_drop) = never_blocking(std::io::stdout());
     let instance =
-        Instance::start(settings, file, Surroundings::new(public.address, access_log)).await?;
+        Instance::start(settings, file, Environment::new(public.address, access_log)).await?;
     info!(proxy = %public.address, admin = %admin.address, "listening");
     started(public.address, admin.address);
 
@@ -73,7 +73,7 @@ pub async fn serve(
     tokio::spawn(
         admin.serve_router(crate::admin::router(instance.clone()), admin_shutdown.clone()),
     );
-    tokio::spawn(proxy::serve(public, instance.clone(), proxy_shutdown.clone()));
+    tokio::spawn(server::serve(public, instance.clone(), proxy_shutdown.clone()));
     loop {
         tokio::select! {
             () = stop.asked() => break,
@@ -83,25 +83,25 @@ pub async fn serve(
 
     info!("stopping");
     instance.clone().begin_to_stop().await;
-    let runtime = instance.runtime.load_full();
+    let pipeline = instance.pipeline.load_full();
     tokio::select! {
-        () = drain(&runtime, &proxy_shutdown, &admin_shutdown) => {}
+        () = drain(&pipeline, &proxy_shutdown, &admin_shutdown) => {}
         () = stop.asked() => warn!("asked again; closing what is left"),
     }
-    runtime.cache.abandon.cancel();
-    runtime.cache.tasks.close();
-    timeout(HANDOVER, runtime.cache.tasks.wait()).await.ok();
-    runtime.cache.fleet.leave().await;
+    pipeline.cache.abandon.cancel();
+    pipeline.cache.tasks.close();
+    timeout(HANDOVER, pipeline.cache.tasks.wait()).await.ok();
+    pipeline.cache.fleet.leave().await;
     Ok(ExitCode::SUCCESS)
 }
 
-async fn drain(runtime: &Runtime, proxy: &Shutdown, admin: &Shutdown) {
-    let server = &runtime.settings.server;
+async fn drain(pipeline: &Pipeline, proxy: &Shutdown, admin: &Shutdown) {
+    let server = &pipeline.settings.server;
     sleep(server.shutdown_delay.0).await;
     let drained = async {
         proxy.drain().await;
-        runtime.cache.tasks.close();
-        runtime.cache.tasks.wait().await;
+        pipeline.cache.tasks.close();
+        pipeline.cache.tasks.wait().await;
         // Last, so that `/readyz` says what is going on until the end.
         admin.drain().await;
     };

@@ -8,7 +8,7 @@ use http::StatusCode;
 use super::remote::Remote;
 use super::{Failure, complain, lines, say};
 use crate::config::RouteTable;
-use crate::purge::Order;
+use crate::purge::PurgeRequest;
 
 const UNCONFIRMED: u8 = 3;
 
@@ -44,7 +44,7 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     let Arguments { url: urls, prefix: prefixes, tag: tags, all, soft, stdin, remote } = arguments;
     let mut purger = Purger {
         remote,
-        batch: Order { urls, prefixes, tags, all, soft },
+        batch: PurgeRequest { urls, prefixes, tags, all, soft },
         batch_bytes: 0,
         unconfirmed: false,
     };
@@ -55,7 +55,7 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         while let Some((number, line)) = lines.recv().await {
             match line.and_then(|line| Ok((parse(&line)?, line.len()))) {
                 Ok((order, bytes)) => {
-                    purger.add(Order { soft: soft || order.soft, ..order }, bytes).await?
+                    purger.add(PurgeRequest { soft: soft || order.soft, ..order }, bytes).await?
                 }
                 Err(problem) => {
                     bad_lines = true;
@@ -75,8 +75,8 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     })
 }
 
-fn parse(line: &str) -> Result<Order, String> {
-    let mut order = Order::default();
+fn parse(line: &str) -> Result<PurgeRequest, String> {
+    let mut order = PurgeRequest::default();
     let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
     if line.starts_with('{') {
         order = serde_json::from_str(line).map_err(|error| error.to_string())?;
@@ -91,14 +91,14 @@ fn parse(line: &str) -> Result<Order, String> {
 
 struct Purger {
     remote: Remote,
-    batch: Order,
+    batch: PurgeRequest,
     batch_bytes: usize,
     unconfirmed: bool,
 }
 
 impl Purger {
-    async fn add(&mut self, order: Order, bytes: usize) -> Result<(), Failure> {
-        let fits = self.batch.items() + order.items() <= Order::MAX_ITEMS
+    async fn add(&mut self, order: PurgeRequest, bytes: usize) -> Result<(), Failure> {
+        let fits = self.batch.items() + order.items() <= PurgeRequest::MAX_ITEMS
             && self.batch_bytes + bytes <= MAX_BATCH_BYTES;
         if !fits || self.batch.soft != order.soft {
             self.send().await?;

@@ -16,7 +16,7 @@ use serde_json::Value;
 use super::Failure;
 use crate::config::values::OriginUrl;
 
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIME_LIMIT: Duration = Duration::from_secs(300);
 const MAX_REPLY: usize = 16 << 20;
 
 #[derive(Args)]
@@ -85,7 +85,7 @@ impl Remote {
             let (head, body) = response.map_err(|_| format!("cannot reach the admin API at {url}; is herdgate running? --admin names another address"))?.into_parts();
             Ok::<_, Failure>((head.status, axum::body::to_bytes(Body::new(body), MAX_REPLY).await?))
         };
-        let (status, body) = tokio::time::timeout(PATIENCE, exchange)
+        let (status, body) = tokio::time::timeout(TIME_LIMIT, exchange)
             .await
             .map_err(|_| format!("{url} did not answer"))??;
         let reply: Value = serde_json::from_slice(&body)

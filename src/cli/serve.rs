@@ -7,7 +7,7 @@ use clap::{ArgGroup, Args};
 use http::uri::Scheme;
 
 use super::{Failure, process};
-use crate::config::values::{Address, OneOrMore, OriginUrl, Span};
+use crate::config::values::{Address, ConfigDuration, OneOrMore, OriginUrl};
 use crate::config::{File, Settings, file};
 use crate::pattern::Pattern;
 
@@ -22,7 +22,7 @@ pub struct Arguments {
     upstream: Option<OriginUrl>,
     /// How long to keep responses for which the origin states no lifetime
     #[arg(long, value_name = "DURATION")]
-    ttl: Option<Span>,
+    ttl: Option<ConfigDuration>,
     #[command(flatten)]
     flags: Flags,
 }
@@ -56,9 +56,9 @@ impl Flags {
             .ok()
             .map(|token| token.trim().parse())
             .transpose()
-            .map_err(|mend| format!("HERDGATE_ADMIN_TOKEN: {mend}"))?;
+            .map_err(|hint| format!("HERDGATE_ADMIN_TOKEN: {hint}"))?;
         if let Some(url) = self.redis {
-            let url = url.parse().map_err(|mend| format!("--redis: {mend}"))?;
+            let url = url.parse().map_err(|hint| format!("--redis: {hint}"))?;
             file.redis = Some(file::Redis { url: Some(url), ..Default::default() });
         }
         Ok(Settings::from_flags(file)?)
@@ -73,7 +73,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     process::run(settings.server.threads, process::serve(settings, arguments.config, |_, _| {}))
 }
 
-fn in_front_of(url: Option<OriginUrl>, ttl: Option<Span>) -> File {
+fn in_front_of(url: Option<OriginUrl>, ttl: Option<ConfigDuration>) -> File {
     // The name is part of every key, so proxies for different origins can share one Redis.
     let name = url.as_ref().map(OriginUrl::to_string).unwrap_or_default();
     // An HTTPS origin is most likely someone's virtual host, which would not know the client's.

@@ -1,6 +1,6 @@
 //! Assembles one JSON object from parts. A page is never stored, so nothing has to invalidate it.
 
-mod piece;
+mod part_body;
 
 use std::borrow::Cow;
 
@@ -8,19 +8,19 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-pub use piece::{Lack, Piece, respond};
+pub use part_body::{PartBody, PartError, respond};
 
 use crate::config::Part;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// Starts each part as soon as those that it needs have ended. Fails with a required part.
-pub async fn gather<'a, 'b, F: Future<Output = Result<Piece, Lack>>>(
+pub async fn gather<'a, 'b, F: Future<Output = Result<PartBody, PartError>>>(
     parts: &'a [Part],
     parameter: impl Fn(&str) -> Option<Cow<'b, str>>,
     fetch: impl Fn(String) -> F,
-) -> Result<Vec<Option<Piece>>, (&'a Part, Lack)> {
-    let mut pieces: Vec<Option<Piece>> = parts.iter().map(|_| None).collect();
+) -> Result<Vec<Option<PartBody>>, (&'a Part, PartError)> {
+    let mut pieces: Vec<Option<PartBody>> = parts.iter().map(|_| None).collect();
     let (mut started, mut ended) = (vec![false; parts.len()], vec![false; parts.len()]);
     let (mut running, mut failure) = (FuturesUnordered::new(), None);
     loop {
@@ -41,7 +41,7 @@ pub async fn gather<'a, 'b, F: Future<Output = Result<Piece, Lack>>>(
                         Some(fetching) => (index, fetching.await),
                         None => (
                             index,
-                            Err(Lack::Failed(
+                            Err(PartError::Failed(
                                 "a value that its path needs is missing or unusable".into(),
                             )),
                         ),
@@ -56,9 +56,9 @@ pub async fn gather<'a, 'b, F: Future<Output = Result<Piece, Lack>>>(
         match result {
             Ok(piece) => pieces[index] = Some(piece),
             Err(_) if parts[index].optional => {}
-            Err(Lack::Absent) => return Err((&parts[index], Lack::Absent)),
+            Err(PartError::Absent) => return Err((&parts[index], PartError::Absent)),
             // The rest are awaited: parts of a thing that does not exist often fail before its 404 is in.
-            Err(lack) => _ = failure.get_or_insert((&parts[index], lack)),
+            Err(error) => _ = failure.get_or_insert((&parts[index], error)),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The parts of a composed route, checked against each other.
 
+use super::error::suggest;
 use super::file;
-use super::mistake::suggest;
 use super::route_check::check_parameter;
 use super::values::Url;
 use crate::pattern::Template;

@@ -4,7 +4,7 @@ use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue, Deserializer};
 
 use super::File;
-use super::mistake::{Mistake, suggest};
+use super::error::{ConfigError, suggest};
 
 pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
@@ -24,21 +24,19 @@ const FOR_COMPOSED: &[&str] = &[
     "response_headers",
 ];
 
-pub fn read(text: &str, variables: Variables) -> Result<File, Mistake> {
-    let mut document = DeTable::parse(text).map_err(|error| Mistake {
-        field: String::new(),
-        message: format!("not valid TOML: {}", error.message()),
-        offset: error.span().map(|span| span.start),
+pub fn read(text: &str, variables: Variables) -> Result<File, ConfigError> {
+    let mut document = DeTable::parse(text).map_err(|error| {
+        ConfigError::new("", format!("not valid TOML: {}", error.message()))
+            .at_offset(error.span().map(|span| span.start))
     })?;
     for (key, value) in document.get_mut().iter_mut() {
         expand_all(key.get_ref(), value, variables)?;
     }
     check_composed(document.get_ref())?;
     apply_defaults(document.get_mut())?;
-    serde_path_to_error::deserialize(Deserializer::from(document)).map_err(|error| Mistake {
-        field: error.path().to_string(),
-        message: reword(error.inner().message()),
-        offset: error.inner().span().map(|span| span.start),
+    serde_path_to_error::deserialize(Deserializer::from(document)).map_err(|error| {
+        ConfigError::new(error.path().to_string(), reword(error.inner().message()))
+            .at_offset(error.inner().span().map(|span| span.start))
     })
 }
 
@@ -73,10 +71,11 @@ fn expand_all(
     field: &str,
     value: &mut Spanned<DeValue>,
     variables: Variables,
-) -> Result<(), Mistake> {
+) -> Result<(), ConfigError> {
     match value.get_mut() {
         DeValue::String(text) => {
-            *text = expand(text, variables).map_err(|message| Mistake::new(field, message))?.into();
+            *text =
+                expand(text, variables).map_err(|message| ConfigError::new(field, message))?.into();
         }
         DeValue::Array(items) => {
             for (index, item) in items.iter_mut().enumerate() {
@@ -114,7 +113,7 @@ fn suits_composed(key: &Spanned<DeString>) -> bool {
     FOR_COMPOSED.contains(&key.get_ref().as_ref())
 }
 
-fn check_composed(document: &DeTable) -> Result<(), Mistake> {
+fn check_composed(document: &DeTable) -> Result<(), ConfigError> {
     let routes = document.get("routes").and_then(|routes| routes.get_ref().as_array());
     for (index, route) in routes.into_iter().flat_map(|routes| routes.iter()).enumerate() {
         let composed = route.get_ref().as_table().filter(|route| route.contains_key("compose"));
@@ -124,20 +123,20 @@ fn check_composed(document: &DeTable) -> Result<(), Mistake> {
                 "a composed route takes only `{}`; move this to its parts' routes",
                 FOR_COMPOSED.join("`, `")
             );
-            return Err(Mistake::new(format!("routes[{index}].{}", key.get_ref()), message));
+            return Err(ConfigError::new(format!("routes[{index}].{}", key.get_ref()), message));
         }
     }
     Ok(())
 }
 
-fn apply_defaults(document: &mut DeTable) -> Result<(), Mistake> {
+fn apply_defaults(document: &mut DeTable) -> Result<(), ConfigError> {
     let Some(DeValue::Table(defaults)) = document.get("defaults").map(|d| d.get_ref().clone())
     else {
         return Ok(());
     };
     if let Some(key) = NOT_IN_DEFAULTS.iter().find(|key| defaults.contains_key(**key)) {
         let message = "this cannot have a default; move it into a [[routes]] table";
-        return Err(Mistake::new(format!("defaults.{key}"), message));
+        return Err(ConfigError::new(format!("defaults.{key}"), message));
     }
     if let Some(DeValue::Array(routes)) = document.get_mut("routes").map(Spanned::get_mut) {
         for route in routes.iter_mut() {
@@ -155,14 +154,14 @@ fn apply_defaults(document: &mut DeTable) -> Result<(), Mistake> {
 }
 
 /// The line of the mistake's field or, if that is not in the file, of the nearest table around it.
-pub fn line_of(text: &str, mistake: &Mistake) -> Option<usize> {
-    let offset = mistake.offset.or_else(|| {
+pub fn line_of(text: &str, error: &ConfigError) -> Option<usize> {
+    let offset = error.offset.or_else(|| {
         let mut document = DeTable::parse(text).ok()?.into_inner();
         // A route's field may have come from the defaults, whose own mistakes do not matter here.
         apply_defaults(&mut document).ok();
         let root = DeValue::Table(document);
         let (mut value, mut offset) = (&root, None);
-        for step in mistake.field.split(['.', '[', ']']).filter(|step| !step.is_empty()) {
+        for step in error.field.split(['.', '[', ']']).filter(|step| !step.is_empty()) {
             let by_index = || value.get(step.parse::<usize>().ok()?);
             let Some(next) = value.get(step).or_else(by_index) else { break };
             (value, offset) = (next.get_ref(), Some(next.span().start));

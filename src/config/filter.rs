@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::file::{self, File, Kind, at_least};
 use super::route_table::upstream;
 use super::values::Url;
-use super::{Mistake, PurgeRules, Route, RouteTable};
+use super::{ConfigError, PurgeRules, Route, RouteTable};
 use crate::pattern::Pattern;
 
 /// It travels as one Redis value, and Redis does nothing else while it copies one.
@@ -45,9 +45,9 @@ impl Filter {
         file: &File,
         table: &RouteTable,
         folder: &Path,
-    ) -> Result<Self, Mistake> {
+    ) -> Result<Self, ConfigError> {
         let field = |key: &str| format!("filters.{name}.{key}").trim_end_matches('.').to_owned();
-        let blame = |key, message: &str| Mistake::new(field(key), message);
+        let blame = |key, message: &str| ConfigError::new(field(key), message);
         let uses_it =
             |route: &&Arc<Route>| route.exists.as_ref().is_some_and(|exists| exists.filter == name);
         let routes: Vec<_> = table.all.iter().filter(uses_it).cloned().collect();
@@ -107,7 +107,7 @@ impl Filter {
                 print.update(&route.fingerprint).update(path.to_string().as_bytes());
                 let url = format!("http://{}{path}", upstream.1.url.0[0].authority);
                 Source::Upstream(
-                    url.parse().map_err(|mend: String| blame("source", &mend))?,
+                    url.parse().map_err(|hint: String| blame("source", &hint))?,
                     route.into(),
                 )
             }

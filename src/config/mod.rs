@@ -3,10 +3,10 @@
 mod compose;
 mod digests;
 mod document;
+mod error;
 pub mod file;
 mod filter;
 mod fingerprint;
-mod mistake;
 mod route;
 mod route_check;
 mod route_table;
@@ -19,10 +19,9 @@ use std::sync::Arc;
 
 pub use compose::Part;
 pub use digests::PurgeRules;
+pub use error::ConfigError;
 pub use file::File;
 pub use filter::{Filter, Source};
-pub use mistake::ConfigError;
-use mistake::Mistake;
 pub use route::{Fallback, Route};
 pub use route_table::RouteTable;
 
@@ -44,7 +43,7 @@ impl Settings {
         match std::fs::read_to_string(path) {
             Ok(text) => Self::parse(&name, &text, &|name| std::env::var(name).ok()),
             Err(error) => {
-                Err(Mistake::new("", format!("cannot be read: {error}")).placed(&name, None))
+                Err(ConfigError::new("", format!("cannot be read: {error}")).in_file(&name, None))
             }
         }
     }
@@ -56,7 +55,7 @@ impl Settings {
     ) -> Result<Self, ConfigError> {
         let folder = Path::new(name).parent().unwrap_or(Path::new(""));
         Self::compile(File::parse(name, text, variables)?, folder)
-            .map_err(|mistake| place(mistake, name, text))
+            .map_err(|error| place(error, name, text))
     }
 
     /// The first setting that differs from `running` and is read only at the start.
@@ -72,15 +71,14 @@ impl Settings {
 
     /// For settings that come from flags.
     pub fn from_flags(file: File) -> Result<Self, ConfigError> {
-        Self::compile(file, Path::new(""))
-            .map_err(|mistake| mistake.placed("the command line", None))
+        Self::compile(file, Path::new("")).map_err(|error| error.in_file("the command line", None))
     }
 
     /// Files that it names are looked for from `folder`.
-    fn compile(mut file: File, folder: &Path) -> Result<Self, Mistake> {
+    fn compile(mut file: File, folder: &Path) -> Result<Self, ConfigError> {
         if file.upstreams.is_empty() {
-            let mend = "there is none; add [upstreams.api] with url = \"http://127.0.0.1:3000\"";
-            return Err(Mistake::new("upstreams", mend));
+            let hint = "there is none; add [upstreams.api] with url = \"http://127.0.0.1:3000\"";
+            return Err(ConfigError::new("upstreams", hint));
         }
         file.server.check()?;
         file.admin.check(&file.server)?;
@@ -92,7 +90,7 @@ impl Settings {
         }
         let tls = file.server.tls.as_mut().map(|tls| tls.load(folder).map(Arc::new)).transpose();
         let tls =
-            tls.map_err(|(key, message)| Mistake::new(format!("server.tls.{key}"), message))?;
+            tls.map_err(|(key, message)| ConfigError::new(format!("server.tls.{key}"), message))?;
         let routes = RouteTable::compile(&file)?;
         let filter = |(name, keys): (&String, _)| {
             Filter::compile(name, keys, &file, &routes, folder).map(Arc::new)
@@ -116,13 +114,13 @@ impl File {
         text: &str,
         variables: document::Variables,
     ) -> Result<Self, ConfigError> {
-        document::read(text, variables).map_err(|mistake| place(mistake, name, text))
+        document::read(text, variables).map_err(|error| place(error, name, text))
     }
 }
 
-fn place(mistake: Mistake, name: &str, text: &str) -> ConfigError {
-    let line = document::line_of(text, &mistake);
-    mistake.placed(name, line)
+fn place(error: ConfigError, name: &str, text: &str) -> ConfigError {
+    let line = document::line_of(text, &error);
+    error.in_file(name, line)
 }
 
 #[cfg(test)]

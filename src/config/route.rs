@@ -12,7 +12,7 @@ use super::file::{self, Exists, Ignored, Kind, Param, RateLimit, Scope, SetCooki
 use super::rules::{HeaderRules, KeyRules};
 use super::values::Identity;
 use crate::pattern::{Pattern, Template};
-use crate::policy::Rules;
+use crate::policy::CacheRules;
 
 const DEFAULT_NEGATIVE_TTL: Duration = Duration::from_secs(10);
 const DEFAULT_STALE_IF_ERROR: Duration = Duration::from_secs(300);
@@ -32,7 +32,7 @@ pub struct Route {
     pub cache: bool,
     pub cache_methods: Vec<Method>,
     pub max_object_size: u64,
-    pub rules: Rules,
+    pub rules: CacheRules,
     pub scope: Scope,
     pub identity: Vec<Identity>,
     pub set_cookie: SetCookie,
@@ -160,12 +160,12 @@ impl Route {
     }
 }
 
-pub(super) fn rules(keys: &file::Route) -> Rules {
+pub(super) fn rules(keys: &file::Route) -> CacheRules {
     let ttl = keys.ttl.map(|span| span.0);
     // A user's access may have been revoked while the origin is down.
     let stale_if_error =
         if keys.scope == Scope::User { Duration::ZERO } else { DEFAULT_STALE_IF_ERROR };
-    Rules {
+    CacheRules {
         ttl,
         negative_ttl: keys.negative_ttl.map(|span| span.0).or(ttl.map(|_| DEFAULT_NEGATIVE_TTL)),
         jitter: keys.jitter.0,

@@ -2,8 +2,8 @@
 
 use http::{HeaderName, Method};
 
+use super::error::suggest;
 use super::file::{self, Scope};
-use super::mistake::suggest;
 use super::route::rules;
 use super::values::Identity;
 use crate::pattern::Template;

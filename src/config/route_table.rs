@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::error::{ConfigError, suggest};
 use super::file::{self, File};
-use super::mistake::{Mistake, suggest};
 use super::route_check::check;
 use super::rules::KeyRules;
 use super::values::Url;
@@ -47,7 +47,7 @@ impl RouteTable {
         }
     }
 
-    pub(super) fn compile(file: &File) -> Result<Self, Mistake> {
+    pub(super) fn compile(file: &File) -> Result<Self, ConfigError> {
         let default_upstream = match &file.server.default_upstream {
             Some(name) => Some(name),
             None => file.upstreams.keys().next().filter(|_| file.upstreams.len() == 1),
@@ -65,7 +65,7 @@ impl RouteTable {
         if file.routes.is_empty() && file.defaults.ttl.is_some() {
             let message =
                 "applies to routes, and there is none; add [[routes]] with path = \"/{*rest}\"";
-            return Err(Mistake::new("defaults.ttl", message));
+            return Err(ConfigError::new("defaults.ttl", message));
         }
         if let Some(name) = &file.defaults.upstream {
             upstream(file, name, "defaults.upstream")?;
@@ -77,17 +77,17 @@ impl RouteTable {
             let any = file.upstreams.keys().next().filter(|_| keys.compose.is_some());
             let name = keys.upstream.as_ref().or(default_upstream).or(any).ok_or_else(|| {
                 let message = "is missing; with several upstreams, name one here or set server.default_upstream";
-                Mistake::new(field("upstream"), message)
+                ConfigError::new(field("upstream"), message)
             })?;
             let upstream = upstream(file, name, &field("upstream"))?;
-            check(keys).map_err(|(key, message)| Mistake::new(field(key), message))?;
+            check(keys).map_err(|(key, message)| ConfigError::new(field(key), message))?;
             if let Some(exists) =
                 keys.exists.as_ref().filter(|exists| !file.filters.contains_key(&exists.filter))
             {
-                let mend = suggest(&exists.filter, file.filters.keys().map(String::as_str));
-                return Err(Mistake::new(
+                let hint = suggest(&exists.filter, file.filters.keys().map(String::as_str));
+                return Err(ConfigError::new(
                     field("exists.filter"),
-                    format!("there is no [filters.{}]; {mend}", exists.filter),
+                    format!("there is no [filters.{}]; {hint}", exists.filter),
                 ));
             }
             if keys.key.filters_query()
@@ -103,19 +103,19 @@ impl RouteTable {
                 let name = format!("{}{pattern}", keys.host.as_ref().map_or("", |host| &host.0));
                 let mut route = Route::new(name, pattern, keys, upstream);
                 route.parts = compose::parts(keys)
-                    .map_err(|(key, message)| Mistake::new(field(&key), message))?;
+                    .map_err(|(key, message)| ConfigError::new(field(&key), message))?;
                 route.table = table.all.get(first).map_or(&route.name, |first| &first.name).clone();
-                table.add(route).map_err(|message| Mistake::new(field("path"), message))?;
+                table.add(route).map_err(|message| ConfigError::new(field("path"), message))?;
             }
             spans.push(first..table.all.len());
         }
         for (index, (keys, own)) in file.routes.iter().zip(spans).enumerate() {
             table.check_parts(&table.all[own.start]).map_err(|(part, message)| {
-                Mistake::new(format!("routes[{index}].compose.{part}.path"), message)
+                ConfigError::new(format!("routes[{index}].compose.{part}.path"), message)
             })?;
             for (item, url) in keys.keep_warm.iter().enumerate() {
                 table.add_keep_warm(url, keys, &own).map_err(|message| {
-                    Mistake::new(format!("routes[{index}].keep_warm[{item}]"), message)
+                    ConfigError::new(format!("routes[{index}].keep_warm[{item}]"), message)
                 })?;
             }
         }
@@ -187,9 +187,9 @@ pub(super) fn upstream<'a>(
     file: &'a File,
     name: &str,
     field: &str,
-) -> Result<NamedUpstream<'a>, Mistake> {
+) -> Result<NamedUpstream<'a>, ConfigError> {
     file.upstreams.get_key_value(name).ok_or_else(|| {
-        let mend = suggest(name, file.upstreams.keys().map(String::as_str));
-        Mistake::new(field, format!("there is no upstream `{name}`; {mend}"))
+        let hint = suggest(name, file.upstreams.keys().map(String::as_str));
+        ConfigError::new(field, format!("there is no upstream `{name}`; {hint}"))
     })
 }

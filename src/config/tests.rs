@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 
-use super::values::Span;
+use super::values::ConfigDuration;
 use super::*;
 
 const UPSTREAM: &str = "[upstreams.api]\nurl = \"http://127.0.0.1:3000\"\n";
@@ -122,7 +122,7 @@ proptest! {
         second in " ?(s|S|sec|secs|seconds)",
     ) {
         let typed = format!("{minutes}{minute}{seconds}{second}");
-        prop_assert_eq!(typed.parse(), Ok(Span::seconds(minutes * 60 + seconds)));
+        prop_assert_eq!(typed.parse(), Ok(ConfigDuration::seconds(minutes * 60 + seconds)));
     }
 
     #[test]

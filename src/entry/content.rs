@@ -18,7 +18,7 @@ static WORKERS: LazyLock<Semaphore> = LazyLock::new(|| {
 pub struct Content {
     pub bytes: Bytes,
     /// `None` if it goes to everyone as it is.
-    pub form: Option<Form>,
+    pub form: Option<Representation>,
     /// By position in `Coding::OFFERED`. `None` inside means that it could not be made.
     others: [OnceLock<Option<Bytes>>; 3],
     making: Mutex<()>,
@@ -26,13 +26,13 @@ pub struct Content {
 
 /// Part of the stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Form {
+pub struct Representation {
     pub coding: Coding,
     pub decoded_length: u64,
 }
 
 impl Content {
-    pub fn new(bytes: Bytes, form: Option<Form>) -> Self {
+    pub fn new(bytes: Bytes, form: Option<Representation>) -> Self {
         Self { bytes, form, ..Self::default() }
     }
 
@@ -42,7 +42,8 @@ impl Content {
         let Some(plain) = off_thread(move || decode(&coded, coding, limit)).await else {
             return Self::new(bytes, None);
         };
-        let content = Self::new(bytes, Some(Form { coding, decoded_length: plain.len() as u64 }));
+        let content =
+            Self::new(bytes, Some(Representation { coding, decoded_length: plain.len() as u64 }));
         content.others[Coding::Identity as usize].get_or_init(|| Some(plain));
         content
     }

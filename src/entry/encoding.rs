@@ -11,10 +11,10 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Content, Entry, Form};
+use super::{Content, Entry, Representation};
 use crate::clock::Moment;
-use crate::policy::{Terms, Variant, Vary};
-use crate::purge::{Birth, Label, Pedigree, Position};
+use crate::policy::{CacheMeta, Variant, Vary};
+use crate::purge::{Checkpoint, Label, LogPosition, PurgeMeta};
 
 const VERSION: u8 = 1;
 const PREAMBLE: usize = 1 + 8;
@@ -29,12 +29,12 @@ struct Head<'a> {
     #[serde(borrow)]
     vary: Vec<&'a str>,
     variant: Variant,
-    terms: Terms,
+    meta: CacheMeta,
     labels: Vec<Label>,
-    born: Position,
+    checkpoint: LogPosition,
     tags: Vec<String>,
     version: Option<i128>,
-    form: Option<Form>,
+    form: Option<Representation>,
     /// At the time of writing. Redis says how long ago that was, so no two clocks are compared.
     age: Duration,
 }
@@ -51,9 +51,9 @@ impl Entry {
                 .collect(),
             vary: self.vary.names().iter().map(HeaderName::as_str).collect(),
             variant: self.variant,
-            terms: self.terms.clone(),
-            labels: self.pedigree.labels.to_vec(),
-            born: self.pedigree.born.position,
+            meta: self.meta.clone(),
+            labels: self.purge_meta.labels.to_vec(),
+            checkpoint: self.purge_meta.checkpoint.position,
             tags: self.tags.clone(),
             version: self.version,
             form: self.content.form,
@@ -98,11 +98,11 @@ impl Entry {
             next_refresh: Default::default(),
             vary: Vary::from_names(head.vary.into_iter().map(str::as_bytes)).ok()?,
             variant: head.variant,
-            terms: head.terms,
+            meta: head.meta,
             // It counts as purged until the table of purges has adopted it.
-            pedigree: Pedigree::new(
+            purge_meta: PurgeMeta::new(
                 head.labels.into(),
-                Birth { position: head.born, ..Birth::default() },
+                Checkpoint { position: head.checkpoint, ..Checkpoint::default() },
             ),
             tags: head.tags,
             url: Box::default(),

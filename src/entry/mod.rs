@@ -9,12 +9,12 @@ use std::time::Duration;
 use http::StatusCode;
 use http::header::{AGE, CONTENT_LENGTH, HeaderMap, HeaderValue};
 
-pub use content::{Content, Form};
+pub use content::{Content, Representation};
 
 use crate::clock::{Moment, SharedMoment};
-use crate::policy::{CacheStatus, Terms, Variant, Vary};
-use crate::purge::Pedigree;
-use crate::route::Keyed;
+use crate::policy::{CacheMeta, CacheStatus, Variant, Vary};
+use crate::purge::PurgeMeta;
+use crate::route::RequestKey;
 
 /// Long enough for a waiter on another instance to collect it, even if the wake-up is lost.
 pub const MIN_RETENTION: Duration = Duration::from_secs(2);
@@ -29,9 +29,9 @@ pub struct Entry {
     pub content: Arc<Content>,
     pub vary: Vary,
     pub variant: Variant,
-    pub terms: Terms,
-    pub pedigree: Pedigree,
-    /// For showing. Purges go by the labels in `pedigree`.
+    pub meta: CacheMeta,
+    pub purge_meta: PurgeMeta,
+    /// For showing. Purges go by the labels in `purge_meta`.
     pub tags: Vec<String>,
     /// For showing, and kept in this process alone: a query may hold a secret.
     pub url: Box<str>,
@@ -45,7 +45,7 @@ pub struct Entry {
 
 impl Entry {
     /// For sharing something other than a response.
-    pub fn of_bytes(bytes: bytes::Bytes, terms: Terms, pedigree: Pedigree) -> Self {
+    pub fn of_bytes(bytes: bytes::Bytes, meta: CacheMeta, purge_meta: PurgeMeta) -> Self {
         Self {
             id: fastrand::u64(..),
             status: StatusCode::OK,
@@ -53,8 +53,8 @@ impl Entry {
             content: Content::new(bytes, None).into(),
             vary: Vary::default(),
             variant: Variant::default(),
-            terms,
-            pedigree,
+            meta,
+            purge_meta,
             tags: Vec::new(),
             url: Box::default(),
             version: None,
@@ -65,8 +65,8 @@ impl Entry {
 
     /// Whether this response may go to that request. The store, local waiters and waiters on
     /// other instances all ask here, and nowhere else.
-    pub fn suits(&self, keyed: &Keyed, request: &HeaderMap) -> bool {
-        (!keyed.credentials || self.terms.for_credentials)
+    pub fn suits(&self, keyed: &RequestKey, request: &HeaderMap) -> bool {
+        (!keyed.credentials || self.meta.for_credentials)
             && self.vary.variant(&keyed.key.0, request) == self.variant
     }
 
@@ -76,11 +76,11 @@ impl Entry {
 
     /// When its head arrived from the origin.
     pub fn received(&self) -> Moment {
-        self.generated + self.terms.age_on_arrival
+        self.generated + self.meta.age_on_arrival
     }
 
     pub fn expires(&self) -> Moment {
-        self.generated + self.terms.lifetime
+        self.generated + self.meta.lifetime
     }
 
     /// When only this share is left of the lifetime that it arrived with.
@@ -90,7 +90,7 @@ impl Entry {
 
     /// In whole seconds, and negative once it has expired.
     pub fn ttl(&self, now: Moment) -> i64 {
-        self.terms.lifetime.as_secs().cast_signed() - self.age(now).as_secs().cast_signed()
+        self.meta.lifetime.as_secs().cast_signed() - self.age(now).as_secs().cast_signed()
     }
 
     pub fn hit(&self, detail: &'static str, now: Moment) -> CacheStatus {
@@ -102,7 +102,7 @@ impl Entry {
 
     /// How much longer it is worth keeping.
     pub fn retention(&self, now: Moment) -> Duration {
-        (self.expires() + self.terms.kept_for).since(now).max(MIN_RETENTION)
+        (self.expires() + self.meta.kept_for).since(now).max(MIN_RETENTION)
     }
 
     /// Bytes of memory, as near as can be told.
@@ -113,7 +113,7 @@ impl Entry {
         };
         let tags: usize = self.tags.iter().map(|tag| size_of::<String>() + tag.len()).sum();
         size_of::<Self>()
-            + size_of_val(&*self.pedigree.labels)
+            + size_of_val(&*self.purge_meta.labels)
             + tags
             + self.url.len()
             + self.content.weight()
@@ -145,10 +145,10 @@ impl Entry {
         let headers = crate::policy::fields::parse(lines);
         Self {
             id: 7,
-            pedigree: Pedigree::new(
+            purge_meta: PurgeMeta::new(
                 [crate::purge::Label::tag("menu")].into(),
-                crate::purge::Birth {
-                    position: crate::purge::Position { epoch: 3, counter: 4 },
+                crate::purge::Checkpoint {
+                    position: crate::purge::LogPosition { epoch: 3, counter: 4 },
                     ..Default::default()
                 },
             ),
@@ -161,11 +161,11 @@ impl Entry {
             headers,
             content: Content::new(
                 body.to_vec().into(),
-                Some(Form { coding: crate::policy::Coding::Identity, decoded_length: 4 }),
+                Some(Representation { coding: crate::policy::Coding::Identity, decoded_length: 4 }),
             )
             .into(),
             next_refresh: SharedMoment::default(),
-            terms: Terms { lifetime: Duration::from_secs(60), ..Terms::default() },
+            meta: CacheMeta { lifetime: Duration::from_secs(60), ..CacheMeta::default() },
             generated,
         }
     }

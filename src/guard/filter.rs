@@ -13,9 +13,9 @@ use super::id_list;
 use crate::clock::Moment;
 use crate::config::{self, Route, Source};
 use crate::entry::Entry;
-use crate::fleet::Fleet;
-use crate::pattern::Place;
-use crate::purge::{Label, Pedigree};
+use crate::pattern::PathKind;
+use crate::purge::{Label, PurgeMeta};
+use crate::redis::Fleet;
 
 pub struct Filter {
     pub settings: Arc<config::Filter>,
@@ -26,7 +26,7 @@ pub struct Filter {
 
 pub(super) struct Snapshot {
     bloom: Bloom,
-    pedigree: Pedigree,
+    purge_meta: PurgeMeta,
     pub entry_id: u64,
     pub expires: Moment,
 }
@@ -61,7 +61,7 @@ impl Filter {
 
     fn is_complete(&self, snapshot: &Snapshot, fleet: &Fleet) -> bool {
         fleet.holds_read_lease(Moment::now())
-            && fleet.purges.follow(&snapshot.pedigree, self.settings.purge_rules, |label| {
+            && fleet.purges.follow(&snapshot.purge_meta, self.settings.purge_rules, |label| {
                 self.take_in(snapshot, label)
             })
     }
@@ -77,7 +77,7 @@ impl Filter {
     pub(super) fn install(&self, entry: &Entry, fleet: &Fleet) -> bool {
         let snapshot = Snapshot {
             bloom: Bloom::new(entry.content.bytes.iter().copied(), self.settings.hashes),
-            pedigree: entry.pedigree.clone(),
+            purge_meta: entry.purge_meta.clone(),
             entry_id: entry.id,
             expires: entry.expires(),
         };
@@ -111,19 +111,19 @@ impl Filter {
 
     /// The ids that a path names, whether or not it is one that the filter guards.
     pub fn ids_in_path<'a>(&'a self, path: &'a str) -> impl Iterator<Item = Label> {
-        self.routes_with(path, Place::Item)
+        self.routes_with(path, PathKind::Item)
             .filter(move |route| !self.is_action(route, path))
             .filter_map(move |route| Label::id_in(route, path))
     }
 
     /// Whether a write to this path would make an id.
     pub fn is_collection(&self, path: &str) -> bool {
-        self.routes_with(path, Place::Collection).next().is_some()
+        self.routes_with(path, PathKind::Collection).next().is_some()
     }
 
     /// Whether the path is like `/albums/import`, with a word where an id would be.
     pub fn has_action(&self, path: &str) -> bool {
-        self.routes_with(path, Place::Item).any(|route| self.is_action(route, path))
+        self.routes_with(path, PathKind::Item).any(|route| self.is_action(route, path))
     }
 
     fn is_action(&self, route: &Route, path: &str) -> bool {
@@ -132,12 +132,12 @@ impl Filter {
         word.is_some_and(|word| self.settings.kind.canonical(&word).is_none())
     }
 
-    fn routes_with(&self, path: &str, place: Place) -> impl Iterator<Item = &Route> {
+    fn routes_with(&self, path: &str, place: PathKind) -> impl Iterator<Item = &Route> {
         self.settings.routes.iter().map(Arc::as_ref).filter(move |route| {
             route
                 .exists
                 .as_ref()
-                .is_some_and(|exists| route.pattern.place_of(path, &exists.key) == place)
+                .is_some_and(|exists| route.pattern.kind_of(path, &exists.key) == place)
         })
     }
 }

@@ -1,11 +1,11 @@
 //! Keeps requests for things that do not exist away from the origin.
 
 mod bloom;
+mod builder;
 mod filter;
 mod id_list;
-mod keeper;
 mod rate;
 
+pub use builder::FilterBuilder;
 pub use filter::Filter;
-pub use keeper::Keeper;
-pub use rate::Limiter;
+pub use rate::RateLimiter;

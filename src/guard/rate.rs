@@ -16,14 +16,14 @@ use crate::route::Request;
 /// The one that has been quiet for longest is forgotten, and starts afresh.
 const MAX_CLIENTS: u64 = 50_000;
 
-pub struct Limiter {
+pub struct RateLimiter {
     pub settings: RateLimit,
     pub trusted: Vec<Network>,
     /// For each client, when all its misses so far will have been paid off.
     clients: Cache<IpAddr, Arc<Mutex<Moment>>>,
 }
 
-impl Limiter {
+impl RateLimiter {
     pub fn new(settings: RateLimit, trusted: Vec<Network>) -> Self {
         let clients =
             Cache::builder().max_capacity(MAX_CLIENTS).eviction_policy(EvictionPolicy::lru());
@@ -33,8 +33,8 @@ impl Limiter {
     /// An error is the number of seconds to wait.
     pub fn charge(&self, request: &Request, now: Moment) -> Result<(), u32> {
         let rate = self.settings.misses;
-        let account = self.clients.get_with(self.client(request), || Arc::new(now.into()));
-        let mut paid_off = account.lock();
+        let report = self.clients.get_with(self.client(request), || Arc::new(now.into()));
+        let mut paid_off = report.lock();
         let next = now.max(*paid_off) + rate.period / rate.count;
         match next.since(now + rate.period) {
             wait if wait.is_zero() => {
@@ -76,9 +76,9 @@ mod tests {
 
     use super::*;
 
-    fn limiter(rate: &str) -> Limiter {
+    fn limiter(rate: &str) -> RateLimiter {
         let settings = RateLimit { misses: rate.parse().unwrap(), per: Per::Client };
-        Limiter::new(settings, vec!["127.0.0.0/8".parse().unwrap()])
+        RateLimiter::new(settings, vec!["127.0.0.0/8".parse().unwrap()])
     }
 
     fn from(hops: &str) -> Request {

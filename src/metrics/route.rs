@@ -9,7 +9,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::histogram::Histogram;
 
 use super::{Labels, Metrics};
-use crate::policy::{COMPOSED, CacheStatus, Forward, Forwarded, Reason};
+use crate::policy::{COMPOSED, CacheStatus, ForwardReason, Forwarded, Reason};
 
 const OUTCOMES: [&str; 9] =
     ["l1", "l2", "stale", "collapsed", "miss", "bypass", "method", "refused", "composed"];
@@ -55,9 +55,9 @@ impl RouteMeter {
             CacheStatus::Refused { .. } => refused,
             CacheStatus::Forwarded(forwarded) if forwarded.collapsed => collapsed,
             CacheStatus::Forwarded(forwarded) => match forwarded.why {
-                Forward::Bypass => bypass,
-                Forward::Method => method,
-                Forward::UriMiss | Forward::VaryMiss | Forward::Stale => miss,
+                ForwardReason::Bypass => bypass,
+                ForwardReason::Method => method,
+                ForwardReason::UriMiss | ForwardReason::VaryMiss | ForwardReason::Stale => miss,
             },
         };
         outcome.inc();

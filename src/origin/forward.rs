@@ -5,7 +5,7 @@ use http::header::{EXPECT, FORWARDED, HOST, HeaderName, HeaderValue, TRANSFER_EN
 use http::{Uri, Version};
 use http_body::Body as _;
 
-use super::{Fault, Outgoing, Upstream};
+use super::{OriginError, Outgoing, Upstream};
 use crate::config::Route;
 use crate::config::values::OriginUrl;
 use crate::policy::{fields, validators};
@@ -25,7 +25,7 @@ pub fn head(
     route: &Route,
     request: &Request,
     outgoing: Outgoing,
-) -> Result<(http::request::Parts, Body), Fault> {
+) -> Result<(http::request::Parts, Body), OriginError> {
     let Outgoing { method, mut headers, body } = outgoing;
     // For those below, which would otherwise make it grow twice.
     headers.reserve(8);
@@ -72,13 +72,13 @@ pub fn head(
             request.target.resource().clone()
         }
         Some(query) => {
-            format!("{}{path}?{query}", url.base).try_into().map_err(|_| Fault::Internal)?
+            format!("{}{path}?{query}", url.base).try_into().map_err(|_| OriginError::Internal)?
         }
-        None => format!("{}{path}", url.base).try_into().map_err(|_| Fault::Internal)?,
+        None => format!("{}{path}", url.base).try_into().map_err(|_| OriginError::Internal)?,
     };
     let uri = Uri::builder().scheme(url.scheme.clone()).authority(url.authority.clone());
     let (mut head, ()) = http::Request::new(()).into_parts();
-    head.uri = uri.path_and_query(resource).build().map_err(|_| Fault::Internal)?;
+    head.uri = uri.path_and_query(resource).build().map_err(|_| OriginError::Internal)?;
     head.method = method;
     head.headers = headers;
     Ok((head, body))

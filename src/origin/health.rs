@@ -7,17 +7,17 @@ use axum::body::Body;
 use http::header::USER_AGENT;
 use tokio::time::{sleep, timeout};
 
-use super::{Member, fault};
+use super::{Member, error};
 use crate::clock::Moment;
 
 const PAUSE: Duration = Duration::from_secs(1);
 const FAILURES_TO_DROP: u32 = 2;
 const MAX_BODY: usize = 64 << 10;
 
-pub async fn watch(member: Weak<Member>, path: String, patience: Duration) {
+pub async fn watch(member: Weak<Member>, path: String, time_limit: Duration) {
     let mut failures: u32 = 0;
     while let Some(member) = member.upgrade() {
-        let health = timeout(patience, check(&member, &path))
+        let health = timeout(time_limit, check(&member, &path))
             .await
             .unwrap_or(Err("no answer in time".into()));
         failures = if health.is_ok() { 0 } else { failures.saturating_add(1) };
@@ -37,7 +37,7 @@ async fn check(member: &Member, path: &str) -> Result<(), String> {
         .client(Moment::now())
         .request(request)
         .await
-        .map_err(|error| fault::cause(&error))?;
+        .map_err(|error| error::cause(&error))?;
     let status = response.status();
     // Read to its end, so that the connection can be used again.
     axum::body::to_bytes(Body::new(response.into_body()), MAX_BODY).await.ok();

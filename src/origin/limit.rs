@@ -7,23 +7,23 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
-use super::Fault;
-use crate::metrics::Counted;
+use super::OriginError;
+use crate::metrics::GaugeGuard;
 
 const MAX_WAIT: Duration = Duration::from_secs(2);
 const QUEUED_PER_SLOT: usize = 4;
 const MIN_QUEUE: usize = 64;
 
-pub type Slot = OwnedSemaphorePermit;
+pub type Permit = OwnedSemaphorePermit;
 
-pub struct Limit {
+pub struct ConcurrencyLimit {
     slots: Arc<Semaphore>,
     queue: Semaphore,
     queued: Gauge,
     warming: Arc<Semaphore>,
 }
 
-impl Limit {
+impl ConcurrencyLimit {
     pub fn new(max_concurrent: u32, queued: Gauge) -> Self {
         let slots = (max_concurrent as usize).min(Semaphore::MAX_PERMITS / QUEUED_PER_SLOT);
         let queue = Semaphore::new((slots * QUEUED_PER_SLOT).max(MIN_QUEUE));
@@ -36,17 +36,17 @@ impl Limit {
         self.warming.acquire().await.ok()
     }
 
-    pub fn try_turn_to_warm(&self) -> Option<Slot> {
+    pub fn try_turn_to_warm(&self) -> Option<Permit> {
         self.warming.clone().try_acquire_owned().ok()
     }
 
-    pub async fn enter(&self) -> Result<Slot, Fault> {
-        if let Ok(slot) = self.slots.clone().try_acquire_owned() {
-            return Ok(slot);
+    pub async fn enter(&self) -> Result<Permit, OriginError> {
+        if let Ok(permit) = self.slots.clone().try_acquire_owned() {
+            return Ok(permit);
         }
-        let _place = self.queue.try_acquire().map_err(|_| Fault::Busy)?;
-        let _counted = Counted::within(&self.queued);
-        let slot = timeout(MAX_WAIT, self.slots.clone().acquire_owned()).await;
-        slot.ok().and_then(Result::ok).ok_or(Fault::Busy)
+        let _place = self.queue.try_acquire().map_err(|_| OriginError::Busy)?;
+        let _counted = GaugeGuard::within(&self.queued);
+        let permit = timeout(MAX_WAIT, self.slots.clone().acquire_owned()).await;
+        permit.ok().and_then(Result::ok).ok_or(OriginError::Busy)
     }
 }

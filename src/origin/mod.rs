@@ -1,13 +1,13 @@
 //! Talks to origins: pooled connections, streaming both ways, a deadline on every wait.
 
 mod breaker;
-mod fault;
+mod error;
 mod forward;
 mod health;
 mod limit;
 mod member;
-mod paced;
 mod pool;
+mod timed_body;
 pub mod tls;
 
 use std::sync::Arc;
@@ -21,10 +21,10 @@ use hyper::body::Incoming;
 use hyper_util::client::legacy::connect::HttpConnector;
 use parking_lot::Mutex;
 
-pub use fault::Fault;
+pub use error::OriginError;
 pub use forward::{CDN_LOOP, REQUEST_ID, new_request_id};
 pub use member::Member;
-pub use paced::Paced;
+pub use timed_body::TimedBody;
 
 use crate::clock::Moment;
 use crate::config::{Route, file};
@@ -32,8 +32,8 @@ use crate::metrics::{Metrics, RouteMeter, UpstreamMeter};
 use crate::policy::fields;
 use crate::route::Request;
 
-use limit::{Limit, Slot};
-use pool::{Pick, Pool};
+use limit::{ConcurrencyLimit, Permit};
+use pool::{Pool, Selection};
 
 /// Failures are counted one by one, and logged no more often than this.
 const LOG_PAUSE: Duration = Duration::from_secs(10);
@@ -46,7 +46,7 @@ pub struct Upstream {
     pub timeout: Duration,
     fleet_name: HeaderValue,
     pool: Pool,
-    limit: Limit,
+    limit: ConcurrencyLimit,
     next_log: Mutex<Moment>,
     meter: UpstreamMeter,
 }
@@ -67,7 +67,7 @@ struct Exchange<'a> {
 }
 
 /// A fault comes with its cause, for the log.
-type Attempt = Result<Response<Incoming>, (Fault, String)>;
+type Attempt = Result<Response<Incoming>, (OriginError, String)>;
 
 fn is_gateway_error(status: StatusCode) -> bool {
     matches!(status.as_u16(), 502..=504)
@@ -76,7 +76,7 @@ fn is_gateway_error(status: StatusCode) -> bool {
 fn is_worth_retrying(attempt: &Attempt) -> bool {
     match attempt {
         Ok(response) => is_gateway_error(response.status()),
-        Err((fault, _)) => matches!(fault, Fault::Broken | Fault::Unreachable),
+        Err((error, _)) => matches!(error, OriginError::Broken | OriginError::Unreachable),
     }
 }
 
@@ -124,7 +124,7 @@ impl Upstream {
             timeout: settings.timeout.0,
             fleet_name: fleet_name.parse().map_err(|_| "the namespace cannot go in a header")?,
             pool: Pool::new(members),
-            limit: Limit::new(settings.max_concurrent, meter.queued.clone()),
+            limit: ConcurrencyLimit::new(settings.max_concurrent, meter.queued.clone()),
             next_log: Mutex::default(),
             meter,
         })
@@ -162,9 +162,9 @@ impl Upstream {
         meter: &RouteMeter,
         request: &Request,
         outgoing: Outgoing,
-    ) -> Result<Response<Body>, Fault> {
+    ) -> Result<Response<Body>, OriginError> {
         let may_retry = outgoing.method.is_safe() && outgoing.body.is_end_stream();
-        let (slot, first) =
+        let (permit, first) =
             self.admit(may_retry).await.inspect_err(|_| _ = self.meter.shed.inc())?;
         let again = may_retry.then(|| Outgoing {
             method: outgoing.method.clone(),
@@ -177,7 +177,7 @@ impl Upstream {
         if let Some(again) = again.filter(|_| is_worth_retrying(&attempt)) {
             let other = self.pool.pick_other(last.member, Moment::now());
             // The origin may close an idle connection just as we reuse it, which is no failure of its own.
-            if other.is_some() || matches!(attempt, Err((Fault::Broken, _))) {
+            if other.is_some() || matches!(attempt, Err((OriginError::Broken, _))) {
                 if let Some(other) = other {
                     self.record(&std::mem::replace(&mut last, other), &attempt);
                 }
@@ -186,13 +186,13 @@ impl Upstream {
         }
         meter.time_origin(Moment::now().since(exchange.began));
         self.record(&last, &attempt);
-        attempt.map(|response| self.received(response, slot)).map_err(|(fault, _)| fault)
+        attempt.map(|response| self.received(response, permit)).map_err(|(error, _)| error)
     }
 
-    async fn admit(&self, may_retry: bool) -> Result<(Slot, Pick<'_>), Fault> {
+    async fn admit(&self, may_retry: bool) -> Result<(Permit, Selection<'_>), OriginError> {
         self.pool.check(Moment::now())?;
-        let slot = self.limit.enter().await?;
-        Ok((slot, self.pool.pick(may_retry, Moment::now())?))
+        let permit = self.limit.enter().await?;
+        Ok((permit, self.pool.pick(may_retry, Moment::now())?))
     }
 
     async fn attempt(
@@ -201,30 +201,30 @@ impl Upstream {
         member: &Member,
         outgoing: Outgoing,
     ) -> Attempt {
-        let plain = |fault: Fault| (fault, fault.to_string());
+        let plain = |error: OriginError| (error, error.to_string());
         let (head, body) =
             forward::head(self, &member.url, exchange.route, exchange.request, outgoing)
                 .map_err(plain)?;
         let may_switch = head.headers.contains_key(UPGRADE);
-        let (body, sent) = paced::watch_upload(body, exchange.began);
+        let (body, sent) = timed_body::watch_upload(body, exchange.began);
         exchange.meter.origin_requests.inc();
         let response = member.client(exchange.began).request(http::Request::from_parts(head, body));
         let response = tokio::select! {
             biased;
-            response = response => response.map_err(|error| (Fault::of(&error), fault::cause(&error)))?,
-            () = sent.quiet_for(self.timeout) => return Err(plain(Fault::Timeout)),
+            response = response => response.map_err(|error| (OriginError::of(&error), error::cause(&error)))?,
+            () = sent.quiet_for(self.timeout) => return Err(plain(OriginError::Timeout)),
         };
         if response.status() == StatusCode::SWITCHING_PROTOCOLS && !may_switch {
-            return Err(plain(Fault::Malformed));
+            return Err(plain(OriginError::Malformed));
         }
         Ok(response)
     }
 
-    fn record(&self, pick: &Pick, attempt: &Attempt) {
+    fn record(&self, pick: &Selection, attempt: &Attempt) {
         let cause = match attempt {
             Ok(response) if is_gateway_error(response.status()) => response.status().to_string(),
             Ok(_) => return pick.member.record(pick.admission, None),
-            Err((fault, _)) if fault.is_clients() => return,
+            Err((error, _)) if error.is_clients() => return,
             Err((_, cause)) => cause.clone(),
         };
         self.meter.failures.inc();
@@ -235,12 +235,12 @@ impl Upstream {
         }
         drop(next_log);
         // Like a 500, a malformed reply may be one endpoint's alone.
-        if !matches!(attempt, Err((Fault::Malformed | Fault::Internal, _))) {
+        if !matches!(attempt, Err((OriginError::Malformed | OriginError::Internal, _))) {
             pick.member.record(pick.admission, Some(cause));
         }
     }
 
-    fn received(&self, response: Response<Incoming>, slot: Slot) -> Response<Body> {
+    fn received(&self, response: Response<Incoming>, permit: Permit) -> Response<Body> {
         let (head, body) = response.into_parts();
         let mut headers = head.headers;
         // RFC 9112, section 6.3: beside `Transfer-Encoding`, a length is not to be believed.
@@ -263,7 +263,7 @@ impl Upstream {
             Response::new(if fields::is_event_stream(&headers) || body.is_end_stream() {
                 Body::new(body)
             } else {
-                Body::new(Paced::download(body, self.timeout, slot))
+                Body::new(TimedBody::download(body, self.timeout, permit))
             });
         *response.status_mut() = head.status;
         *response.headers_mut() = headers;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::breaker::Admission;
-use super::{Fault, Member};
+use super::{Member, OriginError};
 use crate::clock::Moment;
 
 pub struct Pool {
@@ -12,7 +12,7 @@ pub struct Pool {
     turn: AtomicUsize,
 }
 
-pub struct Pick<'a> {
+pub struct Selection<'a> {
     pub member: &'a Member,
     pub admission: Admission,
 }
@@ -23,7 +23,7 @@ impl Pool {
     }
 
     /// A request that cannot be sent twice keeps away from a member in doubt, if there is another.
-    pub fn pick(&self, may_retry: bool, now: Moment) -> Result<Pick<'_>, Fault> {
+    pub fn pick(&self, may_retry: bool, now: Moment) -> Result<Selection<'_>, OriginError> {
         let turn = self.turn.fetch_add(1, Ordering::Relaxed);
         let safest = || {
             self.first(turn, now, |member| {
@@ -37,7 +37,7 @@ impl Pool {
         picked.ok_or_else(|| self.refusal(now))
     }
 
-    pub fn pick_other(&self, failed: &Member, now: Moment) -> Option<Pick<'_>> {
+    pub fn pick_other(&self, failed: &Member, now: Moment) -> Option<Selection<'_>> {
         let is_other = |member: &Member| !std::ptr::eq(member, failed) && member.is_healthy();
         let turn = fastrand::usize(..);
         self.first(turn, now, |member| is_other(member) && !member.breaker.lock().is_in_doubt(now))
@@ -45,27 +45,33 @@ impl Pool {
     }
 
     /// Refuses at once what `pick` would refuse, without using up a probe.
-    pub fn check(&self, now: Moment) -> Result<(), Fault> {
+    pub fn check(&self, now: Moment) -> Result<(), OriginError> {
         match self.refusal(now) {
-            Fault::BreakerOpen { retry_after: 0 } => Ok(()),
+            OriginError::BreakerOpen { retry_after: 0 } => Ok(()),
             refusal => Err(refusal),
         }
     }
 
-    fn refusal(&self, now: Moment) -> Fault {
+    fn refusal(&self, now: Moment) -> OriginError {
         let wait = self.members.iter().map(|member| member.breaker.lock().wait(now)).min();
-        Fault::BreakerOpen { retry_after: wait.unwrap_or_default().as_secs_f64().ceil() as u32 }
+        OriginError::BreakerOpen {
+            retry_after: wait.unwrap_or_default().as_secs_f64().ceil() as u32,
+        }
     }
 
     /// Takes turns among the suitable ones, so that they share the load of one that is out.
-    fn first(&self, turn: usize, now: Moment, suits: impl Fn(&Member) -> bool) -> Option<Pick<'_>> {
+    fn first(
+        &self,
+        turn: usize,
+        now: Moment,
+        suits: impl Fn(&Member) -> bool,
+    ) -> Option<Selection<'_>> {
         let is_ready =
             |member: &&Arc<Member>| suits(member) && member.breaker.lock().wait(now).is_zero();
         let ready: smallvec::SmallVec<[_; 8]> = self.members.iter().filter(is_ready).collect();
         let (earlier, later) = ready.split_at(turn.checked_rem(ready.len())?);
-        later
-            .iter()
-            .chain(earlier)
-            .find_map(|member| Some(Pick { member, admission: member.breaker.lock().admit(now)? }))
+        later.iter().chain(earlier).find_map(|member| {
+            Some(Selection { member, admission: member.breaker.lock().admit(now)? })
+        })
     }
 }

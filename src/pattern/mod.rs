@@ -31,7 +31,7 @@ pub struct Pattern {
 
 /// For `/albums/{id}/stats` and `{id}`, `/albums` is the collection, and `/albums/7/cover` in an item.
 #[derive(Debug, PartialEq)]
-pub enum Place {
+pub enum PathKind {
     Collection,
     Item,
     Elsewhere,
@@ -70,9 +70,9 @@ impl Pattern {
     }
 
     /// Where any path lies, seen from the last of the parameters that `key` uses.
-    pub fn place_of(&self, path: &str, key: &Template) -> Place {
+    pub fn kind_of(&self, path: &str, key: &Template) -> PathKind {
         let in_key = |segment: &Segment| matches!(segment, Segment::Parameter(own) | Segment::Rest(own) if key.names().any(|name| name == own));
-        let Some(last) = self.segments.iter().rposition(in_key) else { return Place::Elsewhere };
+        let Some(last) = self.segments.iter().rposition(in_key) else { return PathKind::Elsewhere };
         let mut parts = path.split('/').skip(1);
         let leads_there =
             self.segments[..last].iter().all(|segment| match (segment, parts.next()) {
@@ -80,9 +80,9 @@ impl Pattern {
                 (_, part) => part.is_some(),
             });
         match parts.next() {
-            _ if !leads_there => Place::Elsewhere,
-            None | Some("") => Place::Collection,
-            Some(_) => Place::Item,
+            _ if !leads_there => PathKind::Elsewhere,
+            None | Some("") => PathKind::Collection,
+            Some(_) => PathKind::Item,
         }
     }
 
@@ -170,7 +170,7 @@ mod tests {
 
     #[test]
     fn other_routers_spellings_get_the_mend() {
-        for (text, mend) in [
+        for (text, hint) in [
             ("albums", "\"/albums\""),
             ("/albums/:id", "`{id}`"),
             ("/files/*", "`{*rest}`"),
@@ -180,7 +180,7 @@ mod tests {
             ("/a?b=1", "path alone"),
         ] {
             let message = text.parse::<Pattern>().unwrap_err();
-            assert!(message.contains(mend), "{text}: {message}");
+            assert!(message.contains(hint), "{text}: {message}");
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use http::{HeaderValue, StatusCode};
 
-use super::{Numbered, Reason};
+use super::{HeaderValueCache, Reason};
 
 pub const COMPOSED: &str = "composed";
 const DEGRADED: &str = "degraded";
@@ -23,7 +23,7 @@ pub enum CacheStatus {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Forwarded {
-    pub why: Forward,
+    pub why: ForwardReason,
     pub status: Option<StatusCode>,
     pub stored: bool,
     pub collapsed: bool,
@@ -33,7 +33,7 @@ pub struct Forwarded {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Forward {
+pub enum ForwardReason {
     Bypass,
     Method,
     UriMiss,
@@ -41,7 +41,7 @@ pub enum Forward {
     Stale,
 }
 
-impl Forward {
+impl ForwardReason {
     fn name(self) -> &'static str {
         match self {
             Self::Bypass => "bypass",
@@ -54,20 +54,20 @@ impl Forward {
 }
 
 impl Forwarded {
-    pub fn because(why: Forward) -> Self {
+    pub fn because(why: ForwardReason) -> Self {
         Self { why, status: None, stored: false, collapsed: false, reason: None, detail: None }
     }
 
     pub fn bypass(reason: Reason) -> Self {
-        Self { reason: Some(reason), ..Self::because(Forward::Bypass) }
+        Self { reason: Some(reason), ..Self::because(ForwardReason::Bypass) }
     }
 
-    pub fn collapsed(why: Forward) -> Self {
+    pub fn collapsed(why: ForwardReason) -> Self {
         Self { collapsed: true, ..Self::because(why) }
     }
 
     /// For the request that was sent to the origin.
-    pub fn fetched(why: Forward, status: StatusCode, stored: Result<(), Reason>) -> Self {
+    pub fn fetched(why: ForwardReason, status: StatusCode, stored: Result<(), Reason>) -> Self {
         match stored {
             Err(Reason::Credentials) => Self::bypass(Reason::Credentials),
             _ => Self {
@@ -118,7 +118,7 @@ impl CacheStatus {
     }
 
     pub fn value(&self, degraded: bool) -> Option<HeaderValue> {
-        static L1_HITS: Numbered = Numbered::new();
+        static L1_HITS: HeaderValueCache = HeaderValueCache::new();
         match *self {
             Self::Hit { ttl, detail: "l1" } if !degraded => L1_HITS.get(ttl, || self.text(false)),
             _ => self.text(degraded).try_into().ok(),

@@ -8,7 +8,7 @@ use super::directives::{Directives, seconds};
 use super::fields;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Timing {
+pub struct ResponseTiming {
     /// When the response head arrived.
     pub received: SystemTime,
     /// From sending the request until then.
@@ -19,7 +19,7 @@ pub struct Timing {
 pub fn stated_lifetime(
     directives: &Directives,
     headers: &HeaderMap,
-    timing: Timing,
+    timing: ResponseTiming,
 ) -> Option<Duration> {
     if directives.no_cache {
         return Some(Duration::ZERO);
@@ -34,7 +34,7 @@ pub fn stated_lifetime(
 }
 
 /// A tenth of the time for which it has not changed, and a day at most (section 4.2.2).
-pub fn heuristic_lifetime(headers: &HeaderMap, timing: Timing) -> Option<Duration> {
+pub fn heuristic_lifetime(headers: &HeaderMap, timing: ResponseTiming) -> Option<Duration> {
     let date = fields::date(headers, DATE).unwrap_or(timing.received);
     let unchanged = date.duration_since(fields::date(headers, LAST_MODIFIED)?).ok()?;
     Some((unchanged / 10).min(Duration::from_secs(24 * 3600)))
@@ -42,7 +42,7 @@ pub fn heuristic_lifetime(headers: &HeaderMap, timing: Timing) -> Option<Duratio
 
 /// The origin's own slowness is not counted as age unless a cache before us sent `Age`:
 /// otherwise an answer that takes longer than its `max-age` could never be shared.
-pub fn age_on_arrival(headers: &HeaderMap, timing: Timing) -> Duration {
+pub fn age_on_arrival(headers: &HeaderMap, timing: ResponseTiming) -> Duration {
     let reported = fields::list(headers, AGE).next().and_then(seconds);
     let corrected = reported.map_or(Duration::ZERO, |age| age + timing.delay);
     let apparent = fields::date(headers, DATE)

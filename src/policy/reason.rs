@@ -1,7 +1,7 @@
 //! Every reason not to cache: its name, what it means, and what would change it.
 
 macro_rules! reasons {
-    ($($variant:ident $name:literal $meaning:literal $mend:literal,)*) => {
+    ($($variant:ident $name:literal $meaning:literal $hint:literal,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Reason {
             $($variant,)*
@@ -16,9 +16,9 @@ macro_rules! reasons {
                 }
             }
 
-            pub fn meaning_and_mend(self) -> (&'static str, &'static str) {
+            pub fn meaning_and_hint(self) -> (&'static str, &'static str) {
                 match self {
-                    $(Self::$variant => ($meaning, $mend),)*
+                    $(Self::$variant => ($meaning, $hint),)*
                 }
             }
         }
@@ -80,7 +80,7 @@ reasons! {
     MemoryBusy "memory-busy"
         "Too many large bodies were on their way in or out at once."
         "Raise `memory.max_size`, of which they get a quarter.",
-    LeaseLost "lease-lost"
+    LockLost "lease-lost"
         "The lease ran out or vanished during the fetch, so a newer reply may be stored."
         "Raise `redis.lease_ttl`, and see that Redis does not evict keys.",
     NoReadLease "no-read-lease"

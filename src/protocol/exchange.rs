@@ -10,7 +10,7 @@ use super::record::{self, Record};
 use super::server_info::{ListedReplica, ServerInfo, anonymous_replicas};
 use crate::clock::millis;
 use crate::config::{RouteTable, file};
-use crate::purge::{Change, Position, Table};
+use crate::purge::{Change, LogPosition, PurgeTable};
 
 /// Names in Redis. They are part of the stored format.
 #[derive(Clone)]
@@ -49,13 +49,13 @@ impl LogKeys {
 
 /// The commands that this server does not let us use.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Refused {
+pub struct RefusedCommands {
     pub info: bool,
     pub wait: bool,
 }
 
 /// What the first exchange on a connection finds out.
-pub struct Greeting {
+pub struct Handshake {
     /// Empty without `INFO`.
     pub term: String,
     pub replicas: Vec<ListedReplica>,
@@ -63,10 +63,10 @@ pub struct Greeting {
     pub was_never_replica: bool,
     /// The server's end of this connection, which is usually its name as a replica too.
     pub own_address: Option<String>,
-    pub refused: Refused,
+    pub refused: RefusedCommands,
 }
 
-impl Greeting {
+impl Handshake {
     pub fn request() -> Pipeline {
         let mut pipeline = redis::pipe();
         pipeline.add_command(ServerInfo::command()).arg("stats").add_command(count_replicas());
@@ -78,7 +78,7 @@ impl Greeting {
         let mut replies = Replies(replies.into_iter());
         let info = replies.unless_refused()?.as_ref().and_then(ServerInfo::parse);
         let count = replies.unless_refused()?.and_then(|count| from_redis_value(count).ok());
-        let refused = Refused { info: info.is_none(), wait: count.is_none() };
+        let refused = RefusedCommands { info: info.is_none(), wait: count.is_none() };
         let client =
             replies.unless_refused()?.and_then(|info| from_redis_value::<String>(info).ok());
         let own_address = client.and_then(|info| {
@@ -104,7 +104,7 @@ fn count_replicas() -> redis::Cmd {
 /// The commands that go with the script, to check who has answered it.
 #[derive(Clone, Copy)]
 pub struct FenceRequest {
-    pub refused: Refused,
+    pub refused: RefusedCommands,
     pub acknowledgements: usize,
     pub timeout: Duration,
 }
@@ -130,12 +130,12 @@ pub struct SyncRequest<'a> {
     pub term: &'a str,
     /// The server has said that it does not know the script.
     pub first_run: bool,
-    pub applied: Position,
+    pub applied: LogPosition,
     pub changes: &'a [Change],
     /// Those whose records have been applied here since the last exchange.
     pub authors: String,
     /// The member list comes back unless it still has this version.
-    pub known_roster: &'a str,
+    pub known_members_version: &'a str,
     pub complete_list: &'a str,
     pub lapsed: String,
     pub replicas: (&'a str, String),
@@ -155,7 +155,7 @@ impl SyncRequest<'_> {
             if self.changes.is_empty() { Vec::new() } else { record::encode(self.changes) };
         pipeline.cmd(command).arg(script).arg(self.names.keys.len()).arg(&self.names.keys);
         pipeline.arg(self.id).arg(self.details.to_string()).arg(&self.names.channels);
-        pipeline.arg(millis(self.member_ttl)).arg(Table::CAPACITY).arg(self.spare_id);
+        pipeline.arg(millis(self.member_ttl)).arg(PurgeTable::CAPACITY).arg(self.spare_id);
         pipeline
             .arg(self.term)
             .arg(self.first_run)
@@ -163,7 +163,7 @@ impl SyncRequest<'_> {
             .arg(self.applied.counter);
         pipeline.arg(record).arg(record::weight(self.changes)).arg(&self.authors);
         pipeline
-            .arg(self.known_roster)
+            .arg(self.known_members_version)
             .arg(self.complete_list)
             .arg(&self.lapsed)
             .arg(&self.replicas);
@@ -207,7 +207,7 @@ pub struct MembersReply {
     /// By Redis's clock. A new epoch starts a new list.
     pub age: Duration,
     pub is_complete: bool,
-    pub roster: String,
+    pub members_version: String,
     /// Empty if the caller's copy is current.
     pub listed: Vec<ListedMember>,
 }
@@ -251,7 +251,7 @@ impl LogReply {
 
 impl MembersReply {
     fn parse(reply: Value) -> RedisResult<Self> {
-        let (list, age, is_complete, roster, listed): (_, _, _, _, Vec<_>) =
+        let (list, age, is_complete, members_version, listed): (_, _, _, _, Vec<_>) =
             from_redis_value(reply)?;
         let member = |(id, position, renewal, details): (_, String, _, String)| ListedMember {
             id,
@@ -260,7 +260,7 @@ impl MembersReply {
             details: MemberDetails::parse(&details),
         };
         let listed = listed.into_iter().map(member).collect();
-        Ok(Self { list, age: Duration::from_millis(age), is_complete, roster, listed })
+        Ok(Self { list, age: Duration::from_millis(age), is_complete, members_version, listed })
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::LONGEST_LEASE;
 use super::rule::Rule;
 use crate::clock::{Moment, millis};
-use crate::purge::Position;
+use crate::purge::LogPosition;
 
 /// Version 0.1 has no dot in its id. It keeps its entries across epochs, counting on being waited
 /// for during all of `member_ttl`, so its lease must not be waited out.
@@ -52,7 +52,7 @@ impl fmt::Display for MemberDetails {
 /// One line of the list in Redis.
 pub struct ListedMember {
     pub id: String,
-    pub applied: Position,
+    pub applied: LogPosition,
     /// Changes whenever the member may have renewed its lease.
     pub renewal: String,
     pub details: Option<MemberDetails>,
@@ -61,7 +61,7 @@ pub struct ListedMember {
 /// When a record went into the log.
 #[derive(Clone, Copy, Default)]
 pub struct Append {
-    pub position: Position,
+    pub position: LogPosition,
     /// These two enclose the moment.
     pub sent: Moment,
     pub answered: Moment,
@@ -87,7 +87,7 @@ enum Completeness {
 }
 
 struct Member {
-    applied: Position,
+    applied: LogPosition,
     renewal: String,
     /// When this instance first saw that renewal.
     renewal_seen: Moment,
@@ -149,7 +149,7 @@ impl Membership {
         self.members.retain(|_, member| member.remembered_until.is_none_or(|until| now < until));
     }
 
-    pub fn acknowledge(&mut self, member: &str, applied: Position) {
+    pub fn acknowledge(&mut self, member: &str, applied: LogPosition) {
         if let Some(member) = self.members.get_mut(member)
             && applied.epoch != 0
             && !member.applied.has_reached(applied)
@@ -179,7 +179,7 @@ impl Membership {
         self.members.len()
     }
 
-    pub fn count_at(&self, position: Position) -> usize {
+    pub fn count_at(&self, position: LogPosition) -> usize {
         self.members.values().filter(|member| member.applied.has_reached(position)).count()
     }
 
@@ -218,7 +218,7 @@ mod tests {
 
     use super::*;
 
-    const HERE: Position = Position { epoch: 1, counter: 5 };
+    const HERE: LogPosition = LogPosition { epoch: 1, counter: 5 };
     const CURRENT: &str = "other.1";
     const RELEASED: &str = "other-1";
 
@@ -233,7 +233,7 @@ mod tests {
     fn read(membership: &mut Membership, second: u64, listed: &[(&str, &str)]) {
         let member = |&(id, renewal): &(&str, &str)| ListedMember {
             id: id.into(),
-            applied: Position::default(),
+            applied: LogPosition::default(),
             renewal: renewal.into(),
             details: None,
         };

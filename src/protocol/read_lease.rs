@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::clock::Moment;
-use crate::purge::Stamp;
+use crate::purge::Sequence;
 
 /// The holder gives up this share of its lease, in case its clock is slower than a writer's.
 const DRIFT_PERCENT: u32 = 5;
@@ -15,7 +15,7 @@ pub struct ReadLease {
     expires: Option<Moment>,
     is_suspended: bool,
     /// Where a new epoch began, until the first lease in it.
-    epoch_start: Option<Stamp>,
+    epoch_start: Option<Sequence>,
 }
 
 /// What the first lease in a new epoch means for the entries from before it.
@@ -24,7 +24,7 @@ pub enum EarlierEntries {
     /// The last lease was still running, so no confirmed purge was missed.
     Proven,
     Unproven {
-        before: Stamp,
+        before: Sequence,
     },
 }
 
@@ -37,7 +37,7 @@ impl ReadLease {
         self.is_suspended = true;
     }
 
-    pub fn begin_epoch(&mut self, start: Stamp) {
+    pub fn begin_epoch(&mut self, start: Sequence) {
         self.suspend();
         // The epoch in between may have been a stale one, from whose L2 old entries were taken.
         if self.epoch_start.replace(start).is_some() {

@@ -4,7 +4,7 @@
 //! `Change` in postcard's encoding. Or `event`: an inbox id, and after it the event's own fields.
 
 use crate::config::RouteTable;
-use crate::purge::{Change, Label, Order, Position};
+use crate::purge::{Change, Label, LogPosition, PurgeRequest};
 
 const VERSION: u8 = 1;
 
@@ -61,7 +61,7 @@ fn decode(fields: &[Vec<u8>]) -> Option<Vec<Change>> {
 }
 
 fn event_changes(fields: &[Vec<u8>], routes: &RouteTable) -> Result<Vec<Change>, String> {
-    let mut order = Order::default();
+    let mut order = PurgeRequest::default();
     for [field, value] in fields.as_chunks().0 {
         let text = |bytes| str::from_utf8(bytes).map_err(|_| "it is not UTF-8");
         order.add(text(field)?, text(value)?)?;
@@ -70,9 +70,9 @@ fn event_changes(fields: &[Vec<u8>], routes: &RouteTable) -> Result<Vec<Change>,
 }
 
 /// `EPOCH COUNTER`. Anything else has reached nothing.
-pub fn position(text: &str) -> Position {
+pub fn position(text: &str) -> LogPosition {
     let parse = |(epoch, counter): (&str, &str)| {
-        Some(Position { epoch: epoch.parse().ok()?, counter: counter.parse().ok()? })
+        Some(LogPosition { epoch: epoch.parse().ok()?, counter: counter.parse().ok()? })
     };
     text.split_once(' ').and_then(parse).unwrap_or_default()
 }

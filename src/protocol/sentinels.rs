@@ -19,12 +19,12 @@ pub struct SentinelAnswer {
 
 pub struct Sentinels {
     /// One place for each Sentinel in the configuration.
-    heard: Vec<Option<Heard>>,
+    answers: Vec<Option<LastAnswer>>,
     chosen: Option<SentinelAnswer>,
 }
 
 #[derive(Clone)]
-struct Heard {
+struct LastAnswer {
     answer: SentinelAnswer,
     asked: Moment,
     /// The Sentinel has not failed to answer since.
@@ -33,15 +33,20 @@ struct Heard {
 
 impl Sentinels {
     pub fn new(count: usize) -> Self {
-        Self { heard: vec![None; count], chosen: None }
+        Self { answers: vec![None; count], chosen: None }
     }
 
     /// `None` if it did not answer.
-    pub fn hear(&mut self, sentinel: usize, asked: Moment, answer: Option<SentinelAnswer>) {
-        let Some(heard) = self.heard.get_mut(sentinel) else { return };
+    pub fn record_answer(
+        &mut self,
+        sentinel: usize,
+        asked: Moment,
+        answer: Option<SentinelAnswer>,
+    ) {
+        let Some(answers) = self.answers.get_mut(sentinel) else { return };
         match answer {
-            Some(answer) => *heard = Some(Heard { answer, asked, is_current: true }),
-            None => heard.iter_mut().for_each(|heard| heard.is_current = false),
+            Some(answer) => *answers = Some(LastAnswer { answer, asked, is_current: true }),
+            None => answers.iter_mut().for_each(|answers| answers.is_current = false),
         }
         let Some(mut chosen) = self.chosen.take() else { return };
         let agreeing = || self.current().filter(|answer| answer.primary == chosen.primary);
@@ -75,14 +80,14 @@ impl Sentinels {
         let chosen = self.chosen.as_ref().filter(|chosen| !self.contradict(chosen))?;
         // An even split goes to the side that has lost no replica, so only one side has a quorum.
         let quorum = if fenced.some_excused {
-            self.heard.len() / 2 + 1
+            self.answers.len() / 2 + 1
         } else if fenced.acknowledged < chosen.replicas {
-            self.heard.len().div_ceil(2)
+            self.answers.len().div_ceil(2)
         } else {
             return Some(sent);
         };
-        let agreeing = self.heard.iter().flatten().filter(|h| h.answer.primary == chosen.primary);
-        let mut asked: Vec<_> = agreeing.map(|heard| Reverse(heard.asked)).collect();
+        let agreeing = self.answers.iter().flatten().filter(|h| h.answer.primary == chosen.primary);
+        let mut asked: Vec<_> = agreeing.map(|answers| Reverse(answers.asked)).collect();
         asked.sort_unstable();
         asked.get(quorum.checked_sub(1)?).map(|Reverse(asked)| sent.min(*asked))
     }
@@ -94,7 +99,11 @@ impl Sentinels {
     }
 
     fn current(&self) -> impl Iterator<Item = &SentinelAnswer> {
-        self.heard.iter().flatten().filter(|heard| heard.is_current).map(|heard| &heard.answer)
+        self.answers
+            .iter()
+            .flatten()
+            .filter(|answers| answers.is_current)
+            .map(|answers| &answers.answer)
     }
 
     fn best(&self) -> Option<&SentinelAnswer> {
@@ -108,7 +117,7 @@ impl Sentinels {
     }
 
     fn has_majority(&self, primary: &Address) -> bool {
-        self.votes(primary) * 2 > self.heard.len()
+        self.votes(primary) * 2 > self.answers.len()
     }
 }
 
@@ -120,14 +129,14 @@ mod tests {
     const NO_REPLICA: Fenced = Fenced { acknowledged: 0, some_excused: false };
     const LOST_REPLICA: Fenced = Fenced { acknowledged: 0, some_excused: true };
 
-    fn hear(sentinels: &mut Sentinels, sentinel: usize, host: &str, config_epoch: u64) {
+    fn record_answer(sentinels: &mut Sentinels, sentinel: usize, host: &str, config_epoch: u64) {
         let answer = SentinelAnswer { primary: (host.into(), 1), config_epoch, replicas: 1 };
-        sentinels.hear(sentinel, Moment::default(), Some(answer));
+        sentinels.record_answer(sentinel, Moment::default(), Some(answer));
     }
 
     fn chosen_by_first(count: usize, config_epoch: u64) -> Sentinels {
         let mut sentinels = Sentinels::new(count);
-        hear(&mut sentinels, 0, "a", config_epoch);
+        record_answer(&mut sentinels, 0, "a", config_epoch);
         assert_eq!(sentinels.choose(), Some(("a".into(), 1)));
         sentinels
     }
@@ -147,20 +156,20 @@ mod tests {
     #[test]
     fn one_that_lags_is_ignored_and_one_that_is_ahead_is_followed() {
         let mut sentinels = chosen_by_first(3, 5);
-        hear(&mut sentinels, 1, "b", 4);
+        record_answer(&mut sentinels, 1, "b", 4);
         assert!(!sentinels.name_a_new_primary() && verifies(&sentinels)[0]);
-        hear(&mut sentinels, 1, "b", 6);
+        record_answer(&mut sentinels, 1, "b", 6);
         assert!(sentinels.name_a_new_primary());
     }
 
     #[test]
     fn sentinels_that_count_anew_are_followed_once_they_agree() {
         let mut sentinels = chosen_by_first(3, 5);
-        hear(&mut sentinels, 1, "b", 0);
-        hear(&mut sentinels, 2, "b", 0);
+        record_answer(&mut sentinels, 1, "b", 0);
+        record_answer(&mut sentinels, 2, "b", 0);
         assert!(!sentinels.name_a_new_primary());
         assert_eq!(verifies(&sentinels), [false; 3]);
-        hear(&mut sentinels, 0, "b", 0);
+        record_answer(&mut sentinels, 0, "b", 0);
         assert!(sentinels.name_a_new_primary());
     }
 }

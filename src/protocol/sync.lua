@@ -3,7 +3,7 @@
 -- Version 0.1 runs its own script on the same keys, so their fields keep their meaning.
 local state, log, members, positions, inbox, replicas = unpack(KEYS)
 local me, details, channels, member_ttl, capacity, spare_id, term, first_run, my_epoch, applied,
-  record, weight, authors, known_roster, complete_list, lapsed, replicas_term, my_replicas = unpack(ARGV)
+  record, weight, authors, known_members_version, complete_list, lapsed, replicas_term, my_replicas = unpack(ARGV)
 local INBOX_BATCH, MAX_EVENT_BYTES, MAX_EVENT_FIELDS, READ_RECORDS, READ_WEIGHT = 100, 65536, 2004, 1000, 10000
 local MAX_REPLICAS = 64
 
@@ -98,7 +98,7 @@ for author in string.gmatch(authors, '%S+') do
 end
 
 local version, listed = list .. ':' .. text(roster), {}
-if version ~= known_roster then
+if version ~= known_members_version then
   local scores = redis.call('ZRANGE', members, 0, -1, 'WITHSCORES')
   for i = 1, #scores, 2 do
     local member = scores[i]

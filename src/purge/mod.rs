@@ -2,12 +2,12 @@
 //! an entry is purged if one of its labels has been marked since it was born.
 
 mod label;
-mod marks;
-mod order;
+mod request;
 mod table;
 pub mod tags;
+mod tombstones;
 
 pub use label::{Hosts, Label};
-pub use marks::{Birth, Change, Marks, Position, Stamp, Verdict};
-pub use order::Order;
-pub use table::{Pedigree, Table};
+pub use request::PurgeRequest;
+pub use table::{PurgeMeta, PurgeTable};
+pub use tombstones::{Change, Checkpoint, LogPosition, Sequence, Tombstones, Validity};

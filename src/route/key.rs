@@ -28,7 +28,7 @@ impl fmt::Display for Key {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Keyed {
+pub struct RequestKey {
     pub key: Key,
     /// The request has credentials that are not part of the key.
     pub credentials: bool,
@@ -40,12 +40,12 @@ pub fn key_read(
     route: &Route,
     request: &mut Request,
     body: Option<&[u8]>,
-) -> Result<(Keyed, bool), Reason> {
+) -> Result<(RequestKey, bool), Reason> {
     if !route.cache {
         return Err(Reason::CacheOff);
     }
-    let Sorted { mut keyed, credentials, dropped, personal } =
-        sort_headers(route, &request.headers, body.is_some())?;
+    let ClassifiedHeaders { mut keyed, credentials, dropped, personal } =
+        classify_headers(route, &request.headers, body.is_some())?;
     if route.scope == Scope::User && credentials.is_empty() {
         return Err(Reason::NoCredentials);
     }
@@ -64,28 +64,28 @@ pub fn key_read(
     }
     keyed.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
     Ok((
-        Keyed { key: digest(route, request, &keyed, body), credentials: shared_credentials },
+        RequestKey { key: digest(route, request, &keyed, body), credentials: shared_credentials },
         personal,
     ))
 }
 
 /// What `key_read` does with each header, by name. Values may be secrets.
 #[derive(serde::Serialize)]
-pub struct Account {
+pub struct KeyReport {
     pub headers: Vec<String>,
     pub credentials: Vec<String>,
     pub dropped_headers: Vec<String>,
     pub dropped_query: Vec<String>,
 }
 
-pub fn account(route: &Route, request: &Request, has_body: bool) -> Account {
-    let sorted = sort_headers(route, &request.headers, has_body).unwrap_or_default();
+pub fn report(route: &Route, request: &Request, has_body: bool) -> KeyReport {
+    let classified = classify_headers(route, &request.headers, has_body).unwrap_or_default();
     let names = |names: Names| names.iter().map(HeaderName::to_string).collect();
     let pairs = url::form_urlencoded::parse(request.target.query().unwrap_or_default().as_bytes());
-    Account {
-        headers: names(sorted.keyed),
-        credentials: names(sorted.credentials),
-        dropped_headers: names(sorted.dropped),
+    KeyReport {
+        headers: names(classified.keyed),
+        credentials: names(classified.credentials),
+        dropped_headers: names(classified.dropped),
         dropped_query: pairs
             .map(|(name, _)| name.into_owned())
             .filter(|name| !route.key.keeps_parameter(name))
@@ -96,48 +96,52 @@ pub fn account(route: &Route, request: &Request, has_body: bool) -> Account {
 type Names = SmallVec<[HeaderName; 2]>;
 
 #[derive(Default)]
-struct Sorted {
+struct ClassifiedHeaders {
     keyed: Names,
     credentials: Names,
     dropped: Names,
     personal: bool,
 }
 
-fn sort_headers(route: &Route, headers: &HeaderMap, has_body: bool) -> Result<Sorted, Reason> {
-    let mut sorted = Sorted::default();
+fn classify_headers(
+    route: &Route,
+    headers: &HeaderMap,
+    has_body: bool,
+) -> Result<ClassifiedHeaders, Reason> {
+    let mut classified = ClassifiedHeaders::default();
     for name in headers.keys() {
         let among = |names: &[Name]| names.iter().any(|listed| listed.0 == name);
         let list = match role_on(route, name) {
-            _ if among(&route.key.ignore_headers) => &mut sorted.dropped,
+            _ if among(&route.key.ignore_headers) => &mut classified.dropped,
             Role::Credential
                 if name == COOKIE && !cookies::has_others(headers, &route.identity) =>
             {
-                &mut sorted.dropped
+                &mut classified.dropped
             }
             Role::Credential => {
                 if route.scope == Scope::Auto && among(&route.key.headers) {
-                    sorted.keyed.push(name.clone());
+                    classified.keyed.push(name.clone());
                 }
-                &mut sorted.credentials
+                &mut classified.credentials
             }
             Role::Precondition => return Err(Reason::Precondition),
             Role::Personal => {
-                sorted.personal = true;
+                classified.personal = true;
                 continue;
             }
-            Role::Address => &mut sorted.keyed,
+            Role::Address => &mut classified.keyed,
             Role::Unknown
                 if route.rules.overrule_origin()
                     || (has_body && name.as_str().starts_with("content-")) =>
             {
-                &mut sorted.keyed
+                &mut classified.keyed
             }
-            Role::Unknown | Role::Harmless if among(&route.key.headers) => &mut sorted.keyed,
+            Role::Unknown | Role::Harmless if among(&route.key.headers) => &mut classified.keyed,
             Role::Unknown | Role::Harmless => continue,
         };
         list.push(name.clone());
     }
-    Ok(sorted)
+    Ok(classified)
 }
 
 pub fn role_on(route: &Route, name: &HeaderName) -> Role {
@@ -160,7 +164,7 @@ fn names_client_host(name: &HeaderName) -> bool {
 
 fn digest(route: &Route, request: &Request, headers: &[HeaderName], body: Option<&[u8]>) -> Key {
     let target = &request.target;
-    let mut material = Material(SmallVec::from_slice(&route.fingerprint));
+    let mut material = KeyMaterial(SmallVec::from_slice(&route.fingerprint));
     material.0.push(request.peer.tls.into());
     material.add(if route.preserve_host { target.host().as_bytes() } else { b"" });
     material.add(target.path().as_bytes());
@@ -195,9 +199,9 @@ fn without_addresses(forwarded: &[u8]) -> Vec<u8> {
 }
 
 /// Fields with their lengths in front, so that no byte can pass from one to the next.
-struct Material(SmallVec<[u8; 256]>);
+struct KeyMaterial(SmallVec<[u8; 256]>);
 
-impl Material {
+impl KeyMaterial {
     fn add(&mut self, field: &[u8]) {
         match u8::try_from(field.len()) {
             Ok(length) if length < u8::MAX => self.0.push(length),
@@ -219,7 +223,7 @@ mod tests {
 
     const TTL: &str = "ttl = \"60s\"";
 
-    fn keyed(keys: &str, target: &str, lines: &str) -> Keyed {
+    fn keyed(keys: &str, target: &str, lines: &str) -> RequestKey {
         key_read(&route(keys), &mut Request::get(target, lines), None).unwrap().0
     }
 

@@ -8,6 +8,6 @@ pub mod query;
 mod request;
 
 pub use crate::policy::roles::{Role, role};
-pub use key::{Account, Key, Keyed, account, key_read, role_on};
+pub use key::{Key, KeyReport, RequestKey, key_read, report, role_on};
 pub use location::Location;
 pub use request::{Malformed, Peer, Request, Target};

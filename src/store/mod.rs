@@ -1,6 +1,6 @@
 //! L1: entries in this process's memory, weighed in bytes.
 
-mod passes;
+mod hit_for_miss;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use crate::entry::Entry;
 use crate::policy::is_negative;
 use crate::route::Key;
 
-pub use passes::Passes;
+pub use hit_for_miss::HitForMiss;
 
 /// Per key, here and in Redis. The oldest makes way.
 pub const MAX_VARIANTS: usize = 32;
@@ -93,12 +93,12 @@ impl Store {
             // Copies from L2 and fetches made on a pass can arrive out of order. Across epochs
             // the later epoch wins, since the other entry may be unproven or lost.
             let is_better = |other: &Arc<Entry>| {
-                let (theirs, ours) = (other.pedigree.born, entry.pedigree.born);
+                let (theirs, ours) = (other.purge_meta.checkpoint, entry.purge_meta.checkpoint);
                 if theirs.position.epoch != ours.position.epoch {
-                    return theirs.stamp > ours.stamp;
+                    return theirs.sequence > ours.sequence;
                 }
-                (other.received() > entry.received() || entry.pedigree.is_from_lost_epoch())
-                    && other.pedigree.checked() >= entry.pedigree.checked()
+                (other.received() > entry.received() || entry.purge_meta.is_from_lost_epoch())
+                    && other.purge_meta.checked() >= entry.purge_meta.checked()
             };
             if earlier.iter().any(|other| other.variant == entry.variant && is_better(other)) {
                 return Op::Nop;
@@ -107,7 +107,7 @@ impl Store {
             Op::Put(std::iter::once(entry).chain(others).take(MAX_VARIANTS).cloned().collect())
         });
         if entry.content.bytes.len() > EVICT_AT_ONCE_ABOVE {
-            self.tidy();
+            self.run_maintenance();
         }
     }
 
@@ -124,14 +124,14 @@ impl Store {
     }
 
     /// For when an entry has gained a coding.
-    pub fn weigh_again(&self, key: Key) {
+    pub fn reweigh(&self, key: Key) {
         self.home_of(&key)
             .entry(key)
             .and_compute_with(|slot| slot.map_or(Op::Nop, |slot| Op::Put(slot.into_value())));
     }
 
     /// moka has no thread of its own: without this an idle cache frees nothing.
-    pub fn tidy(&self) {
+    pub fn run_maintenance(&self) {
         self.slots.run_pending_tasks();
         self.negative_slots.run_pending_tasks();
     }
@@ -173,21 +173,22 @@ mod tests {
             let entry = Entry::example("", &[0; 10_000], Moment::now());
             store.insert(Key([number; 32]), &Arc::new(entry));
         }
-        store.tidy();
+        store.run_maintenance();
         assert!((50_000..=100_000).contains(&store.bytes()));
     }
 
     #[test]
     fn an_entry_of_a_later_epoch_replaces_one_that_arrived_later() {
-        let (store, key, table) = (Store::new(1 << 20), Key([0; 32]), crate::purge::Table::new());
+        let (store, key, table) =
+            (Store::new(1 << 20), Key([0; 32]), crate::purge::PurgeTable::new());
         let entry = |id, seconds_old| {
             let entry = Entry::example("", b"", Moment::now() - Duration::from_secs(seconds_old));
-            let pedigree = crate::purge::Pedigree::new([].into(), table.birth());
-            Arc::new(Entry { id, pedigree, ..entry })
+            let purge_meta = crate::purge::PurgeMeta::new([].into(), table.checkpoint());
+            Arc::new(Entry { id, purge_meta, ..entry })
         };
         let alone = entry(1, 0);
-        table.change(|marks| marks.begin_epoch(1));
-        table.verdict(&alone.pedigree, table.now(), Default::default());
+        table.change(|tombstones| tombstones.begin_epoch(1));
+        table.validity(&alone.purge_meta, table.now(), Default::default());
         for entry in [&alone, &entry(2, 5), &alone] {
             store.insert(key, entry);
         }

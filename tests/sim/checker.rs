@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::clients::{CacheKey, ClientEvent, Entry, KEYS, PROBE};
 use super::world::{Event, MS, SECOND, Time, World};
-use crate::purge::Verdict;
+use crate::purge::Validity;
 
 const RECOVERY_LIMIT: Time = 3 * SECOND;
 
@@ -80,7 +80,7 @@ impl World<'_> {
             let in_l2 = self.checker.l2.get(&cache_key).and_then(|all| all.iter().rfind(is_old));
             let old = [("L1", in_l1), ("L2", in_l2.map(|entry| instance.adopt(entry)))];
             for (tier, entry) in old.into_iter().filter_map(|(tier, entry)| Some((tier, entry?))) {
-                if self.instances[index].verdict(&entry.pedigree) != Verdict::Valid {
+                if self.instances[index].validity(&entry.purge_meta) != Validity::Valid {
                     self.checker.findings.refused_entries += 1;
                     continue;
                 }

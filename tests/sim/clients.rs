@@ -6,7 +6,7 @@ use super::instance::Instance;
 use super::world::{Event, MS, SECOND, Time, World};
 use crate::config::PurgeRules;
 use crate::protocol::Rule;
-use crate::purge::{Change, Hosts, Label, Pedigree, Verdict};
+use crate::purge::{Change, Hosts, Label, PurgeMeta, Validity};
 
 pub const KEYS: usize = 4;
 
@@ -24,7 +24,7 @@ pub type CacheKey = (usize, u32);
 #[derive(Clone)]
 pub struct Entry {
     pub version: u64,
-    pub pedigree: Pedigree,
+    pub purge_meta: PurgeMeta,
 }
 
 #[derive(Default)]
@@ -60,14 +60,17 @@ impl Instance {
         (key, if key == TAGGED { self.routes.purge_rules.0 } else { 0 })
     }
 
-    pub fn verdict(&self, pedigree: &Pedigree) -> Verdict {
-        self.table.verdict(pedigree, self.table.now(), self.routes.purge_rules)
+    pub fn validity(&self, purge_meta: &PurgeMeta) -> Validity {
+        self.table.validity(purge_meta, self.table.now(), self.routes.purge_rules)
     }
 
     /// An entry from L2, in this instance's terms.
     pub fn adopt(&self, entry: &Entry) -> Entry {
-        let Pedigree { labels, born, .. } = &entry.pedigree;
-        Entry { version: entry.version, pedigree: self.table.adopt(labels.clone(), born.position) }
+        let PurgeMeta { labels, checkpoint, .. } = &entry.purge_meta;
+        Entry {
+            version: entry.version,
+            purge_meta: self.table.adopt(labels.clone(), checkpoint.position),
+        }
     }
 }
 
@@ -122,7 +125,7 @@ impl World<'_> {
         let instance = &mut self.instances[index];
         let (cache_key, rules) = (instance.cache_key(key), instance.routes.purge_rules);
         let is_valid = |instance: &Instance, entry: &Entry| {
-            instance.verdict(&entry.pedigree) == Verdict::Valid
+            instance.validity(&entry.purge_meta) == Validity::Valid
         };
         if instance.cache.l1.get(&cache_key).is_some_and(|entry| is_valid(instance, entry)) {
             return;
@@ -136,8 +139,8 @@ impl World<'_> {
             return self.check(index);
         }
         let labels = [label(key, rules), Label::entry_rules(rules)];
-        let pedigree = Pedigree::new(labels.into(), instance.table.birth());
-        let entry = Entry { version: self.checker.origin[key], pedigree };
+        let purge_meta = PurgeMeta::new(labels.into(), instance.table.checkpoint());
+        let entry = Entry { version: self.checker.origin[key], purge_meta };
         let slowest = if self.rng.u8(..8) == 0 { SECOND } else { 20 * MS };
         let time = self.rng.u64(..slowest);
         self.after(time, Event::Client(index, ClientEvent::Fetched(cache_key, entry)));

@@ -15,7 +15,7 @@ use crate::config::RouteTable;
 use crate::protocol::{
     Follower, Health, LogKeys, SentinelAnswer, Sentinels, ServerInfo, Timing, member_id,
 };
-use crate::purge::{Stamp, Table};
+use crate::purge::{PurgeTable, Sequence};
 
 /// The shortest that a fleet has unless Sentinels decide. A failover there must end within it.
 pub const MEMBER_TTL: Time = 3 * SECOND;
@@ -26,7 +26,7 @@ pub struct Instance {
     pub is_alive: bool,
     pub paused_until: Time,
     pub follower: Follower,
-    pub table: Arc<Table>,
+    pub table: Arc<PurgeTable>,
     pub routes: RouteTable,
     pub cache: Cache,
     id: String,
@@ -44,7 +44,7 @@ pub struct Instance {
     /// For each Sentinel, whether a question to it is still open.
     is_asking: Vec<bool>,
     /// Its lease and its purges at the last check of the promise.
-    checked: (Option<Moment>, Stamp),
+    checked: (Option<Moment>, Sequence),
     /// For the history.
     health: Health,
 }
@@ -95,7 +95,7 @@ impl World<'_> {
         };
         let [member_ttl, timeout] = [member_ttl, TIMEOUT].map(Duration::from_micros);
         let (id, timing) = (member_id("node", index as u64), Timing { member_ttl, timeout });
-        let table = Arc::new(Table::new());
+        let table = Arc::new(PurgeTable::new());
         self.instances.push(Instance {
             is_alive: true,
             paused_until: 0,
@@ -191,10 +191,10 @@ impl World<'_> {
         self.answer_writes(index);
         // Nothing else here can make an old entry pass.
         let instance = &mut self.instances[index];
-        let (until, stamp) = (instance.follower.lease_until(), instance.table.now());
+        let (until, sequence) = (instance.follower.lease_until(), instance.table.now());
         let (checked_until, checked_stamp) =
-            std::mem::replace(&mut instance.checked, (until, stamp));
-        if checked_until <= Some(clock) || checked_stamp != stamp {
+            std::mem::replace(&mut instance.checked, (until, sequence));
+        if checked_until <= Some(clock) || checked_stamp != sequence {
             self.check(index);
         }
     }
@@ -260,8 +260,8 @@ impl World<'_> {
                 continue;
             }
             self.instances[index].is_asking[sentinel] = true;
-            let trips =
-                [Packet::Request, Packet::Reply].map(|way| self.travel(index, sentinel, way));
+            let trips = [Packet::Request, Packet::Reply]
+                .map(|dispatch| self.travel(index, sentinel, dispatch));
             // It answers as of the asking, which is the oldest that its answer can be.
             let (time, answer) = match trips {
                 [Some(there), Some(back)] => {

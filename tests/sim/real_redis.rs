@@ -14,7 +14,7 @@ use super::servers::word;
 use crate::clock::Moment;
 use crate::config::RouteTable;
 use crate::protocol::{Follower, LogKeys, Timing, member_id};
-use crate::purge::{Change, Label, Table};
+use crate::purge::{Change, Label, PurgeTable};
 
 const STEPS: usize = 1000;
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -133,7 +133,7 @@ fn the_fake_answers_as_a_real_server_does() {
     let (names, routes) = (LogKeys::new(&Default::default()), RouteTable::default());
     let timing = Timing { member_ttl: Duration::from_secs(3), timeout: Duration::from_millis(1) };
     let join = |rng: &mut Rng| {
-        let (id, table) = (member_id("node", rng.u64(..)), Arc::new(Table::new()));
+        let (id, table) = (member_id("node", rng.u64(..)), Arc::new(PurgeTable::new()));
         let mut follower = Follower::new(id, names.clone(), timing, None, table, rng.fork());
         follower.handle_connected();
         follower
@@ -150,7 +150,7 @@ fn the_fake_answers_as_a_real_server_does() {
         // Once, so that the log is trimmed and read in pieces.
         if step == STEPS / 2 {
             follower.purge(&many_tags);
-            pair.run(cmd("HSET").arg(&names.keys[0]).arg("head").arg(Table::CAPACITY * 2));
+            pair.run(cmd("HSET").arg(&names.keys[0]).arg("head").arg(PurgeTable::CAPACITY * 2));
         }
         match rng.u8(..200) {
             0 => drop(pair.run(&cmd("FLUSHALL"))),

@@ -11,7 +11,7 @@ use super::serve::Flags;
 use super::{Failure, process, say};
 use crate::config::File;
 use crate::config::values::Address;
-use crate::proxy::{Listener, Shutdown};
+use crate::server::{Listener, Shutdown};
 
 const CONFIG: &str = include_str!("../../../config/demo.toml");
 

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::rules::HeaderRules;
-use crate::config::values::{Share, Span, Url};
+use crate::config::values::{ConfigDuration, Fraction, Url};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a named table, like [filters.albums]")]
@@ -22,9 +22,9 @@ pub struct Filter {
     /// How many ids to make room for.
     pub capacity: u32,
     /// The share of missing ids that get through.
-    pub false_positive_rate: Share,
+    pub false_positive_rate: Fraction,
     /// How often the list is read again.
-    pub rebuild_every: Span,
+    pub rebuild_every: ConfigDuration,
 }
 
 impl Default for Filter {
@@ -35,8 +35,8 @@ impl Default for Filter {
             request_headers: HeaderRules::default(),
             file: None,
             capacity: 1_000_000,
-            false_positive_rate: Share(0.001),
-            rebuild_every: Span::seconds(600),
+            false_positive_rate: Fraction(0.001),
+            rebuild_every: ConfigDuration::seconds(600),
         }
     }
 }

@@ -19,8 +19,8 @@ pub use param::*;
 pub use route::*;
 pub use upstream::*;
 
-use super::Mistake;
-use super::values::{AccessLog, Address, Network, Size, Span, Tls, Token};
+use super::ConfigError;
+use super::values::{AccessLog, Address, ConfigDuration, Network, Size, Tls, Token};
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
@@ -62,11 +62,11 @@ pub struct Server {
     /// Larger uploads get 413.
     pub max_request_body: Size,
     /// For a request head, a stalled transfer and an idle connection.
-    pub client_timeout: Span,
+    pub client_timeout: ConfigDuration,
     /// How long to go on accepting after SIGTERM, while not ready.
-    pub shutdown_delay: Span,
+    pub shutdown_delay: ConfigDuration,
     /// How long to wait after that for requests under way.
-    pub shutdown_grace: Span,
+    pub shutdown_grace: ConfigDuration,
 }
 
 impl Default for Server {
@@ -80,15 +80,15 @@ impl Default for Server {
             tls: None,
             max_request_body: Size::mebibytes(100),
             // Also the idle timeout, so it lies above the 60 s after which most load balancers close first.
-            client_timeout: Span::seconds(75),
-            shutdown_delay: Span::seconds(0),
-            shutdown_grace: Span::seconds(30),
+            client_timeout: ConfigDuration::seconds(75),
+            shutdown_delay: ConfigDuration::seconds(0),
+            shutdown_grace: ConfigDuration::seconds(30),
         }
     }
 }
 
 impl Server {
-    pub(super) fn check(&self) -> Result<(), Mistake> {
+    pub(super) fn check(&self) -> Result<(), ConfigError> {
         at_least("server.client_timeout", self.client_timeout, 1)
     }
 }
@@ -109,13 +109,16 @@ impl Default for Admin {
 }
 
 impl Admin {
-    pub(super) fn check(&self, server: &Server) -> Result<(), Mistake> {
+    pub(super) fn check(&self, server: &Server) -> Result<(), ConfigError> {
         if self.token.is_none() && !self.listen.0.ip().is_loopback() {
             let message = "an address that others can reach needs a token; add token = \"${HERDGATE_ADMIN_TOKEN}\"";
-            return Err(Mistake::new("admin.listen", message));
+            return Err(ConfigError::new("admin.listen", message));
         }
         if self.listen == server.listen && self.listen.0.port() != 0 {
-            return Err(Mistake::new("admin.listen", "the proxy listens there; pick another port"));
+            return Err(ConfigError::new(
+                "admin.listen",
+                "the proxy listens there; pick another port",
+            ));
         }
         Ok(())
     }
@@ -134,9 +137,16 @@ impl Default for Memory {
     }
 }
 
-pub(super) fn at_least(field: &str, span: Span, milliseconds: u64) -> Result<(), Mistake> {
+pub(super) fn at_least(
+    field: &str,
+    span: ConfigDuration,
+    milliseconds: u64,
+) -> Result<(), ConfigError> {
     if span.0 < Duration::from_millis(milliseconds) {
-        return Err(Mistake::new(field, format!("too short; give at least \"{milliseconds}ms\"")));
+        return Err(ConfigError::new(
+            field,
+            format!("too short; give at least \"{milliseconds}ms\""),
+        ));
     }
     Ok(())
 }

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::at_least;
-use crate::config::Mistake;
-use crate::config::values::{Certificates, Namespace, RedisUrl, Secret, Span};
+use crate::config::ConfigError;
+use crate::config::values::{Certificates, ConfigDuration, Namespace, RedisUrl, Secret};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a [redis] table")]
@@ -31,13 +31,13 @@ pub struct Redis {
     /// Starts every key. Instances with the same one form a fleet.
     pub namespace: Namespace,
     /// For each call.
-    pub timeout: Span,
+    pub timeout: ConfigDuration,
     /// How long a dead holder keeps a key from the others.
-    pub lease_ttl: Span,
+    pub lease_ttl: ConfigDuration,
     /// How long a purge or a write waits for the other instances.
-    pub confirm_timeout: Span,
+    pub confirm_timeout: ConfigDuration,
     /// How long a silent instance stays on the list, and a silent replica is waited for.
-    pub member_ttl: Span,
+    pub member_ttl: ConfigDuration,
 }
 
 impl Default for Redis {
@@ -51,10 +51,10 @@ impl Default for Redis {
             password: None,
             ca: None,
             namespace: Namespace::default(),
-            timeout: Span(Duration::from_millis(250)),
-            lease_ttl: Span::seconds(3),
-            confirm_timeout: Span::seconds(2),
-            member_ttl: Span::seconds(15),
+            timeout: ConfigDuration(Duration::from_millis(250)),
+            lease_ttl: ConfigDuration::seconds(3),
+            confirm_timeout: ConfigDuration::seconds(2),
+            member_ttl: ConfigDuration::seconds(15),
         }
     }
 }
@@ -70,17 +70,17 @@ impl Redis {
         url.map_or(0, |url| url.info.redis_settings().db())
     }
 
-    pub(in crate::config) fn prepare(&mut self, folder: &Path) -> Result<(), Mistake> {
+    pub(in crate::config) fn prepare(&mut self, folder: &Path) -> Result<(), ConfigError> {
         self.check_topology()?;
         if let Some(ca) = &mut self.ca {
-            ca.load(folder).map_err(|message| Mistake::new("redis.ca", message))?;
+            ca.load(folder).map_err(|message| ConfigError::new("redis.ca", message))?;
         }
         at_least("redis.timeout", self.timeout, 1)?;
         at_least("redis.member_ttl", self.member_ttl, 300)?;
         at_least("redis.lease_ttl", self.lease_ttl, 100)
     }
 
-    fn check_topology(&self) -> Result<(), Mistake> {
+    fn check_topology(&self) -> Result<(), ConfigError> {
         let (has_sentinels, has_cluster) = (!self.sentinels.is_empty(), !self.cluster.is_empty());
         let topologies = [self.url.is_some(), has_sentinels, has_cluster]
             .into_iter()
@@ -130,6 +130,6 @@ impl Redis {
             ),
         ];
         let conflict = conflicts.into_iter().find(|(found, ..)| *found);
-        conflict.map_or(Ok(()), |(_, field, message)| Err(Mistake::new(field, message)))
+        conflict.map_or(Ok(()), |(_, field, message)| Err(ConfigError::new(field, message)))
     }
 }

@@ -8,8 +8,8 @@ use serde::Deserialize;
 use super::Param;
 use crate::config::rules::{HeaderRules, KeyRules};
 use crate::config::values::{
-    HostName, Identity, Name, OneOrMore, Prefix, Rate, ReadMethod, Share, Size, Span, Status, Text,
-    Url,
+    ConfigDuration, Fraction, HostName, Identity, Name, OneOrMore, Prefix, Rate, ReadMethod, Size,
+    Status, Text, Url,
 };
 use crate::pattern::{Pattern, Template};
 
@@ -33,15 +33,15 @@ pub struct Route {
     /// Larger responses stream through.
     pub max_object_size: Size,
     /// For 200, 203 and 204 where the origin states no lifetime.
-    pub ttl: Option<Span>,
+    pub ttl: Option<ConfigDuration>,
     /// The same for 404 and 410.
-    pub negative_ttl: Option<Span>,
+    pub negative_ttl: Option<ConfigDuration>,
     /// Shortens those two by up to this share.
-    pub jitter: Share,
+    pub jitter: Fraction,
     /// How long after expiry to serve an entry while it is refreshed.
-    pub stale_while_revalidate: Span,
+    pub stale_while_revalidate: ConfigDuration,
     /// How long after expiry to serve an entry if the origin fails.
-    pub stale_if_error: Option<Span>,
+    pub stale_if_error: Option<ConfigDuration>,
     /// What happens to a request with credentials.
     pub scope: Scope,
     /// Credentials beyond the built-in ones.
@@ -69,7 +69,7 @@ pub struct Route {
     /// What a read gets from an instance that may have missed a purge.
     pub when_degraded: WhenDegraded,
     /// A hit in this last share of the lifetime starts a refresh.
-    pub refresh_ahead: Share,
+    pub refresh_ahead: Fraction,
     /// Fetched at the start and before every expiry.
     pub keep_warm: Vec<Url>,
     /// Sent when the origin fails and nothing stale is usable.
@@ -97,8 +97,8 @@ impl Default for Route {
             max_object_size: Size::mebibytes(8),
             ttl: None,
             negative_ttl: None,
-            jitter: Share(0.1),
-            stale_while_revalidate: Span::seconds(0),
+            jitter: Fraction(0.1),
+            stale_while_revalidate: ConfigDuration::seconds(0),
             stale_if_error: None,
             scope: Scope::Auto,
             identity: Vec::new(),
@@ -113,7 +113,7 @@ impl Default for Route {
             write_through: false,
             version_header: None,
             when_degraded: WhenDegraded::Serve,
-            refresh_ahead: Share(0.0),
+            refresh_ahead: Fraction(0.0),
             keep_warm: Vec::new(),
             fallback: None,
             params: BTreeMap::new(),

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::at_least;
-use crate::config::Mistake;
-use crate::config::values::{Certificates, OneOrMore, OriginUrl, Span, Url};
+use crate::config::ConfigError;
+use crate::config::values::{Certificates, ConfigDuration, OneOrMore, OriginUrl, Url};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a named table, like [upstreams.api]")]
@@ -20,9 +20,9 @@ pub struct Upstream {
     /// Replaces the system's roots for `https://`.
     pub ca: Option<Certificates>,
     /// Also for a health check.
-    pub connect_timeout: Span,
+    pub connect_timeout: ConfigDuration,
     /// To the response head, and for a whole fill.
-    pub timeout: Span,
+    pub timeout: ConfigDuration,
     /// Requests at the origin from this instance.
     pub max_concurrent: u32,
     /// Stops sending to a member that keeps failing.
@@ -37,8 +37,8 @@ impl Default for Upstream {
             url: OneOrMore(Vec::new()),
             preserve_host: true,
             ca: None,
-            connect_timeout: Span::seconds(3),
-            timeout: Span::seconds(60),
+            connect_timeout: ConfigDuration::seconds(3),
+            timeout: ConfigDuration::seconds(60),
             max_concurrent: 256,
             breaker: Breaker::default(),
             health_path: None,
@@ -56,12 +56,12 @@ pub struct Breaker {
     /// So many in a row open it.
     pub failures: u32,
     /// Between probes.
-    pub cooldown: Span,
+    pub cooldown: ConfigDuration,
 }
 
 impl Default for Breaker {
     fn default() -> Self {
-        Self { failures: 5, cooldown: Span::seconds(5) }
+        Self { failures: 5, cooldown: ConfigDuration::seconds(5) }
     }
 }
 
@@ -70,7 +70,11 @@ impl Upstream {
         self.url.0.iter().any(|url| url.scheme == Scheme::HTTPS)
     }
 
-    pub(in crate::config) fn prepare(&mut self, name: &str, folder: &Path) -> Result<(), Mistake> {
+    pub(in crate::config) fn prepare(
+        &mut self,
+        name: &str,
+        folder: &Path,
+    ) -> Result<(), ConfigError> {
         let field = |key| format!("upstreams.{name}.{key}");
         let conflicts = [
             (self.url.0.is_empty(), "url", "is missing; add url = \"http://127.0.0.1:3000\""),
@@ -97,10 +101,10 @@ impl Upstream {
             ),
         ];
         if let Some((_, key, message)) = conflicts.into_iter().find(|(found, ..)| *found) {
-            return Err(Mistake::new(field(key), message));
+            return Err(ConfigError::new(field(key), message));
         }
         if let Some(ca) = &mut self.ca {
-            ca.load(folder).map_err(|message| Mistake::new(field("ca"), message))?;
+            ca.load(folder).map_err(|message| ConfigError::new(field("ca"), message))?;
         }
         at_least(&field("breaker.cooldown"), self.breaker.cooldown, 1)?;
         at_least(&field("connect_timeout"), self.connect_timeout, 1)?;

@@ -4,9 +4,9 @@ use std::str::FromStr;
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Span(pub Duration);
+pub struct ConfigDuration(pub Duration);
 
-impl Span {
+impl ConfigDuration {
     const MAX: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 
     pub const fn seconds(seconds: u64) -> Self {
@@ -14,7 +14,7 @@ impl Span {
     }
 }
 
-impl FromStr for Span {
+impl FromStr for ConfigDuration {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -61,9 +61,9 @@ impl FromStr for Size {
 
 /// From 0 up to, but not including, 1.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Share(pub f64);
+pub struct Fraction(pub f64);
 
-impl FromStr for Share {
+impl FromStr for Fraction {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -91,7 +91,7 @@ impl FromStr for Rate {
             let lower = text.to_lowercase();
             let (count, period) = lower.split_once('/').or_else(|| lower.split_once(" per "))?;
             let one = if period.trim().starts_with(char::is_alphabetic) { "1" } else { "" };
-            let Span(period) = format!("{one}{}", period.trim()).parse().ok()?;
+            let ConfigDuration(period) = format!("{one}{}", period.trim()).parse().ok()?;
             // nginx writes `100r/s`.
             let count = count.trim().trim_end_matches('r').parse().ok()?;
             (count > 0 && !period.is_zero()).then_some(Self { count, period })

@@ -68,9 +68,9 @@ macro_rules! typed {
 }
 
 typed! {
-    Span: "a duration, like \"60s\"",
+    ConfigDuration: "a duration, like \"60s\"",
     Size: "a size, like \"8MiB\"",
-    Share | "number": "a number from 0 to 1",
+    Fraction | "number": "a number from 0 to 1",
     Address: "an address, like \"127.0.0.1:8080\"",
     Network: "a network, like \"10.0.0.0/8\"",
     HostName: "a host, like \"api.example.com\"",

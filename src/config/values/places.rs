@@ -133,10 +133,10 @@ impl FromStr for RedisUrl {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let mend = "not a Redis URL; write it like \"redis://127.0.0.1:6379\", \
+        let hint = "not a Redis URL; write it like \"redis://127.0.0.1:6379\", \
                     \"rediss://user:password@host\" or \"unix:///run/redis.sock\", \
                     with `/`, `#` and `?` in a password percent-encoded";
-        Ok(Self { text: text.into(), info: text.parse().map_err(|_| mend)? })
+        Ok(Self { text: text.into(), info: text.parse().map_err(|_| hint)? })
     }
 }
 

@@ -10,7 +10,7 @@ mod transmit;
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use super::exchange::{FenceRequest, LogKeys, Refused};
+use super::exchange::{FenceRequest, LogKeys, RefusedCommands};
 use super::fence::{Fence, Fenced};
 use super::membership::Membership;
 use super::pending::{Batch, Confirmation, PendingPurges, Ticket};
@@ -19,17 +19,17 @@ use super::record;
 use super::rule::Rule;
 use super::{Address, SentinelAnswer, Sentinels, ServerInfo, Timing};
 use crate::clock::Moment;
-use crate::purge::{Change, Table};
+use crate::purge::{Change, PurgeTable};
 use transmit::Schedule;
 
 pub struct Follower {
     id: String,
     names: LogKeys,
     timing: Timing,
-    table: Arc<Table>,
+    table: Arc<PurgeTable>,
     rng: fastrand::Rng,
     connection: Connection,
-    refused: Refused,
+    refused: RefusedCommands,
     /// Until then, a missing connection is put down to a change of primary and not to an outage.
     moving_until: Option<Moment>,
     in_flight: Option<Exchange>,
@@ -48,7 +48,7 @@ pub struct Follower {
     lease: ReadLease,
     membership: Membership,
     /// The version of the member list that was read last.
-    roster: String,
+    members_version: String,
     pending: PendingPurges,
     /// Authors of records that have been applied here and not yet acknowledged.
     owed: BTreeSet<String>,
@@ -67,7 +67,7 @@ enum Connection {
     /// The Sentinels do not back this server yet. An epoch that began there now could get entries
     /// that are older than purges which the true primary has yet to confirm.
     Unbacked,
-    Greeted {
+    Identified {
         term: String,
     },
     Following {
@@ -81,7 +81,7 @@ struct Exchange {
 }
 
 enum ExchangeKind {
-    Greeting,
+    Handshake,
     Sync { own: Option<Batch>, fence: Option<FenceRequest> },
 }
 
@@ -120,7 +120,7 @@ impl Follower {
         names: LogKeys,
         timing: Timing,
         sentinels: Option<Sentinels>,
-        table: Arc<Table>,
+        table: Arc<PurgeTable>,
         rng: fastrand::Rng,
     ) -> Self {
         Self {
@@ -130,7 +130,7 @@ impl Follower {
             table,
             rng,
             connection: Connection::Down,
-            refused: Refused::default(),
+            refused: RefusedCommands::default(),
             moving_until: None,
             in_flight: None,
             schedule: Schedule::default(),
@@ -142,7 +142,7 @@ impl Follower {
             misses_replica: false,
             lease: ReadLease::default(),
             membership: Membership::default(),
-            roster: String::new(),
+            members_version: String::new(),
             pending: PendingPurges::default(),
             owed: BTreeSet::new(),
             last_reply: Moment::default(),
@@ -160,7 +160,7 @@ impl Follower {
     /// Ends the wait for a purge. Confirmed or not, this instance has then applied it.
     pub fn finish_purge(&self, ticket: Ticket, changes: &[Change]) -> Confirmation {
         if !self.pending.is_appended(ticket) {
-            self.table.change(|marks| marks.apply_locally(changes));
+            self.table.change(|tombstones| tombstones.apply_locally(changes));
         }
         self.pending.confirmation(ticket, &self.membership)
     }
@@ -217,7 +217,7 @@ impl Follower {
         now: Moment,
     ) {
         if let Some(sentinels) = &mut self.sentinels {
-            sentinels.hear(sentinel, asked, answer);
+            sentinels.record_answer(sentinel, asked, answer);
             self.conclude(now);
         }
     }
@@ -243,7 +243,8 @@ impl Follower {
             if let (EarlierEntries::Unproven { before }, true) =
                 (earlier, Rule::UnprovenEntries.is_on())
             {
-                self.table.change(|marks| marks.doubt(before, now, self.timing.member_ttl));
+                self.table
+                    .change(|tombstones| tombstones.unproven(before, now, self.timing.member_ttl));
             }
             if self.has_been_ready {
                 self.events.push_back(Event::NewEpoch {
@@ -291,7 +292,7 @@ impl Follower {
         };
         match self.connection {
             _ if !self.is_following() && self.moving_until > Some(now) => Health::Moving,
-            Connection::Down | Connection::New | Connection::Greeted { .. } => Health::NoLog,
+            Connection::Down | Connection::New | Connection::Identified { .. } => Health::NoLog,
             Connection::Unbacked => Health::SentinelsDisagree,
             _ if self.lease.until().is_some_and(|until| now < until) => Health::Leased,
             _ if self.misses_replica => Health::MissingReplica,
@@ -335,7 +336,7 @@ impl Follower {
         self.schedule.is_subscribed
     }
 
-    pub fn refused(&self) -> Refused {
+    pub fn refused(&self) -> RefusedCommands {
         self.refused
     }
 

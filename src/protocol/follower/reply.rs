@@ -5,13 +5,13 @@ use redis::{RedisResult, Value};
 use super::{Connection, Event, Exchange, ExchangeKind, Follower};
 use crate::clock::Moment;
 use crate::config::RouteTable;
-use crate::protocol::exchange::{FenceReply, Greeting, LogReply, MembersReply, SyncReply};
+use crate::protocol::exchange::{FenceReply, Handshake, LogReply, MembersReply, SyncReply};
 use crate::protocol::fence::Fenced;
 use crate::protocol::membership::Append;
 use crate::protocol::pending::Batch;
 use crate::protocol::record::Content;
 use crate::protocol::rule::Rule;
-use crate::purge::Position;
+use crate::purge::LogPosition;
 
 impl Follower {
     /// Takes the replies to the last `Transmit`. After an error the driver may give the connection up.
@@ -23,12 +23,12 @@ impl Follower {
     ) -> RedisResult<()> {
         let result = match self.in_flight {
             None => return Ok(()),
-            Some(Exchange { kind: ExchangeKind::Greeting, .. }) => {
-                replies.and_then(Greeting::parse).map(|greeting| self.greet(greeting, now))
-            }
+            Some(Exchange { kind: ExchangeKind::Handshake, .. }) => replies
+                .and_then(Handshake::parse)
+                .map(|handshake| self.finish_handshake(handshake, now)),
             Some(Exchange { kind: ExchangeKind::Sync { fence, .. }, sent }) => replies
                 .and_then(|replies| SyncReply::parse(replies, fence, routes))
-                .map(|reply| self.absorb(reply, sent, now)),
+                .map(|reply| self.handle_sync(reply, sent, now)),
         };
         match &result {
             Err(error) if error.code() == Some("NOSCRIPT") && !self.needs_script => {
@@ -47,36 +47,38 @@ impl Follower {
         result
     }
 
-    fn greet(&mut self, greeting: Greeting, now: Moment) {
-        (self.in_flight, self.refused) = (None, greeting.refused);
-        self.fence.note_connected(&greeting.replicas);
+    fn finish_handshake(&mut self, handshake: Handshake, now: Moment) {
+        (self.in_flight, self.refused) = (None, handshake.refused);
+        self.fence.note_connected(&handshake.replicas);
         // Sentinels remember the replicas themselves.
-        if greeting.was_never_replica && self.sentinels.is_none() && Rule::RestartKeepsFence.is_on()
+        if handshake.was_never_replica
+            && self.sentinels.is_none()
+            && Rule::RestartKeepsFence.is_on()
         {
-            self.fence.note_restarted(&greeting.term, greeting.own_address.as_deref());
+            self.fence.note_restarted(&handshake.term, handshake.own_address.as_deref());
         }
-        let at_best = Fenced { acknowledged: greeting.replicas.len(), some_excused: false };
+        let at_best = Fenced { acknowledged: handshake.replicas.len(), some_excused: false };
         if self.sentinels.as_ref().is_none_or(|sentinels| sentinels.verify(now, at_best).is_some())
         {
-            self.connection = Connection::Greeted { term: greeting.term };
+            self.connection = Connection::Identified { term: handshake.term };
             self.schedule.is_fence_due = true;
         } else {
             (self.connection, self.last_try) = (Connection::Unbacked, Some(now));
         }
     }
 
-    fn absorb(&mut self, reply: SyncReply, sent: Moment, now: Moment) {
+    fn handle_sync(&mut self, reply: SyncReply, sent: Moment, now: Moment) {
         let Some(Exchange { kind: ExchangeKind::Sync { own, fence: request }, .. }) =
             self.in_flight.take()
         else {
             return;
         };
         self.needs_script = false;
-        if let Connection::Greeted { term } = &mut self.connection {
+        if let Connection::Identified { term } = &mut self.connection {
             self.connection = Connection::Following { term: std::mem::take(term) };
         }
         let is_new_epoch = self.apply(&reply.log);
-        let at_head = self.table.birth().position.counter >= reply.log.head;
+        let at_head = self.table.checkpoint().position.counter >= reply.log.head;
         self.note_appended(own, &reply.log, at_head, sent, now);
         if is_new_epoch && Rule::AppendAgain.is_on() {
             self.pending.requeue_for_epoch(sent - reply.members.age);
@@ -101,20 +103,20 @@ impl Follower {
 
     /// Returns whether a new epoch has begun.
     fn apply(&mut self, log: &LogReply) -> bool {
-        let is_new_epoch = self.table.birth().position.epoch != log.epoch;
-        self.table.change(|marks| {
+        let is_new_epoch = self.table.checkpoint().position.epoch != log.epoch;
+        self.table.change(|tombstones| {
             if is_new_epoch {
-                marks.begin_epoch(log.epoch);
-                self.lease.begin_epoch(marks.birth().stamp);
+                tombstones.begin_epoch(log.epoch);
+                self.lease.begin_epoch(tombstones.checkpoint().sequence);
                 self.fenced = None;
             }
-            marks.skip_to(log.floor);
+            tombstones.skip_to(log.floor);
             for record in &log.records {
-                marks.apply(record.counter, record.changes());
+                tombstones.apply(record.counter, record.changes());
             }
             // Someone has cut records out of the log.
             if log.records.is_empty() {
-                marks.skip_to(log.head);
+                tombstones.skip_to(log.head);
             }
         });
         let authors = log.records.iter().map(|record| &record.author);
@@ -130,11 +132,14 @@ impl Follower {
         sent: Moment,
         answered: Moment,
     ) {
-        let append =
-            |counter| Append { position: Position { epoch: log.epoch, counter }, sent, answered };
+        let append = |counter| Append {
+            position: LogPosition { epoch: log.epoch, counter },
+            sent,
+            answered,
+        };
         if let Some(own) = own {
             if !at_head {
-                self.table.change(|marks| marks.apply_locally(&own.changes));
+                self.table.change(|tombstones| tombstones.apply_locally(&own.changes));
             }
             self.pending.note_appended(own, append(log.appended));
         }
@@ -155,12 +160,12 @@ impl Follower {
     }
 
     fn note_members(&mut self, members: MembersReply, sent: Moment, now: Moment) {
-        let MembersReply { list, is_complete, roster, listed, .. } = members;
+        let MembersReply { list, is_complete, members_version, listed, .. } = members;
         self.membership.note_list(list, is_complete, self.last_reply + self.timing.member_ttl);
         if !listed.is_empty() {
             let others = listed.into_iter().filter(|member| member.id != self.id);
             self.membership.replace(others, sent, now);
-            self.roster = roster;
+            self.members_version = members_version;
         }
     }
 

@@ -8,7 +8,7 @@ use super::{Connection, Exchange, ExchangeKind, Follower};
 use crate::clock::Moment;
 use crate::config::RouteTable;
 use crate::protocol::MemberDetails;
-use crate::protocol::exchange::{FenceRequest, Greeting, SyncRequest};
+use crate::protocol::exchange::{FenceRequest, Handshake, SyncRequest};
 
 /// How long a purge waits for messages before the members' positions are read.
 const FIRST_POLL: Duration = Duration::from_millis(10);
@@ -44,7 +44,7 @@ impl Follower {
             _ if is_due => return Some(last_sent),
             Connection::New | Connection::Unbacked => return Some(last_sent + heartbeat / 2),
             _ if is_fence_due => return Some(last_sent),
-            Connection::Greeted { .. } | Connection::Following { .. } => {}
+            Connection::Identified { .. } | Connection::Following { .. } => {}
         }
         // In case an acknowledgement was lost. The pause doubles.
         let waiting = self.membership.complete_list().and(self.pending.oldest_unconfirmed());
@@ -71,14 +71,14 @@ impl Follower {
         self.poll_timeout().filter(|due| *due <= now)?;
         (self.schedule.is_due, self.schedule.last_sent) = (false, now);
         let (pipeline, kind) = match &self.connection {
-            Connection::Greeted { term } | Connection::Following { term } => {
+            Connection::Identified { term } | Connection::Following { term } => {
                 self.sync(&term.clone(), now, routes)
             }
-            _ => (Greeting::request(), ExchangeKind::Greeting),
+            _ => (Handshake::request(), ExchangeKind::Handshake),
         };
         let fence = match kind {
             ExchangeKind::Sync { fence, .. } => fence,
-            ExchangeKind::Greeting => None,
+            ExchangeKind::Handshake => None,
         };
         self.in_flight = Some(Exchange { sent: now, kind });
         let needs_sentinels = |(sentinels, (_, fenced)): (&super::Sentinels, _)| {
@@ -118,10 +118,14 @@ impl Follower {
             spare_id: self.rng.u64(1..),
             term,
             first_run: self.needs_script,
-            applied: self.table.birth().position,
+            applied: self.table.checkpoint().position,
             changes: own.as_ref().map_or(&[], |own| &own.changes),
             authors: self.owed.iter().flat_map(|author| [author, " "]).collect(),
-            known_roster: if self.wants_members(now, own.is_some()) { "" } else { &self.roster },
+            known_members_version: if self.wants_members(now, own.is_some()) {
+                ""
+            } else {
+                &self.members_version
+            },
             complete_list: self.membership.complete_list().unwrap_or_default(),
             lapsed,
             replicas: self.fence.to_words(),

@@ -16,7 +16,7 @@ async fn refusing(rights: &str, topology: Topology) -> Lab {
 
 #[test]
 fn no_script_calls_info() {
-    for folder in ["src/fleet/lua", "src/protocol"] {
+    for folder in ["src/redis/lua", "src/protocol"] {
         let files = std::fs::read_dir(format!("{}/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         let scripts = files.map(|file| file.unwrap().path());
         let scripts: Vec<_> =

@@ -1,0 +1,67 @@
+//! `/explain` and `/entries`.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
+use axum::response::IntoResponse;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::input::{Input, bad_input};
+use crate::origin::OriginError;
+use crate::service::{ExplainRequest, Pipeline, Problem};
+
+const MAX_ENTRIES: usize = 1000;
+
+type Live = State<Arc<Pipeline>>;
+
+/// Any web page can cause a GET, so this one cannot `fetch`.
+pub async fn explain_query(
+    pipeline: Live,
+    Query(pairs): Query<Vec<(String, String)>>,
+) -> Result<impl IntoResponse, Problem> {
+    let mut question = ExplainRequest::default();
+    for (name, value) in pairs {
+        match name.as_str() {
+            "url" => question.url = value,
+            "method" => question.method = Some(value),
+            "header" => question.headers.push(value),
+            _ => return Err(bad_input("The parameters are `url`, `method` and `header`.")),
+        }
+    }
+    explain_json(pipeline, Input(question)).await
+}
+
+pub async fn explain_json(
+    State(pipeline): Live,
+    Input(question): Input<ExplainRequest>,
+) -> Result<impl IntoResponse, Problem> {
+    pipeline.explain(question).await.map(Json).map_err(bad_input)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Search {
+    #[serde(default)]
+    q: String,
+    limit: Option<usize>,
+}
+
+pub async fn entries(
+    State(pipeline): Live,
+    search: Result<Query<Search>, QueryRejection>,
+) -> Result<impl IntoResponse, Problem> {
+    let Query(Search { q, limit }) =
+        search.map_err(|rejection| bad_input(rejection.body_text()))?;
+    let limit = Some(limit.unwrap_or(100)).filter(|limit| *limit <= MAX_ENTRIES);
+    let limit = limit.ok_or_else(|| bad_input(format!("limit: the most is {MAX_ENTRIES}")))?;
+    let rules = pipeline.settings.routes.purge_rules;
+    let found =
+        tokio::task::spawn_blocking(move || pipeline.cache.entries(&q, limit + 1, rules)).await;
+    let mut entries = found.map_err(|_| OriginError::Internal)?;
+    let more = entries.len() > limit;
+    entries.truncate(limit);
+    Ok(Json(json!({ "entries": entries, "more": more })))
+}

@@ -1,0 +1,64 @@
+//! What is wrong with a configuration, where, and how to mend it.
+
+use std::fmt;
+
+/// What is wrong with a configuration. Its message gives the line, the key and a hint.
+///
+/// It never quotes the line, which may hold a password.
+#[derive(Debug)]
+pub struct ConfigError {
+    file: String,
+    line: Option<usize>,
+    /// Like `routes[2].ttl`.
+    pub(super) field: String,
+    message: String,
+    /// The byte in the file, where the parser knows it.
+    pub(super) offset: Option<usize>,
+}
+
+impl ConfigError {
+    pub(crate) fn new(field: impl Into<String>, message: impl Into<String>) -> Self {
+        let (field, message) = (field.into(), message.into());
+        Self { file: String::new(), line: None, field, message, offset: None }
+    }
+
+    pub(super) fn at_offset(self, offset: Option<usize>) -> Self {
+        Self { offset, ..self }
+    }
+
+    pub(crate) fn in_file(self, file: &str, line: Option<usize>) -> Self {
+        Self { file: file.into(), line, ..self }
+    }
+
+    pub(crate) fn json(&self) -> serde_json::Value {
+        let Self { file, line, field, message, .. } = self;
+        serde_json::json!({ "file": file, "ok": false, "line": line, "field": field, "message": message })
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.file)?;
+        if let Some(line) = self.line {
+            write!(out, ":{line}")?;
+        }
+        if !self.field.is_empty() {
+            write!(out, ": {}", self.field)?;
+        }
+        write!(out, ": {}", self.message)
+    }
+}
+
+impl std::error::Error for ConfigError {}
+
+/// The end of a message about a name that is not among `known`.
+pub fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<_> = known.into_iter().collect();
+    let typed = typed.to_lowercase();
+    let distance = |name: &str| strsim::damerau_levenshtein(&typed, &name.to_lowercase());
+    match known.iter().min_by_key(|name| distance(name)) {
+        Some(name) if distance(name) <= name.len().div_ceil(3) => format!("did you mean `{name}`?"),
+        Some(_) => format!("choose from `{}`", known.join("`, `")),
+        None => "there is none to choose from".into(),
+    }
+}

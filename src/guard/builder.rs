@@ -1,0 +1,204 @@
+//! Keeps a filter built. Its bits go through the fleet as an entry, so the lease makes it one build.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use futures_util::TryStreamExt;
+use http::header::{ACCEPT, ACCEPT_ENCODING, HeaderValue, LINK};
+use http::{Method, StatusCode};
+use tokio::time::{sleep, timeout};
+use tokio_util::io::{StreamReader, SyncIoBridge};
+use tracing::{info, warn};
+
+use super::bloom::Bloom;
+use super::{Filter, id_list};
+use crate::clock::Moment;
+use crate::config::{self, Source};
+use crate::entry::Entry;
+use crate::metrics::{FilterMeter, RouteMeter};
+use crate::origin::{Outgoing, Upstream};
+use crate::policy::CacheMeta;
+use crate::purge::{Label, PurgeMeta};
+use crate::redis::{Claim, Fleet, VariantKey};
+use crate::route::{Key, Request, RequestKey};
+
+/// Marks are taken in this often, long before the table could forget them.
+const TICK: Duration = Duration::from_millis(100);
+const LEAST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+const BUILD_DEADLINE: Duration = Duration::from_secs(600);
+
+/// In Redis, for instances that start while the source is failing.
+const KEPT_FOR: Duration = Duration::from_secs(3600);
+
+/// At this multiple of `capacity` a filter admits most ids anyway.
+const MOST_OVERFILL: u64 = 4;
+
+pub struct FilterBuilder {
+    pub filter: Arc<Filter>,
+    pub fleet: Fleet,
+    /// That of its source.
+    pub upstream: Option<Arc<Upstream>>,
+    pub meter: FilterMeter,
+    pub source_meter: RouteMeter,
+}
+
+impl FilterBuilder {
+    pub async fn run(self) {
+        let (settings, mut next_try, mut backoff) =
+            (&self.filter.settings, Moment::now(), LEAST_PAUSE);
+        self.meter.bytes.set(settings.bytes as i64);
+        loop {
+            let (began, active) = (Moment::now(), self.filter.is_active(&self.fleet));
+            let is_fresh =
+                self.filter.current.load().as_ref().is_some_and(|current| began < current.expires);
+            self.meter.active.set(active.into());
+            if (active && is_fresh) || began < next_try || !self.fleet.holds_read_lease(began) {
+                sleep(TICK).await;
+                continue;
+            }
+            let pause = match self.renew().await {
+                Ok(()) => {
+                    backoff = LEAST_PAUSE;
+                    // However often it is voided, the source is busy for a fifth of the time at most.
+                    Moment::now().since(began) * 4
+                }
+                Err(cause) => {
+                    self.meter.failures.inc();
+                    if backoff == LEAST_PAUSE {
+                        let meanwhile = if active {
+                            "the old one stays in force"
+                        } else {
+                            "every id is admitted"
+                        };
+                        warn!(
+                            filter = settings.name,
+                            cause, "the filter cannot be built; {meanwhile}"
+                        );
+                    }
+                    backoff = (backoff * 2).min(LONGEST_BACKOFF);
+                    backoff / 2
+                }
+            };
+            next_try = Moment::now() + pause.min(settings.rebuild_every).max(LEAST_PAUSE);
+        }
+    }
+
+    async fn renew(&self) -> Result<(), String> {
+        let (filter, fleet) = (&self.filter, &self.fleet);
+        let keyed = RequestKey { key: Key(filter.settings.fingerprint), credentials: false };
+        let variant_key =
+            VariantKey { keyed, vary: Default::default(), variant: Default::default() };
+        let seen = filter.current.load().as_ref().map(|current| current.entry_id);
+        let mut claimant = fleet.claimant(&variant_key, seen);
+        let mut lease = loop {
+            match claimant.claim().await {
+                Claim::Entry(mut entry) => {
+                    fleet.adopt(&mut entry).await;
+                    let is_newer = filter
+                        .current
+                        .load()
+                        .as_ref()
+                        .is_none_or(|current| current.expires <= entry.expires());
+                    if is_newer && filter.install(&entry, fleet) && Moment::now() < entry.expires()
+                    {
+                        return Ok(());
+                    }
+                }
+                Claim::FetchLock(lease) => break lease,
+                Claim::Failed(cause) => return Err(String::from_utf8_lossy(&cause).into()),
+                Claim::Pass(_) => break crate::redis::FetchLock::in_process(),
+            }
+        };
+        match timeout(BUILD_DEADLINE, self.build())
+            .await
+            .unwrap_or(Err("it took over ten minutes".into()))
+        {
+            Ok(entry) => {
+                self.meter.builds.inc();
+                filter.install(&entry, fleet);
+                lease.commit(&entry).await.ok();
+                Ok(())
+            }
+            Err(cause) => {
+                lease.fail(cause.as_bytes()).await;
+                Err(cause)
+            }
+        }
+    }
+
+    async fn build(&self) -> Result<Entry, String> {
+        let settings = self.filter.settings.clone();
+        // Before the source is asked: an id added from here on may be one that it lacks.
+        let labels = [Label::unknown_ids(&settings.name), Label::entry_rules(settings.purge_rules)];
+        let purge_meta = PurgeMeta::new(labels.into(), self.fleet.purges.checkpoint());
+        let meta = CacheMeta {
+            lifetime: settings.rebuild_every,
+            kept_for: KEPT_FOR,
+            ..CacheMeta::default()
+        };
+        let source = self.open().await?;
+        let bits = tokio::task::spawn_blocking(move || bits_of(source, &settings)).await;
+        Ok(Entry::of_bytes(bits.map_err(|error| error.to_string())??.into(), meta, purge_meta))
+    }
+
+    async fn open(&self) -> Result<Box<dyn Read + Send>, String> {
+        let (url, route, upstream) = match (&self.filter.settings.source, &self.upstream) {
+            (Source::Upstream(url, route), Some(upstream)) => (url, route, upstream),
+            (Source::Upstream(..), None) => return Err("it has no upstream".into()),
+            (Source::File(path), _) => {
+                let file = std::fs::File::open(path)
+                    .map_err(|error| format!("{}: {error}", path.display()))?;
+                return Ok(Box::new(file));
+            }
+        };
+        let request =
+            Request::own(url, "localhost").map_err(|_| "its source is not a valid path")?;
+        let headers = [(ACCEPT, "application/json, text/plain"), (ACCEPT_ENCODING, "identity")];
+        let headers = headers
+            .map(|(name, value)| (name, HeaderValue::from_static(value)))
+            .into_iter()
+            .collect();
+        let outgoing = Outgoing { method: Method::GET, headers, body: Body::empty() };
+        let response = upstream
+            .send(route, &self.source_meter, &request, outgoing)
+            .await
+            .map_err(|error| error.to_string())?;
+        if response.status() != StatusCode::OK {
+            return Err(format!("its source answered {}", response.status()));
+        }
+        if response.headers().get_all(LINK).iter().any(leads_to_next_page) {
+            return Err("its source has further pages; it must list every id in one reply".into());
+        }
+        let body = response.into_body().into_data_stream().map_err(std::io::Error::other);
+        Ok(Box::new(SyncIoBridge::new(StreamReader::new(body))))
+    }
+}
+
+fn leads_to_next_page(link: &HeaderValue) -> bool {
+    let link = String::from_utf8_lossy(link.as_bytes()).to_lowercase();
+    link.replace(['"', ' '], "").contains(";rel=next")
+}
+
+fn bits_of(source: impl Read, settings: &config::Filter) -> Result<Vec<u8>, String> {
+    let bloom = Bloom::new(std::iter::repeat_n(0, settings.bytes), settings.hashes);
+    let (mut ids, capacity) = (0, u64::from(settings.capacity));
+    id_list::read(source, |id| {
+        ids += 1;
+        if ids > capacity * MOST_OVERFILL {
+            return Err(format!("there are over {MOST_OVERFILL} times `capacity` ids; raise it"));
+        }
+        Filter::label(settings, id).map(|id| bloom.insert(id))
+    })?;
+    match ids {
+        0 => return Err("its source is empty".into()),
+        _ if ids > capacity => warn!(
+            filter = settings.name,
+            ids, "the filter is over `capacity`, and admits more than it should"
+        ),
+        _ => info!(filter = settings.name, ids, "the filter is built"),
+    }
+    Ok(bloom.to_bytes())
+}

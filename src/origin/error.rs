@@ -1,0 +1,70 @@
+//! The ways in which an exchange with an origin ends without a response.
+
+use std::error::Error;
+
+use serde::{Deserialize, Serialize};
+
+/// Sent between instances by position: add new ones at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+pub enum OriginError {
+    #[error("The origin could not be reached.")]
+    Unreachable,
+    #[error("The origin did not answer in time.")]
+    Timeout,
+    #[error("The origin closed the connection before its answer was complete.")]
+    Broken,
+    #[error("The origin's answer was not valid HTTP.")]
+    Malformed,
+    #[error("The fetch ended unexpectedly.")]
+    Internal,
+    #[error("The request body is larger than this proxy accepts.")]
+    UploadTooLarge,
+    #[error("The request body arrived too slowly.")]
+    UploadTooSlow,
+    #[error("The request body was cut short or malformed.")]
+    UploadBroken,
+    #[error("The origin keeps failing, so it is left alone for a moment.")]
+    BreakerOpen { retry_after: u32 },
+    #[error("Too many requests are waiting for the origin.")]
+    Busy,
+}
+
+impl OriginError {
+    pub fn may_have_reached_origin(self) -> bool {
+        self != Self::Unreachable && self.retry_after().is_none()
+    }
+
+    /// In seconds, for a request that this instance chose not to send.
+    pub fn retry_after(self) -> Option<u32> {
+        match self {
+            Self::BreakerOpen { retry_after } => Some(retry_after.max(1)),
+            Self::Busy => Some(1),
+            _ => None,
+        }
+    }
+
+    pub fn is_clients(self) -> bool {
+        matches!(self, Self::UploadTooLarge | Self::UploadTooSlow | Self::UploadBroken)
+    }
+
+    /// A fault that one of our own bodies raised is found again among the causes.
+    pub fn of(error: &(dyn Error + 'static)) -> Self {
+        let causes = || std::iter::successors(Some(error), |&error| error.source());
+        let connecting = |cause: &(dyn Error + 'static)| {
+            cause.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect)
+        };
+        match causes().find_map(|cause| cause.downcast_ref()) {
+            Some(&error) => error,
+            None if causes().any(connecting) => Self::Unreachable,
+            None if causes().any(|c| c.downcast_ref().is_some_and(hyper::Error::is_parse)) => {
+                Self::Malformed
+            }
+            None => Self::Broken,
+        }
+    }
+}
+
+/// The innermost error, which is the one that names the trouble.
+pub fn cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}

@@ -1,0 +1,114 @@
+//! Bodies that cannot stall for ever or grow past a limit.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use axum::body::Body;
+use bytes::Bytes;
+use http_body::{Body as _, Frame, SizeHint};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use tokio::time::{Sleep, sleep};
+
+use super::OriginError;
+use super::limit::Permit;
+use crate::clock::{Moment, SharedMoment};
+
+pub struct TimedBody {
+    body: Incoming,
+    time_limit: Duration,
+    /// Runs only while we wait for the sender, so a slow receiver does not count against it.
+    stall: Option<Pin<Box<Sleep>>>,
+    allowance: u64,
+    when_stalled: OriginError,
+    when_broken: OriginError,
+    /// Given back with the last byte.
+    permit: Option<Permit>,
+}
+
+impl TimedBody {
+    pub(super) fn download(body: Incoming, time_limit: Duration, permit: Permit) -> Self {
+        let (when_stalled, when_broken) = (OriginError::Timeout, OriginError::Broken);
+        Self {
+            body,
+            time_limit,
+            stall: None,
+            allowance: u64::MAX,
+            when_stalled,
+            when_broken,
+            permit: Some(permit),
+        }
+    }
+
+    pub fn upload(body: Incoming, time_limit: Duration, allowance: u64) -> Self {
+        let (when_stalled, when_broken) = (OriginError::UploadTooSlow, OriginError::UploadBroken);
+        Self { body, time_limit, stall: None, allowance, when_stalled, when_broken, permit: None }
+    }
+}
+
+impl http_body::Body for TimedBody {
+    type Data = Bytes;
+    type Error = OriginError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, OriginError>>> {
+        let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) else {
+            let time_limit = self.time_limit;
+            ready!(
+                self.stall
+                    .get_or_insert_with(|| Box::pin(sleep(time_limit)))
+                    .as_mut()
+                    .poll(context)
+            );
+            return Poll::Ready(Some(Err(self.when_stalled)));
+        };
+        self.stall = None;
+        if frame.is_none() || self.body.is_end_stream() {
+            self.permit = None;
+        }
+        Poll::Ready(frame.map(|frame| {
+            let frame = frame.map_err(|_| self.when_broken)?;
+            let length = frame.data_ref().map_or(0, Bytes::len);
+            self.allowance =
+                self.allowance.checked_sub(length as u64).ok_or(OriginError::UploadTooLarge)?;
+            Ok(frame)
+        }))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// When a request last made progress. The origin's time to answer counts from there,
+/// so that a long upload is not taken for a slow origin.
+pub struct LastSent {
+    began: Moment,
+    upload: Option<Arc<SharedMoment>>,
+}
+
+pub fn watch_upload(body: Body, began: Moment) -> (Body, LastSent) {
+    if body.is_end_stream() {
+        return (body, LastSent { began, upload: None });
+    }
+    let upload = Arc::new(SharedMoment::default());
+    let progress = upload.clone();
+    let body = body.inspect_frame(move |_| progress.set(Moment::now()));
+    (Body::new(body), LastSent { began, upload: Some(upload) })
+}
+
+impl LastSent {
+    pub async fn quiet_for(&self, time_limit: Duration) {
+        let progress =
+            || self.upload.as_ref().map_or(self.began, |upload| upload.get().max(self.began));
+        crate::clock::sleep_until(|| progress() + time_limit).await;
+    }
+}

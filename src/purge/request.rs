@@ -1,0 +1,162 @@
+//! A purge as an operator or an application asks for it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Change, Hosts, Label};
+use crate::config::RouteTable;
+use crate::route::{Location, query};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "an object with urls, prefixes, tags or all")]
+pub struct PurgeRequest {
+    pub urls: Vec<String>,
+    pub prefixes: Vec<String>,
+    pub tags: Vec<String>,
+    pub all: bool,
+    pub soft: bool,
+}
+
+impl PurgeRequest {
+    pub const MAX_ITEMS: usize = 1000;
+
+    pub fn items(&self) -> usize {
+        self.urls.len() + self.prefixes.len() + self.tags.len()
+    }
+
+    /// Adds one `url`, `prefix`, `tag`, `all` or `soft`.
+    pub fn add(&mut self, field: &str, value: &str) -> Result<(), String> {
+        let switch = || match value.to_ascii_lowercase().as_str() {
+            "" | "true" | "1" | "yes" => Ok(true),
+            "false" | "0" | "no" => Ok(false),
+            _ => Err(format!("`{field}` takes true or false")),
+        };
+        match field.to_ascii_lowercase().as_str() {
+            "url" => self.urls.push(value.into()),
+            "prefix" => self.prefixes.push(value.into()),
+            "tag" => self.tags.push(value.into()),
+            "all" => self.all = switch()?,
+            "soft" => self.soft = switch()?,
+            _ => return Err("expected `url`, `prefix`, `tag`, `all` or `soft`".into()),
+        }
+        Ok(())
+    }
+
+    /// Messages name an item by its place, since a URL may hold a secret.
+    pub fn changes(&self, routes: &RouteTable) -> Result<Vec<Change>, String> {
+        if self.items() == 0 && !self.all {
+            return Err("there is nothing to purge; give a URL, a prefix, a tag, or all".into());
+        }
+        if self.items() > Self::MAX_ITEMS {
+            return Err(format!("one purge takes at most {} items", Self::MAX_ITEMS));
+        }
+        let mut labels = Vec::from_iter(self.all.then_some(Label::ALL));
+        for (index, url) in self.urls.iter().enumerate() {
+            let url: Location = url.parse().map_err(|hint| format!("urls[{index}]: {hint}"))?;
+            let (path, typed) = (url.target.path(), url.target.query().unwrap_or_default());
+            // Each route's entries are labelled with the query that its own key keeps.
+            let mut queries = vec![query::normal_form(typed).into_owned()];
+            queries.extend(
+                routes
+                    .query_filters
+                    .iter()
+                    .map(|rules| query::normal_form(&query::filtered(typed, rules)).into_owned()),
+            );
+            queries.sort_unstable();
+            queries.dedup();
+            for hosts in hosts(&url) {
+                match typed {
+                    "" => labels.push(Label::path(hosts, path)),
+                    _ => labels.extend(queries.iter().map(|query| Label::url(hosts, path, query))),
+                }
+            }
+        }
+        for (index, prefix) in self.prefixes.iter().enumerate() {
+            let prefix: Location =
+                prefix.parse().map_err(|hint| format!("prefixes[{index}]: {hint}"))?;
+            let path = prefix.target.path();
+            if prefix.target.query().is_some() || path.ends_with('*') {
+                return Err(format!(
+                    "prefixes[{index}]: a prefix is a plain path, with no query or `*`"
+                ));
+            }
+            for hosts in hosts(&prefix) {
+                if path.ends_with('/') {
+                    labels.push(Label::below(hosts, path));
+                } else {
+                    labels.extend([
+                        Label::path(hosts, path),
+                        Label::below(hosts, &format!("{path}/")),
+                    ]);
+                }
+            }
+        }
+        for (index, tag) in self.tags.iter().enumerate() {
+            match tag.trim() {
+                "" => return Err(format!("tags[{index}]: a tag cannot be empty")),
+                tag => labels.push(Label::tag(tag)),
+            }
+        }
+        // A path or a prefix means the same under any routes.
+        if !self.tags.is_empty() || self.urls.iter().any(|url| url.contains('?')) {
+            labels.push(Label::record_rules(routes.purge_rules));
+        }
+        Ok(labels.into_iter().map(if self.soft { Change::Expire } else { Change::Purge }).collect())
+    }
+}
+
+fn hosts(location: &Location) -> impl Iterator<Item = Hosts<'_>> {
+    let named = [Hosts::One(location.target.host_name()), Hosts::Unkeyed];
+    if location.has_host { named.to_vec() } else { vec![Hosts::Every] }.into_iter()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn covers(field: &str, value: &str, host: Hosts, path: &str, query: &str) -> bool {
+        let mut order = PurgeRequest::default();
+        order.add(field, value).unwrap();
+        let changes = order.changes(&RouteTable::default()).unwrap();
+        Label::of_entry(&[host], path, query)
+            .into_iter()
+            .any(|label| changes.contains(&Change::Purge(label)))
+    }
+
+    #[test]
+    fn what_is_left_out_of_a_url_is_covered() {
+        for (url, expected) in [
+            ("/a", true),
+            ("/a?y=2&x=1", true),
+            ("HTTPS://H.test:8443/b/../%61#top", true),
+            ("/a?x=1", false),
+            ("/a/", false),
+            ("http://other.test/a", false),
+        ] {
+            assert_eq!(
+                covers("url", url, Hosts::One("h.test"), "/a", "x=1&y=2"),
+                expected,
+                "{url}"
+            );
+        }
+        assert!(covers("url", "http://any.test/a", Hosts::Unkeyed, "/a", ""));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_prefix_ends_at_a_segment(prefix in "(/[ab]{1,2}){1,3}/?", path in "(/[ab]{1,2}){1,4}/?") {
+            let rest = path.strip_prefix(&prefix);
+            let expected = rest.is_some_and(|rest| prefix.ends_with('/') || rest.is_empty() || rest.starts_with('/'));
+            prop_assert_eq!(covers("prefix", &prefix, Hosts::Unkeyed, &path, ""), expected);
+        }
+
+        #[test]
+        fn depth_never_hides_an_entry(prefix in "(/a){10,30}", rest in "(/b){0,3}") {
+            let path = format!("{prefix}{rest}");
+            prop_assert!(covers("prefix", &prefix, Hosts::Unkeyed, &path, ""));
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! One instance's record of purges: for each label, when it was last marked. Pure and bounded.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Label;
+use crate::clock::Moment;
+use crate::config::PurgeRules;
+
+/// A place in the fleet's log. Epoch 0 is no log at all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LogPosition {
+    pub epoch: u64,
+    pub counter: u64,
+}
+
+impl LogPosition {
+    pub fn has_reached(self, other: Self) -> bool {
+        self.epoch == other.epoch && self.counter >= other.counter
+    }
+}
+
+/// This instance's own order of purges, across epochs and outages. The high bits follow the log;
+/// the low ones count purges applied here alone. The default lies below every floor.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Sequence(pub(super) u64);
+
+const LOCAL_BITS: u32 = 20;
+
+/// Different purge rules whose last use is remembered.
+const MAX_RULES: usize = 16;
+
+/// What an instance had applied at some moment, in the fleet's terms and in its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Checkpoint {
+    pub position: LogPosition,
+    pub sequence: Sequence,
+}
+
+/// One item of a log record. Stored by position: add new ones at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Change {
+    Purge(Label),
+    Expire(Label),
+}
+
+impl Change {
+    pub fn label(self) -> Label {
+        let (Self::Purge(label) | Self::Expire(label)) = self;
+        label
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Validity {
+    Valid,
+    /// Soft-purged.
+    Expired,
+    /// From before an epoch, so a purge of it may have been lost. It must not go out unmarked.
+    Unproven,
+    Purged,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Tombstone {
+    purged: Sequence,
+    expired: Sequence,
+}
+
+impl Tombstone {
+    fn set(&mut self, change: Change, now: Sequence) {
+        match change {
+            Change::Purge(_) => self.purged = now,
+            Change::Expire(_) => self.expired = now,
+        }
+    }
+
+    fn latest(self) -> Sequence {
+        self.purged.max(self.expired)
+    }
+}
+
+/// Entries that were born before `before` are unproven. They may be served until `until`.
+#[derive(Clone, Copy, Default)]
+pub struct UnprovenWindow {
+    pub before: Sequence,
+    /// `before` as it was the time before, for requests that arrived then.
+    pub earlier: Sequence,
+    pub until: Moment,
+}
+
+pub struct Tombstones {
+    applied: LogPosition,
+    /// Where this epoch starts, in the high bits of a stamp.
+    base: u64,
+    now: Sequence,
+    /// Marks up to here may have been forgotten or missed.
+    floor: Sequence,
+    latest: HashMap<Label, Tombstone>,
+    oldest_first: VecDeque<(Label, Sequence)>,
+    capacity: usize,
+    /// When a record was last made under each set of rules, the least recent first.
+    by_rules: Vec<(PurgeRules, Tombstone)>,
+    unproven: UnprovenWindow,
+}
+
+impl Tombstones {
+    pub fn new(capacity: usize) -> Self {
+        let start = Sequence(1 << LOCAL_BITS);
+        let (latest, oldest_first) = Default::default();
+        Self {
+            applied: LogPosition::default(),
+            base: 1,
+            now: start,
+            floor: start,
+            latest,
+            oldest_first,
+            capacity,
+            by_rules: Vec::new(),
+            unproven: UnprovenWindow::default(),
+        }
+    }
+
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint { position: self.applied, sequence: self.now }
+    }
+
+    pub fn count(&self) -> usize {
+        self.latest.len()
+    }
+
+    /// For an entry that another instance fetched. Errs towards earlier, which only purges more.
+    pub fn sequence_of(&self, checkpoint: LogPosition) -> Sequence {
+        if checkpoint.epoch != self.applied.epoch || checkpoint.epoch == 0 {
+            return Sequence::default();
+        }
+        self.sequence_at(checkpoint.counter.min(self.applied.counter))
+    }
+
+    fn sequence_at(&self, counter: u64) -> Sequence {
+        Sequence(self.base.saturating_add(counter).saturating_mul(1 << LOCAL_BITS))
+    }
+
+    /// For an entry that was known to be valid at `checked`, and was found under `rules`.
+    pub fn validity(&self, labels: &[Label], checked: Sequence, rules: PurgeRules) -> Validity {
+        if checked < self.floor {
+            return Validity::Purged;
+        }
+        // Its labels are right under the rules that made it, and under those whose key finds it.
+        // A record made under any others may have meant it by another label.
+        let is_foreign = |other| other != rules && !labels.contains(&Label::entry_rules(other));
+        let foreign = self.by_rules.iter().filter(|(other, _)| is_foreign(*other));
+        let tombstones =
+            labels.iter().chain([&Label::ALL]).filter_map(|label| self.latest.get(label));
+        let tombstones = tombstones.chain(foreign.map(|(_, mark)| mark));
+        let validity = |mark: &Tombstone| match () {
+            () if mark.purged > checked => Validity::Purged,
+            () if mark.expired > checked => Validity::Expired,
+            () => Validity::Valid,
+        };
+        tombstones.map(validity).max().unwrap_or(Validity::Valid)
+    }
+
+    pub fn is_purged_since(&self, label: Label, sequence: Sequence) -> bool {
+        self.latest.get(&label).is_some_and(|mark| mark.purged > sequence)
+    }
+
+    /// Those that are still remembered, the newest first.
+    pub fn since(&self, sequence: Sequence) -> impl Iterator<Item = Label> {
+        self.oldest_first
+            .iter()
+            .rev()
+            .take_while(move |(_, marked)| *marked > sequence)
+            .map(|(label, _)| *label)
+    }
+
+    /// Applies the log record at `counter`.
+    pub fn apply(&mut self, counter: u64, changes: &[Change]) {
+        if counter > self.applied.counter {
+            self.advance(counter);
+            self.mark(changes);
+        }
+    }
+
+    /// Applies a purge that is not in the log, or not yet.
+    pub fn apply_locally(&mut self, changes: &[Change]) {
+        self.now.0 = self.now.0.saturating_add(1);
+        if self.now.0.trailing_zeros() >= LOCAL_BITS {
+            // The low bits have run over, so every position in this epoch now stands for a later stamp.
+            self.base += 1;
+            if self.applied.epoch != 0 {
+                self.floor = self.now;
+            }
+        }
+        self.mark(changes);
+    }
+
+    /// The log no longer holds the records up to `counter`.
+    pub fn skip_to(&mut self, counter: u64) {
+        if counter > self.applied.counter {
+            self.advance(counter);
+            self.floor = self.now;
+        }
+    }
+
+    pub fn begin_epoch(&mut self, epoch: u64) {
+        self.base = (self.now.0 >> LOCAL_BITS) + 1;
+        self.applied.epoch = epoch;
+        self.advance(0);
+    }
+
+    /// Purges from before the stamp may have been missed.
+    pub fn unproven(&mut self, before: Sequence, now: Moment, usable_for: Duration) {
+        // Those whose time is over do not get another.
+        if self.unproven.until <= now {
+            self.floor = self.floor.max(self.unproven.before);
+        }
+        self.unproven =
+            UnprovenWindow { before, earlier: self.unproven.before, until: now + usable_for };
+    }
+
+    pub fn unproven_window(&self) -> UnprovenWindow {
+        self.unproven
+    }
+
+    fn advance(&mut self, counter: u64) {
+        self.applied.counter = counter;
+        self.now = self.sequence_at(counter);
+    }
+
+    fn mark(&mut self, changes: &[Change]) {
+        for &change in changes {
+            if let Some(rules) = change.label().as_record_rules() {
+                self.mark_rules(rules, change);
+                continue;
+            }
+            if self.oldest_first.len() >= self.capacity {
+                self.forget_oldest();
+            }
+            self.latest.entry(change.label()).or_default().set(change, self.now);
+            self.oldest_first.push_back((change.label(), self.now));
+        }
+    }
+
+    fn mark_rules(&mut self, rules: PurgeRules, change: Change) {
+        let known = self.by_rules.iter().position(|(known, _)| *known == rules);
+        let mut mark = known.map(|index| self.by_rules.remove(index).1).unwrap_or_default();
+        if self.by_rules.len() == MAX_RULES {
+            self.floor = self.floor.max(self.by_rules.remove(0).1.latest());
+        }
+        mark.set(change, self.now);
+        self.by_rules.push((rules, mark));
+    }
+
+    fn forget_oldest(&mut self) {
+        let Some((label, sequence)) = self.oldest_first.pop_front() else { return };
+        // A label that has been marked again is further back in the queue as well.
+        if self.latest.get(&label).is_some_and(|mark| mark.latest() == sequence) {
+            self.latest.remove(&label);
+            self.floor = self.floor.max(sequence);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,141 @@
+//! Finds a Cluster's primaries. The redis crate then routes each call, and follows slots that move.
+
+use std::num::NonZeroUsize;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use redis::cluster::ClusterClient;
+use redis::cluster_async::ClusterConnection;
+use redis::cluster_routing::Slot;
+use redis::{
+    ConnectionAddr, ErrorKind, RedisResult, Value, from_redis_value, from_redis_value_ref,
+};
+
+use super::group::ServerGroup;
+use super::{Connection, Server, timed_out};
+use crate::config::file;
+
+/// Enough for a MOVED and an ASK. The crate's default would keep a caller for many seconds.
+const RETRIES: u32 = 3;
+const RETRY_PAUSE_MS: u64 = 10;
+
+/// Beside the seeds. It keeps a large Cluster from being asked all at once.
+const NODES_REMEMBERED: usize = 16;
+
+pub struct Cluster {
+    seeds: Vec<Server>,
+    group: ServerGroup,
+}
+
+struct Shard {
+    slots: RangeInclusive<u16>,
+    /// Host and port, the primary first.
+    nodes: Vec<(String, u16)>,
+}
+
+impl Cluster {
+    pub fn new(settings: &file::Redis) -> Option<Self> {
+        let seeds: Vec<_> = settings
+            .cluster
+            .iter()
+            .map(|url| Server::new(&url.info, settings).signed_in(settings))
+            .collect();
+        (!seeds.is_empty())
+            .then(|| Self { group: ServerGroup::new(seeds.clone(), settings), seeds })
+    }
+
+    /// The primary that serves `log_key`; and each primary, with the first of `keys` that it serves.
+    pub async fn primaries(
+        &mut self,
+        log_key: &str,
+        keys: impl Fn(u32) -> String,
+    ) -> RedisResult<(Server, Vec<(Server, String)>)> {
+        let answers = self.group.ask(layout).await?;
+        let answers = self.group.servers().cloned().zip(answers);
+        let answers = answers.filter_map(|(server, answer)| Some((server, answer?)));
+        let (asked, (_, shards)) =
+            answers.max_by_key(|(_, (epoch, _))| *epoch).ok_or_else(timed_out)?;
+        let server = |(host, port): &(String, u16)| match asked.address() {
+            // A node that does not know its own address leaves it out.
+            ConnectionAddr::Tcp(own, _) | ConnectionAddr::TcpTls { host: own, .. }
+                if host.is_empty() =>
+            {
+                asked.at(own.clone(), *port)
+            }
+            _ => asked.at(host.clone(), *port),
+        };
+
+        let mut known = self.seeds.clone();
+        for node in shards.iter().flat_map(|shard| &shard.nodes).map(server) {
+            if known.len() < self.seeds.len() + NODES_REMEMBERED
+                && known.iter().all(|other| other.address() != node.address())
+            {
+                known.push(node);
+            }
+        }
+        self.group.replace(known);
+
+        let mut primaries: Vec<(Server, String)> = Vec::new();
+        for shard in &shards {
+            let Some(primary) = shard.nodes.first().map(server) else { continue };
+            if primaries.iter().all(|(other, _)| other.address() != primary.address()) {
+                primaries.extend(key_in(&shard.slots, &keys).map(|key| (primary, key)));
+            }
+        }
+        let slot = Some(Slot::for_key(log_key));
+        let log = shards.iter().find(|shard| shard.slots.clone().any(|own| Slot::new(own) == slot));
+        let log = log.and_then(|shard| shard.nodes.first());
+        Ok((server(log.ok_or((ErrorKind::Io, "no node serves the log's slot"))?), primaries))
+    }
+}
+
+fn key_in(slots: &RangeInclusive<u16>, keys: impl Fn(u32) -> String) -> Option<String> {
+    let slots: std::collections::HashSet<_> = slots.clone().filter_map(Slot::new).collect();
+    (0..1 << 20).map(keys).find(|key| slots.contains(&Slot::for_key(key)))
+}
+
+/// The node's current epoch, and the shards as it knows them.
+async fn layout(node: Connection) -> RedisResult<(u64, Vec<Shard>)> {
+    let send = |question: &str| {
+        let mut command = redis::cmd("CLUSTER");
+        command.arg(question);
+        node.send(command, "")
+    };
+    let info: String = from_redis_value(send("INFO").await?)?;
+    let field = |name| info.lines().find_map(|line| line.strip_prefix(name));
+    if field("cluster_state:") != Some("ok") {
+        return Err((ErrorKind::Io, "the Cluster is down").into());
+    }
+    let epoch = field("cluster_current_epoch:").and_then(|epoch| epoch.parse().ok()).unwrap_or(0);
+    let ranges: Vec<Vec<Value>> = from_redis_value(send("SLOTS").await?)?;
+    Ok((epoch, ranges.iter().filter_map(|range| shard(range)).collect()))
+}
+
+fn shard(range: &[Value]) -> Option<Shard> {
+    let [first, last, nodes @ ..] = range else { return None };
+    let node = |node: &Value| match node.as_sequence()? {
+        [host, port, ..] => {
+            Some((from_redis_value_ref(host).unwrap_or_default(), from_redis_value_ref(port).ok()?))
+        }
+        _ => None,
+    };
+    Some(Shard {
+        slots: from_redis_value_ref(first).ok()?..=from_redis_value_ref(last).ok()?,
+        nodes: nodes.iter().map(node).collect::<Option<_>>()?,
+    })
+}
+
+/// `time_limit` is for each node, so that a frozen replica does not hold up the rest for long.
+pub async fn connect(primaries: &[Server], time_limit: Duration) -> RedisResult<ClusterConnection> {
+    let mut builder = ClusterClient::builder(primaries.iter().map(|server| server.info.clone()))
+        .retries(RETRIES)
+        .min_retry_wait(RETRY_PAUSE_MS)
+        .max_retry_wait(RETRY_PAUSE_MS * 2)
+        .connection_timeout(time_limit)
+        .max_connection_attempts(NonZeroUsize::MIN);
+    if let Some(server) = primaries.first() {
+        builder = builder.tcp_settings(server.info.tcp_settings().clone());
+        builder = server.certificates().into_iter().fold(builder, |builder, ca| builder.certs(ca));
+    }
+    builder.build()?.get_async_connection().await
+}

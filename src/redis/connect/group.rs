@@ -1,0 +1,72 @@
+//! Several servers that are asked the same question, any of which may be dead or frozen.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use redis::RedisResult;
+use tokio::time::{Instant, timeout_at};
+
+use super::{Connection, Server, timed_out};
+use crate::config::file;
+
+pub struct ServerGroup {
+    members: Vec<(Server, Option<Connection>)>,
+    first_answer_within: Duration,
+    others_within: Duration,
+}
+
+impl ServerGroup {
+    pub fn new(servers: impl IntoIterator<Item = Server>, settings: &file::Redis) -> Self {
+        Self {
+            members: servers.into_iter().map(|server| (server, None)).collect(),
+            first_answer_within: settings.connect_timeout(),
+            others_within: settings.timeout.0,
+        }
+    }
+
+    pub fn replace(&mut self, servers: impl IntoIterator<Item = Server>) {
+        self.members = servers.into_iter().map(|server| (server, None)).collect();
+    }
+
+    /// A panel of one for each member.
+    pub fn singly(&self) -> impl Iterator<Item = Self> {
+        self.members.iter().map(|member| Self { members: vec![member.clone()], ..*self })
+    }
+
+    /// For each member its answer, if that was prompt. An error if there is none.
+    pub async fn ask<T, F: Future<Output = RedisResult<T>>>(
+        &mut self,
+        question: impl Fn(Connection) -> F,
+    ) -> RedisResult<Vec<Option<T>>> {
+        let mut answers: Vec<_> = self.members.iter().map(|_| None).collect();
+        let (question, mut asking) = (&question, FuturesUnordered::new());
+        for (index, (server, kept)) in self.members.iter_mut().enumerate() {
+            asking.push(async move {
+                // Put back only after an answer, so that a silent connection is not used again.
+                let connection = match kept.take() {
+                    Some(connection) => connection,
+                    None => server.connect().await?,
+                };
+                let answer = question(connection.clone()).await?;
+                *kept = Some(connection);
+                RedisResult::Ok((index, answer))
+            });
+        }
+        let (mut error, mut deadline) = (timed_out(), Instant::now() + self.first_answer_within);
+        while let Ok(Some(answer)) = timeout_at(deadline, asking.next()).await {
+            match answer {
+                Ok((index, answer)) => {
+                    answers[index] = Some(answer);
+                    deadline = deadline.min(Instant::now() + self.others_within);
+                }
+                Err(latest) => error = latest,
+            }
+        }
+        if answers.iter().all(Option::is_none) { Err(error) } else { Ok(answers) }
+    }
+
+    pub fn servers(&self) -> impl Iterator<Item = &Server> {
+        self.members.iter().map(|(server, _)| server)
+    }
+}

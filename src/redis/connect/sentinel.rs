@@ -1,0 +1,90 @@
+//! Asks the Sentinels who the primary is, and hands their answers to the follower.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use redis::{ErrorKind, RedisConnectionInfo, RedisResult, from_redis_value};
+use tokio::time::timeout;
+
+use super::group::ServerGroup;
+use super::{Connection, Server, timed_out};
+use crate::clock::Moment;
+use crate::config::file;
+use crate::protocol::SentinelAnswer;
+use crate::redis::log::LogDriver;
+
+pub struct Sentinels {
+    group: ServerGroup,
+    name: String,
+    /// The primary, but for its address.
+    template: Server,
+}
+
+impl Sentinels {
+    pub fn new(name: &str, settings: &file::Redis) -> Option<Self> {
+        let servers = || settings.sentinels.iter().map(|url| Server::new(&url.info, settings));
+        // A URL's credentials are the Sentinel's, and its database number is the primary's.
+        let template =
+            servers().next()?.with(|login| RedisConnectionInfo::default().set_db(login.db()));
+        let group = ServerGroup::new(
+            servers().map(|server| server.with(|login| login.set_db(0))),
+            settings,
+        );
+        Some(Self { group, name: name.into(), template: template.signed_in(settings) })
+    }
+
+    pub async fn primary(&mut self, log: &LogDriver) -> RedisResult<Server> {
+        let asked = Moment::now();
+        let answers = self.group.ask(|connection| ask(connection, &self.name)).await?;
+        let chosen = log.update(|follower, now| {
+            for (sentinel, answer) in answers.into_iter().enumerate() {
+                follower.handle_sentinel(sentinel, asked, answer, now);
+            }
+            follower.choose_primary()
+        });
+        let (host, port) = chosen.ok_or_else(timed_out)?;
+        Ok(self.template.at(host, port))
+    }
+
+    /// Asks each by itself, so that a frozen one delays no news.
+    pub async fn watch(&self, log: &LogDriver, every: Duration) {
+        let watch = async |(index, mut sentinel): (usize, ServerGroup)| {
+            let mut wanted = log.sentinels_wanted.subscribe();
+            loop {
+                let asked = Moment::now();
+                wanted.mark_unchanged();
+                let answers = sentinel.ask(|connection| ask(connection, &self.name)).await;
+                let answer = answers.ok().and_then(|mut answers| answers.pop()?);
+                let has_answered = answer.is_some();
+                log.update(|follower, now| follower.handle_sentinel(index, asked, answer, now));
+                // One that is down is not dialled again for every write.
+                let wanted = async {
+                    if has_answered { wanted.changed().await } else { std::future::pending().await }
+                };
+                timeout((asked + every).since(Moment::now()), wanted).await.ok();
+            }
+        };
+        join_all(self.group.singly().enumerate().map(watch)).await;
+    }
+}
+
+async fn ask(sentinel: Connection, name: &str) -> RedisResult<SentinelAnswer> {
+    let send = |question: &str| {
+        let mut command = redis::cmd("SENTINEL");
+        command.arg(question).arg(name);
+        sentinel.send(command, "")
+    };
+    // The epoch first, so that it is never newer than the address. The address in the first reply
+    // lags behind while a failover is under way.
+    let details: HashMap<String, String> = from_redis_value(send("MASTER").await?)?;
+    let primary = from_redis_value(send("GET-MASTER-ADDR-BY-NAME").await?)?;
+    let number = |field| details.get(field).and_then(|number| number.parse().ok());
+    let config_epoch =
+        number("config-epoch").ok_or((ErrorKind::Parse, "the Sentinel gave no config-epoch"))?;
+    Ok(SentinelAnswer {
+        primary,
+        config_epoch,
+        replicas: number("num-slaves").unwrap_or(0) as usize,
+    })
+}

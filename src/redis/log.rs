@@ -1,0 +1,221 @@
+//! Drives `protocol::Follower` over the link's connection for the log, on the real clock.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use super::Routes;
+use super::link::{RedisLink, Session};
+use crate::clock::{Moment, SharedMoment};
+use crate::metrics::Metrics;
+use crate::protocol::{Confirmation, Event, Follower, Health, LONGEST_HEARTBEAT};
+use crate::purge::Change;
+
+/// How long a stopping instance waits for Redis, if it has purges to hand over.
+const LAST_CHANCE: Duration = Duration::from_secs(3);
+
+pub struct LogDriver {
+    follower: Mutex<Follower>,
+    /// A copy, so that a hit takes no lock.
+    lease_until: SharedMoment,
+    /// Wakes the task that exchanges.
+    next_exchange: Notify,
+    /// Wakes all who wait for the follower to reach some state.
+    changed: Notify,
+    /// Wakes the tasks that ask the Sentinels.
+    pub sentinels_wanted: tokio::sync::watch::Sender<()>,
+    routes: Routes,
+    metrics: Arc<Metrics>,
+}
+
+impl LogDriver {
+    pub fn new(follower: Follower, routes: Routes, metrics: Arc<Metrics>) -> Arc<Self> {
+        let (lease_until, next_exchange, changed, sentinels_wanted) = Default::default();
+        let follower = follower.into();
+        Arc::new(Self {
+            follower,
+            lease_until,
+            next_exchange,
+            changed,
+            sentinels_wanted,
+            routes,
+            metrics,
+        })
+    }
+
+    pub fn read<T>(&self, read: impl FnOnce(&Follower) -> T) -> T {
+        read(&self.follower.lock())
+    }
+
+    /// Gives the follower some news, and passes on what follows from it.
+    pub fn update<T>(&self, update: impl FnOnce(&mut Follower, Moment) -> T) -> T {
+        let mut follower = self.follower.lock();
+        let due = follower.poll_timeout();
+        let result = update(&mut follower, Moment::now());
+        self.lease_until.set(follower.lease_until().unwrap_or_default());
+        while let Some(event) = follower.poll_event() {
+            self.report(event);
+        }
+        if follower.poll_timeout() != due {
+            self.next_exchange.notify_one();
+        }
+        self.changed.notify_waiters();
+        result
+    }
+
+    /// For a request that changes nothing yet, and so need not wake all who wait.
+    fn request<T>(&self, request: impl FnOnce(&mut Follower) -> T) -> T {
+        let result = request(&mut self.follower.lock());
+        self.next_exchange.notify_one();
+        result
+    }
+
+    /// Returns the first value that `reached` gives.
+    pub async fn until<T>(&self, reached: impl Fn(&Follower) -> Option<T>) -> T {
+        loop {
+            let changed = self.changed.notified();
+            match self.read(&reached) {
+                Some(value) => return value,
+                None => changed.await,
+            }
+        }
+    }
+
+    /// Exchanges for as long as the session lasts.
+    pub async fn follow(&self, link: &RedisLink, session: &Session) {
+        loop {
+            let (transmit, due) = {
+                let mut follower = self.follower.lock();
+                (
+                    follower.poll_transmit(Moment::now(), &self.routes.load()),
+                    follower.poll_timeout(),
+                )
+            };
+            let Some(transmit) = transmit else {
+                let pause = due.map_or(Duration::MAX, |due| due.since(Moment::now()));
+                timeout(pause, self.next_exchange.notified()).await.ok();
+                continue;
+            };
+            if transmit.ask_sentinels {
+                self.sentinels_wanted.send_replace(());
+            }
+            let replies = link.exchange(session, &transmit.pipeline, transmit.timeout).await;
+            let routes = self.routes.load_full();
+            if let Err(error) =
+                self.update(|follower, now| follower.handle_reply(replies, now, &routes))
+            {
+                link.note(session, &error);
+                if session.ended.is_cancelled() {
+                    return;
+                }
+            }
+        }
+    }
+
+    pub fn holds_lease(&self, now: Moment) -> bool {
+        now < self.lease_until.get()
+    }
+
+    pub fn health(&self) -> Health {
+        self.read(|follower| follower.health(Moment::now()))
+    }
+
+    /// Applies all that the log holds now, if Redis answers within `limit`.
+    pub async fn catch_up(&self, limit: Duration) {
+        let asked = Moment::now();
+        self.request(Follower::request_exchange);
+        let tried = self.until(|follower| follower.has_tried_since(asked).then_some(()));
+        timeout(limit, tried).await.ok();
+    }
+
+    /// Returns when the purge is confirmed, or cannot be, or after `limit`.
+    /// In every case this instance has applied it.
+    pub async fn purge(&self, changes: &[Change], limit: Duration) -> Confirmation {
+        let ticket = self.request(|follower| follower.purge(changes));
+        let ended = self.until(|follower| {
+            (follower.is_confirmed(ticket) || follower.health(Moment::now()).is_degraded())
+                .then_some(())
+        });
+        timeout(limit, ended).await.ok();
+        self.read(|follower| follower.finish_purge(ticket, changes))
+    }
+
+    /// Purges that are still queued would be lost with this process.
+    pub async fn flush(&self) {
+        let sent = self.until(|follower| (!follower.has_unsent_purges()).then_some(()));
+        if timeout(LAST_CHANCE, sent).await.is_err() {
+            warn!(
+                "purges never reached Redis, and are lost; run `herdgate purge --all` on another instance"
+            );
+        }
+    }
+
+    /// What makes the promise weaker just now, for the operator. The link reports outages itself.
+    pub fn warnings(&self) -> Vec<&'static str> {
+        let (health, refused) = (self.health(), self.read(Follower::refused));
+        let warnings = [
+            (
+                health == Health::MissingReplica,
+                "a replica of the Redis primary does not acknowledge, and may have been promoted; \
+                 this instance is degraded until it does, or for member_ttl",
+            ),
+            (
+                health == Health::SentinelsDisagree,
+                "too few Sentinels name this Redis as the primary; this instance is degraded until they do",
+            ),
+            (
+                refused.info,
+                "Redis refuses INFO, so replicas are only counted, and a server that is demoted and \
+                 promoted again goes unnoticed; purges are weaker across failovers",
+            ),
+            (
+                refused.wait,
+                "Redis refuses WAIT, so a replaced primary is noticed only once its replica has \
+                 disconnected; purges are weaker across failovers",
+            ),
+            (
+                health == Health::Leased && !self.read(Follower::is_subscribed),
+                "there is no subscription to Redis, which may forbid its channels; polling instead, \
+                 so writes and shared fetches are slower",
+            ),
+        ];
+        warnings.into_iter().filter_map(|(applies, warning)| applies.then_some(warning)).collect()
+    }
+
+    /// Logs each warning once, unless it is over in a moment.
+    pub async fn log_warnings(self: Arc<Self>) {
+        let (mut earlier, mut logged) = (Vec::new(), Vec::new());
+        loop {
+            sleep(LONGEST_HEARTBEAT).await;
+            let current = self.warnings();
+            logged.retain(|warning| current.contains(warning) || earlier.contains(warning));
+            for warning in current.iter().filter(|warning| earlier.contains(*warning)) {
+                if !logged.contains(warning) {
+                    warn!("{warning}");
+                    logged.push(*warning);
+                }
+            }
+            earlier = current;
+        }
+    }
+
+    fn report(&self, event: Event) {
+        match event {
+            Event::NewEpoch { memory_kept } => {
+                info!(
+                    memory_kept,
+                    "Redis has a new purge log; entries stored there before are dropped"
+                )
+            }
+            Event::InboxApplied => drop(self.metrics.inbox_applied.inc()),
+            Event::InboxMalformed { id, problem } => {
+                self.metrics.inbox_malformed.inc();
+                warn!(id, problem, "passing over a malformed invalidation event");
+            }
+        }
+    }
+}

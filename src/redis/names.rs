@@ -1,0 +1,40 @@
+//! The names of keys and channels in Redis. They are part of the stored format.
+
+use super::VariantKey;
+use crate::config::file;
+use crate::config::values::Namespace;
+use crate::protocol::LogKeys;
+
+pub struct KeyNames {
+    namespace: Namespace,
+    pub instance: String,
+    /// Where this instance is woken.
+    pub own_channel: String,
+    pub log: LogKeys,
+}
+
+impl KeyNames {
+    pub fn new(settings: &file::Redis, instance: String) -> Self {
+        let log = LogKeys::new(settings);
+        let own_channel = format!("{}{instance}", log.channels);
+        Self { namespace: settings.namespace.clone(), own_channel, instance, log }
+    }
+
+    pub fn fleet(&self) -> String {
+        if self.namespace == Namespace::default() {
+            return self.namespace.0.clone();
+        }
+        format!("herdgate.{}", self.namespace.0.replace(':', "."))
+    }
+
+    /// The entries, the lease, its waiters and the pass. The braces keep them in one Cluster slot.
+    pub fn of(&self, variant_key: &VariantKey) -> [String; 4] {
+        let entries = format!("{}:v1:{{{}}}", self.namespace.0, variant_key.keyed.key);
+        let variant = variant_key.variant;
+        let lane = if variant_key.keyed.credentials { ":credentials" } else { "" };
+        let lease = format!("{entries}:lease:{variant}");
+        let waiters = format!("{entries}:waiters:{variant}");
+        let pass = format!("{entries}:pass:{variant}{lane}");
+        [entries, lease, waiters, pass]
+    }
+}

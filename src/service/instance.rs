@@ -1,0 +1,99 @@
+//! The running process: which configuration is in force, and the change to the next.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use tracing::{info, warn};
+
+use super::{Environment, Pipeline};
+use crate::cache::Cache;
+use crate::clock::Moment;
+use crate::config::Settings;
+use crate::metrics::Metrics;
+use crate::redis::{Fleet, Routes};
+
+pub struct Instance {
+    pub pipeline: ArcSwap<Pipeline>,
+    /// Locked for the length of a reload.
+    file: Mutex<Option<PathBuf>>,
+    routes: Routes,
+    pub(super) started: Moment,
+}
+
+impl Instance {
+    pub async fn start(
+        settings: Settings,
+        file: Option<PathBuf>,
+        environment: Environment,
+    ) -> Result<Arc<Self>, String> {
+        let (metrics, routes) =
+            (Arc::new(Metrics::new()), Routes::new(settings.routes.clone().into()));
+        let fleet = Fleet::join(settings.redis.as_ref(), routes.clone(), &metrics).await;
+        let cache = Cache::start(settings.memory.max_size.0, fleet, metrics);
+        let pipeline = ArcSwap::from_pointee(Pipeline::new(settings, &cache, environment, None)?);
+        Ok(Arc::new(Self { pipeline, file: file.into(), routes, started: Moment::now() }))
+    }
+
+    /// On an error the old configuration stays in force.
+    pub async fn reload(self: Arc<Self>) -> Result<(), String> {
+        let metrics = self.pipeline.load().cache.metrics.clone();
+        let reload = move || {
+            let result = self.swap_in_file();
+            match &result {
+                Ok(()) => {
+                    metrics.reloads_applied.inc();
+                    info!("reloaded");
+                }
+                Err(cause) => {
+                    metrics.reloads_refused.inc();
+                    warn!(cause, "the reload is refused; the old configuration stays in force");
+                }
+            }
+            result
+        };
+        tokio::task::spawn_blocking(reload).await.map_err(|error| error.to_string())?
+    }
+
+    fn swap_in_file(&self) -> Result<(), String> {
+        let file = self.file.lock();
+        let path =
+            file.as_ref().ok_or("this instance was started without --config, or is stopping")?;
+        let (settings, old) =
+            (Settings::load(path).map_err(|error| error.to_string())?, self.pipeline.load_full());
+        if let Some(key) = settings.needs_restart(&old.settings) {
+            return Err(format!("{}: {key} has changed, which takes a restart", path.display()));
+        }
+        let new =
+            Arc::new(Pipeline::new(settings, &old.cache, old.environment.clone(), Some(&old))?);
+        self.routes.store(new.settings.routes.clone());
+        self.pipeline.store(new.clone());
+        old.retire_for(&new);
+        Ok(())
+    }
+
+    /// It goes on serving, and starts nothing more of its own accord.
+    pub async fn begin_to_stop(self: Arc<Self>) {
+        self.pipeline.load().environment.stopping.store(true, Ordering::Relaxed);
+        // A reload under way holds the lock.
+        let retire = move || {
+            self.file.lock().take();
+            self.pipeline.load().retired.cancel();
+        };
+        tokio::task::spawn_blocking(retire).await.ok();
+    }
+
+    /// Without Redis an instance still serves, so `degraded` counts as ready.
+    pub fn state(&self) -> &'static str {
+        let pipeline = self.pipeline.load();
+        let fleet = &pipeline.cache.fleet;
+        match () {
+            () if pipeline.is_stopping() => "stopping",
+            () if fleet.is_degraded() => "degraded",
+            () if fleet.is_starting() => "starting",
+            () => "ready",
+        }
+    }
+}

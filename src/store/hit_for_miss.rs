@@ -1,0 +1,71 @@
+//! Why each key's last response was not stored.
+//!
+//! For a short while such a note is a pass: the key's requests do not queue. After that it serves `explain`.
+
+use std::time::Duration;
+
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+
+use crate::clock::Moment;
+use crate::policy::{Reason, Variant};
+use crate::route::{Key, RequestKey};
+
+const MAX_NOTES: u64 = 10_000;
+
+/// Requests with credentials have notes of their own: theirs say nothing about anonymous ones.
+#[derive(Clone)]
+pub struct HitForMiss(Cache<(Key, Variant, bool), Marker>);
+
+#[derive(Clone, Copy)]
+pub struct Marker {
+    pub reason: Reason,
+    pub made: Moment,
+    is_pass: bool,
+}
+
+impl HitForMiss {
+    /// Here and in Redis.
+    pub const LIFETIME: Duration = Duration::from_secs(10);
+
+    pub fn new() -> Self {
+        Self(
+            Cache::builder().max_capacity(MAX_NOTES).eviction_policy(EvictionPolicy::lru()).build(),
+        )
+    }
+
+    pub fn last(&self, keyed: &RequestKey, variant: Variant) -> Option<Marker> {
+        self.0.get(&(keyed.key, variant, keyed.credentials))
+    }
+
+    pub fn holds(&self, keyed: &RequestKey, variant: Variant) -> bool {
+        self.last(keyed, variant)
+            .is_some_and(|note| note.is_pass && Moment::now() < note.made + Self::LIFETIME)
+    }
+
+    pub fn grant(&self, keyed: &RequestKey, variant: Variant, reason: Reason) {
+        self.write(keyed, variant, reason, true);
+    }
+
+    /// For a reason that says nothing about the next response.
+    pub fn note(&self, keyed: &RequestKey, variant: Variant, reason: Reason) {
+        if !self.holds(keyed, variant) {
+            self.write(keyed, variant, reason, false);
+        }
+    }
+
+    fn write(&self, keyed: &RequestKey, variant: Variant, reason: Reason, is_pass: bool) {
+        self.0.insert(
+            (keyed.key, variant, keyed.credentials),
+            Marker { reason, made: Moment::now(), is_pass },
+        );
+    }
+
+    pub fn revoke(&self, keyed: &RequestKey, variant: Variant) {
+        self.0.invalidate(&(keyed.key, variant, keyed.credentials));
+    }
+
+    pub fn run_maintenance(&self) {
+        self.0.run_pending_tasks();
+    }
+}
