@@ -164,8 +164,14 @@ fn check_cookies(route: &Route, headers: HeaderMap) {
     let keyed = |headers| {
         let target = Target::new(HeaderValue::from_static("h"), Uri::from_static("/")).ok()?;
         let peer = Peer { ip: [127, 0, 0, 1].into(), tls: false };
-        let mut request =
-            Request { method: Method::GET, version: Version::HTTP_11, target, headers, peer };
+        let mut request = Request {
+            method: Method::GET,
+            version: Version::HTTP_11,
+            target,
+            headers,
+            peer,
+            extensions: Default::default(),
+        };
         Some(key_read(route, &mut request, None))
     };
     let mut tracked = headers.clone();

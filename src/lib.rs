@@ -1,7 +1,11 @@
-//! herdgate is an HTTP caching reverse proxy whose instances behave as one cache.
+//! herdgate is an HTTP cache whose instances behave as one: with a shared Redis, a missing response
+//! is fetched once for all of them, and a write through one purges it on all.
 //!
-//! The product is the `herdgate` binary; [`run`] is all that this library exports.
-//! To read the code, start at `cache`.
+//! The `herdgate` binary is a reverse proxy. [`CacheLayer`] is the same cache inside an axum
+//! application. For that alone, turn off the default feature `cli`.
+
+// Without the command line, the parts that only the proxy calls are compiled and left unused.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 // In dependency order: a module imports only from those above it.
 mod clock;
@@ -36,11 +40,18 @@ mod compose;
 
 mod service;
 
-mod server;
-
 mod admin;
 
+mod layer;
+
+#[cfg(feature = "cli")]
+mod server;
+
+#[cfg(feature = "cli")]
 mod cli;
+
+pub use config::ConfigError;
+pub use layer::{CacheLayer, CacheService};
 
 #[cfg(fuzzing)]
 pub mod fuzzing;
@@ -51,6 +62,7 @@ pub mod fuzzing;
 mod sim;
 
 /// Runs the command line with this process's arguments.
+#[cfg(feature = "cli")]
 pub fn run() -> std::process::ExitCode {
     cli::run()
 }

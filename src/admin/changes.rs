@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::input::{Input, bad_input, too_large};
+use crate::policy::ProblemCode;
 use crate::protocol::Confirmation;
 use crate::purge::{Change, PurgeRequest};
 use crate::service::{Pipeline, Problem};
@@ -17,10 +18,10 @@ type Answer = Result<(StatusCode, Json<Confirmation>), Problem>;
 
 pub async fn purge(
     State(pipeline): State<Arc<Pipeline>>,
-    Input(order): Input<PurgeRequest>,
+    Input(request): Input<PurgeRequest>,
 ) -> Answer {
-    let refuse = if order.items() > PurgeRequest::MAX_ITEMS { too_large } else { bad_input };
-    apply(&pipeline, order.changes(&pipeline.settings.routes).map_err(refuse)?).await
+    let refuse = if request.items() > PurgeRequest::MAX_ITEMS { too_large } else { bad_input };
+    apply(&pipeline, request.changes(&pipeline.settings.routes).map_err(refuse)?).await
 }
 
 #[derive(Deserialize)]
@@ -35,7 +36,11 @@ pub async fn add_ids(
     Input(Additions { add }): Input<Additions>,
 ) -> Answer {
     let filter = pipeline.filter(&name).ok_or_else(|| {
-        Problem::new(StatusCode::NOT_FOUND, "no-filter", "There is no filter of this name.")
+        Problem::new(
+            StatusCode::NOT_FOUND,
+            ProblemCode::NoFilter,
+            "There is no filter of this name.",
+        )
     })?;
     match add.len() {
         0 => return Err(bad_input("add: there is nothing to add")),

@@ -6,6 +6,7 @@ use axum::extract::{FromRequest, Request};
 use http::StatusCode;
 use serde::de::DeserializeOwned;
 
+use crate::policy::ProblemCode;
 use crate::service::Problem;
 
 const MAX_BODY: usize = 1 << 20;
@@ -35,9 +36,9 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Input<T> {
 }
 
 pub fn bad_input(detail: impl ToString) -> Problem {
-    Problem::new(StatusCode::BAD_REQUEST, "bad-input", detail.to_string())
+    Problem::new(StatusCode::BAD_REQUEST, ProblemCode::BadInput, detail.to_string())
 }
 
 pub fn too_large(detail: impl ToString) -> Problem {
-    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too-large", detail.to_string())
+    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, ProblemCode::TooLarge, detail.to_string())
 }

@@ -17,7 +17,8 @@ use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use serde_json::json;
 
-use crate::service::{Instance, Pipeline, Problem};
+use crate::policy::ProblemCode;
+use crate::service::{Instance, Pipeline, Problem, Readiness};
 
 #[derive(Clone)]
 struct Admin(Arc<Instance>);
@@ -44,14 +45,18 @@ pub fn router(instance: Arc<Instance>) -> Router {
         .route("/metrics", get(metrics))
         .merge(dashboard::router())
         .fallback(async || {
-            Problem::new(StatusCode::NOT_FOUND, "no-route", "The admin API has no such path.")
+            Problem::new(
+                StatusCode::NOT_FOUND,
+                ProblemCode::NoRoute,
+                "The admin API has no such path.",
+            )
         })
         .with_state(admin)
 }
 
 async fn ready(State(Admin(instance)): State<Admin>) -> impl IntoResponse {
-    let status = instance.state();
-    let code = if matches!(status, "starting" | "stopping") {
+    let status = instance.readiness();
+    let code = if matches!(status, Readiness::Starting | Readiness::Stopping) {
         StatusCode::SERVICE_UNAVAILABLE
     } else {
         StatusCode::OK
@@ -63,7 +68,7 @@ async fn reload(State(Admin(instance)): State<Admin>) -> Result<impl IntoRespons
     instance
         .reload()
         .await
-        .map_err(|cause| Problem::new(StatusCode::BAD_REQUEST, "bad-config", cause))?;
+        .map_err(|cause| Problem::new(StatusCode::BAD_REQUEST, ProblemCode::BadConfig, cause))?;
     Ok(Json(json!({ "reloaded": true })))
 }
 

@@ -17,14 +17,17 @@ const AT_ONCE: usize = 16;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Wanted {
+pub struct WarmRequest {
     urls: Vec<String>,
 }
 
 pub async fn warm(
     State(pipeline): State<Arc<Pipeline>>,
-    Input(Wanted { urls }): Input<Wanted>,
+    Input(WarmRequest { urls }): Input<WarmRequest>,
 ) -> Result<Json<Value>, Problem> {
+    if pipeline.is_in_application {
+        return Err(bad_input("A layer can only call the handler of a client's request."));
+    }
     match urls.len() {
         0 => return Err(bad_input("urls: there is nothing to warm")),
         1..=MAX_URLS => {}

@@ -8,7 +8,7 @@ use http::{Response, StatusCode};
 use serde_json::value::RawValue;
 
 use super::LiveRoute;
-use super::intake::peek;
+use super::read_body::peek;
 use crate::guard::Filter;
 use crate::origin::OriginError;
 use crate::purge::Label;

@@ -13,46 +13,52 @@ use crate::origin::OriginError;
 
 #[derive(Clone)]
 pub enum Failure {
-    CacheError(CacheError),
+    Error(CacheError),
     /// An error page that may be shown to others. It is never stored.
     Page(Arc<Entry>),
 }
 
+/// Sent by position: add new ones at the end.
 #[derive(Serialize, Deserialize)]
-enum Encoded {
-    OriginError(OriginError),
+enum WireFailure {
+    Origin(OriginError),
     Status(u16),
     Page(Bytes),
 }
 
 impl From<OriginError> for Failure {
     fn from(error: OriginError) -> Self {
-        Self::CacheError(CacheError::OriginError(error))
+        Self::Error(CacheError::Origin(error))
     }
 }
 
 impl Failure {
-    pub fn encode(&self) -> Vec<u8> {
+    /// For the waiters on other instances, unless the cause lies with this one.
+    pub fn for_peers(&self) -> Option<Vec<u8>> {
         let encoded = match self {
-            Self::CacheError(CacheError::OriginError(error)) => Encoded::OriginError(*error),
-            Self::CacheError(CacheError::Status(status)) => Encoded::Status(status.as_u16()),
-            Self::CacheError(_) => Encoded::OriginError(OriginError::Internal),
+            // This instance's breaker and queue are its own: another may get through.
+            Self::Error(CacheError::Origin(error)) if error.retry_after().is_some() => return None,
+            Self::Error(CacheError::Origin(error)) => WireFailure::Origin(*error),
+            Self::Error(CacheError::Status(status)) => WireFailure::Status(status.as_u16()),
+            Self::Error(_) => WireFailure::Origin(OriginError::Internal),
             Self::Page(page) => {
-                Encoded::Page(page.encode(Moment::now()).unwrap_or_default().into())
+                WireFailure::Page(page.encode(Moment::now()).unwrap_or_default().into())
             }
         };
-        postcard::to_stdvec(&encoded).unwrap_or_default()
+        postcard::to_stdvec(&encoded).ok()
     }
 
     /// Whatever cannot be read is still a failure.
     pub fn decode(encoded: &[u8]) -> Self {
         let read = || match postcard::from_bytes(encoded).ok()? {
-            Encoded::OriginError(error) => Some(error.into()),
-            Encoded::Status(code) => {
+            WireFailure::Origin(error) => Some(error.into()),
+            WireFailure::Status(code) => {
                 let status = StatusCode::from_u16(code).ok().filter(StatusCode::is_server_error)?;
-                Some(Self::CacheError(CacheError::Status(status)))
+                Some(Self::Error(CacheError::Status(status)))
             }
-            Encoded::Page(page) => Some(Self::Page(Arc::new(Entry::decode(&page, Moment::now())?))),
+            WireFailure::Page(page) => {
+                Some(Self::Page(Arc::new(Entry::decode(&page, Moment::now())?)))
+            }
         };
         read().unwrap_or(OriginError::Broken.into())
     }

@@ -17,7 +17,7 @@ use crate::route::{Key, Target};
 pub struct EntrySummary {
     pub url: String,
     pub tier: &'static str,
-    pub state: &'static str,
+    pub state: EntryState,
     pub status: u16,
     /// These two are in seconds.
     pub age: u64,
@@ -27,6 +27,18 @@ pub struct EntrySummary {
     pub vary: Vec<String>,
 }
 
+#[derive(Clone, Copy, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum EntryState {
+    Fresh,
+    #[serde(rename = "due")]
+    NeedsRefresh,
+    Expired,
+    Purged,
+}
+
+/// What `explain` needs to know about one read.
 pub struct Inspection {
     pub key: Key,
     /// The request has credentials that are not part of the key.
@@ -41,33 +53,33 @@ pub struct Inspection {
 }
 
 impl Cache {
-    /// Looks where a read would, and judges as it would.
+    /// Looks where a read would, and checks what it finds in the same way.
     pub async fn inspect(&self, mut read: ReadRequest) -> Inspection {
         self.fleet.catch_up().await;
         let bypasses = read.bypasses_when_degraded() && !self.fleet.holds_read_lease(Moment::now());
         read.arrived = self.fleet.purges.now();
-        let (mut found, mut tier, mut remote_pass) = (self.find(&read, Moment::now()), "l1", None);
+        let (mut found, mut tier, mut l2_marker) =
+            (self.look_in_l1(&read, Moment::now()), "l1", None);
         // The first look may only tell what the key varies by.
         for _ in 0..2 {
             if matches!(found, Lookup::Fresh(_) | Lookup::NeedsRefresh(_)) {
                 break;
             }
-            let (entry, pass) = self.fleet.peek(&read.variant_key(found.vary())).await;
-            remote_pass = pass;
+            let (entry, marker) = self.fleet.peek(&read.variant_key(found.vary())).await;
+            l2_marker = marker;
             match (entry, found.entry()) {
                 (Some(entry), Some(own)) if entry.id == own.id || !read.may_have(&entry) => break,
-                (Some(entry), _) if read.may_have(&entry) => {
-                    (found, tier) = (self.judge(entry.into(), &read, Moment::now()), "l2")
+                (Some(entry), _) => {
+                    (found, tier) = (self.classify(entry.into(), &read, Moment::now()), "l2")
                 }
-                (Some(entry), _) => found = Lookup::Others(entry.vary),
                 (None, _) => break,
             }
         }
         let state = match found {
-            Lookup::Fresh(_) => "fresh",
-            Lookup::NeedsRefresh(_) => "due",
-            Lookup::Purged(_) => "purged",
-            _ => "expired",
+            Lookup::Fresh(_) => EntryState::Fresh,
+            Lookup::NeedsRefresh(_) => EntryState::NeedsRefresh,
+            Lookup::Purged(_) => EntryState::Purged,
+            _ => EntryState::Expired,
         };
         let note = [found.vary(), Vary::default()]
             .into_iter()
@@ -78,11 +90,11 @@ impl Cache {
             credentials: read.keyed.credentials,
             entry: found.entry().map(|entry| EntrySummary {
                 url: read.request.target.shown(),
-                ..show(entry, tier, state)
+                ..summarize(entry, tier, state)
             }),
             vary: found.vary().names().iter().map(ToString::to_string).collect(),
             bypasses,
-            refusal: note.or(remote_pass.map(|reason| (reason, 0))),
+            refusal: note.or(l2_marker.map(|reason| (reason, 0))),
         }
     }
 
@@ -95,17 +107,19 @@ impl Cache {
         // On a copy, because an entry that no key finds under these rules must not be noted as checked.
         let validity =
             |entry: &Entry| purges.validity(&entry.purge_meta.clone(), purges.now(), rules);
-        let shown = |entry: Arc<Entry>| match validity(&entry) {
+        let summary = |entry: Arc<Entry>| match validity(&entry) {
             Validity::Purged => None,
-            Validity::Valid if now < entry.expires() => Some(show(&entry, "l1", "fresh")),
-            _ => Some(show(&entry, "l1", "expired")),
+            Validity::Valid if now < entry.expires() => {
+                Some(summarize(&entry, "l1", EntryState::Fresh))
+            }
+            _ => Some(summarize(&entry, "l1", EntryState::Expired)),
         };
         let mut entries: Vec<_> = self
             .store
             .entries()
             .map(|(_, entry)| entry)
             .filter(matches)
-            .filter_map(shown)
+            .filter_map(summary)
             .take(most)
             .collect();
         entries.sort_by(|a, b| a.url.cmp(&b.url));
@@ -128,7 +142,7 @@ impl Cache {
     }
 }
 
-fn show(entry: &Entry, tier: &'static str, state: &'static str) -> EntrySummary {
+fn summarize(entry: &Entry, tier: &'static str, state: EntryState) -> EntrySummary {
     let now = Moment::now();
     EntrySummary {
         url: entry.url.to_string(),

@@ -1,23 +1,23 @@
-//! Keeps one URL fresh, with or without traffic. Every instance does so, and the lease makes it one fetch.
+//! Keeps one URL fresh, with or without traffic. Every instance does so, and the fetch lock makes it one fetch.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::BackoffBuilder;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::failure::Failure;
-use super::flight::{Outcome, Progress};
+use super::outcome::Outcome;
+use super::waiter::{Delivery, Waiter};
 use super::{Cache, CacheError, Lookup, ReadRequest};
-use crate::clock::Moment;
+use crate::clock::{BACKOFF, Moment};
 use crate::entry::Entry;
 use crate::policy::Vary;
 use crate::purge::Validity;
 
 /// How soon a purge is noticed, and so the least time between two fetches that purges cause.
 const TICK: Duration = Duration::from_millis(250);
-const FIRST_BACKOFF: Duration = Duration::from_secs(1);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 
 /// A refresh starts twice its own duration before the expiry, within these shares of the lifetime.
 const LEAST_AHEAD: f64 = 0.2;
@@ -41,15 +41,14 @@ impl Cache {
                     let needed =
                         (slowest * 2).div_duration_f64(entry.expires().since(entry.received()));
                     read.refresh_ahead = needed.min(MOST_AHEAD).max(least_ahead);
-                    self.until_due(entry, &mut read).await;
+                    self.until_refresh_time(entry, &mut read).await;
                 }
                 Err(cause) => {
                     if backoff.is_none() {
                         warn!(route, path, cause, "keep_warm cannot store this URL; backing off");
                     }
-                    let pause = backoff
-                        .map_or(FIRST_BACKOFF, |last: Duration| (last * 2).min(LONGEST_BACKOFF));
-                    sleep(*backoff.insert(pause)).await;
+                    let pause = backoff.get_or_insert_with(|| BACKOFF.build()).next();
+                    sleep(pause.unwrap_or_default()).await;
                 }
             }
         }
@@ -61,45 +60,38 @@ impl Cache {
         read: &mut ReadRequest,
         vary: &mut Vary,
     ) -> Result<Arc<Entry>, String> {
-        let route = read.route.clone();
-        let _turn = route.upstream.turn_to_warm().await;
-        // The first flights may only tell what the key varies by.
-        for _ in 0..3 {
-            read.arrived = self.fleet.purges.now();
-            let mut progress = self.refresh(Arc::new(read.clone()), vary.clone());
-            let landed =
-                progress.wait_for(|progress| matches!(progress, Progress::Landed(_))).await;
-            let Ok(Progress::Landed(outcome)) = landed.as_deref() else { continue };
-            match outcome {
-                Outcome::Entry(entry, _) => {
-                    *vary = entry.vary.clone();
-                    if read.may_have(entry) {
-                        let is_fresh = Moment::now() < entry.expires();
-                        return is_fresh.then(|| entry.clone()).ok_or("expired".into());
-                    }
-                }
-                Outcome::Regroup(known) => *vary = known.clone(),
-                Outcome::Unshareable { reason, .. } => return Err(reason.name().into()),
-                Outcome::Failed(Failure::CacheError(CacheError::OriginError(error)), _) => {
-                    return Err(error.to_string());
-                }
-                Outcome::Failed(..) => return Err("the origin answered with an error".into()),
+        let _permit = read.route.origin.background_permit().await;
+        read.arrived = self.fleet.purges.now();
+        let mut waiter = Waiter::for_refresh(self, Arc::new(read.clone()), vary.clone());
+        let delivery = waiter.next_delivery().await;
+        *vary = waiter.vary;
+        let Some(Delivery::Outcome { outcome, .. }) = delivery else {
+            return Err("no variant suits it".into());
+        };
+        match outcome {
+            Outcome::Entry(entry, _) => {
+                *vary = entry.vary.clone();
+                (Moment::now() < entry.expires()).then_some(entry).ok_or("expired".into())
+            }
+            Outcome::Uncacheable { reason, .. } => Err(reason.name().into()),
+            Outcome::Failed(Failure::Error(CacheError::Origin(error))) => Err(error.to_string()),
+            Outcome::Failed(_) | Outcome::Retry(_) => {
+                Err("the origin answered with an error".into())
             }
         }
-        Err("no variant suits it".into())
     }
 
-    async fn until_due(&self, entry: Arc<Entry>, read: &mut ReadRequest) {
+    async fn until_refresh_time(&self, entry: Arc<Entry>, read: &mut ReadRequest) {
         // Not at once, whatever the origin has said.
-        let due = entry.due(read.refresh_ahead).max(Moment::now() + TICK / 5);
+        let refresh_time = entry.refresh_time(read.refresh_ahead).max(Moment::now() + TICK / 5);
         loop {
-            sleep(due.since(Moment::now()).min(TICK)).await;
+            sleep(refresh_time.since(Moment::now()).min(TICK)).await;
             read.arrived = self.fleet.purges.now();
-            if due <= Moment::now() || self.validity(&entry, read) != Validity::Valid {
+            if refresh_time <= Moment::now() || self.validity(&entry, read) != Validity::Valid {
                 return;
             }
             // Looking it up also keeps it popular with L1.
-            if let Lookup::Nothing = self.find(read, Moment::now()) {
+            if let Lookup::Nothing = self.look_in_l1(read, Moment::now()) {
                 self.store.insert(read.keyed.key, &entry);
             }
         }

@@ -1,32 +1,34 @@
-//! The life cycle of a read.
+//! Answers reads from L1, L2 or the origin, and purges what writes have changed.
 //!
 //! ```text
-//! find    in L1
-//!  └► wait    joins the key's flight, or starts it
-//!      └► lead    the flight's task: L1 again, then L2, the lease, or another instance's result
-//!          └► fill    asks the origin; admit makes the entry; settle ends the lease and the flight
-//! present fits the entry to the client
+//! Cache::look         one look in L1. A fresh hit ends here.
+//!  └► Waiter          joins the key's flight or starts it, so that requests are coalesced
+//!      └► Flight::run     claim: L2, or the fetch lock
+//!                         fetch: the origin
+//!                         complete: store, unlock, wake the waiters
 //! ```
 
-mod admit;
-mod budget;
+mod body_budget;
 mod created;
+mod error;
 mod failure;
-mod fill;
-mod find;
 mod flight;
+mod flights;
 mod inspect;
-mod intake;
 mod keep_warm;
-mod lead;
 mod live_route;
-mod present;
-mod read;
+mod lookup;
+mod outcome;
+mod pass_through;
+mod read_body;
+mod read_request;
 mod refresh;
-mod served;
-mod settle;
-mod spool;
-mod wait;
+mod request_source;
+mod response;
+mod shared_body;
+#[cfg(test)]
+mod tests;
+mod waiter;
 mod write;
 
 use std::sync::Arc;
@@ -35,24 +37,32 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use inspect::EntrySummary;
+pub use error::CacheError;
+pub use inspect::{EntryState, EntrySummary};
 pub use live_route::LiveRoute;
-pub use read::{Bypass, ReadRequest, RequestSource};
-pub use served::{CacheError, CacheResponse};
+pub use pass_through::{pass_through, tunnel};
+pub use read_request::{Bypass, ReadRequest};
+pub use request_source::RequestSource;
+pub use response::CacheResponse;
 
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::metrics::Metrics;
-use crate::policy::{ForwardReason, Reason};
+use crate::origin::OriginError;
+use crate::policy::{CacheStatus, HitDetail, Reason};
 use crate::redis::Fleet;
 use crate::store::{HitForMiss, Store};
-use budget::BodyBudget;
-use find::Lookup;
-use flight::Flights;
-use wait::Waiter;
+use body_budget::BodyBudget;
+use flights::Flights;
+use lookup::Lookup;
+use waiter::Waiter;
 
 const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(500);
 
+/// For writes to purge and fetch locks to be released, when an instance stops.
+const HANDOVER: Duration = Duration::from_secs(2);
+
+/// Both tiers and the fetches under way. It outlives reloads.
 #[derive(Clone)]
 pub struct Cache {
     store: Store,
@@ -61,18 +71,25 @@ pub struct Cache {
     budget: Arc<BodyBudget>,
     /// Work that outlives its request, and that a shutdown waits for.
     pub tasks: TaskTracker,
-    /// Cuts that work short. A flight then hands its lease over, and a write still purges.
-    pub abandon: CancellationToken,
+    /// Cuts that work short. A flight then releases its lock, and a write still purges.
+    abandon: CancellationToken,
     pub fleet: Fleet,
     pub metrics: Arc<Metrics>,
 }
 
+/// How far a read gets without waiting for anything.
+pub enum FirstLook {
+    Hit(CacheResponse),
+    Found(Lookup),
+    /// L1 has not been looked at, since it may lack purges.
+    NoReadLease,
+}
+
 impl Cache {
     pub fn start(max_size: u64, fleet: Fleet, metrics: Arc<Metrics>) -> Arc<Self> {
-        let (store, hit_for_miss) = (Store::new(max_size), HitForMiss::new());
         Self {
-            store,
-            hit_for_miss,
+            store: Store::new(max_size),
+            hit_for_miss: HitForMiss::new(),
             abandon: CancellationToken::new(),
             flights: Arc::default(),
             budget: BodyBudget::beside(max_size, metrics.body_bytes_in_flight.clone()),
@@ -92,59 +109,104 @@ impl Cache {
         Self { store: self.store.resized(max_size), budget, ..Self::clone(self) }.with_maintenance()
     }
 
-    /// The usual case, which has nothing to wait for. `read` does all the rest, and this too.
-    pub fn hit_at_once(&self, read: &mut ReadRequest) -> Option<CacheResponse> {
-        let now = Some(Moment::now()).filter(|now| self.fleet.holds_read_lease(*now))?;
-        read.arrived = self.fleet.purges.now();
-        let Lookup::Fresh(entry) = self.find(read, now) else { return None };
-        Some(CacheResponse::new(Ok(read.present(&entry, now).ok()?), entry.hit("l1", now)))
+    /// Ends the fetches and writes that remain, and leaves the fleet.
+    pub async fn stop(&self) {
+        self.abandon.cancel();
+        self.tasks.close();
+        tokio::time::timeout(HANDOVER, self.tasks.wait()).await.ok();
+        self.fleet.leave().await;
     }
 
     pub async fn read(self: &Arc<Self>, mut read: ReadRequest) -> CacheResponse {
-        let holds_lease = self.fleet.renew_read_lease().await;
-        if !holds_lease && read.bypasses_when_degraded() {
-            return read.bypass(Reason::NoReadLease).await;
-        }
-        read.arrived = self.fleet.purges.now();
-        let mut served = self.look_up(read).await;
-        served.degraded |= !holds_lease && served.status.is_reused();
-        served
+        let look = self.look(&mut read);
+        self.finish_read(read, look).await
     }
 
-    async fn look_up(self: &Arc<Self>, read: ReadRequest) -> CacheResponse {
-        let found = self.find(&read, Moment::now());
-        let vary = found.vary();
-        let (why, stale) = match found {
-            Lookup::Fresh(entry) => return self.hit(&entry, &read, "l1").await,
-            Lookup::NeedsRefresh(entry) => {
-                return self.hit_and_refresh(&entry, Arc::new(read), "l1").await;
+    /// The first half of `read`. It is apart so that a hit needs no future.
+    pub fn look(&self, read: &mut ReadRequest) -> FirstLook {
+        let now = Moment::now();
+        if !self.fleet.holds_read_lease(now) {
+            return FirstLook::NoReadLease;
+        }
+        read.arrived = self.fleet.purges.now();
+        let found = self.look_in_l1(read, now);
+        if let Lookup::Fresh(entry) = &found
+            && let Ok(response) = read.present(entry, now)
+        {
+            return FirstLook::Hit(CacheResponse::new(Ok(response), entry.hit(HitDetail::L1, now)));
+        }
+        FirstLook::Found(found)
+    }
+
+    pub async fn finish_read(
+        self: &Arc<Self>,
+        mut read: ReadRequest,
+        look: FirstLook,
+    ) -> CacheResponse {
+        let (found, holds_read_lease) = match look {
+            FirstLook::Hit(response) => return response,
+            FirstLook::Found(found) => (found, true),
+            FirstLook::NoReadLease => {
+                let is_renewed = self.fleet.renew_read_lease().await;
+                if !is_renewed && read.bypasses_when_degraded() {
+                    return read.bypass(Reason::NoReadLease).await;
+                }
+                read.arrived = self.fleet.purges.now();
+                (self.look_in_l1(&read, Moment::now()), is_renewed)
             }
-            Lookup::Expired(stale) => (ForwardReason::Stale, Some(stale)),
-            Lookup::Others(_) => (ForwardReason::VaryMiss, None),
-            Lookup::Purged(_) | Lookup::Nothing => (ForwardReason::UriMiss, None),
         };
-        Waiter::new(self, read, why, vary, stale).fill_once().await
+        let read = Arc::new(read);
+        let mut response = match found {
+            Lookup::Fresh(entry) => self.hit(&entry, &read, HitDetail::L1).await,
+            Lookup::NeedsRefresh(entry) => self.hit_and_refresh(&entry, read, HitDetail::L1).await,
+            miss => Waiter::for_miss(self, read, miss).respond().await,
+        };
+        response.degraded |= !holds_read_lease && response.status.is_reused();
+        response
     }
 
     async fn hit(
         self: &Arc<Self>,
         entry: &Entry,
         read: &ReadRequest,
-        detail: &'static str,
+        detail: HitDetail,
     ) -> CacheResponse {
-        let served = self.present(entry, read, entry.hit(detail, Moment::now())).await;
-        CacheResponse { degraded: self.is_unproven(entry, read), ..served }
+        let response = self.present(entry, read, entry.hit(detail, Moment::now())).await;
+        let degraded = self.fleet.purges.is_unproven(&entry.purge_meta, read.arrived);
+        CacheResponse { degraded, ..response }
+    }
+
+    /// Fits an entry to the client, after making the coding that it needs.
+    async fn present(
+        self: &Arc<Self>,
+        entry: &Entry,
+        read: &ReadRequest,
+        status: impl Into<CacheStatus>,
+    ) -> CacheResponse {
+        let mut response = read.present(entry, Moment::now());
+        if let Err(coding) = response {
+            // Detached, so that the work is done once even if this client leaves.
+            let (cache, content, key) = (self.clone(), entry.content.clone(), read.keyed.key);
+            let made = tokio::spawn(async move {
+                if let made @ 1.. = content.make(coding).await {
+                    cache.metrics.transcodings.inc_by(made);
+                    cache.store.reweigh(key);
+                }
+            });
+            made.await.ok();
+            response = read.present(entry, Moment::now());
+        }
+        CacheResponse::new(response.map_err(|_| CacheError::Origin(OriginError::Internal)), status)
     }
 
     fn with_maintenance(self) -> Arc<Self> {
         let cache = Arc::new(self);
         let weak = Arc::downgrade(&cache);
         tokio::spawn(async move {
-            while weak
-                .upgrade()
-                .map(|cache| (cache.store.run_maintenance(), cache.hit_for_miss.run_maintenance()))
-                .is_some()
-            {
+            while let Some(cache) = weak.upgrade() {
+                cache.store.run_maintenance();
+                cache.hit_for_miss.run_maintenance();
+                drop(cache);
                 tokio::time::sleep(MAINTENANCE_INTERVAL).await;
             }
         });

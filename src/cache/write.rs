@@ -8,8 +8,8 @@ use http::{Method, Response, StatusCode};
 
 use super::{Cache, CacheError, CacheResponse, LiveRoute, ReadRequest, RequestSource, created};
 use crate::config::file::Scope;
-use crate::origin::{OriginError, Outgoing};
-use crate::policy::{ForwardReason, Forwarded, fields};
+use crate::origin::{OriginError, Purpose};
+use crate::policy::{ForwardDetail, ForwardReason, Forwarded, fields};
 use crate::protocol::Confirmation;
 use crate::purge::{Change, Hosts, Label, tags};
 use crate::route::{Location, Request, Role, role_on};
@@ -29,10 +29,9 @@ impl Cache {
     ) -> CacheResponse {
         // Detached, so that a client who leaves cannot skip the purge.
         let written = self.tasks.spawn(self.clone().write_and_purge(route, request, body));
-        written.await.unwrap_or(CacheResponse::new(
-            Err(CacheError::OriginError(OriginError::Internal)),
-            Forwarded::because(ForwardReason::Method),
-        ))
+        written
+            .await
+            .unwrap_or(CacheResponse::failed(OriginError::Internal.into(), ForwardReason::Method))
     }
 
     async fn write_and_purge(
@@ -41,9 +40,8 @@ impl Cache {
         request: Request,
         body: Body,
     ) -> CacheResponse {
-        let outgoing =
-            Outgoing { method: request.method.clone(), headers: request.headers.clone(), body };
-        let answer = self.abandon.run_until_cancelled(route.send(&request, outgoing)).await;
+        let outgoing = route.origin_request(request.clone(), body, Purpose::PassThrough);
+        let answer = self.abandon.run_until_cancelled(route.origin.send(outgoing)).await;
         let mut answer = answer.unwrap_or(Err(OriginError::Timeout));
         let labels = outdated(&route, &request, &mut answer).await;
         let rules = Label::record_rules(route.purge_rules);
@@ -55,9 +53,9 @@ impl Cache {
         if replaced && route.settings.write_through {
             self.fetch_again(route, request).await;
         }
-        let detail = (!confirmed).then_some("purge-unconfirmed");
+        let detail = (!confirmed).then_some(ForwardDetail::PurgeUnconfirmed);
         CacheResponse::new(
-            answer.map_err(CacheError::OriginError),
+            answer.map_err(CacheError::Origin),
             Forwarded { detail, ..Forwarded::because(ForwardReason::Method) },
         )
     }
@@ -132,13 +130,12 @@ fn paths_named(route: &LiveRoute, request: &Request, headers: &HeaderMap) -> Vec
         references.filter_map(|reference| Location::resolve(reference, &request.target));
     let mut paths = Vec::new();
     for Location { target, .. } in locations {
-        if request.is_known_as(target.host_name()) || route.upstream.is_known_as(target.host_name())
-        {
+        if request.is_known_as(target.host_name()) || route.origin.is_known_as(target.host_name()) {
             // The origin may spell it as clients do, or as we do when we ask it.
             paths.push(target.path().to_owned());
             let prefix = route.settings.strip_prefix.as_deref().unwrap_or_default();
             paths.extend(
-                route.upstream.below_base(target.path()).map(|rest| format!("{prefix}{rest}")),
+                route.origin.below_base(target.path()).map(|rest| format!("{prefix}{rest}")),
             );
         }
     }

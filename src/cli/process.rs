@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use tokio::runtime::Builder;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -13,6 +12,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::fmt::format::FmtSpan;
 
 use super::Failure;
 use crate::config::Settings;
@@ -20,9 +20,6 @@ use crate::server::{self, Listener, Shutdown};
 use crate::service::{Environment, Instance, Pipeline};
 
 const MAX_LINES_QUEUED: usize = 16_384;
-
-/// For writes to purge and leases to be released, once `shutdown_grace` is over.
-const HANDOVER: Duration = Duration::from_secs(2);
 
 pub fn run(
     threads: Option<NonZeroUsize>,
@@ -33,7 +30,8 @@ pub fn run(
         EnvFilter::try_from_env("HERDGATE_LOG").unwrap_or_else(|_| EnvFilter::new("herdgate=info"));
     let logs =
         tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(log);
-    logs.with_ansi(std::io::stderr().is_terminal()).init();
+    // Spans are at the debug level, and are logged with their duration as they close.
+    logs.with_span_events(FmtSpan::CLOSE).with_ansi(std::io::stderr().is_terminal()).init();
 
     let threads = threads.map_or_else(std::thread::available_parallelism, Ok)?;
     // One thread needs no work stealing, which costs a hit a few per cent.
@@ -65,7 +63,7 @@ pub async fn serve(
         (Listener::bind(settings.server.listen.0)?, Listener::bind(settings.admin.listen.0)?);
     let (access_log, _flushed_on_drop) = never_blocking(std::io::stdout());
     let instance =
-        Instance::start(settings, file, Environment::new(public.address, access_log)).await?;
+        Instance::start(settings, file, Environment::of_proxy(public.address, access_log)).await?;
     info!(proxy = %public.address, admin = %admin.address, "listening");
     started(public.address, admin.address);
 
@@ -88,10 +86,7 @@ pub async fn serve(
         () = drain(&pipeline, &proxy_shutdown, &admin_shutdown) => {}
         () = stop.asked() => warn!("asked again; closing what is left"),
     }
-    pipeline.cache.abandon.cancel();
-    pipeline.cache.tasks.close();
-    timeout(HANDOVER, pipeline.cache.tasks.wait()).await.ok();
-    pipeline.cache.fleet.leave().await;
+    pipeline.cache.stop().await;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -54,8 +54,10 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         let mut lines = lines::read(std::io::stdin());
         while let Some((number, line)) = lines.recv().await {
             match line.and_then(|line| Ok((parse(&line)?, line.len()))) {
-                Ok((order, bytes)) => {
-                    purger.add(PurgeRequest { soft: soft || order.soft, ..order }, bytes).await?
+                Ok((request, bytes)) => {
+                    purger
+                        .add(PurgeRequest { soft: soft || request.soft, ..request }, bytes)
+                        .await?
                 }
                 Err(problem) => {
                     bad_lines = true;
@@ -76,17 +78,17 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
 }
 
 fn parse(line: &str) -> Result<PurgeRequest, String> {
-    let mut order = PurgeRequest::default();
+    let mut request = PurgeRequest::default();
     let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
     if line.starts_with('{') {
-        order = serde_json::from_str(line).map_err(|error| error.to_string())?;
+        request = serde_json::from_str(line).map_err(|error| error.to_string())?;
     } else if word.contains('/') {
-        order.urls.push(line.into());
+        request.urls.push(line.into());
     } else {
-        order.add(word, rest.trim())?;
+        request.add(word, rest.trim())?;
     }
     // Checked here, so that one bad line does not sink those sent with it.
-    order.changes(&RouteTable::default()).map(|_| order)
+    request.changes(&RouteTable::default()).map(|_| request)
 }
 
 struct Purger {
@@ -97,28 +99,28 @@ struct Purger {
 }
 
 impl Purger {
-    async fn add(&mut self, order: PurgeRequest, bytes: usize) -> Result<(), Failure> {
-        let fits = self.batch.items() + order.items() <= PurgeRequest::MAX_ITEMS
+    async fn add(&mut self, request: PurgeRequest, bytes: usize) -> Result<(), Failure> {
+        let fits = self.batch.items() + request.items() <= PurgeRequest::MAX_ITEMS
             && self.batch_bytes + bytes <= MAX_BATCH_BYTES;
-        if !fits || self.batch.soft != order.soft {
+        if !fits || self.batch.soft != request.soft {
             self.send().await?;
         }
-        self.batch.urls.extend(order.urls);
-        self.batch.prefixes.extend(order.prefixes);
-        self.batch.tags.extend(order.tags);
-        self.batch.all |= order.all;
-        self.batch.soft = order.soft;
+        self.batch.urls.extend(request.urls);
+        self.batch.prefixes.extend(request.prefixes);
+        self.batch.tags.extend(request.tags);
+        self.batch.all |= request.all;
+        self.batch.soft = request.soft;
         self.batch_bytes += bytes;
         Ok(())
     }
 
     async fn send(&mut self) -> Result<(), Failure> {
-        let order = std::mem::take(&mut self.batch);
+        let request = std::mem::take(&mut self.batch);
         self.batch_bytes = 0;
-        if order.items() == 0 && !order.all {
+        if request.items() == 0 && !request.all {
             return Ok(());
         }
-        let (status, reply) = self.remote.post("/purge", &order).await?;
+        let (status, reply) = self.remote.post("/purge", &request).await?;
         self.unconfirmed |= status != StatusCode::OK;
         let (confirmed, instances) = (&reply["confirmed"], &reply["instances"]);
         match status {

@@ -14,7 +14,9 @@ use serde_json::value::RawValue;
 use crate::cache::{CacheError, CacheResponse};
 use crate::config::file::Scope;
 use crate::config::{Part, Route};
-use crate::policy::{COMPOSED, CacheStatus, ForwardReason, Forwarded, fields, is_negative};
+use crate::policy::{
+    CacheStatus, ForwardDetail, ForwardReason, Forwarded, HitDetail, fields, is_negative,
+};
 
 /// A larger page shares its parts' bytes with the cache, so that slow clients cost no copy each.
 const MAX_COPIED: usize = 64 << 10;
@@ -42,12 +44,12 @@ enum Visibility {
 impl PartBody {
     pub async fn of(served: CacheResponse, route: &Route) -> Result<Self, PartError> {
         let (is_substitute, status) = (served.is_substitute(), served.status);
-        let (head, body) = match served.answer {
+        let (head, body) = match served.result {
             Ok(response) => response.into_parts(),
             Err(limited @ CacheError::RateLimited { .. }) => {
                 return Err(PartError::RateLimited(limited));
             }
-            Err(CacheError::OriginError(error)) => {
+            Err(CacheError::Origin(error)) => {
                 return Err(PartError::Failed(error.to_string()));
             }
             Err(_) => return Err(PartError::Failed("the origin failed".into())),
@@ -135,7 +137,8 @@ fn status(pieces: &[Option<PartBody>]) -> CacheStatus {
         _ => None,
     };
     match pieces.iter().map(ttl).min().flatten() {
-        Some(ttl) => CacheStatus::Hit { ttl, detail: COMPOSED },
-        None => CacheStatus::from(Forwarded::because(ForwardReason::UriMiss)).or_detail(COMPOSED),
+        Some(ttl) => CacheStatus::Hit { ttl, detail: HitDetail::Composed },
+        None => CacheStatus::from(Forwarded::because(ForwardReason::UriMiss))
+            .or_detail(ForwardDetail::Composed),
     }
 }

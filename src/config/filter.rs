@@ -35,7 +35,7 @@ pub struct Filter {
 pub enum Source {
     File(PathBuf),
     /// A full URL, and a plain route to its upstream.
-    Upstream(Url, Box<Route>),
+    Upstream(Url, Arc<Route>),
 }
 
 impl Filter {

@@ -1,5 +1,6 @@
 //! From TOML to validated settings.
 
+mod application;
 mod compose;
 mod digests;
 mod document;
@@ -25,6 +26,7 @@ pub use filter::{Filter, Source};
 pub use route::{Fallback, Route};
 pub use route_table::RouteTable;
 
+/// A configuration that has been checked.
 #[derive(Debug)]
 pub struct Settings {
     pub server: file::Server,
@@ -58,6 +60,21 @@ impl Settings {
             .map_err(|error| place(error, name, text))
     }
 
+    /// For `CacheLayer`, whose origin is the application.
+    pub fn for_application(
+        text: &str,
+        variables: document::Variables,
+    ) -> Result<Self, ConfigError> {
+        const NAME: &str = "the cache's configuration";
+        application::adapt(File::parse(NAME, text, variables)?)
+            .and_then(|file| Self::build(file, Path::new("")))
+            .map_err(|error| place(error, NAME, text))
+    }
+
+    pub fn is_for_application(&self) -> bool {
+        self.upstreams.values().any(file::Upstream::is_application)
+    }
+
     /// The first setting that differs from `running` and is read only at the start.
     pub fn needs_restart(&self, running: &Self) -> Option<&'static str> {
         let changes = [
@@ -80,13 +97,17 @@ impl Settings {
             let hint = "there is none; add [upstreams.api] with url = \"http://127.0.0.1:3000\"";
             return Err(ConfigError::new("upstreams", hint));
         }
+        for (name, upstream) in &mut file.upstreams {
+            upstream.prepare(name, folder)?;
+        }
+        Self::build(file, folder)
+    }
+
+    fn build(mut file: File, folder: &Path) -> Result<Self, ConfigError> {
         file.server.check()?;
         file.admin.check(&file.server)?;
         if let Some(redis) = &mut file.redis {
             redis.prepare(folder)?;
-        }
-        for (name, upstream) in &mut file.upstreams {
-            upstream.prepare(name, folder)?;
         }
         let tls = file.server.tls.as_mut().map(|tls| tls.load(folder).map(Arc::new)).transpose();
         let tls =

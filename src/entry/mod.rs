@@ -12,7 +12,7 @@ use http::header::{AGE, CONTENT_LENGTH, HeaderMap, HeaderValue};
 pub use content::{Content, Representation};
 
 use crate::clock::{Moment, SharedMoment};
-use crate::policy::{CacheMeta, CacheStatus, Variant, Vary};
+use crate::policy::{CacheMeta, CacheStatus, HitDetail, Variant, Vary};
 use crate::purge::PurgeMeta;
 use crate::route::RequestKey;
 
@@ -84,7 +84,7 @@ impl Entry {
     }
 
     /// When only this share is left of the lifetime that it arrived with.
-    pub fn due(&self, share: f64) -> Moment {
+    pub fn refresh_time(&self, share: f64) -> Moment {
         self.expires() - self.expires().since(self.received()).mul_f64(share)
     }
 
@@ -93,10 +93,10 @@ impl Entry {
         self.meta.lifetime.as_secs().cast_signed() - self.age(now).as_secs().cast_signed()
     }
 
-    pub fn hit(&self, detail: &'static str, now: Moment) -> CacheStatus {
+    pub fn hit(&self, detail: HitDetail, now: Moment) -> CacheStatus {
         let ttl = self.ttl(now);
         // A soft purge makes an entry stale before its time.
-        let ttl = if detail.starts_with("stale") { ttl.min(0) } else { ttl };
+        let ttl = if detail.is_stale() { ttl.min(0) } else { ttl };
         CacheStatus::Hit { ttl, detail }
     }
 

@@ -1,33 +1,33 @@
-//! Keeps a filter built. Its bits go through the fleet as an entry, so the lease makes it one build.
+//! Keeps a filter built. Its bits go through the fleet as an entry, so the fetch lock makes it one build.
 
 use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
+use backon::BackoffBuilder;
 use futures_util::TryStreamExt;
+use http::StatusCode;
 use http::header::{ACCEPT, ACCEPT_ENCODING, HeaderValue, LINK};
-use http::{Method, StatusCode};
 use tokio::time::{sleep, timeout};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use tracing::{info, warn};
 
 use super::bloom::Bloom;
 use super::{Filter, id_list};
-use crate::clock::Moment;
+use crate::clock::{BACKOFF, Moment};
 use crate::config::{self, Source};
 use crate::entry::Entry;
 use crate::metrics::{FilterMeter, RouteMeter};
-use crate::origin::{Outgoing, Upstream};
+use crate::origin::{Origin, OriginRequest, Purpose};
 use crate::policy::CacheMeta;
 use crate::purge::{Label, PurgeMeta};
-use crate::redis::{Claim, Fleet, VariantKey};
+use crate::redis::{Claim, FetchLock, Fleet, Unlock, VariantKey};
 use crate::route::{Key, Request, RequestKey};
 
-/// Marks are taken in this often, long before the table could forget them.
+/// Tombstones are taken in this often, long before the table could forget them.
 const TICK: Duration = Duration::from_millis(100);
 const LEAST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 const BUILD_DEADLINE: Duration = Duration::from_secs(600);
 
 /// In Redis, for instances that start while the source is failing.
@@ -36,19 +36,19 @@ const KEPT_FOR: Duration = Duration::from_secs(3600);
 /// At this multiple of `capacity` a filter admits most ids anyway.
 const MOST_OVERFILL: u64 = 4;
 
+/// Rebuilds one filter whenever it has expired or is void.
 pub struct FilterBuilder {
     pub filter: Arc<Filter>,
     pub fleet: Fleet,
     /// That of its source.
-    pub upstream: Option<Arc<Upstream>>,
+    pub origin: Option<Origin>,
     pub meter: FilterMeter,
-    pub source_meter: RouteMeter,
+    pub source_meter: Arc<RouteMeter>,
 }
 
 impl FilterBuilder {
     pub async fn run(self) {
-        let (settings, mut next_try, mut backoff) =
-            (&self.filter.settings, Moment::now(), LEAST_PAUSE);
+        let (settings, mut next_try, mut backoff) = (&self.filter.settings, Moment::now(), None);
         self.meter.bytes.set(settings.bytes as i64);
         loop {
             let (began, active) = (Moment::now(), self.filter.is_active(&self.fleet));
@@ -61,13 +61,13 @@ impl FilterBuilder {
             }
             let pause = match self.renew().await {
                 Ok(()) => {
-                    backoff = LEAST_PAUSE;
+                    backoff = None;
                     // However often it is voided, the source is busy for a fifth of the time at most.
                     Moment::now().since(began) * 4
                 }
                 Err(cause) => {
                     self.meter.failures.inc();
-                    if backoff == LEAST_PAUSE {
+                    if backoff.is_none() {
                         let meanwhile = if active {
                             "the old one stays in force"
                         } else {
@@ -78,8 +78,7 @@ impl FilterBuilder {
                             cause, "the filter cannot be built; {meanwhile}"
                         );
                     }
-                    backoff = (backoff * 2).min(LONGEST_BACKOFF);
-                    backoff / 2
+                    backoff.get_or_insert_with(|| BACKOFF.build()).next().unwrap_or_default()
                 }
             };
             next_try = Moment::now() + pause.min(settings.rebuild_every).max(LEAST_PAUSE);
@@ -92,25 +91,18 @@ impl FilterBuilder {
         let variant_key =
             VariantKey { keyed, vary: Default::default(), variant: Default::default() };
         let seen = filter.current.load().as_ref().map(|current| current.entry_id);
-        let mut claimant = fleet.claimant(&variant_key, seen);
-        let mut lease = loop {
-            match claimant.claim().await {
-                Claim::Entry(mut entry) => {
-                    fleet.adopt(&mut entry).await;
-                    let is_newer = filter
-                        .current
-                        .load()
-                        .as_ref()
-                        .is_none_or(|current| current.expires <= entry.expires());
-                    if is_newer && filter.install(&entry, fleet) && Moment::now() < entry.expires()
-                    {
-                        return Ok(());
-                    }
-                }
-                Claim::FetchLock(lease) => break lease,
-                Claim::Failed(cause) => return Err(String::from_utf8_lossy(&cause).into()),
-                Claim::Pass(_) => break crate::redis::FetchLock::in_process(),
-            }
+        let install = |entry: Entry, _| {
+            let current = filter.current.load();
+            let is_newer =
+                current.as_ref().is_none_or(|current| current.expires <= entry.expires());
+            (is_newer && filter.install(&entry, fleet) && Moment::now() < entry.expires())
+                .then_some(())
+        };
+        let lock = match fleet.claim(&variant_key, seen, install).await {
+            Claim::Found(()) => return Ok(()),
+            Claim::Failed(cause) => return Err(String::from_utf8_lossy(&cause).into()),
+            Claim::Lock(lock) => lock,
+            Claim::HitForMiss(_) => FetchLock::local(),
         };
         match timeout(BUILD_DEADLINE, self.build())
             .await
@@ -119,11 +111,11 @@ impl FilterBuilder {
             Ok(entry) => {
                 self.meter.builds.inc();
                 filter.install(&entry, fleet);
-                lease.commit(&entry).await.ok();
+                lock.commit(&entry).await.ok();
                 Ok(())
             }
             Err(cause) => {
-                lease.fail(cause.as_bytes()).await;
+                lock.unlock(Unlock::Failed(cause.clone().into())).await;
                 Err(cause)
             }
         }
@@ -145,8 +137,8 @@ impl FilterBuilder {
     }
 
     async fn open(&self) -> Result<Box<dyn Read + Send>, String> {
-        let (url, route, upstream) = match (&self.filter.settings.source, &self.upstream) {
-            (Source::Upstream(url, route), Some(upstream)) => (url, route, upstream),
+        let (url, route, origin) = match (&self.filter.settings.source, &self.origin) {
+            (Source::Upstream(url, route), Some(origin)) => (url, route, origin),
             (Source::Upstream(..), None) => return Err("it has no upstream".into()),
             (Source::File(path), _) => {
                 let file = std::fs::File::open(path)
@@ -161,11 +153,14 @@ impl FilterBuilder {
             .map(|(name, value)| (name, HeaderValue::from_static(value)))
             .into_iter()
             .collect();
-        let outgoing = Outgoing { method: Method::GET, headers, body: Body::empty() };
-        let response = upstream
-            .send(route, &self.source_meter, &request, outgoing)
-            .await
-            .map_err(|error| error.to_string())?;
+        let request = OriginRequest {
+            route: route.clone(),
+            meter: self.source_meter.clone(),
+            head: Request { headers, ..request },
+            body: Body::empty(),
+            purpose: Purpose::Fill,
+        };
+        let response = origin.send(request).await.map_err(|error| error.to_string())?;
         if response.status() != StatusCode::OK {
             return Err(format!("its source answered {}", response.status()));
         }

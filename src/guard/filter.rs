@@ -1,7 +1,7 @@
 //! Answers whether an id may exist. Whenever it cannot be sure, it says yes.
 //!
-//! Additions are marks in the log of purges. Like an entry, a snapshot records where the log stood
-//! before its source was read, takes in the marks since, and is void once it has missed any.
+//! Additions are labels in the log of purges. Like an entry, a snapshot records where the log stood
+//! before its source was read, takes in the labels added since, and is void once it has missed any.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ use crate::redis::Fleet;
 pub struct Filter {
     pub settings: Arc<config::Filter>,
     pub(super) current: ArcSwapOption<Snapshot>,
-    /// For a file, which may lack an addition for longer than the marks remember it.
+    /// For a file, which may lack an addition for longer than the purge table remembers it.
     added: Option<Arc<Bloom>>,
 }
 

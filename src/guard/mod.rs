@@ -4,8 +4,8 @@ mod bloom;
 mod builder;
 mod filter;
 mod id_list;
-mod rate;
+mod rate_limiter;
 
 pub use builder::FilterBuilder;
 pub use filter::Filter;
-pub use rate::RateLimiter;
+pub use rate_limiter::RateLimiter;

@@ -90,7 +90,7 @@ impl Metrics {
         let [leases_won, leases_renewed, leases_lost] = add_counters(
             to,
             "leases",
-            "Leases won, renewed and lost",
+            "Fetch locks won, renewed and lost",
             "event",
             ["won", "renewed", "lost"],
         );

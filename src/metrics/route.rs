@@ -9,7 +9,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::histogram::Histogram;
 
 use super::{Labels, Metrics};
-use crate::policy::{COMPOSED, CacheStatus, ForwardReason, Forwarded, Reason};
+use crate::policy::{CacheStatus, ForwardReason, Forwarded, HitDetail, ProblemCode, Reason};
 
 const OUTCOMES: [&str; 9] =
     ["l1", "l2", "stale", "collapsed", "miss", "bypass", "method", "refused", "composed"];
@@ -47,10 +47,9 @@ impl RouteMeter {
     pub fn count(&self, status: &CacheStatus, degraded: bool) {
         let [l1, l2, stale, collapsed, miss, bypass, method, refused, composed] = &self.outcomes;
         let outcome = match status {
-            CacheStatus::Hit { detail: COMPOSED, .. }
-            | CacheStatus::Forwarded(Forwarded { detail: Some(COMPOSED), .. }) => composed,
-            CacheStatus::Hit { detail: "l2", .. } => l2,
-            CacheStatus::Hit { detail: "stale-while-revalidate" | "stale-if-error", .. } => stale,
+            _ if status.is_composed() => composed,
+            CacheStatus::Hit { detail: HitDetail::L2, .. } => l2,
+            CacheStatus::Hit { detail, .. } if detail.is_stale() => stale,
             CacheStatus::Hit { .. } => l1,
             CacheStatus::Refused { .. } => refused,
             CacheStatus::Forwarded(forwarded) if forwarded.collapsed => collapsed,
@@ -79,8 +78,8 @@ impl RouteMeter {
         }
     }
 
-    pub fn count_problem(&self, name: &str) {
-        self.metrics.problems.get_or_create(&labels(&self.name, "problem", name)).inc();
+    pub fn count_problem(&self, code: ProblemCode) {
+        self.metrics.problems.get_or_create(&labels(&self.name, "problem", code.into())).inc();
     }
 
     pub fn time_origin(&self, until_head: Duration) {

@@ -47,7 +47,7 @@ impl OriginError {
         matches!(self, Self::UploadTooLarge | Self::UploadTooSlow | Self::UploadBroken)
     }
 
-    /// A fault that one of our own bodies raised is found again among the causes.
+    /// An error that one of our own bodies raised is found again among the causes.
     pub fn of(error: &(dyn Error + 'static)) -> Self {
         let causes = || std::iter::successors(Some(error), |&error| error.source());
         let connecting = |cause: &(dyn Error + 'static)| {
@@ -64,7 +64,7 @@ impl OriginError {
     }
 }
 
-/// The innermost error, which is the one that names the trouble.
+/// The innermost error, which is the one that names the cause.
 pub fn cause(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
 }

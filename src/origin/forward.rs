@@ -1,11 +1,15 @@
 //! The head of a request as the origin sees it.
 
+use std::time::SystemTime;
+
 use axum::body::Body;
-use http::header::{EXPECT, FORWARDED, HOST, HeaderName, HeaderValue, TRANSFER_ENCODING, VIA};
-use http::{Uri, Version};
+use http::header::{
+    DATE, EXPECT, FORWARDED, HOST, HeaderName, HeaderValue, TRANSFER_ENCODING, VIA,
+};
+use http::{HeaderMap, Uri, Version};
 use http_body::Body as _;
 
-use super::{OriginError, Outgoing, Upstream};
+use super::{OriginError, Upstream};
 use crate::config::Route;
 use crate::config::values::OriginUrl;
 use crate::policy::{fields, validators};
@@ -24,9 +28,9 @@ pub fn head(
     url: &OriginUrl,
     route: &Route,
     request: &Request,
-    outgoing: Outgoing,
+    mut headers: HeaderMap,
+    body: Body,
 ) -> Result<(http::request::Parts, Body), OriginError> {
-    let Outgoing { method, mut headers, body } = outgoing;
     // For those below, which would otherwise make it grow twice.
     headers.reserve(8);
     // What is already there came from a trusted proxy: anyone else's was removed on arrival.
@@ -79,9 +83,16 @@ pub fn head(
     let uri = Uri::builder().scheme(url.scheme.clone()).authority(url.authority.clone());
     let (mut head, ()) = http::Request::new(()).into_parts();
     head.uri = uri.path_and_query(resource).build().map_err(|_| OriginError::Internal)?;
-    head.method = method;
+    head.method = request.method.clone();
     head.headers = headers;
     Ok((head, body))
+}
+
+/// RFC 9110, section 6.6.1: whoever stores or forwards a response without a date adds one.
+pub fn ensure_date(headers: &mut HeaderMap) {
+    if !headers.contains_key(DATE) {
+        fields::set(headers, DATE, httpdate::fmt_http_date(SystemTime::now()));
+    }
 }
 
 pub fn new_request_id() -> HeaderValue {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use prometheus_client::metrics::gauge::Gauge;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use super::OriginError;
@@ -20,24 +20,13 @@ pub struct ConcurrencyLimit {
     slots: Arc<Semaphore>,
     queue: Semaphore,
     queued: Gauge,
-    warming: Arc<Semaphore>,
 }
 
 impl ConcurrencyLimit {
     pub fn new(max_concurrent: u32, queued: Gauge) -> Self {
         let slots = (max_concurrent as usize).min(Semaphore::MAX_PERMITS / QUEUED_PER_SLOT);
         let queue = Semaphore::new((slots * QUEUED_PER_SLOT).max(MIN_QUEUE));
-        let warming = Semaphore::new(slots.div_ceil(2)).into();
-        Self { slots: Semaphore::new(slots).into(), queue, queued, warming }
-    }
-
-    /// `keep_warm` gets half of the slots, or a long list would crowd out the clients.
-    pub async fn turn_to_warm(&self) -> Option<SemaphorePermit<'_>> {
-        self.warming.acquire().await.ok()
-    }
-
-    pub fn try_turn_to_warm(&self) -> Option<Permit> {
-        self.warming.clone().try_acquire_owned().ok()
+        Self { slots: Semaphore::new(slots).into(), queue, queued }
     }
 
     pub async fn enter(&self) -> Result<Permit, OriginError> {

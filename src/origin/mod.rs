@@ -1,5 +1,6 @@
-//! Talks to origins: pooled connections, streaming both ways, a deadline on every wait.
+//! The cache's far edge: [`Origin`], a tower `Service` that turns a request into a response.
 
+mod application;
 mod breaker;
 mod error;
 mod forward;
@@ -9,265 +10,120 @@ mod member;
 mod pool;
 mod timed_body;
 pub mod tls;
+mod upstream;
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::task::{Context, Poll};
+use std::time::Duration;
 
 use axum::body::Body;
-use http::header::{CONNECTION, DATE, HeaderValue, UPGRADE, VIA};
-use http::{HeaderMap, Method, Response, StatusCode};
-use http_body::Body as _;
-use hyper::body::Incoming;
-use hyper_util::client::legacy::connect::HttpConnector;
-use parking_lot::Mutex;
+use futures_util::future::BoxFuture;
+use http::Response;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tower::Service;
 
+pub use application::{Application, InnerService};
 pub use error::OriginError;
 pub use forward::{CDN_LOOP, REQUEST_ID, new_request_id};
 pub use member::Member;
 pub use timed_body::TimedBody;
+pub use upstream::Upstream;
 
-use crate::clock::Moment;
 use crate::config::{Route, file};
-use crate::metrics::{Metrics, RouteMeter, UpstreamMeter};
-use crate::policy::fields;
+use crate::metrics::{Metrics, RouteMeter};
 use crate::route::Request;
 
-use limit::{ConcurrencyLimit, Permit};
-use pool::{Pool, Selection};
-
-/// Failures are counted one by one, and logged no more often than this.
-const LOG_PAUSE: Duration = Duration::from_secs(10);
-
-pub struct Upstream {
-    pub name: String,
-    base: String,
-    preserve_host: bool,
+/// Where a route's requests go: an upstream, or the application that `CacheLayer` wraps.
+#[derive(Clone)]
+pub struct Origin {
+    /// `None` for the application.
+    pub upstream: Option<Arc<Upstream>>,
     /// To the response head, between two pieces of a body, and for a whole fill.
     pub timeout: Duration,
-    fleet_name: HeaderValue,
-    pool: Pool,
-    limit: ConcurrencyLimit,
-    next_log: Mutex<Moment>,
-    meter: UpstreamMeter,
+    /// Background fetches get half of `max_concurrent`, so that they cannot crowd out clients.
+    background: Arc<Semaphore>,
 }
 
-/// What to send, beyond the target and the client that `Request` names.
-pub struct Outgoing {
-    pub method: Method,
-    pub headers: HeaderMap,
+/// A request on its way to the origin.
+pub struct OriginRequest {
+    pub route: Arc<Route>,
+    pub meter: Arc<RouteMeter>,
+    pub head: Request,
     pub body: Body,
+    pub purpose: Purpose,
 }
 
-/// What the attempts at one request have in common. They share one timeout.
-struct Exchange<'a> {
-    route: &'a Route,
-    request: &'a Request,
-    meter: &'a RouteMeter,
-    began: Moment,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// The response may be stored, and others may be waiting for it.
+    Fill,
+    PassThrough,
 }
 
-/// A fault comes with its cause, for the log.
-type Attempt = Result<Response<Incoming>, (OriginError, String)>;
+type ResponseFuture = BoxFuture<'static, Result<Response<Body>, OriginError>>;
 
-fn is_gateway_error(status: StatusCode) -> bool {
-    matches!(status.as_u16(), 502..=504)
-}
-
-fn is_worth_retrying(attempt: &Attempt) -> bool {
-    match attempt {
-        Ok(response) => is_gateway_error(response.status()),
-        Err((error, _)) => matches!(error, OriginError::Broken | OriginError::Unreachable),
-    }
-}
-
-impl Upstream {
+impl Origin {
     pub fn new(
         name: &str,
         settings: &file::Upstream,
         fleet_name: &str,
         metrics: &Metrics,
     ) -> Result<Self, String> {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_connect_timeout(Some(settings.connect_timeout.0));
-        let tls = tls::client_config(settings.uses_tls(), settings.ca.as_ref())?;
-        let connector = hyper_rustls::HttpsConnectorBuilder::new()
-            .with_tls_config(tls)
-            .https_or_http()
-            .enable_http1()
-            .wrap_connector(tcp);
-        let mut members = Vec::new();
-        for url in &settings.url.0 {
-            let meter = metrics.member(name, &url.to_string());
-            let member = Arc::new(Member::new(
-                name,
-                url.clone(),
-                connector.clone(),
-                settings.breaker,
-                meter,
-            ));
-            if let Some(path) = &settings.health_path {
-                tokio::spawn(health::watch(
-                    Arc::downgrade(&member),
-                    path.0.to_string(),
-                    settings.connect_timeout.0,
-                ));
-            }
-            members.push(member);
-        }
-        let meter = metrics.upstream(name);
+        let upstream = (!settings.is_application())
+            .then(|| Upstream::new(name, settings, fleet_name, metrics).map(Arc::new));
+        let background = (settings.max_concurrent as usize).div_ceil(2).min(Semaphore::MAX_PERMITS);
         Ok(Self {
-            name: name.into(),
-            base: settings.url.0.first().map(|url| url.base.clone()).unwrap_or_default(),
-            preserve_host: settings.preserve_host,
+            upstream: upstream.transpose()?,
             timeout: settings.timeout.0,
-            fleet_name: fleet_name.parse().map_err(|_| "the namespace cannot go in a header")?,
-            pool: Pool::new(members),
-            limit: ConcurrencyLimit::new(settings.max_concurrent, meter.queued.clone()),
-            next_log: Mutex::default(),
-            meter,
+            background: Semaphore::new(background).into(),
         })
     }
 
-    pub fn is_known_as(&self, host_name: &str) -> bool {
-        self.members()
-            .iter()
-            .any(|member| member.url.authority.host().eq_ignore_ascii_case(host_name))
+    /// Resolves once the response head has arrived.
+    pub fn send(mut self: &Self, request: OriginRequest) -> ResponseFuture {
+        self.call(request)
     }
 
-    pub fn members(&self) -> &[Arc<Member>] {
-        &self.pool.members
+    /// Whether a response to this request could be stored under its key.
+    pub fn can_fill(&self, request: &Request) -> bool {
+        request
+            .extensions
+            .get::<Application>()
+            .is_none_or(|application| application.can_fill(request))
+    }
+
+    pub async fn background_permit(&self) -> Option<OwnedSemaphorePermit> {
+        self.background.clone().acquire_owned().await.ok()
+    }
+
+    pub fn try_background_permit(&self) -> Option<OwnedSemaphorePermit> {
+        self.background.clone().try_acquire_owned().ok()
+    }
+
+    pub fn is_known_as(&self, host_name: &str) -> bool {
+        self.upstream.as_ref().is_some_and(|upstream| upstream.is_known_as(host_name))
     }
 
     /// What follows the base path in one of the origin's own paths.
     pub fn below_base<'a>(&self, path: &'a str) -> Option<&'a str> {
-        path.strip_prefix(&self.base).filter(|rest| rest.starts_with('/'))
+        self.upstream.as_ref()?.below_base(path)
+    }
+}
+
+impl Service<OriginRequest> for &Origin {
+    type Response = Response<Body>;
+    type Error = OriginError;
+    type Future = ResponseFuture;
+
+    /// Always ready: a request queues within its own future, where the wait is bounded.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), OriginError>> {
+        Poll::Ready(Ok(()))
     }
 
-    /// To be held during a `keep_warm` fetch.
-    pub async fn turn_to_warm(&self) -> impl Sized {
-        self.limit.turn_to_warm().await
-    }
-
-    /// The same, for a refresh that can as well be left out.
-    pub fn try_turn_to_warm(&self) -> Option<impl Send + use<>> {
-        self.limit.try_turn_to_warm()
-    }
-
-    /// Returns once the response head has arrived.
-    pub async fn send(
-        &self,
-        route: &Route,
-        meter: &RouteMeter,
-        request: &Request,
-        outgoing: Outgoing,
-    ) -> Result<Response<Body>, OriginError> {
-        let may_retry = outgoing.method.is_safe() && outgoing.body.is_end_stream();
-        let (permit, first) =
-            self.admit(may_retry).await.inspect_err(|_| _ = self.meter.shed.inc())?;
-        let again = may_retry.then(|| Outgoing {
-            method: outgoing.method.clone(),
-            headers: outgoing.headers.clone(),
-            body: Body::empty(),
-        });
-        let exchange = Exchange { route, request, meter, began: Moment::now() };
-        let mut last = first;
-        let mut attempt = self.attempt(&exchange, last.member, outgoing).await;
-        if let Some(again) = again.filter(|_| is_worth_retrying(&attempt)) {
-            let other = self.pool.pick_other(last.member, Moment::now());
-            // The origin may close an idle connection just as we reuse it, which is no failure of its own.
-            if other.is_some() || matches!(attempt, Err((OriginError::Broken, _))) {
-                if let Some(other) = other {
-                    self.record(&std::mem::replace(&mut last, other), &attempt);
-                }
-                attempt = self.attempt(&exchange, last.member, again).await;
-            }
+    fn call(&mut self, request: OriginRequest) -> ResponseFuture {
+        match self.upstream.clone() {
+            Some(upstream) => Box::pin(async move { upstream.send(request).await }),
+            None => Box::pin(Application::send(request, self.timeout)),
         }
-        meter.time_origin(Moment::now().since(exchange.began));
-        self.record(&last, &attempt);
-        attempt.map(|response| self.received(response, permit)).map_err(|(error, _)| error)
-    }
-
-    async fn admit(&self, may_retry: bool) -> Result<(Permit, Selection<'_>), OriginError> {
-        self.pool.check(Moment::now())?;
-        let permit = self.limit.enter().await?;
-        Ok((permit, self.pool.pick(may_retry, Moment::now())?))
-    }
-
-    async fn attempt(
-        &self,
-        exchange: &Exchange<'_>,
-        member: &Member,
-        outgoing: Outgoing,
-    ) -> Attempt {
-        let plain = |error: OriginError| (error, error.to_string());
-        let (head, body) =
-            forward::head(self, &member.url, exchange.route, exchange.request, outgoing)
-                .map_err(plain)?;
-        let may_switch = head.headers.contains_key(UPGRADE);
-        let (body, sent) = timed_body::watch_upload(body, exchange.began);
-        exchange.meter.origin_requests.inc();
-        let response = member.client(exchange.began).request(http::Request::from_parts(head, body));
-        let response = tokio::select! {
-            biased;
-            response = response => response.map_err(|error| (OriginError::of(&error), error::cause(&error)))?,
-            () = sent.quiet_for(self.timeout) => return Err(plain(OriginError::Timeout)),
-        };
-        if response.status() == StatusCode::SWITCHING_PROTOCOLS && !may_switch {
-            return Err(plain(OriginError::Malformed));
-        }
-        Ok(response)
-    }
-
-    fn record(&self, pick: &Selection, attempt: &Attempt) {
-        let cause = match attempt {
-            Ok(response) if is_gateway_error(response.status()) => response.status().to_string(),
-            Ok(_) => return pick.member.record(pick.admission, None),
-            Err((error, _)) if error.is_clients() => return,
-            Err((_, cause)) => cause.clone(),
-        };
-        self.meter.failures.inc();
-        let (now, mut next_log) = (Moment::now(), self.next_log.lock());
-        if *next_log <= now && !pick.member.is_breaker_open() {
-            *next_log = now + LOG_PAUSE;
-            tracing::warn!(upstream = self.name, member = %pick.member.url, cause, "an origin request failed");
-        }
-        drop(next_log);
-        // Like a 500, a malformed reply may be one endpoint's alone.
-        if !matches!(attempt, Err((OriginError::Malformed | OriginError::Internal, _))) {
-            pick.member.record(pick.admission, Some(cause));
-        }
-    }
-
-    fn received(&self, response: Response<Incoming>, permit: Permit) -> Response<Body> {
-        let (head, body) = response.into_parts();
-        let mut headers = head.headers;
-        // RFC 9112, section 6.3: beside `Transfer-Encoding`, a length is not to be believed.
-        if headers.contains_key(http::header::TRANSFER_ENCODING) {
-            headers.remove(http::header::CONTENT_LENGTH);
-        }
-        let protocol =
-            headers.remove(UPGRADE).filter(|_| head.status == StatusCode::SWITCHING_PROTOCOLS);
-        fields::remove_hop_by_hop(&mut headers);
-        if let Some(protocol) = protocol {
-            headers
-                .extend([(UPGRADE, protocol), (CONNECTION, HeaderValue::from_static("upgrade"))]);
-        }
-        headers.append(VIA, forward::via(head.version));
-        if !headers.contains_key(DATE) {
-            fields::set(&mut headers, DATE, httpdate::fmt_http_date(SystemTime::now()));
-        }
-        // An event stream may rightly be silent for long.
-        let mut response =
-            Response::new(if fields::is_event_stream(&headers) || body.is_end_stream() {
-                Body::new(body)
-            } else {
-                Body::new(TimedBody::download(body, self.timeout, permit))
-            });
-        *response.status_mut() = head.status;
-        *response.headers_mut() = headers;
-        *response.extensions_mut() = head.extensions;
-        response
     }
 }

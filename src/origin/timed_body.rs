@@ -9,15 +9,15 @@ use axum::body::Body;
 use bytes::Bytes;
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use tokio::time::{Sleep, sleep};
 
 use super::OriginError;
 use super::limit::Permit;
 use crate::clock::{Moment, SharedMoment};
 
-pub struct TimedBody {
-    body: Incoming,
+/// A body that fails if its sender stalls, or if it grows past its allowance.
+pub struct TimedBody<B> {
+    body: B,
     time_limit: Duration,
     /// Runs only while we wait for the sender, so a slow receiver does not count against it.
     stall: Option<Pin<Box<Sleep>>>,
@@ -28,8 +28,8 @@ pub struct TimedBody {
     permit: Option<Permit>,
 }
 
-impl TimedBody {
-    pub(super) fn download(body: Incoming, time_limit: Duration, permit: Permit) -> Self {
+impl<B> TimedBody<B> {
+    pub(super) fn download(body: B, time_limit: Duration, permit: Option<Permit>) -> Self {
         let (when_stalled, when_broken) = (OriginError::Timeout, OriginError::Broken);
         Self {
             body,
@@ -38,17 +38,17 @@ impl TimedBody {
             allowance: u64::MAX,
             when_stalled,
             when_broken,
-            permit: Some(permit),
+            permit,
         }
     }
 
-    pub fn upload(body: Incoming, time_limit: Duration, allowance: u64) -> Self {
+    pub fn upload(body: B, time_limit: Duration, allowance: u64) -> Self {
         let (when_stalled, when_broken) = (OriginError::UploadTooSlow, OriginError::UploadBroken);
         Self { body, time_limit, stall: None, allowance, when_stalled, when_broken, permit: None }
     }
 }
 
-impl http_body::Body for TimedBody {
+impl<B: http_body::Body<Data = Bytes> + Unpin> http_body::Body for TimedBody<B> {
     type Data = Bytes;
     type Error = OriginError;
 

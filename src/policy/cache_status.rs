@@ -1,10 +1,10 @@
 //! The `Cache-Status` header (RFC 9211).
 
 use http::{HeaderValue, StatusCode};
+use strum::IntoStaticStr;
 
-use super::{HeaderValueCache, Reason};
+use super::{HeaderValueCache, ProblemCode, Reason};
 
-pub const COMPOSED: &str = "composed";
 const DEGRADED: &str = "degraded";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -12,15 +12,27 @@ pub enum CacheStatus {
     /// Answered from the store. `ttl` is negative for a stale entry.
     Hit {
         ttl: i64,
-        detail: &'static str,
+        detail: HitDetail,
     },
     Forwarded(Forwarded),
     /// Answered by the proxy itself, before cache or origin.
     Refused {
-        detail: &'static str,
+        detail: ProblemCode,
     },
 }
 
+/// Where a hit came from, or why it is stale.
+#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum HitDetail {
+    L1,
+    L2,
+    StaleWhileRevalidate,
+    StaleIfError,
+    Composed,
+}
+
+/// The status of a request that went towards the origin, or waited for one that did.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Forwarded {
     pub why: ForwardReason,
@@ -29,10 +41,22 @@ pub struct Forwarded {
     pub collapsed: bool,
     pub reason: Option<Reason>,
     /// Shown where there is no `reason`.
-    pub detail: Option<&'static str>,
+    pub detail: Option<ForwardDetail>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// What else there is to say about a forwarded request.
+#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum ForwardDetail {
+    Composed,
+    Fallback,
+    PurgeUnconfirmed,
+    Problem(ProblemCode),
+}
+
+/// The `fwd` parameter.
+#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum ForwardReason {
     Bypass,
     Method,
@@ -41,15 +65,9 @@ pub enum ForwardReason {
     Stale,
 }
 
-impl ForwardReason {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Bypass => "bypass",
-            Self::Method => "method",
-            Self::UriMiss => "uri-miss",
-            Self::VaryMiss => "vary-miss",
-            Self::Stale => "stale",
-        }
+impl HitDetail {
+    pub fn is_stale(self) -> bool {
+        matches!(self, Self::StaleWhileRevalidate | Self::StaleIfError)
     }
 }
 
@@ -98,11 +116,19 @@ impl CacheStatus {
         )
     }
 
-    pub fn or_detail(mut self, detail: &'static str) -> Self {
+    pub fn or_detail(mut self, detail: ForwardDetail) -> Self {
         if let Self::Forwarded(forwarded) = &mut self {
             forwarded.detail.get_or_insert(detail);
         }
         self
+    }
+
+    pub fn is_composed(&self) -> bool {
+        matches!(
+            self,
+            Self::Hit { detail: HitDetail::Composed, .. }
+                | Self::Forwarded(Forwarded { detail: Some(ForwardDetail::Composed), .. })
+        )
     }
 
     /// Whether the response was not fetched for this request, and so may have missed a purge.
@@ -110,17 +136,24 @@ impl CacheStatus {
         matches!(self, Self::Hit { .. } | Self::Forwarded(Forwarded { collapsed: true, .. }))
     }
 
-    pub fn detail(&self) -> Option<&'static str> {
+    fn detail(&self) -> Option<&'static str> {
         match *self {
-            Self::Hit { detail, .. } | Self::Refused { detail } => Some(detail),
-            Self::Forwarded(forwarded) => forwarded.reason.map(Reason::name).or(forwarded.detail),
+            Self::Hit { detail, .. } => Some(detail.into()),
+            Self::Forwarded(Forwarded { reason: Some(reason), .. }) => Some(reason.name()),
+            Self::Refused { detail: code }
+            | Self::Forwarded(Forwarded { detail: Some(ForwardDetail::Problem(code)), .. }) => {
+                Some(code.into())
+            }
+            Self::Forwarded(forwarded) => forwarded.detail.map(Into::into),
         }
     }
 
     pub fn value(&self, degraded: bool) -> Option<HeaderValue> {
         static L1_HITS: HeaderValueCache = HeaderValueCache::new();
         match *self {
-            Self::Hit { ttl, detail: "l1" } if !degraded => L1_HITS.get(ttl, || self.text(false)),
+            Self::Hit { ttl, detail: HitDetail::L1 } if !degraded => {
+                L1_HITS.get(ttl, || self.text(false))
+            }
             _ => self.text(degraded).try_into().ok(),
         }
     }
@@ -134,7 +167,7 @@ impl CacheStatus {
             Self::Hit { ttl, .. } => add(&["; hit; ttl=", itoa::Buffer::new().format(ttl)]),
             Self::Refused { .. } => {}
             Self::Forwarded(forwarded) => {
-                add(&["; fwd=", forwarded.why.name()]);
+                add(&["; fwd=", forwarded.why.into()]);
                 if let Some(status) = forwarded.status {
                     add(&["; fwd-status=", status.as_str()]);
                 }

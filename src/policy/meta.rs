@@ -1,4 +1,4 @@
-//! Whether a response may be shared, and on what terms (RFC 9111, section 3, and RFC 5861).
+//! Whether a response may be shared, and for how long (RFC 9111, section 3, and RFC 5861).
 
 use std::time::Duration;
 
@@ -135,7 +135,7 @@ impl<'a> ResponseHead<'a> {
         Ok(meta)
     }
 
-    /// The terms on which those who waited may see an error page that will not be stored.
+    /// Whether those who waited may see an error page that will not be stored.
     pub fn meta_for_waiters(&self) -> Result<CacheMeta, Reason> {
         self.check_impersonal()?;
         // Otherwise neither the key nor the origin accounts for all the request's headers.

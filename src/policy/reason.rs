@@ -81,7 +81,7 @@ reasons! {
         "Too many large bodies were on their way in or out at once."
         "Raise `memory.max_size`, of which they get a quarter.",
     LockLost "lease-lost"
-        "The lease ran out or vanished during the fetch, so a newer reply may be stored."
+        "The fetch lock ran out or vanished during the fetch, so a newer reply may be stored."
         "Raise `redis.lease_ttl`, and see that Redis does not evict keys.",
     NoReadLease "no-read-lease"
         "This instance may have missed a purge, and the route says `when_degraded = \"bypass\"`."

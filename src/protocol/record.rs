@@ -61,12 +61,12 @@ fn decode(fields: &[Vec<u8>]) -> Option<Vec<Change>> {
 }
 
 fn event_changes(fields: &[Vec<u8>], routes: &RouteTable) -> Result<Vec<Change>, String> {
-    let mut order = PurgeRequest::default();
+    let mut request = PurgeRequest::default();
     for [field, value] in fields.as_chunks().0 {
         let text = |bytes| str::from_utf8(bytes).map_err(|_| "it is not UTF-8");
-        order.add(text(field)?, text(value)?)?;
+        request.add(text(field)?, text(value)?)?;
     }
-    order.changes(routes)
+    request.changes(routes)
 }
 
 /// `EPOCH COUNTER`. Anything else has reached nothing.

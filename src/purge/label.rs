@@ -72,7 +72,7 @@ impl Label {
     }
 
     /// Marks an id as existing, and purges the 404s that were stored for it.
-    /// Its first 16 bits tell the filter, so that each can pick its own from all marks.
+    /// Its first 16 bits tell the filter, so that each can pick its own from all labels.
     pub fn id(filter: &str, id: &str) -> Self {
         let seed = xxh3_64(filter.as_bytes());
         Self(seed & FILTER_BITS | xxh3_64_with_seed(id.as_bytes(), seed) & !FILTER_BITS)

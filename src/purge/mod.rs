@@ -1,5 +1,5 @@
 //! What a purge covers, and whether it covers an entry. Nothing is indexed and nothing is scanned:
-//! an entry is purged if one of its labels has been marked since it was born.
+//! an entry is purged if one of its labels has got a tombstone since its fetch began.
 
 mod label;
 mod request;

@@ -116,9 +116,9 @@ mod tests {
     use super::*;
 
     fn covers(field: &str, value: &str, host: Hosts, path: &str, query: &str) -> bool {
-        let mut order = PurgeRequest::default();
-        order.add(field, value).unwrap();
-        let changes = order.changes(&RouteTable::default()).unwrap();
+        let mut request = PurgeRequest::default();
+        request.add(field, value).unwrap();
+        let changes = request.changes(&RouteTable::default()).unwrap();
         Label::of_entry(&[host], path, query)
             .into_iter()
             .any(|label| changes.contains(&Change::Purge(label)))

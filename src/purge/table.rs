@@ -1,4 +1,4 @@
-//! The marks, shared between threads so that a hit usually takes no lock.
+//! The tombstones, shared between threads so that a hit usually takes no lock.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,7 +11,7 @@ use crate::config::PurgeRules;
 
 pub struct PurgeTable {
     tombstones: RwLock<Tombstones>,
-    /// Copies of the latest stamp, and of the one before which entries are unproven.
+    /// Copies of the latest sequence number, and of the one before which entries are unproven.
     now: AtomicU64,
     unproven_before: AtomicU64,
 }
@@ -71,7 +71,7 @@ impl PurgeTable {
         self.tombstones.read().count()
     }
 
-    /// The pedigree, in this instance's terms, of an entry read from L2.
+    /// The metadata of an entry from L2, with its log position translated into this instance's sequence.
     pub fn adopt(&self, labels: Arc<[Label]>, position: LogPosition) -> PurgeMeta {
         PurgeMeta::new(
             labels,
@@ -116,7 +116,7 @@ impl PurgeTable {
         now < self.tombstones.read().unproven_window().until
     }
 
-    /// Shows each label marked since the last call. `false` if the follower is purged, or has missed any.
+    /// Shows each label purged since the last call. `false` if the follower is purged, or has missed any.
     pub fn follow(&self, follower: &PurgeMeta, rules: PurgeRules, show: impl FnMut(Label)) -> bool {
         let (checked, now) = (follower.checked(), self.now());
         if self.is_unproven(follower, now) {
@@ -151,7 +151,7 @@ mod tests {
     fn lose_epoch(table: &PurgeTable, next: u64) {
         table.change(|tombstones| {
             tombstones.begin_epoch(next);
-            tombstones.unproven(
+            tombstones.mark_unproven(
                 tombstones.checkpoint().sequence,
                 Moment::default(),
                 Duration::from_secs(15),

@@ -1,4 +1,4 @@
-//! One instance's record of purges: for each label, when it was last marked. Pure and bounded.
+//! One instance's record of purges: for each label, when it was last purged. Pure and bounded.
 
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
@@ -32,7 +32,7 @@ const LOCAL_BITS: u32 = 20;
 /// Different purge rules whose last use is remembered.
 const MAX_RULES: usize = 16;
 
-/// What an instance had applied at some moment, in the fleet's terms and in its own.
+/// Which purges an instance had applied at some moment: as a place in the log, and in its own sequence.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Checkpoint {
     pub position: LogPosition,
@@ -82,7 +82,7 @@ impl Tombstone {
     }
 }
 
-/// Entries that were born before `before` are unproven. They may be served until `until`.
+/// Entries that were fetched before `before` are unproven. They may be served until `until`.
 #[derive(Clone, Copy, Default)]
 pub struct UnprovenWindow {
     pub before: Sequence,
@@ -93,10 +93,10 @@ pub struct UnprovenWindow {
 
 pub struct Tombstones {
     applied: LogPosition,
-    /// Where this epoch starts, in the high bits of a stamp.
+    /// Where this epoch starts, in the high bits of a sequence number.
     base: u64,
     now: Sequence,
-    /// Marks up to here may have been forgotten or missed.
+    /// Purges up to here may have been forgotten or missed.
     floor: Sequence,
     latest: HashMap<Label, Tombstone>,
     oldest_first: VecDeque<(Label, Sequence)>,
@@ -154,17 +154,17 @@ impl Tombstones {
         let foreign = self.by_rules.iter().filter(|(other, _)| is_foreign(*other));
         let tombstones =
             labels.iter().chain([&Label::ALL]).filter_map(|label| self.latest.get(label));
-        let tombstones = tombstones.chain(foreign.map(|(_, mark)| mark));
-        let validity = |mark: &Tombstone| match () {
-            () if mark.purged > checked => Validity::Purged,
-            () if mark.expired > checked => Validity::Expired,
+        let tombstones = tombstones.chain(foreign.map(|(_, tombstone)| tombstone));
+        let validity = |tombstone: &Tombstone| match () {
+            () if tombstone.purged > checked => Validity::Purged,
+            () if tombstone.expired > checked => Validity::Expired,
             () => Validity::Valid,
         };
         tombstones.map(validity).max().unwrap_or(Validity::Valid)
     }
 
     pub fn is_purged_since(&self, label: Label, sequence: Sequence) -> bool {
-        self.latest.get(&label).is_some_and(|mark| mark.purged > sequence)
+        self.latest.get(&label).is_some_and(|tombstone| tombstone.purged > sequence)
     }
 
     /// Those that are still remembered, the newest first.
@@ -172,7 +172,7 @@ impl Tombstones {
         self.oldest_first
             .iter()
             .rev()
-            .take_while(move |(_, marked)| *marked > sequence)
+            .take_while(move |(_, purged_at)| *purged_at > sequence)
             .map(|(label, _)| *label)
     }
 
@@ -180,7 +180,7 @@ impl Tombstones {
     pub fn apply(&mut self, counter: u64, changes: &[Change]) {
         if counter > self.applied.counter {
             self.advance(counter);
-            self.mark(changes);
+            self.add_tombstones(changes);
         }
     }
 
@@ -188,13 +188,13 @@ impl Tombstones {
     pub fn apply_locally(&mut self, changes: &[Change]) {
         self.now.0 = self.now.0.saturating_add(1);
         if self.now.0.trailing_zeros() >= LOCAL_BITS {
-            // The low bits have run over, so every position in this epoch now stands for a later stamp.
+            // The low bits have run over, so every position in this epoch now stands for a later sequence number.
             self.base += 1;
             if self.applied.epoch != 0 {
                 self.floor = self.now;
             }
         }
-        self.mark(changes);
+        self.add_tombstones(changes);
     }
 
     /// The log no longer holds the records up to `counter`.
@@ -211,8 +211,8 @@ impl Tombstones {
         self.advance(0);
     }
 
-    /// Purges from before the stamp may have been missed.
-    pub fn unproven(&mut self, before: Sequence, now: Moment, usable_for: Duration) {
+    /// Purges from before `before` may have been missed.
+    pub fn mark_unproven(&mut self, before: Sequence, now: Moment, usable_for: Duration) {
         // Those whose time is over do not get another.
         if self.unproven.until <= now {
             self.floor = self.floor.max(self.unproven.before);
@@ -230,10 +230,10 @@ impl Tombstones {
         self.now = self.sequence_at(counter);
     }
 
-    fn mark(&mut self, changes: &[Change]) {
+    fn add_tombstones(&mut self, changes: &[Change]) {
         for &change in changes {
             if let Some(rules) = change.label().as_record_rules() {
-                self.mark_rules(rules, change);
+                self.add_rules_tombstone(rules, change);
                 continue;
             }
             if self.oldest_first.len() >= self.capacity {
@@ -244,20 +244,20 @@ impl Tombstones {
         }
     }
 
-    fn mark_rules(&mut self, rules: PurgeRules, change: Change) {
+    fn add_rules_tombstone(&mut self, rules: PurgeRules, change: Change) {
         let known = self.by_rules.iter().position(|(known, _)| *known == rules);
-        let mut mark = known.map(|index| self.by_rules.remove(index).1).unwrap_or_default();
+        let mut tombstone = known.map(|index| self.by_rules.remove(index).1).unwrap_or_default();
         if self.by_rules.len() == MAX_RULES {
             self.floor = self.floor.max(self.by_rules.remove(0).1.latest());
         }
-        mark.set(change, self.now);
-        self.by_rules.push((rules, mark));
+        tombstone.set(change, self.now);
+        self.by_rules.push((rules, tombstone));
     }
 
     fn forget_oldest(&mut self) {
         let Some((label, sequence)) = self.oldest_first.pop_front() else { return };
-        // A label that has been marked again is further back in the queue as well.
-        if self.latest.get(&label).is_some_and(|mark| mark.latest() == sequence) {
+        // A label that has been purged again is further back in the queue as well.
+        if self.latest.get(&label).is_some_and(|tombstone| tombstone.latest() == sequence) {
             self.latest.remove(&label);
             self.floor = self.floor.max(sequence);
         }

@@ -15,19 +15,26 @@ use crate::metrics::GaugeGuard;
 use crate::policy::{Reason, Variant, is_negative};
 use crate::store::{HitForMiss, MAX_VARIANTS};
 
-/// The pass left when Redis has no room or time: each instance then fetches once, for its own memory.
+/// The hit-for-miss reason when Redis has no room or time: each instance then fetches once, for its own memory.
 pub(super) const REDIS_FULL: &str = "redis-full";
+
+/// Outcomes, as the scripts of every version spell them.
+const RELEASED: &str = "";
+const HIT_FOR_MISS: &str = "pass";
+const FAILED: &str = "failed";
 
 /// Bytes of bodies on their way to Redis at once. Each is copied several times, and delays all behind it.
 pub(super) const COMMIT_ROOM: u32 = 1 << 20;
 const NEVER_QUEUED: u32 = 64 << 10;
 
-/// Dropping a lease releases it, so no path, not even a panic, leaves waiters behind.
+/// The right to fetch one key for the fleet. Dropping it releases it, even in a panic.
 pub struct FetchLock(Kind);
 
 enum Kind {
-    InProcess,
-    OnPass(LockOwner),
+    /// There is no Redis to use, or nothing to fetch.
+    Local,
+    /// It keeps no one waiting, and may still store its response.
+    WithoutLock(LockOwner),
     Held(Arc<LockOwner>, #[expect(dead_code, reason = "works by being dropped")] Watchdog),
 }
 
@@ -36,20 +43,34 @@ type Watchdog = AbortOnDropHandle<()>;
 pub(super) struct LockOwner {
     pub backend: Arc<RedisBackend>,
     pub keys: [String; 4],
-    /// Empty for a fetch made on a pass.
+    /// Empty for a fetch without the lock.
     pub token: String,
+}
+
+/// What the waiters on other instances are to do, when a fetch has stored nothing.
+pub enum Unlock {
+    /// The next in line fetches.
+    Plain,
+    /// Each fetches for itself.
+    HitForMiss(Reason),
+    /// The same for a 404, as long as Redis has room for those.
+    NegativeHitForMiss(Reason),
+    /// The same, and this variant's entry is dropped.
+    Replaced(Reason, Variant),
+    /// They share this failure.
+    Failed(Vec<u8>),
 }
 
 /// Another fetch may have overtaken this one.
 pub struct LockLost;
 
 impl FetchLock {
-    pub fn in_process() -> Self {
-        Self(Kind::InProcess)
+    pub fn local() -> Self {
+        Self(Kind::Local)
     }
 
-    pub(super) fn on_pass(keys: [String; 4], backend: Arc<RedisBackend>) -> Self {
-        Self(Kind::OnPass(LockOwner { backend, keys, token: String::new() }))
+    pub(super) fn without_lock(keys: [String; 4], backend: Arc<RedisBackend>) -> Self {
+        Self(Kind::WithoutLock(LockOwner { backend, keys, token: String::new() }))
     }
 
     pub(super) fn held(owner: LockOwner) -> Self {
@@ -60,73 +81,53 @@ impl FetchLock {
         Self(Kind::Held(owner, AbortOnDropHandle::new(watchdog)))
     }
 
-    /// Stores the entry in L2, if Redis will have it.
-    pub async fn commit(&mut self, entry: &Entry) -> Result<(), LockLost> {
+    /// Stores the entry in L2, if Redis will have it, and unlocks.
+    pub async fn commit(mut self, entry: &Entry) -> Result<(), LockLost> {
         let room = match &self.0 {
-            Kind::InProcess => return Ok(()),
-            Kind::OnPass(owner) => owner.room_for(entry).await,
+            Kind::Local => return Ok(()),
+            Kind::WithoutLock(owner) => owner.room_for(entry).await,
             Kind::Held(owner, _) => owner.room_for(entry).await,
         };
         match &self.take() {
             Kind::Held(owner, _) if room.is_err() => {
-                owner.release("pass", REDIS_FULL.as_bytes()).await
+                owner.release(HIT_FOR_MISS, REDIS_FULL.as_bytes(), None).await
             }
-            Kind::OnPass(owner) if room.is_ok() => drop(owner.commit(entry).await),
-            Kind::InProcess | Kind::OnPass(_) => {}
+            Kind::WithoutLock(owner) if room.is_ok() => drop(owner.commit(entry).await),
+            Kind::Local | Kind::WithoutLock(_) => {}
             Kind::Held(owner, _) => match owner.commit(entry).await {
                 Ok(true) | Err(LinkError::Unavailable) => {}
                 Ok(false) => {
                     owner.backend.metrics.leases_lost.inc();
                     return Err(LockLost);
                 }
-                Err(LinkError::Full) => owner.release("pass", REDIS_FULL.as_bytes()).await,
+                Err(LinkError::Full) => {
+                    owner.release(HIT_FOR_MISS, REDIS_FULL.as_bytes(), None).await
+                }
             },
         }
         Ok(())
     }
 
-    /// Leaves the fetch to the next in line.
-    pub async fn release(&mut self) {
-        if let Kind::Held(owner, _) = self.take() {
-            owner.release("", b"").await;
-        }
-    }
-
-    /// Releases every waiter to fetch for itself.
-    pub async fn pass(&mut self, reason: Reason) {
-        if let Kind::Held(owner, _) = self.take() {
-            owner.release("pass", reason.name().as_bytes()).await;
-        }
-    }
-
-    /// Like `pass`, while there is room in Redis for notes on things that do not exist.
-    pub async fn pass_negative(&mut self, reason: Reason) {
-        match &self.0 {
-            Kind::Held(owner, _)
-                if owner.backend.has_room_for_negative(0, HitForMiss::LIFETIME) =>
-            {
-                self.pass(reason).await
+    /// Stores nothing, and wakes the waiters on other instances.
+    pub async fn unlock(mut self, unlock: Unlock) {
+        let Kind::Held(owner, _) = self.take() else { return };
+        let has_room = || owner.backend.has_room_for_negative(0, HitForMiss::LIFETIME);
+        let (outcome, payload, replaced) = match &unlock {
+            Unlock::Plain => (RELEASED, &[][..], None),
+            Unlock::NegativeHitForMiss(_) if !has_room() => (RELEASED, &[][..], None),
+            Unlock::HitForMiss(reason) | Unlock::NegativeHitForMiss(reason) => {
+                (HIT_FOR_MISS, reason.name().as_bytes(), None)
             }
-            _ => self.release().await,
-        }
-    }
-
-    /// Like `pass`, and drops the entry that the origin has now replaced.
-    pub async fn supersede(&mut self, reason: Reason, variant: Variant) {
-        if let Kind::Held(owner, _) = self.take() {
-            owner.release_dropping("pass", reason.name().as_bytes(), Some(variant)).await;
-        }
-    }
-
-    /// Hands `failure` to every waiter.
-    pub async fn fail(&mut self, failure: &[u8]) {
-        if let Kind::Held(owner, _) = self.take() {
-            owner.release("failed", failure).await;
-        }
+            Unlock::Replaced(reason, variant) => {
+                (HIT_FOR_MISS, reason.name().as_bytes(), Some(*variant))
+            }
+            Unlock::Failed(failure) => (FAILED, failure.as_slice(), None),
+        };
+        owner.release(outcome, payload, replaced).await;
     }
 
     fn take(&mut self) -> Kind {
-        std::mem::replace(&mut self.0, Kind::InProcess)
+        std::mem::replace(&mut self.0, Kind::Local)
     }
 }
 
@@ -136,30 +137,30 @@ impl Drop for FetchLock {
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             let releases = owner.backend.releases.clone();
-            releases.spawn_on(async move { owner.release("", b"").await }, &runtime);
+            releases.spawn_on(async move { owner.release(RELEASED, b"", None).await }, &runtime);
         }
     }
 }
 
 impl LockOwner {
     async fn keep_renewing(self: Arc<Self>, _held: GaugeGuard) {
-        let RedisBackend { link, lease_ttl, metrics, .. } = &*self.backend;
-        let period = *lease_ttl / 3;
+        let RedisBackend { link, lock_ttl, metrics, .. } = &*self.backend;
+        let period = *lock_ttl / 3;
         let mut ticks = interval_at(Instant::now() + period, period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
             let renewed = link.run(Traffic::Control, &scripts::RENEW, &self.keys, |call| {
-                call.arg(&self.token).arg(millis(*lease_ttl))
+                call.arg(&self.token).arg(millis(*lock_ttl))
             });
             match renewed.await {
                 Ok(true) => drop(metrics.leases_renewed.inc()),
                 Ok(false) => {
                     return tracing::warn!(
-                        "a lease was lost mid-fetch; its response will not be stored"
+                        "a fetch lock was lost mid-fetch; its response will not be stored"
                     );
                 }
-                // The lease may still be ours when Redis is back.
+                // The lock may still be ours when Redis is back.
                 Err(_) => {}
             }
         }
@@ -190,12 +191,8 @@ impl LockOwner {
         committed.await
     }
 
-    /// If this fails, the lease expires by itself.
-    async fn release(&self, outcome: &str, payload: &[u8]) {
-        self.release_dropping(outcome, payload, None).await;
-    }
-
-    async fn release_dropping(&self, outcome: &str, payload: &[u8], variant: Option<Variant>) {
+    /// If this fails, the lock expires by itself.
+    async fn release(&self, outcome: &str, payload: &[u8], variant: Option<Variant>) {
         let released =
             self.backend.link.run(Traffic::Control, &scripts::RELEASE, &self.keys, |call| {
                 call.arg(&self.token).arg(outcome).arg(payload).arg(millis(HitForMiss::LIFETIME));

@@ -52,6 +52,7 @@ pub struct RedisLink {
     reported: Mutex<String>,
     /// Ends the exchanges with the log, and leaves the link up.
     pub left: CancellationToken,
+    closed: CancellationToken,
 }
 
 /// One set of connections. They are given up together.
@@ -85,10 +86,21 @@ impl RedisLink {
             state: watch::Sender::new(None),
             reported: Mutex::default(),
             left: CancellationToken::new(),
+            closed: CancellationToken::new(),
         });
-        tokio::spawn(link.clone().supervise(log));
+        link.spawn(link.clone().supervise(log));
         link.state.subscribe().wait_for(Option::is_some).await.ok();
         link
+    }
+
+    /// Runs a task until the link is closed.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.closed.clone().run_until_cancelled_owned(task));
+    }
+
+    pub fn close(&self) {
+        self.closed.cancel();
+        self.publish(None);
     }
 
     /// Of one primary, as it was on connecting.

@@ -27,14 +27,14 @@ impl KeyNames {
         format!("herdgate.{}", self.namespace.0.replace(':', "."))
     }
 
-    /// The entries, the lease, its waiters and the pass. The braces keep them in one Cluster slot.
+    /// The entries, the fetch lock, its waiters and the hit-for-miss marker. The braces keep them in one Cluster slot.
     pub fn of(&self, variant_key: &VariantKey) -> [String; 4] {
         let entries = format!("{}:v1:{{{}}}", self.namespace.0, variant_key.keyed.key);
         let variant = variant_key.variant;
         let lane = if variant_key.keyed.credentials { ":credentials" } else { "" };
-        let lease = format!("{entries}:lease:{variant}");
+        let lock = format!("{entries}:lease:{variant}");
         let waiters = format!("{entries}:waiters:{variant}");
-        let pass = format!("{entries}:pass:{variant}{lane}");
-        [entries, lease, waiters, pass]
+        let marker = format!("{entries}:pass:{variant}{lane}");
+        [entries, lock, waiters, marker]
     }
 }

@@ -13,7 +13,7 @@ impl Script {
         Self { hash: redis::Script::new(&source).get_hash().into(), source }
     }
 
-    /// Leases and purges are small and bounded, and must go on working when Redis is full.
+    /// Locks and purges are small and bounded, and must go on working when Redis is full.
     fn even_when_full(body: &str) -> Self {
         Self::new("allow-oom", body)
     }
@@ -24,11 +24,11 @@ pub static CLAIM: LazyLock<Script> =
 pub static RENEW: LazyLock<Script> =
     LazyLock::new(|| Script::even_when_full(include_str!("lua/renew.lua")));
 pub static RELEASE: LazyLock<Script> =
-    LazyLock::new(|| Script::even_when_full(include_str!("lua/settle.lua")));
+    LazyLock::new(|| Script::even_when_full(include_str!("lua/complete.lua")));
 
 /// Without flags, a full Redis refuses the script before it has written anything.
 pub static COMMIT: LazyLock<Script> =
-    LazyLock::new(|| Script::new("", include_str!("lua/settle.lua")));
+    LazyLock::new(|| Script::new("", include_str!("lua/complete.lua")));
 
 /// Fails on a replica, before Redis 7, and where scripts are forbidden.
 pub static PROBE: LazyLock<Script> = LazyLock::new(|| Script::even_when_full("return 1"));

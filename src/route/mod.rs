@@ -10,4 +10,4 @@ mod request;
 pub use crate::policy::roles::{Role, role};
 pub use key::{Key, KeyReport, RequestKey, key_read, report, role_on};
 pub use location::Location;
-pub use request::{Malformed, Peer, Request, Target};
+pub use request::{Peer, Request, RequestError, Target};

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use http::header::{COOKIE, HOST, HeaderMap, HeaderValue};
 use http::uri::PathAndQuery;
-use http::{Method, Uri, Version};
+use http::{Extensions, Method, Uri, Version};
 
 use crate::config::values::Url;
 use crate::pattern::normal;
@@ -21,6 +21,7 @@ pub struct Peer {
     pub tls: bool,
 }
 
+/// The host, path and query that a request is for.
 #[derive(Clone, Debug)]
 pub struct Target {
     /// In lower case, with the port if one was given.
@@ -37,17 +38,23 @@ pub struct Request {
     /// Without `Host`, hop-by-hop fields, and what only a trusted proxy may say.
     pub headers: HeaderMap,
     pub peer: Peer,
+    /// For the application behind `CacheLayer`.
+    pub extensions: Extensions,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Malformed {
+pub enum RequestError {
     Host,
     Path,
     TooLong,
 }
 
 impl Request {
-    pub fn new(head: http::request::Parts, peer: Peer, trusted: bool) -> Result<Self, Malformed> {
+    pub fn new(
+        head: http::request::Parts,
+        peer: Peer,
+        trusted: bool,
+    ) -> Result<Self, RequestError> {
         let mut headers = head.headers;
         let host = take_host(&head.uri, head.version, &mut headers)?;
         fields::remove_hop_by_hop(&mut headers);
@@ -60,17 +67,25 @@ impl Request {
             fields::remove_where(&mut headers, |name| is_from_proxy(name.as_str()));
         }
         let target = Target::new(host, head.uri)?;
-        Ok(Self { method: head.method, version: head.version, target, headers, peer })
+        Ok(Self {
+            method: head.method,
+            version: head.version,
+            target,
+            headers,
+            peer,
+            extensions: head.extensions,
+        })
     }
 
     /// A GET that this instance makes of its own accord. `host` is for a URL without one.
-    pub fn own(Url(url): &Url, host: &str) -> Result<Self, Malformed> {
+    pub fn own(Url(url): &Url, host: &str) -> Result<Self, RequestError> {
         let host = url.authority().map_or(host, |authority| authority.as_str());
         Ok(Self {
             method: Method::GET,
             version: Version::HTTP_11,
-            target: Target::new(host.parse().map_err(|_| Malformed::Host)?, url.clone())?,
+            target: Target::new(host.parse().map_err(|_| RequestError::Host)?, url.clone())?,
             headers: HeaderMap::new(),
+            extensions: Extensions::new(),
             peer: Peer { ip: Ipv4Addr::LOCALHOST.into(), tls: false },
         })
     }
@@ -95,23 +110,23 @@ fn take_host(
     uri: &Uri,
     version: Version,
     headers: &mut HeaderMap,
-) -> Result<HeaderValue, Malformed> {
+) -> Result<HeaderValue, RequestError> {
     if headers.get_all(HOST).iter().nth(1).is_some() {
-        return Err(Malformed::Host);
+        return Err(RequestError::Host);
     }
     match (uri.authority(), headers.remove(HOST)) {
-        (Some(authority), _) => authority.as_str().parse().map_err(|_| Malformed::Host),
+        (Some(authority), _) => authority.as_str().parse().map_err(|_| RequestError::Host),
         (None, Some(host)) => Ok(host),
         (None, None) if version == Version::HTTP_10 => Ok(HeaderValue::from_static("localhost")),
-        (None, None) => Err(Malformed::Host),
+        (None, None) => Err(RequestError::Host),
     }
 }
 
 impl Target {
-    pub fn new(host: HeaderValue, uri: Uri) -> Result<Self, Malformed> {
-        let resource = uri.into_parts().path_and_query.ok_or(Malformed::Path)?;
+    pub fn new(host: HeaderValue, uri: Uri) -> Result<Self, RequestError> {
+        let resource = uri.into_parts().path_and_query.ok_or(RequestError::Path)?;
         Ok(Self {
-            host: normal_host(host).ok_or(Malformed::Host)?,
+            host: normal_host(host).ok_or(RequestError::Host)?,
             resource: normal_resource(resource)?,
         })
     }
@@ -176,17 +191,17 @@ fn normal_host(host: HeaderValue) -> Option<HeaderValue> {
     Some(host)
 }
 
-fn normal_resource(resource: PathAndQuery) -> Result<PathAndQuery, Malformed> {
+fn normal_resource(resource: PathAndQuery) -> Result<PathAndQuery, RequestError> {
     if resource.as_str().len() > MAX_TARGET_LENGTH {
-        return Err(Malformed::TooLong);
+        return Err(RequestError::TooLong);
     }
-    let Cow::Owned(mut normal) = normal::path(resource.path()).ok_or(Malformed::Path)? else {
+    let Cow::Owned(mut normal) = normal::path(resource.path()).ok_or(RequestError::Path)? else {
         return Ok(resource);
     };
     if let Some(query) = resource.query() {
         normal.extend(["?", query]);
     }
-    normal.try_into().map_err(|_| Malformed::Path)
+    normal.try_into().map_err(|_| RequestError::Path)
 }
 
 #[cfg(test)]

@@ -68,7 +68,7 @@ impl Listener {
         self.serve(settings_now, |_, _| TowerToHyperService::new(router.clone()), shutdown).await;
     }
 
-    /// Accepts connections until the shutdown begins. Each is served on the terms of its time.
+    /// Accepts connections until the shutdown begins. Each is served with the settings that are in force when it opens.
     pub async fn serve<S: Handler>(
         self,
         settings_now: impl Fn() -> ConnectionSettings,

@@ -1,4 +1,4 @@
-//! The public listener.
+//! Listeners and connections.
 
 mod active_streams;
 mod connection;
@@ -6,17 +6,20 @@ mod head_scanner;
 mod listener;
 mod socket;
 
+use std::future::ready;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use futures_util::{FutureExt, future};
+use futures_util::future::Either::Left;
 use http::StatusCode;
 use http::header::TRANSFER_ENCODING;
 use hyper::service::service_fn;
+use tower::Service;
 
 pub use listener::{Listener, Shutdown};
 
-use crate::service::{Instance, Problem};
+use crate::policy::ProblemCode;
+use crate::service::{Instance, Problem, ProxyService};
 use connection::ConnectionSettings;
 
 /// Configured paths never reach axum's `Router`, which panics on some and matches the raw path.
@@ -29,21 +32,17 @@ pub async fn serve(listener: Listener, instance: Arc<Instance>, shutdown: Shutdo
         }
     };
     let service_for = |peer, flags: Arc<socket::ConnectionFlags>| {
-        let instance = instance.clone();
+        let service = ProxyService { instance: instance.clone(), peer };
         service_fn(move |request: http::Request<_>| {
-            let pipeline = instance.pipeline.load();
             if flags.ambiguous_framing.load(Ordering::Relaxed)
                 && request.headers().contains_key(TRANSFER_ENCODING)
             {
                 let detail = "A request has Content-Length or Transfer-Encoding, not both.";
-                return future::ok(pipeline.refuse(Problem::new(
-                    StatusCode::BAD_REQUEST,
-                    "bad-framing",
-                    detail,
-                )))
-                .left_future();
+                let problem =
+                    Problem::new(StatusCode::BAD_REQUEST, ProblemCode::BadFraming, detail);
+                return Left(ready(Ok(service.instance.pipeline.load().refuse(problem))));
             }
-            pipeline.handle(request, peer).map(Ok).right_future()
+            (&service).call(request)
         })
     };
     listener.serve(settings_now, service_for, shutdown).await;

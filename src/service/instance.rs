@@ -1,26 +1,59 @@
 //! The running process: which configuration is in force, and the change to the next.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tracing::{info, warn};
+use tracing_appender::non_blocking::NonBlocking;
 
-use super::{Environment, Pipeline};
+use super::Pipeline;
 use crate::cache::Cache;
 use crate::clock::Moment;
 use crate::config::Settings;
 use crate::metrics::Metrics;
 use crate::redis::{Fleet, Routes};
 
+/// One member of the fleet: a proxy process, or a `CacheLayer`.
 pub struct Instance {
     pub pipeline: ArcSwap<Pipeline>,
     /// Locked for the length of a reload.
     file: Mutex<Option<PathBuf>>,
     routes: Routes,
-    pub(super) started: Moment,
+    started: Moment,
+}
+
+/// What no reload changes. An application has no address or access log of ours.
+#[derive(Clone, Default)]
+pub struct Environment {
+    /// Where the proxy listens, with the port that it got.
+    pub(super) address: Option<SocketAddr>,
+    pub(super) access_log: Option<NonBlocking>,
+    stopping: Arc<AtomicBool>,
+}
+
+/// What `/readyz` says.
+#[derive(Clone, Copy, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Readiness {
+    Starting,
+    Ready,
+    /// Without Redis an instance still serves, so this counts as ready.
+    Degraded,
+    Stopping,
+}
+
+impl Environment {
+    pub fn of_proxy(address: SocketAddr, access_log: NonBlocking) -> Self {
+        Self { address: Some(address), access_log: Some(access_log), stopping: Arc::default() }
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::Relaxed)
+    }
 }
 
 impl Instance {
@@ -80,20 +113,23 @@ impl Instance {
         // A reload under way holds the lock.
         let retire = move || {
             self.file.lock().take();
-            self.pipeline.load().retired.cancel();
+            self.pipeline.load().retire();
         };
         tokio::task::spawn_blocking(retire).await.ok();
     }
 
-    /// Without Redis an instance still serves, so `degraded` counts as ready.
-    pub fn state(&self) -> &'static str {
+    pub async fn status(&self) -> serde_json::Value {
+        self.pipeline.load_full().status(self.readiness(), Moment::now().since(self.started)).await
+    }
+
+    pub fn readiness(&self) -> Readiness {
         let pipeline = self.pipeline.load();
         let fleet = &pipeline.cache.fleet;
         match () {
-            () if pipeline.is_stopping() => "stopping",
-            () if fleet.is_degraded() => "degraded",
-            () if fleet.is_starting() => "starting",
-            () => "ready",
+            () if pipeline.environment.is_stopping() => Readiness::Stopping,
+            () if fleet.is_degraded() => Readiness::Degraded,
+            () if fleet.is_starting() => Readiness::Starting,
+            () => Readiness::Ready,
         }
     }
 }

@@ -8,13 +8,14 @@ use http::{Response, StatusCode};
 
 use crate::cache::CacheError;
 use crate::origin::OriginError;
-use crate::route::Malformed;
+use crate::policy::ProblemCode;
+use crate::route::RequestError;
 
+/// An error that herdgate answers with itself.
 #[derive(Debug)]
 pub struct Problem {
     pub status: StatusCode,
-    /// The `detail` in `Cache-Status`, and `code` in the body.
-    pub name: &'static str,
+    pub code: ProblemCode,
     pub detail: Cow<'static, str>,
     /// It rests on a stored response that a confirmed purge may have removed.
     pub degraded: bool,
@@ -25,12 +26,12 @@ pub struct Problem {
 impl Problem {
     pub fn new(
         status: StatusCode,
-        name: &'static str,
+        code: ProblemCode,
         detail: impl Into<Cow<'static, str>>,
     ) -> Self {
         Self {
             status,
-            name,
+            code,
             detail: detail.into(),
             degraded: false,
             retry_after: None,
@@ -39,7 +40,7 @@ impl Problem {
     }
 
     pub fn no_route() -> Self {
-        Self::new(StatusCode::NOT_FOUND, "no-route", "No route matches this request.")
+        Self::new(StatusCode::NOT_FOUND, ProblemCode::NoRoute, "No route matches this request.")
     }
 
     pub fn only_get() -> Self {
@@ -47,7 +48,7 @@ impl Problem {
             allow: Some("GET, HEAD"),
             ..Self::new(
                 StatusCode::METHOD_NOT_ALLOWED,
-                "method",
+                ProblemCode::Method,
                 "A composed page can only be read.",
             )
         }
@@ -59,7 +60,7 @@ impl Problem {
             "title": self.status.canonical_reason(),
             "status": self.status.as_u16(),
             "detail": self.detail,
-            "code": self.name,
+            "code": <&str>::from(self.code),
         });
         let mut response = Response::new(Body::from(format!("{body}\n")));
         *response.status_mut() = self.status;
@@ -85,63 +86,67 @@ impl axum::response::IntoResponse for Problem {
 
 impl From<OriginError> for Problem {
     fn from(error: OriginError) -> Self {
-        let (status, name) = match error {
-            OriginError::Unreachable => (StatusCode::BAD_GATEWAY, "origin-unreachable"),
-            OriginError::Timeout => (StatusCode::GATEWAY_TIMEOUT, "origin-timeout"),
-            OriginError::Broken => (StatusCode::BAD_GATEWAY, "origin-closed"),
-            OriginError::Malformed => (StatusCode::BAD_GATEWAY, "origin-malformed"),
-            OriginError::Internal => (StatusCode::BAD_GATEWAY, "fetch-failed"),
-            OriginError::UploadTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "body-too-large"),
-            OriginError::UploadTooSlow => (StatusCode::REQUEST_TIMEOUT, "body-too-slow"),
-            OriginError::UploadBroken => (StatusCode::BAD_REQUEST, "bad-body"),
-            OriginError::BreakerOpen { .. } => (StatusCode::SERVICE_UNAVAILABLE, "breaker-open"),
-            OriginError::Busy => (StatusCode::SERVICE_UNAVAILABLE, "origin-busy"),
+        let (status, code) = match error {
+            OriginError::Unreachable => (StatusCode::BAD_GATEWAY, ProblemCode::OriginUnreachable),
+            OriginError::Timeout => (StatusCode::GATEWAY_TIMEOUT, ProblemCode::OriginTimeout),
+            OriginError::Broken => (StatusCode::BAD_GATEWAY, ProblemCode::OriginClosed),
+            OriginError::Malformed => (StatusCode::BAD_GATEWAY, ProblemCode::OriginMalformed),
+            OriginError::Internal => (StatusCode::BAD_GATEWAY, ProblemCode::FetchFailed),
+            OriginError::UploadTooLarge => {
+                (StatusCode::PAYLOAD_TOO_LARGE, ProblemCode::BodyTooLarge)
+            }
+            OriginError::UploadTooSlow => (StatusCode::REQUEST_TIMEOUT, ProblemCode::BodyTooSlow),
+            OriginError::UploadBroken => (StatusCode::BAD_REQUEST, ProblemCode::BadBody),
+            OriginError::BreakerOpen { .. } => {
+                (StatusCode::SERVICE_UNAVAILABLE, ProblemCode::BreakerOpen)
+            }
+            OriginError::Busy => (StatusCode::SERVICE_UNAVAILABLE, ProblemCode::OriginBusy),
         };
-        Self { retry_after: error.retry_after(), ..Self::new(status, name, error.to_string()) }
+        Self { retry_after: error.retry_after(), ..Self::new(status, code, error.to_string()) }
     }
 }
 
 impl From<CacheError> for Problem {
     fn from(error: CacheError) -> Self {
         match error {
-            CacheError::OriginError(error) => error.into(),
+            CacheError::Origin(error) => error.into(),
             CacheError::NotCached => Self::new(
                 StatusCode::GATEWAY_TIMEOUT,
-                "only-if-cached",
+                ProblemCode::OnlyIfCached,
                 "Nothing suitable is stored.",
             ),
             CacheError::RateLimited { retry_after } => Self {
                 retry_after: Some(retry_after),
                 ..Self::new(
                     StatusCode::TOO_MANY_REQUESTS,
-                    "rate-limited",
+                    ProblemCode::RateLimited,
                     "Too many requests have missed the cache.",
                 )
             },
             CacheError::Status(status) => Self::new(
                 status,
-                "origin-error",
+                ProblemCode::OriginError,
                 "The origin failed the fetch that this request waited for.",
             ),
         }
     }
 }
 
-impl From<Malformed> for Problem {
-    fn from(malformed: Malformed) -> Self {
+impl From<RequestError> for Problem {
+    fn from(error: RequestError) -> Self {
         let bad = StatusCode::BAD_REQUEST;
-        match malformed {
-            Malformed::Host => {
-                Self::new(bad, "bad-host", "A request needs exactly one valid Host.")
+        match error {
+            RequestError::Host => {
+                Self::new(bad, ProblemCode::BadHost, "A request needs exactly one valid Host.")
             }
-            Malformed::Path => Self::new(
+            RequestError::Path => Self::new(
                 bad,
-                "bad-path",
+                ProblemCode::BadPath,
                 "A path starts with a slash, and each % in it starts an escape.",
             ),
-            Malformed::TooLong => Self::new(
+            RequestError::TooLong => Self::new(
                 StatusCode::URI_TOO_LONG,
-                "url-too-long",
+                ProblemCode::UrlTooLong,
                 "The URL is longer than 8192 bytes.",
             ),
         }

@@ -1,6 +1,7 @@
 //! Why each key's last response was not stored.
 //!
-//! For a short while such a note is a pass: the key's requests do not queue. After that it serves `explain`.
+//! For ten seconds such a marker means hit-for-miss: the key's requests fetch side by side, and do
+//! not wait for each other. After that it only serves `explain`.
 
 use std::time::Duration;
 
@@ -11,9 +12,9 @@ use crate::clock::Moment;
 use crate::policy::{Reason, Variant};
 use crate::route::{Key, RequestKey};
 
-const MAX_NOTES: u64 = 10_000;
+const MAX_MARKERS: u64 = 10_000;
 
-/// Requests with credentials have notes of their own: theirs say nothing about anonymous ones.
+/// Requests with credentials have markers of their own: theirs say nothing about anonymous ones.
 #[derive(Clone)]
 pub struct HitForMiss(Cache<(Key, Variant, bool), Marker>);
 
@@ -21,7 +22,7 @@ pub struct HitForMiss(Cache<(Key, Variant, bool), Marker>);
 pub struct Marker {
     pub reason: Reason,
     pub made: Moment,
-    is_pass: bool,
+    is_hit_for_miss: bool,
 }
 
 impl HitForMiss {
@@ -30,7 +31,10 @@ impl HitForMiss {
 
     pub fn new() -> Self {
         Self(
-            Cache::builder().max_capacity(MAX_NOTES).eviction_policy(EvictionPolicy::lru()).build(),
+            Cache::builder()
+                .max_capacity(MAX_MARKERS)
+                .eviction_policy(EvictionPolicy::lru())
+                .build(),
         )
     }
 
@@ -38,30 +42,31 @@ impl HitForMiss {
         self.0.get(&(keyed.key, variant, keyed.credentials))
     }
 
-    pub fn holds(&self, keyed: &RequestKey, variant: Variant) -> bool {
-        self.last(keyed, variant)
-            .is_some_and(|note| note.is_pass && Moment::now() < note.made + Self::LIFETIME)
+    pub fn is_marked(&self, keyed: &RequestKey, variant: Variant) -> bool {
+        self.last(keyed, variant).is_some_and(|marker| {
+            marker.is_hit_for_miss && Moment::now() < marker.made + Self::LIFETIME
+        })
     }
 
-    pub fn grant(&self, keyed: &RequestKey, variant: Variant, reason: Reason) {
+    pub fn mark(&self, keyed: &RequestKey, variant: Variant, reason: Reason) {
         self.write(keyed, variant, reason, true);
     }
 
     /// For a reason that says nothing about the next response.
     pub fn note(&self, keyed: &RequestKey, variant: Variant, reason: Reason) {
-        if !self.holds(keyed, variant) {
+        if !self.is_marked(keyed, variant) {
             self.write(keyed, variant, reason, false);
         }
     }
 
-    fn write(&self, keyed: &RequestKey, variant: Variant, reason: Reason, is_pass: bool) {
+    fn write(&self, keyed: &RequestKey, variant: Variant, reason: Reason, is_hit_for_miss: bool) {
         self.0.insert(
             (keyed.key, variant, keyed.credentials),
-            Marker { reason, made: Moment::now(), is_pass },
+            Marker { reason, made: Moment::now(), is_hit_for_miss },
         );
     }
 
-    pub fn revoke(&self, keyed: &RequestKey, variant: Variant) {
+    pub fn clear(&self, keyed: &RequestKey, variant: Variant) {
         self.0.invalidate(&(keyed.key, variant, keyed.credentials));
     }
 

@@ -43,14 +43,14 @@ async fn every_waiter_gets_the_whole_of_an_oversize_body() {
 }
 
 #[tokio::test]
-async fn an_oversize_body_streams_and_gives_up_its_lease_before_it_ends() {
+async fn an_oversize_body_streams_and_gives_up_its_lock_before_it_ends() {
     let lab = Lab::builder().catch_all(SMALL_OBJECTS).start().await;
     let (start, rest) = (pattern(256 * 1024), Gate::default());
     lab.origin.on("/film", ok(&start).wait_at(&rest).body("the end").chunked().max_age(60));
 
     let mut download = lab.nodes[0].open(get("/film")).await;
     download.expect_so_far(&start).await;
-    lab.redis().until_no_lease().await;
+    lab.redis().until_no_lock().await;
     rest.open();
     download.finish().await.expect_body([&start[..], b"the end"].concat());
 }
@@ -63,7 +63,7 @@ async fn a_body_that_outlasts_the_fill_deadline_arrives_whole_but_is_not_stored(
 
     let client = lab.nodes[0].spawn_get("/menu");
     rest.reached().await;
-    lab.redis().until_no_lease().await;
+    lab.redis().until_no_lock().await;
     rest.open();
     assert_eq!(client.await.expect_status(200).text().replace(' ', ""), "soupbread");
     lab.until_idle().await;
@@ -93,7 +93,7 @@ async fn each_client_of_an_event_stream_gets_its_own_live_stream() {
     let mut second = lab.nodes[0].open(get("/events")).await;
     second.expect_so_far("data: 1\n\n").await;
     lab.origin.expect_calls(2);
-    lab.redis().until_no_lease().await;
+    lab.redis().until_no_lock().await;
 
     next_event.open();
     first.finish().await.expect_body("data: 1\n\ndata: 2\n\n").expect_not_stored("event-stream");

@@ -21,12 +21,12 @@ async fn a_second_instance_waits_for_the_fetch_of_the_first() {
 }
 
 #[tokio::test]
-async fn three_hundred_clients_of_three_instances_share_a_fetch_that_outlasts_its_lease() {
+async fn three_hundred_clients_of_three_instances_share_a_fetch_that_outlasts_its_lock() {
     let lab = Lab::builder().nodes(3).config("redis.lease_ttl = '1s'").start().await;
     let gate = lab.origin.hold("/menu", ok("soup").max_age(60));
     let herd = lab.spawn_herd(100, &get("/menu"));
     lab.until_herd_waits(100).await;
-    // Three renewals make one lease.
+    // Three renewals make one lock.
     until("nine renewals", async || {
         lab.total(r#"herdgate_leases_total{event="renewed"}"#).await >= 9
     })

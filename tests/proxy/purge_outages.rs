@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::lab::{Lab, Node, on_each_backend, request, until};
 
-/// What the log and the table of marks each hold.
+/// What the log and the table of tombstones each hold.
 const CAPACITY: usize = 100_000;
 const MAX_ITEMS: usize = 1000;
 
@@ -88,7 +88,7 @@ async fn a_purge_made_while_redis_is_down_is_replayed_into_the_new_one() {
 #[tokio::test]
 async fn flushall_keeps_l1_warm_for_members_that_never_lapsed() {
     let lab = warm_lab("").await;
-    // Not read again before the flush, so its mark has to outlive the epoch.
+    // Not read again before the flush, so its tombstone has to outlive the epoch.
     lab.first().purge(json!({ "urls": ["/menu"] })).await.expect_confirmed_by(2);
     lab.redis().flush().await;
     lab.first().purge(json!({ "tags": ["other"] })).await.expect_confirmed_by(2);
@@ -167,8 +167,8 @@ async fn a_full_table_forgets_no_purge_and_keeps_entries_that_are_in_use() {
 
         lab.expect_everywhere("/menu", "new").await;
         for node in &lab.nodes {
-            let marks = node.metric("herdgate_purge_marks").await;
-            assert!((1..=CAPACITY).contains(&marks), "{marks} marks");
+            let tombstones = node.metric("herdgate_purge_marks").await;
+            assert!((1..=CAPACITY).contains(&tombstones), "{tombstones} tombstones");
         }
     })
     .await;

@@ -104,7 +104,7 @@ async fn losing_redis_during_a_fetch_fails_neither_the_holder_nor_the_waiters() 
 }
 
 #[tokio::test]
-async fn a_full_redis_fails_no_request_and_keeps_no_lease() {
+async fn a_full_redis_fails_no_request_and_keeps_no_lock() {
     let lab = Lab::with_nodes(2).await;
     let gate = lab.origin.hold("/menu", ok("soup").max_age(60));
     let herd = lab.spawn_herd(5, &get("/menu"));

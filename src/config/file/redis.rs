@@ -65,6 +65,14 @@ impl Redis {
         (self.timeout.0 * 8).max(Duration::from_secs(1))
     }
 
+    pub fn uses_tls(&self) -> bool {
+        self.urls().any(is_tls)
+    }
+
+    fn urls(&self) -> impl Iterator<Item = &RedisUrl> {
+        self.url.iter().chain(&self.sentinels).chain(&self.cluster)
+    }
+
     pub fn database(&self) -> i64 {
         let url = self.url.as_ref().or(self.sentinels.first());
         url.map_or(0, |url| url.info.redis_settings().db())
@@ -86,8 +94,6 @@ impl Redis {
             .into_iter()
             .filter(|given| *given)
             .count();
-        let urls = || self.url.iter().chain(&self.sentinels).chain(&self.cluster);
-        let is_tls = |url: &RedisUrl| matches!(url.info.addr(), ConnectionAddr::TcpTls { .. });
         let conflicts = [
             (
                 topologies == 0,
@@ -114,12 +120,12 @@ impl Redis {
                 "a Cluster has neither unix sockets nor database numbers; write \"redis://HOST:PORT\"",
             ),
             (
-                urls().any(is_tls) && !urls().all(is_tls),
+                self.uses_tls() && !self.urls().all(is_tls),
                 "redis",
                 "some URLs use TLS and some do not; write rediss:// in all or none",
             ),
             (
-                self.ca.is_some() && !urls().any(is_tls),
+                self.ca.is_some() && !self.uses_tls(),
                 "redis.ca",
                 "is for TLS; write rediss:// in the URL, or remove this key",
             ),
@@ -132,4 +138,8 @@ impl Redis {
         let conflict = conflicts.into_iter().find(|(found, ..)| *found);
         conflict.map_or(Ok(()), |(_, field, message)| Err(ConfigError::new(field, message)))
     }
+}
+
+fn is_tls(url: &RedisUrl) -> bool {
+    matches!(url.info.addr(), ConnectionAddr::TcpTls { .. })
 }

@@ -66,6 +66,11 @@ impl Default for Breaker {
 }
 
 impl Upstream {
+    /// Only the stand-in that `CacheLayer` uses can lack a URL.
+    pub fn is_application(&self) -> bool {
+        self.url.0.is_empty()
+    }
+
     pub fn uses_tls(&self) -> bool {
         self.url.0.iter().any(|url| url.scheme == Scheme::HTTPS)
     }

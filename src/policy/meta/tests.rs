@@ -11,7 +11,7 @@ fn with_ttl() -> CacheRules {
     }
 }
 
-fn judge(
+fn meta_of(
     rules: &CacheRules,
     status: u16,
     lines: &str,
@@ -32,7 +32,7 @@ fn judge(
 }
 
 fn seconds_fresh(rules: &CacheRules, status: u16, lines: &str) -> Result<u64, Reason> {
-    judge(rules, status, lines, false).map(|t| (t.lifetime - t.age_on_arrival).as_secs())
+    meta_of(rules, status, lines, false).map(|t| (t.lifetime - t.age_on_arrival).as_secs())
 }
 
 #[test]
@@ -90,8 +90,8 @@ fn credentials_share_only_on_the_origins_word() {
         ("must-revalidate, max-age=9", true),
     ] {
         let lines = format!("cache-control: {value}");
-        assert_eq!(judge(&with_ttl(), 200, &lines, true).is_ok(), shared, "{value}");
-        let anonymous = judge(&with_ttl(), 200, &lines, false).unwrap();
+        assert_eq!(meta_of(&with_ttl(), 200, &lines, true).is_ok(), shared, "{value}");
+        let anonymous = meta_of(&with_ttl(), 200, &lines, false).unwrap();
         assert_eq!(anonymous.for_credentials, shared, "{value}");
     }
 }

@@ -243,8 +243,9 @@ impl Follower {
             if let (EarlierEntries::Unproven { before }, true) =
                 (earlier, Rule::UnprovenEntries.is_on())
             {
-                self.table
-                    .change(|tombstones| tombstones.unproven(before, now, self.timing.member_ttl));
+                self.table.change(|tombstones| {
+                    tombstones.mark_unproven(before, now, self.timing.member_ttl)
+                });
             }
             if self.has_been_ready {
                 self.events.push_back(Event::NewEpoch {

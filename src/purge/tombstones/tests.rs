@@ -74,7 +74,7 @@ fn play(steps: &[Step], capacity: usize) -> (Tombstones, Vec<Tracked>) {
                 missed.into_iter().for_each(|number| hit(number, Validity::Unproven));
                 tombstones.begin_epoch(position.epoch + 1);
                 if missed.is_some() {
-                    tombstones.unproven(
+                    tombstones.mark_unproven(
                         tombstones.checkpoint().sequence,
                         Moment::default(),
                         Duration::ZERO,

@@ -29,7 +29,7 @@ impl ServerGroup {
         self.members = servers.into_iter().map(|server| (server, None)).collect();
     }
 
-    /// A panel of one for each member.
+    /// A group of one for each member.
     pub fn singly(&self) -> impl Iterator<Item = Self> {
         self.members.iter().map(|member| Self { members: vec![member.clone()], ..*self })
     }

@@ -58,7 +58,7 @@ impl Sentinels {
                 let answer = answers.ok().and_then(|mut answers| answers.pop()?);
                 let has_answered = answer.is_some();
                 log.update(|follower, now| follower.handle_sentinel(index, asked, answer, now));
-                // One that is down is not dialled again for every write.
+                // One that is down is not connected to again for every write.
                 let wanted = async {
                     if has_answered { wanted.changed().await } else { std::future::pending().await }
                 };

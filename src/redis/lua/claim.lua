@@ -1,7 +1,7 @@
--- Answers a flight with an entry that it has not seen, the failure that it waited for, a pass,
--- the lease, or how long another holder has left. Safe to repeat.
-local entries, lease, waiters, pass = unpack(KEYS)
-local variant, vary, seen, token, lease_ms, channel = unpack(ARGV)
+-- Answers a flight with an entry that it has not seen, the failure that it waited for, a hit-for-miss marker,
+-- the lock, or how long another holder has left. Safe to repeat.
+local entries, lock, waiters, hit_for_miss = unpack(KEYS)
+local variant, vary, seen, token, lock_ms, channel = unpack(ARGV)
 
 -- Something else's value under one of our names must not block the key for ever.
 local function read(command, key, ...)
@@ -37,18 +37,18 @@ if read('HGET', waiters, token) == 'failed' then
   return { 'failed', '', 0, redis.call('HGET', waiters, 'failure') or '' }
 end
 
-local reason = read('GET', pass)
+local reason = read('GET', hit_for_miss)
 if reason then return { 'pass', reason, 0, '' } end
 
-if redis.call('SET', lease, token, 'NX', 'PX', lease_ms) or read('GET', lease) == token then
+if redis.call('SET', lock, token, 'NX', 'PX', lock_ms) or read('GET', lock) == token then
   redis.call('HDEL', waiters, token)
-  -- Were the old entries to go mid-fetch, others would forget the variant and take another lease.
-  redis.call('PEXPIRE', entries, lease_ms, 'GT')
+  -- Were the old entries to go mid-fetch, others would forget the variant and take another lock.
+  redis.call('PEXPIRE', entries, lock_ms, 'GT')
   return { 'lease', '', 0, '' }
 end
 
-local remaining = redis.call('PTTL', lease)
-if remaining == -1 then redis.call('PEXPIRE', lease, lease_ms) end
+local remaining = redis.call('PTTL', lock)
+if remaining == -1 then redis.call('PEXPIRE', lock, lock_ms) end
 redis.call('HSET', waiters, token, channel)
 redis.call('PEXPIRE', waiters, 5000)
 return { 'held', '', math.max(remaining, 0), '' }

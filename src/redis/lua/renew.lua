@@ -1,7 +1,7 @@
--- Extends the lease if the token still holds it.
-local entries, lease = unpack(KEYS)
-local token, lease_ms = unpack(ARGV)
+-- Extends the lock if the token still holds it.
+local entries, lock = unpack(KEYS)
+local token, lock_ms = unpack(ARGV)
 
-if redis.call('GET', lease) ~= token then return 0 end
-redis.call('PEXPIRE', entries, lease_ms, 'GT')
-return redis.call('PEXPIRE', lease, lease_ms)
+if redis.call('GET', lock) ~= token then return 0 end
+redis.call('PEXPIRE', entries, lock_ms, 'GT')
+return redis.call('PEXPIRE', lock, lock_ms)

@@ -152,7 +152,7 @@ async fn evict(lab: &Lab, rng: &mut Rng) {
     let own = &own[..rng.usize(1..own.len())];
     // Forked, because the number of keys differs between runs with one seed.
     let mut coin = rng.fork();
-    let mut others = [lab.redis().entries().await, lab.redis().leases().await].concat();
+    let mut others = [lab.redis().entries().await, lab.redis().locks().await].concat();
     others.retain(|_| coin.bool());
     let _deleted: usize = lab.redis().query("DEL", (own, others)).await;
 }

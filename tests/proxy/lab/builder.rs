@@ -12,7 +12,7 @@ const NODE_DEFAULTS: &str = "
     upstreams.origin = { max_concurrent = 100000, breaker.failures = 100000 }
 ";
 
-/// Long enough that a loaded machine trips none. Leases and memberships also outlast every wait in
+/// Long enough that a loaded machine trips none. Locks and memberships also outlast every wait in
 /// a test, so one that is left behind fails the test instead of expiring unnoticed.
 const REDIS_DEFAULTS: &str = "
     [redis]

@@ -53,7 +53,7 @@ impl Request {
         self.open(address).await.finish().await
     }
 
-    pub(super) fn spawn(self, address: SocketAddr) -> Pending {
+    pub fn spawn(self, address: SocketAddr) -> Pending {
         let what = self.description();
         let task = tokio::spawn(async move { self.start(address).await.finish().await });
         Pending {

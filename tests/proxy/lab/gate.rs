@@ -33,7 +33,7 @@ impl Gate {
         self.is_open.send_replace(true);
     }
 
-    pub(super) async fn pass(&self) {
+    pub async fn pass(&self) {
         self.arrivals.send_modify(|arrivals| *arrivals += 1);
         self.is_open.subscribe().wait_for(|open| *open).await.unwrap();
     }

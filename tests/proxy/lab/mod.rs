@@ -28,6 +28,7 @@ pub use self::gate::Gate;
 pub use self::node::{Node, herdgate};
 pub use self::origin::Origin;
 pub use self::ports::ClosedPort;
+pub use self::process::Process;
 pub use self::purging::{admin_post, numbered, on_each_backend, purge};
 pub use self::redis::{INBOX, LOG, MEMBERS, POSITIONS, Redis, STATE};
 pub use self::relay::Relay;
@@ -113,24 +114,24 @@ impl Lab {
             .collect()
     }
 
-    /// Waits until one node has the lease, the rest know it, and each has `per_node` clients waiting.
+    /// Waits until one node has the lock, the rest know it, and each has `per_node` clients waiting.
     pub async fn until_herd_waits(&self, per_node: usize) {
         for node in &self.nodes {
             node.until_waiting(per_node).await;
         }
-        until("all nodes but one to wait on a lease", async || {
+        until("all nodes but one to wait on a lock", async || {
             self.total("herdgate_remote_waits").await == self.nodes.len() - 1
         })
         .await;
     }
 
-    /// Waits until no node is fetching and Redis holds no lease.
+    /// Waits until no node is fetching and Redis holds no lock.
     pub async fn until_idle(&self) {
         for node in &self.nodes {
             node.until_metric("herdgate_flights", 0).await;
             node.until_metric("herdgate_leases_held", 0).await;
         }
-        self.redis().until_no_lease().await;
+        self.redis().until_no_lock().await;
     }
 
     /// A metric summed over the nodes.

@@ -235,7 +235,7 @@ impl Node {
         self.until_metric("herdgate_waiting_requests", clients).await;
     }
 
-    /// Waits until this many of its flights have found their lease held by another instance.
+    /// Waits until this many of its flights have found their lock held by another instance.
     pub async fn until_remote_waits(&self, flights: usize) {
         self.until_metric("herdgate_remote_waits", flights).await;
     }

@@ -169,18 +169,18 @@ impl Redis {
         self.query("KEYS", "herdgate:v1:{*}").await
     }
 
-    pub async fn leases(&self) -> Vec<String> {
+    pub async fn locks(&self) -> Vec<String> {
         self.query("KEYS", "herdgate:v1:{*}:lease:*").await
     }
 
-    pub async fn only_lease(&self) -> String {
-        let mut leases = self.leases().await;
-        assert_eq!(leases.len(), 1, "leases: {leases:?}");
-        leases.remove(0)
+    pub async fn only_lock(&self) -> String {
+        let mut locks = self.locks().await;
+        assert_eq!(locks.len(), 1, "locks: {locks:?}");
+        locks.remove(0)
     }
 
-    pub async fn until_no_lease(&self) {
-        poll("every lease to go", async || match self.leases().await.as_slice() {
+    pub async fn until_no_lock(&self) {
+        poll("every lock to go", async || match self.locks().await.as_slice() {
             [] => Ok(()),
             [first, rest @ ..] => Err(format!("{first} and {} more remain", rest.len())),
         })

@@ -7,4 +7,5 @@ mod protocols;
 mod reasons;
 mod reload;
 mod shutdown;
+mod spans;
 mod status;

@@ -95,7 +95,7 @@ async fn reasons_in_the_fleet() {
     let gate = lab.origin.hold("/*", version("1"));
     let client = lab.first().spawn_get("/lease-lost");
     gate.reached().await;
-    lab.redis().query::<()>("DEL", lab.redis().only_lease().await).await;
+    lab.redis().query::<()>("DEL", lab.redis().only_lock().await).await;
     gate.open();
     expect_agreement(&lab, "lease-lost", &client.await, json!({})).await;
 

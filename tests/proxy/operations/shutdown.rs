@@ -34,7 +34,7 @@ async fn it_accepts_until_the_delay_is_over_or_it_is_asked_again() {
 }
 
 #[tokio::test]
-async fn past_the_grace_a_lease_is_handed_over_and_a_write_still_purges() {
+async fn past_the_grace_a_lock_is_handed_over_and_a_write_still_purges() {
     let mut lab =
         Lab::builder().nodes(2).config("server.shutdown_grace = '100ms'").start_ready().await;
     lab.warm_then_change("/wine", "old", "new").await;

@@ -1,0 +1,115 @@
+//! A flight's first step: find an entry that will do, or get the right to fetch one.
+
+use std::sync::Arc;
+
+use tokio::time::timeout;
+
+use super::fill::{Consequence, Fill, FillResult};
+use super::{Flight, FlightMode};
+use crate::cache::failure::Failure;
+use crate::cache::outcome::EntrySource;
+use crate::cache::{CacheError, Lookup};
+use crate::clock::Moment;
+use crate::entry::Entry;
+use crate::origin::OriginError;
+use crate::policy::{HitDetail, Reason};
+use crate::purge::Validity;
+use crate::redis::Claim;
+
+/// A wait covers the holder's fetch and that of one who takes over, each to its deadline.
+const FETCHES_TO_WAIT: u32 = 2;
+
+impl Flight {
+    /// Waits while another instance holds the lock.
+    pub(super) async fn claim(&mut self) -> Result<Claim<FillResult>, OriginError> {
+        // The previous flight may have completed between the leader's look in L1 and its joining.
+        let found = self.cache.look_in_l1(&self.read, Moment::now());
+        if let Some(result) = self.use_or_remember(found, HitDetail::L1) {
+            return Ok(Claim::Found(result));
+        }
+        let (cache, key) = (self.cache.clone(), self.variant_key.clone());
+        if self.mode == FlightMode::Unshared {
+            return Ok(Claim::Lock(cache.fleet.without_lock(&key)));
+        }
+        let time_limit =
+            self.read.route.origin.timeout * FETCHES_TO_WAIT + cache.fleet.takeover_time();
+        let seen = self.previous.first().map(|entry| entry.id);
+        let claim =
+            cache.fleet.claim(&key, seen, |entry, waited| self.check_l2_entry(entry, waited));
+        timeout(time_limit, claim).await.map_err(|_| OriginError::Timeout)
+    }
+
+    /// `None` if the entry does not end the flight, so that the claim goes on.
+    fn check_l2_entry(&mut self, entry: Entry, has_waited: bool) -> Option<FillResult> {
+        if !self.cache.budget.may_keep(entry.content.bytes.len()) {
+            return Some(FillResult::Uncacheable(Reason::MemoryBusy, Consequence::None));
+        }
+        let entry = self.take_from_redis(entry);
+        // Even one that will not do tells later requests what the key varies by.
+        self.cache.store.insert(self.variant_key.keyed.key, &entry);
+        // What was fetched while we waited is ours even if its body outlasted its lifetime.
+        if has_waited
+            && self.read.may_have(&entry)
+            && self.cache.validity(&entry, &self.read) == Validity::Valid
+        {
+            return Some(FillResult::Found(entry, EntrySource::Peer));
+        }
+        let found = self.cache.classify(entry.clone(), &self.read, Moment::now());
+        self.use_or_remember(found, HitDetail::L2).or_else(|| {
+            (entry.vary != self.variant_key.vary).then(|| FillResult::Retry(entry.vary.clone()))
+        })
+    }
+
+    fn use_or_remember(&mut self, found: Lookup, tier: HitDetail) -> Option<FillResult> {
+        match found {
+            Lookup::Fresh(entry) => Some(FillResult::Found(entry, EntrySource::Stored(tier))),
+            // It will do for a request, but not for the refresh that it has caused.
+            Lookup::NeedsRefresh(entry) if self.mode != FlightMode::Refresh => {
+                Some(FillResult::Found(entry, EntrySource::Stored(tier)))
+            }
+            Lookup::NeedsRefresh(entry) | Lookup::Expired(entry) | Lookup::Purged(entry) => {
+                self.previous.push(entry);
+                self.previous.sort_by_key(|entry| entry.received());
+                None
+            }
+            Lookup::OtherVariant(_) | Lookup::Nothing => None,
+        }
+    }
+
+    /// Another instance has left a hit-for-miss marker.
+    pub(super) fn marked_by_peer(&self, reason: Reason) -> Fill {
+        if self.mode == FlightMode::CacheOnly {
+            return FillResult::NotFetched(Failure::Error(CacheError::NotCached)).into();
+        }
+        let outdates_entries = match reason {
+            Reason::Expired => self.previous.iter().all(|entry| entry.meta.is_reusable()),
+            Reason::TooSlow => false,
+            _ => true,
+        };
+        let consequence =
+            if outdates_entries { Consequence::Replaces(None) } else { Consequence::HitForMiss };
+        FillResult::Uncacheable(reason, consequence).into()
+    }
+
+    /// The fetch that we waited for has failed.
+    pub(super) async fn failed_on_peer(&self, encoded: &[u8]) -> Fill {
+        let failure = match Failure::decode(encoded) {
+            Failure::Page(page) => {
+                let mut page = Arc::unwrap_or_clone(page);
+                self.cache.fleet.adopt(&mut page).await;
+                Failure::Page(self.take_from_redis(page))
+            }
+            error => error,
+        };
+        FillResult::NotFetched(failure).into()
+    }
+
+    /// Adds the URL, which Redis is not told, and counts the body.
+    fn take_from_redis(&self, mut entry: Entry) -> Arc<Entry> {
+        entry.url = self.read.request.target.shown().into();
+        if let Some(content) = Arc::get_mut(&mut entry.content) {
+            content.bytes = self.cache.budget.keep(std::mem::take(&mut content.bytes));
+        }
+        Arc::new(entry)
+    }
+}

@@ -1,0 +1,111 @@
+//! The driver of a miss. [`Flight::run`] is the whole of it.
+//!
+//! `claim` and `fetch` return a [`Fill`], and `complete` applies it. A flight is a task of its own,
+//! so a client that leaves or reads slowly does not affect the other waiters.
+
+mod claim;
+mod complete;
+mod fetch;
+mod fill;
+mod receive;
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tracing::{Instrument, debug_span};
+
+use self::fill::{Fill, FillResult};
+use super::flights::{Leader, Progress};
+use super::{Cache, ReadRequest};
+use crate::entry::Entry;
+use crate::metrics::GaugeGuard;
+use crate::policy::{ForwardReason, Vary};
+use crate::redis::{Claim, FetchLock, VariantKey};
+
+/// One attempt to get an entry, on behalf of all the requests in this process that wait for it.
+pub struct Flight {
+    cache: Arc<Cache>,
+    /// The leader's request, which started the flight.
+    read: Arc<ReadRequest>,
+    variant_key: VariantKey,
+    forward_reason: ForwardReason,
+    mode: FlightMode,
+    /// Entries that a fetch would replace, from L1 and from L2. The newest is last.
+    previous: Vec<Arc<Entry>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FlightMode {
+    /// A client's miss. Other requests may join it.
+    Shared,
+    /// Like `Shared`, but started in the background, so its leader takes no response.
+    Refresh,
+    /// One request's own fetch, without the lock. Nothing is gained by waiting for another's.
+    Unshared,
+    /// For `only-if-cached`: it looks in L2, and never fetches.
+    CacheOnly,
+}
+
+/// A request's end of a flight.
+pub struct Subscription {
+    pub progress: watch::Receiver<Progress>,
+    pub is_leader: bool,
+}
+
+impl FlightMode {
+    fn is_joinable(self) -> bool {
+        matches!(self, Self::Shared | Self::Refresh)
+    }
+}
+
+impl Flight {
+    /// Joins the flight for the request's variant, or starts it.
+    pub fn join(
+        cache: &Arc<Cache>,
+        read: &Arc<ReadRequest>,
+        vary: Vary,
+        forward_reason: ForwardReason,
+        mut mode: FlightMode,
+    ) -> Subscription {
+        let variant_key = read.variant_key(vary);
+        if mode == FlightMode::Shared
+            && cache.hit_for_miss.is_marked(&variant_key.keyed, variant_key.variant)
+        {
+            mode = FlightMode::Unshared;
+        }
+        let (progress, leader) = if mode.is_joinable() {
+            cache.flights.join((variant_key.keyed.key, variant_key.variant), &read.request.target)
+        } else {
+            let (progress, leader) = Leader::unlisted();
+            (progress, Some(leader))
+        };
+        let is_leader = leader.is_some();
+        if let Some(leader) = leader {
+            let (read, previous) = (read.clone(), Vec::new());
+            let flight =
+                Self { cache: cache.clone(), read, variant_key, forward_reason, mode, previous };
+            let run = Box::pin(flight.run(leader).instrument(debug_span!("flight", ?mode)));
+            cache.tasks.spawn(cache.abandon.clone().run_until_cancelled_owned(run));
+        }
+        Subscription { progress, is_leader }
+    }
+
+    async fn run(mut self, leader: Leader) {
+        let _counted = GaugeGuard::within(&self.cache.metrics.flights);
+        let (fill, lock) = match self.claim().instrument(debug_span!("lock")).await {
+            Ok(Claim::Found(result)) => (result.into(), FetchLock::local()),
+            Ok(Claim::HitForMiss(reason)) => (self.marked_by_peer(reason), FetchLock::local()),
+            Ok(Claim::Failed(failure)) => (self.failed_on_peer(&failure).await, FetchLock::local()),
+            Ok(Claim::Lock(lock)) => {
+                (Box::pin(self.fetch(&leader).instrument(debug_span!("fetch"))).await, lock)
+            }
+            Err(error) => (Fill::from(FillResult::NotFetched(error.into())), FetchLock::local()),
+        };
+        self.complete(fill, lock, leader).await;
+    }
+
+    /// The entry that may be served if the origin fails.
+    fn stale_entry(&self) -> Option<&Arc<Entry>> {
+        self.previous.last().filter(|entry| self.cache.may_serve_on_error(entry, &self.read))
+    }
+}

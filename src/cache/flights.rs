@@ -1,0 +1,146 @@
+//! Request coalescing in this process: one flight per key and variant, however many requests want it.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry as Slot;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::CacheResponse;
+use super::outcome::Outcome;
+use super::shared_body::SharedBody;
+use crate::clock::Moment;
+use crate::entry::Entry;
+use crate::origin::OriginError;
+use crate::policy::Variant;
+use crate::route::{Key, Target};
+
+type FlightId = (Key, Variant);
+
+/// The flights that requests can join.
+#[derive(Default)]
+pub struct Flights(Mutex<HashMap<FlightId, ListedFlight>>);
+
+struct ListedFlight {
+    progress: watch::Receiver<Progress>,
+    target: Target,
+    began: Moment,
+}
+
+/// How far a flight has come. Everything that its waiters get travels here.
+#[derive(Clone)]
+pub enum Progress {
+    Pending,
+    /// The head may be shared, and the body is arriving.
+    Streaming(Arc<Entry>, Arc<SharedBody>),
+    Complete(Arc<Completion>),
+}
+
+pub struct Completion {
+    pub outcome: Outcome,
+    /// After a failure, an entry that may be served in its place.
+    pub stale: Option<Arc<Entry>>,
+    /// Taken by the request that started the flight. No other may see it.
+    pub leader_response: Mutex<Option<CacheResponse>>,
+}
+
+/// The sending end of a flight. If it is dropped, as by a panic, the waiters get a failure.
+pub struct Leader {
+    progress: watch::Sender<Progress>,
+    listed: Option<(Arc<Flights>, FlightId)>,
+}
+
+impl Flights {
+    /// The first to join gets the `Leader`, and must run the flight.
+    pub fn join(
+        self: &Arc<Self>,
+        id: FlightId,
+        target: &Target,
+    ) -> (watch::Receiver<Progress>, Option<Leader>) {
+        match self.0.lock().entry(id) {
+            Slot::Occupied(flight) => (flight.get().progress.clone(), None),
+            Slot::Vacant(slot) => {
+                let (progress, mut leader) = Leader::unlisted();
+                leader.listed = Some((self.clone(), id));
+                let flight =
+                    ListedFlight { progress, target: target.clone(), began: Moment::now() };
+                (slot.insert(flight).progress.clone(), Some(leader))
+            }
+        }
+    }
+
+    /// Each with the time at which it began, the oldest first.
+    pub fn oldest(&self, most: usize) -> Vec<(Moment, Target)> {
+        let mut all: Vec<_> =
+            self.0.lock().values().map(|flight| (flight.began, flight.target.clone())).collect();
+        all.sort_unstable_by_key(|(began, _)| *began);
+        all.truncate(most);
+        all
+    }
+}
+
+impl Progress {
+    pub fn outcome(&self) -> Option<&Outcome> {
+        match self {
+            Self::Complete(completion) => Some(&completion.outcome),
+            Self::Pending | Self::Streaming(..) => None,
+        }
+    }
+}
+
+impl Leader {
+    /// For a flight that no other request can join.
+    pub fn unlisted() -> (watch::Receiver<Progress>, Self) {
+        let (progress, receiver) = watch::channel(Progress::Pending);
+        (receiver, Self { progress, listed: None })
+    }
+
+    pub fn stream(&self, head: Arc<Entry>, body: Arc<SharedBody>) {
+        self.progress.send_replace(Progress::Streaming(head, body));
+    }
+
+    pub fn wake(mut self, completion: Completion) {
+        self.send(completion);
+    }
+
+    fn send(&mut self, completion: Completion) {
+        // Unlisted first: a waiter that tries again must not join this same flight.
+        if let Some((flights, id)) = self.listed.take() {
+            flights.0.lock().remove(&id);
+        }
+        self.progress.send_replace(Progress::Complete(completion.into()));
+    }
+}
+
+impl Drop for Leader {
+    fn drop(&mut self) {
+        if self.progress.borrow().outcome().is_none() {
+            let outcome = Outcome::Failed(OriginError::Internal.into());
+            self.send(Completion { outcome, stale: None, leader_response: None.into() });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_panic_fails_the_waiters_and_frees_the_key() {
+        let (flights, id) = (Arc::<Flights>::default(), (Key([0; 32]), Variant::default()));
+        let target = crate::route::Request::get("/", "").target;
+        let (_, leader) = flights.join(id, &target);
+        let (waiter, second_leader) = flights.join(id, &target);
+        assert!(second_leader.is_none());
+
+        let task = tokio::spawn(async move {
+            let _leader = leader;
+            panic!("in the fill");
+        });
+
+        assert!(task.await.is_err());
+        assert!(matches!(waiter.borrow().outcome(), Some(Outcome::Failed(..))));
+        assert!(flights.join(id, &target).1.is_some());
+    }
+}

@@ -1,0 +1,36 @@
+//! How a flight has ended, as its waiters see it.
+
+use std::sync::Arc;
+
+use http::StatusCode;
+
+use super::failure::Failure;
+use crate::entry::Entry;
+use crate::policy::{HitDetail, Reason, Vary};
+
+#[derive(Clone)]
+pub enum Outcome {
+    /// Handed over directly, because L1 may decline to keep it.
+    Entry(Arc<Entry>, EntrySource),
+    /// Join another flight, with this as what the key varies by.
+    Retry(Vary),
+    /// The response was for the leader alone.
+    Uncacheable {
+        reason: Reason,
+        /// The fetch carried credentials, so an anonymous one may fare better.
+        credentials: bool,
+    },
+    Failed(Failure),
+}
+
+#[derive(Clone, Copy)]
+pub enum EntrySource {
+    /// It was already in this tier.
+    Stored(HitDetail),
+    /// Another instance fetched it while we waited.
+    Peer,
+    Origin {
+        status: StatusCode,
+        stored: Result<(), Reason>,
+    },
+}

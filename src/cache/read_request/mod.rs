@@ -1,0 +1,117 @@
+//! A read, as the cache sees it.
+
+mod new_entry;
+mod present;
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use bytes::Bytes;
+use http::Method;
+use http::header::{ACCEPT_ENCODING, HeaderValue};
+
+use super::{CacheError, CacheResponse, LiveRoute, RequestSource, pass_through};
+use crate::config::file::WhenDegraded;
+use crate::entry::Entry;
+use crate::origin::{OriginRequest, Purpose};
+use crate::policy::{Accepted, ForwardReason, Forwarded, Reason, RequestDirectives, Vary, fields};
+use crate::purge::Sequence;
+use crate::redis::VariantKey;
+use crate::route::{Request, RequestKey, Role, key_read, role};
+
+/// A request that the cache may answer, with its key.
+#[derive(Clone)]
+pub struct ReadRequest {
+    pub(super) route: Arc<LiveRoute>,
+    pub(super) request: Request,
+    /// Of a POST or QUERY.
+    pub(super) body: Option<Bytes>,
+    pub(super) keyed: RequestKey,
+    /// It has conditions, a range or directives of its own.
+    pub(super) personal: bool,
+    pub(super) directives: Option<Box<RequestDirectives>>,
+    /// The purges that had been applied when it arrived. Every confirmed one is among them.
+    pub(super) arrived: Sequence,
+    /// An entry with less than this share of its lifetime left needs a refresh.
+    pub(super) refresh_ahead: f64,
+    source: RequestSource,
+}
+
+/// A request that must go to the origin as it came.
+pub struct Bypass(pub Reason, pub Box<Request>);
+
+impl ReadRequest {
+    pub fn new(
+        route: &Arc<LiveRoute>,
+        mut request: Request,
+        body: Option<Bytes>,
+        source: RequestSource,
+    ) -> Result<Self, Bypass> {
+        let directives = route
+            .settings
+            .honor_client_cache_control
+            .then(|| Box::new(RequestDirectives::of(&request.headers)));
+        if directives.as_ref().is_some_and(|directives| directives.no_store()) {
+            return Err(Bypass(Reason::ClientNoStore, request.into()));
+        }
+        match key_read(&route.settings, &mut request, body.as_deref()) {
+            Ok((keyed, personal)) => Ok(Self {
+                route: route.clone(),
+                request,
+                body,
+                keyed,
+                personal,
+                directives,
+                arrived: Sequence::default(),
+                source,
+                refresh_ahead: route.settings.refresh_ahead,
+            }),
+            Err(reason) => Err(Bypass(reason, request.into())),
+        }
+    }
+
+    pub fn charge_miss(&self) -> Result<(), CacheError> {
+        self.source.charge_miss(&self.route, &self.request)
+    }
+
+    pub fn may_have(&self, entry: &Entry) -> bool {
+        entry.suits(&self.keyed, &self.request.headers)
+    }
+
+    pub fn only_if_cached(&self) -> bool {
+        self.directives.as_ref().is_some_and(|directives| directives.only_if_cached())
+    }
+
+    pub fn bypasses_when_degraded(&self) -> bool {
+        self.route.settings.when_degraded == WhenDegraded::Bypass
+    }
+
+    /// Asks the origin, and neither uses nor fills the cache.
+    pub async fn bypass(self, reason: Reason) -> CacheResponse {
+        let allowed =
+            if self.only_if_cached() { Err(CacheError::NotCached) } else { self.charge_miss() };
+        if let Err(error) = allowed {
+            return CacheResponse::failed(error, ForwardReason::Bypass);
+        }
+        let body = self.body.map(Body::from).unwrap_or_default();
+        pass_through(&self.route, self.request, body, Forwarded::bypass(reason)).await
+    }
+
+    pub fn variant_key(&self, vary: Vary) -> VariantKey {
+        let variant = vary.variant(&self.keyed.key.0, &self.request.headers);
+        VariantKey { keyed: self.keyed, vary, variant }
+    }
+
+    /// The request without what concerns this client alone.
+    pub fn shared_fetch(&self) -> OriginRequest {
+        let mut head = self.request.clone();
+        fields::remove_where(&mut head.headers, |name| role(name.as_str()) == Role::Personal);
+        let coding = Accepted::of(&head.headers).for_origin();
+        head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static(coding.name()));
+        if self.body.is_none() {
+            head.method = Method::GET;
+        }
+        let body = self.body.clone().map(Body::from).unwrap_or_default();
+        self.route.origin_request(head, body, Purpose::Fill)
+    }
+}

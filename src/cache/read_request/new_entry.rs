@@ -1,0 +1,136 @@
+//! Makes an entry out of an origin's response.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::StatusCode;
+use http::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue, VARY};
+
+use super::ReadRequest;
+use crate::clock::Moment;
+use crate::config::file::Scope;
+use crate::entry::{Content, Entry, Representation, storable_headers};
+use crate::metrics::Metrics;
+use crate::policy::{CacheMeta, Coding, Reason, ResponseHead, Vary, coding, fields, is_negative};
+use crate::purge::{Checkpoint, Hosts, Label, PurgeMeta, tags};
+use crate::route::query;
+
+impl ReadRequest {
+    /// An entry that still lacks its body. `earlier_tags` are those of an entry that it renews.
+    pub fn new_entry(
+        &self,
+        head: &ResponseHead,
+        meta: CacheMeta,
+        checkpoint: Checkpoint,
+        earlier_tags: &[String],
+    ) -> Result<Entry, Reason> {
+        let (route, path) = (&self.route.settings, self.request.target.path());
+        let mut tags: Vec<_> =
+            route.fill(&route.tags, path).chain(tags::of_response(head.headers)).collect();
+        tags.extend_from_slice(earlier_tags);
+        tags.sort_unstable();
+        tags.dedup();
+        if tags.len() > tags::MAX_TAGS {
+            return Err(Reason::TooManyTags);
+        }
+        let version = |name| head.headers.get(name)?.to_str().ok()?.trim_matches('"').parse().ok();
+        let mut entry = Entry {
+            id: fastrand::u64(..),
+            status: head.status,
+            headers: storable_headers(head.headers, head.withheld()),
+            content: Arc::default(),
+            vary: Vary::of(head.headers)?,
+            variant: Default::default(),
+            generated: Moment::now() - meta.age_on_arrival,
+            meta,
+            purge_meta: PurgeMeta::new(self.labels(&tags, head.status), checkpoint),
+            tags,
+            url: self.request.target.shown().into(),
+            version: route.version_header.as_ref().and_then(version),
+            next_refresh: Default::default(),
+        };
+        let will_compress = is_compressible(&entry, fields::content_length(head.headers));
+        self.resolve_vary(&mut entry, will_compress);
+        Ok(entry)
+    }
+
+    fn labels(&self, tags: &[String], status: StatusCode) -> Arc<[Label]> {
+        let (route, target) = (&self.route.settings, &self.request.target);
+        let forwarded: Vec<_> =
+            self.request.forwarded_host_names().map(str::to_lowercase).collect();
+        let names = forwarded.iter().map(String::as_str).filter(|name| *name != target.host_name());
+        let hosts = if route.preserve_host {
+            names.chain([target.host_name()]).map(Hosts::One).collect()
+        } else {
+            vec![Hosts::Unkeyed]
+        };
+        let query = query::normal_form(target.query().unwrap_or_default());
+        let mut labels = Label::of_entry(&hosts, target.path(), &query);
+        if let Some(path) = route.canonical_path(target.path()) {
+            labels.extend(Label::of_entry(&hosts, &path, &query));
+        }
+        labels.extend(Label::id_in(route, target.path()).filter(|_| is_negative(status)));
+        labels.extend(tags.iter().map(|tag| Label::tag(tag)));
+        labels.extend((route.scope == Scope::User).then(|| Label::key(&self.keyed.key)));
+        labels.push(Label::entry_rules(self.route.purge_rules));
+        labels.into()
+    }
+
+    pub async fn with_body(&self, mut entry: Entry, body: Bytes, metrics: &Metrics) -> Entry {
+        let length = body.len() as u64;
+        entry.content = Arc::new(match Coding::of_response(&entry.headers) {
+            Some(coding @ Coding::Identity) => Content::new(
+                body,
+                is_compressible(&entry, Some(length))
+                    .then_some(Representation { coding, decoded_length: length }),
+            ),
+            Some(coding) if coding::may_transform(&entry.headers) => {
+                metrics.transcodings.inc();
+                Content::coded(body, coding, self.route.settings.max_object_size).await
+            }
+            _ => Content::new(body, None),
+        });
+        let recodable = entry.content.form.is_some();
+        self.resolve_vary(&mut entry, recodable);
+        entry
+    }
+
+    /// For an entry that a 304 has renewed. It keeps the codings that were made for the old one.
+    pub async fn with_body_of(
+        &self,
+        mut entry: Entry,
+        earlier: &Entry,
+        metrics: &Metrics,
+    ) -> Entry {
+        if earlier.content.form.is_some() && !coding::may_transform(&entry.headers) {
+            return self.with_body(entry, earlier.content.bytes.clone(), metrics).await;
+        }
+        entry.content = earlier.content.clone();
+        self.resolve_vary(&mut entry, earlier.content.form.is_some());
+        entry
+    }
+
+    /// A body that anyone can read, or that we can recode, suits every `Accept-Encoding`, whatever
+    /// the origin's `Vary` says. Any other suits only clients like the one that fetched it.
+    fn resolve_vary(&self, entry: &mut Entry, recodable: bool) {
+        let suits_all = recodable || Coding::of_response(&entry.headers) == Some(Coding::Identity);
+        entry.vary = entry.vary.with(ACCEPT_ENCODING, !suits_all);
+        entry.variant = entry.vary.variant(&self.keyed.key.0, &self.request.headers);
+        if recodable || !suits_all {
+            announce_vary(&mut entry.headers);
+        }
+    }
+}
+
+fn is_compressible(entry: &Entry, length: Option<u64>) -> bool {
+    entry.status == StatusCode::OK
+        && Coding::of_response(&entry.headers) == Some(Coding::Identity)
+        && coding::is_worth_compressing(&entry.headers, length)
+        && coding::may_transform(&entry.headers)
+}
+
+fn announce_vary(headers: &mut HeaderMap) {
+    if !fields::list(headers, VARY).any(|name| name.eq_ignore_ascii_case(b"accept-encoding")) {
+        fields::extend_list(headers, VARY, &HeaderValue::from_static("Accept-Encoding"));
+    }
+}

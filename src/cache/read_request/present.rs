@@ -1,0 +1,135 @@
+//! Fits a stored response to one client: its coding, its conditions and its range.
+
+use axum::body::Body;
+use bytes::Bytes;
+use http::header::{
+    AGE, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, ETAG, HeaderMap, HeaderValue, RANGE,
+};
+use http::{Response, StatusCode};
+
+use super::ReadRequest;
+use crate::clock::Moment;
+use crate::entry::Entry;
+use crate::policy::range::{self, Part};
+use crate::policy::{Accepted, Coding, HeaderValueCache, coding, fields, validators};
+
+impl ReadRequest {
+    /// Fails with the coding that has to be made first.
+    pub fn present(&self, entry: &Entry, now: Moment) -> Result<Response<Body>, Coding> {
+        let recoding = self.recoding(entry);
+        if recoding.is_none() && !self.personal {
+            return Ok(respond(entry, now, entry.content.bytes.clone().into()));
+        }
+        let mut response = respond(entry, now, Body::empty());
+        if let Some(coding) = recoding {
+            relabel(response.headers_mut(), coding);
+        }
+        if self.apply_conditions(&mut response) {
+            return Ok(response);
+        }
+        let mut body = match recoding {
+            Some(coding) => entry.content.get(coding).flatten().ok_or(coding)?.clone(),
+            None => entry.content.bytes.clone(),
+        };
+        self.apply_range(&mut response, &mut body);
+        *response.body_mut() = body.into();
+        Ok(response)
+    }
+
+    /// For an entry whose body is still arriving.
+    pub fn present_streaming(
+        &self,
+        entry: &Entry,
+        body: Body,
+        length: Option<u64>,
+    ) -> Response<Body> {
+        let mut response = respond(entry, Moment::now(), body);
+        response.headers_mut().extend(length.map(|length| (CONTENT_LENGTH, length.into())));
+        self.apply_conditions(&mut response);
+        response
+    }
+
+    /// Turns the response into a 304 if the client has it already.
+    pub fn apply_conditions(&self, response: &mut Response<Body>) -> bool {
+        let applies = self.personal && self.body.is_none() && response.status().is_success();
+        let not_modified =
+            applies && validators::is_not_modified(&self.request.headers, response.headers());
+        if not_modified {
+            validators::make_not_modified(response.headers_mut());
+            *response.status_mut() = StatusCode::NOT_MODIFIED;
+            *response.body_mut() = Body::empty();
+        }
+        not_modified
+    }
+
+    pub fn range(&self) -> Option<&HeaderValue> {
+        (self.personal && self.request.method == http::Method::GET)
+            .then(|| self.request.headers.get(RANGE))?
+    }
+
+    /// The coding that this client is to get, if it is not the stored one.
+    fn recoding(&self, entry: &Entry) -> Option<Coding> {
+        let stored = entry.content.form?.coding;
+        let accepted = Accepted::of(&self.request.headers);
+        let chosen = match accepted.choose(stored) {
+            // A range of our own compression would differ from one instance to the next.
+            _ if self.range().is_some() => Coding::Identity,
+            _ if self.personal
+                && accepted.allows(stored)
+                && !coding::may_transform(&self.request.headers) =>
+            {
+                stored
+            }
+            chosen => chosen,
+        };
+        (chosen != stored).then_some(chosen)
+    }
+
+    fn apply_range(&self, response: &mut Response<Body>, body: &mut Bytes) {
+        let Some(range) = self.range().filter(|_| response.status() == StatusCode::OK) else {
+            return;
+        };
+        if !validators::if_range_holds(&self.request.headers, response.headers()) {
+            return;
+        }
+        let length = body.len();
+        let (status, bytes, sent) = match range::part(range.as_bytes(), length) {
+            Part::Whole => return,
+            Part::Bytes(bytes) => (
+                StatusCode::PARTIAL_CONTENT,
+                bytes.clone(),
+                format!("{}-{}", bytes.start, bytes.end - 1),
+            ),
+            Part::Unsatisfiable => {
+                // The stored lifetime would let a cache downstream keep this for everyone.
+                response.headers_mut().clear();
+                (StatusCode::RANGE_NOT_SATISFIABLE, 0..0, "*".into())
+            }
+        };
+        *response.status_mut() = status;
+        fields::set(response.headers_mut(), CONTENT_RANGE, format!("bytes {sent}/{length}"));
+        *body = body.slice(bytes);
+    }
+}
+
+fn respond(entry: &Entry, now: Moment, body: Body) -> Response<Body> {
+    static AGES: HeaderValueCache = HeaderValueCache::new();
+    let age = entry.age(now).as_secs();
+    let mut response = Response::new(body);
+    *response.status_mut() = entry.status;
+    *response.headers_mut() = entry.headers.clone();
+    if let Some(age) = AGES.get(age, || age.to_string()) {
+        response.headers_mut().insert(AGE, age);
+    }
+    response
+}
+
+fn relabel(headers: &mut HeaderMap, coding: Coding) {
+    match coding {
+        Coding::Identity => headers.remove(CONTENT_ENCODING),
+        _ => headers.insert(CONTENT_ENCODING, HeaderValue::from_static(coding.name())),
+    };
+    if let Some(tag) = headers.get(ETAG).and_then(|tag| validators::tag_for(tag, coding)) {
+        headers.insert(ETAG, tag);
+    }
+}

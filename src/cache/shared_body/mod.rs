@@ -1,0 +1,54 @@
+//! One body, read by many waiters while it arrives.
+//!
+//! It is kept whole while it may still be stored. After that only a window is kept, the fastest
+//! reader sets the pace, and one who falls out of the window fetches the rest for itself.
+
+mod buffer;
+mod reader;
+mod writer;
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use http::StatusCode;
+use tokio::sync::{Notify, watch};
+
+pub use writer::BodyWriter;
+
+use super::ReadRequest;
+use buffer::Buffer;
+use reader::BodyReader;
+
+/// A response body that several requests read while it is still arriving.
+pub struct SharedBody {
+    pub length: Option<u64>,
+    status: StatusCode,
+    /// The request that fetched it, in case it must be fetched again.
+    read: Arc<ReadRequest>,
+    buffer: watch::Sender<Buffer>,
+    reader_moved: Notify,
+}
+
+impl SharedBody {
+    /// The body from its first byte, unless that may be gone.
+    pub fn reader(self: &Arc<Self>) -> Option<Body> {
+        let id = self.update(|buffer| {
+            buffer.next_reader += 1;
+            (!buffer.closed_to_readers).then(|| {
+                buffer.offsets.insert(buffer.next_reader, 0);
+                buffer.next_reader
+            })
+        })?;
+        Some(BodyReader::new(id, self.clone()).into_body())
+    }
+
+    /// Changes the buffer without waking the readers.
+    fn update<T: Default>(&self, change: impl FnOnce(&mut Buffer) -> T) -> T {
+        let mut result = T::default();
+        self.buffer.send_if_modified(|buffer| {
+            result = change(buffer);
+            false
+        });
+        result
+    }
+}

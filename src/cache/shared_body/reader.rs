@@ -1,0 +1,80 @@
+//! One request's reading of a shared body.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use tokio::sync::watch;
+
+use super::SharedBody;
+use super::buffer::{Buffer, Next, Prefix};
+use crate::cache::read_body::next_data;
+use crate::origin::OriginError;
+use crate::policy::fields;
+
+pub struct BodyReader {
+    id: u64,
+    body: Arc<SharedBody>,
+    changes: watch::Receiver<Buffer>,
+    own_fetch: Option<Body>,
+}
+
+impl BodyReader {
+    pub fn new(id: u64, body: Arc<SharedBody>) -> Self {
+        Self { id, changes: body.buffer.subscribe(), body, own_fetch: None }
+    }
+
+    pub fn into_body(self) -> Body {
+        let next = |mut reader: Self| async move {
+            Ok::<_, OriginError>(reader.next().await?.map(|chunk| (chunk, reader)))
+        };
+        Body::from_stream(stream::try_unfold(self, next))
+    }
+
+    async fn next(&mut self) -> Result<Option<Bytes>, OriginError> {
+        loop {
+            if let Some(body) = &mut self.own_fetch {
+                return next_data(body).await;
+            }
+            self.changes.mark_unchanged();
+            match self.body.update(|buffer| buffer.next_for(self.id, self.body.length)) {
+                Next::Wait => self.changes.changed().await.map_err(|_| OriginError::Internal)?,
+                Next::PartBody(chunk) => {
+                    self.body.reader_moved.notify_one();
+                    return Ok(Some(chunk));
+                }
+                Next::Resume(sent) => self.own_fetch = Some(self.resume(sent).await?),
+                Next::End(end) => return end.map(|()| None),
+            }
+        }
+    }
+
+    /// Fetches the body again, and goes on after `sent` only if it begins with the very same bytes.
+    async fn resume(&mut self, sent: Prefix) -> Result<Body, OriginError> {
+        let SharedBody { read, status, length, .. } = &*self.body;
+        let response = read.route.origin.send(read.shared_fetch()).await?;
+        let same_length = fields::content_length(response.headers()) == *length;
+        if response.status() != *status || !same_length {
+            return Err(OriginError::Broken);
+        }
+        let (mut body, mut hasher, mut surplus) =
+            (response.into_body(), blake3::Hasher::new(), Bytes::new());
+        while hasher.count() < sent.length {
+            surplus = next_data(&mut body).await?.ok_or(OriginError::Broken)?;
+            let wanted = usize::try_from(sent.length - hasher.count()).unwrap_or(usize::MAX);
+            hasher.update(&surplus.split_to(wanted.min(surplus.len())));
+        }
+        if hasher.finalize() != sent.digest {
+            return Err(OriginError::Broken);
+        }
+        Ok(Body::from_stream(stream::iter([Ok(surplus)]).chain(body.into_data_stream())))
+    }
+}
+
+impl Drop for BodyReader {
+    fn drop(&mut self) {
+        self.body.update(|buffer| buffer.offsets.remove(&self.id));
+        self.body.reader_moved.notify_one();
+    }
+}

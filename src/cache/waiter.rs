@@ -1,0 +1,217 @@
+//! A request's side of a miss: join a flight, wait, and check that the result is for this request.
+
+use std::sync::Arc;
+
+use super::failure::Failure;
+use super::flight::{Flight, FlightMode, Subscription};
+use super::flights::Progress;
+use super::outcome::{EntrySource, Outcome};
+use super::{Cache, CacheError, CacheResponse, Lookup, ReadRequest};
+use crate::clock::Moment;
+use crate::entry::Entry;
+use crate::metrics::GaugeGuard;
+use crate::origin::OriginError;
+use crate::policy::{ForwardReason, Forwarded, HitDetail, Reason, Vary};
+use crate::purge::Validity;
+
+/// A flight's result may be of no use to a request. The last that a client joins is its own.
+const MAX_FLIGHTS: usize = 5;
+
+/// One request that is waiting for an entry. The leader of a flight is one too.
+pub struct Waiter<'a> {
+    cache: &'a Arc<Cache>,
+    read: Arc<ReadRequest>,
+    forward_reason: ForwardReason,
+    /// What the key is known to vary by.
+    pub vary: Vary,
+    /// What to fall back on if the origin fails.
+    stale: Option<Arc<Entry>>,
+    /// That of the next flight.
+    mode: FlightMode,
+    flights_joined: usize,
+}
+
+/// What a flight has brought for one waiter.
+pub enum Delivery {
+    /// A body that is still arriving, or the leader's private response.
+    Response(CacheResponse),
+    Outcome {
+        outcome: Outcome,
+        is_leader: bool,
+    },
+}
+
+impl<'a> Waiter<'a> {
+    pub fn for_miss(cache: &'a Arc<Cache>, read: Arc<ReadRequest>, found: Lookup) -> Self {
+        let vary = found.vary();
+        let (forward_reason, stale) = match found {
+            Lookup::Expired(stale) => (ForwardReason::Stale, Some(stale)),
+            Lookup::OtherVariant(_) => (ForwardReason::VaryMiss, None),
+            _ => (ForwardReason::UriMiss, None),
+        };
+        let mode = if read.only_if_cached() { FlightMode::CacheOnly } else { FlightMode::Shared };
+        Self { cache, read, forward_reason, vary, stale, mode, flights_joined: 0 }
+    }
+
+    pub fn for_refresh(cache: &'a Arc<Cache>, read: Arc<ReadRequest>, vary: Vary) -> Self {
+        let (forward_reason, mode) = (ForwardReason::Stale, FlightMode::Refresh);
+        Self { cache, read, forward_reason, vary, stale: None, mode, flights_joined: 0 }
+    }
+
+    pub async fn respond(mut self) -> CacheResponse {
+        let _waiting = GaugeGuard::within(&self.cache.metrics.waiting_requests);
+        while let Some(delivery) = self.next_delivery().await {
+            let response = match delivery {
+                Delivery::Response(response) => Some(response),
+                Delivery::Outcome { outcome, is_leader } => {
+                    self.response_from(outcome, is_leader).await
+                }
+            };
+            if let Some(response) = response {
+                return self.stale_if_error(response).await;
+            }
+        }
+        CacheResponse::failed(OriginError::Internal.into(), self.forward_reason)
+    }
+
+    /// Joins flights until one is for this request's variant. A cold key's first flight may only
+    /// tell what the key varies by.
+    pub async fn next_delivery(&mut self) -> Option<Delivery> {
+        while self.flights_joined < MAX_FLIGHTS {
+            self.flights_joined += 1;
+            if self.flights_joined == MAX_FLIGHTS {
+                self.stop_sharing();
+            }
+            let (vary, reason) = (self.vary.clone(), self.forward_reason);
+            let flight = Flight::join(self.cache, &self.read, vary, reason, self.mode);
+            match self.wait_for(flight).await? {
+                Delivery::Outcome { outcome: Outcome::Retry(vary), .. } => self.vary = vary,
+                Delivery::Outcome { outcome: Outcome::Entry(entry, _), .. }
+                    if !self.read.may_have(&entry) =>
+                {
+                    (self.forward_reason, self.vary) =
+                        (ForwardReason::VaryMiss, entry.vary.clone());
+                }
+                delivery => return Some(delivery),
+            }
+        }
+        None
+    }
+
+    async fn wait_for(&mut self, flight: Subscription) -> Option<Delivery> {
+        let Subscription { mut progress, is_leader } = flight;
+        let may_stream = self.mode != FlightMode::Refresh && self.read.range().is_none();
+        loop {
+            let current = progress.borrow_and_update().clone();
+            match current {
+                Progress::Streaming(head, body) if may_stream && self.accepts(&head, is_leader) => {
+                    if let Some(reader) = body.reader() {
+                        let source = EntrySource::Origin { status: head.status, stored: Ok(()) };
+                        let response = self.read.present_streaming(&head, reader, body.length);
+                        let status = self.cache_status(source, is_leader);
+                        return Some(Delivery::Response(CacheResponse::new(Ok(response), status)));
+                    }
+                }
+                // Other variants wait for the commit too. Were one of them stored first, later
+                // requests for this one would look for it under another lock.
+                Progress::Pending | Progress::Streaming(..) => {}
+                Progress::Complete(completion) => {
+                    let stale = completion.stale.clone().filter(|stale| self.read.may_have(stale));
+                    self.stale = stale.or(self.stale.take());
+                    if is_leader && let Some(response) = completion.leader_response.lock().take() {
+                        return Some(Delivery::Response(response));
+                    }
+                    return Some(Delivery::Outcome {
+                        outcome: completion.outcome.clone(),
+                        is_leader,
+                    });
+                }
+            }
+            progress.changed().await.ok()?;
+        }
+    }
+
+    /// `None` if the request has to join another flight.
+    async fn response_from(&mut self, outcome: Outcome, is_leader: bool) -> Option<CacheResponse> {
+        let (cache, read) = (self.cache, &self.read);
+        match outcome {
+            Outcome::Entry(entry, EntrySource::Stored(tier)) => {
+                self.vary = entry.vary.clone();
+                match cache.classify(entry, read, Moment::now()) {
+                    Lookup::Fresh(entry) => Some(cache.hit(&entry, read, tier).await),
+                    Lookup::NeedsRefresh(entry) => {
+                        Some(cache.hit_and_refresh(&entry, read.clone(), tier).await)
+                    }
+                    _ => None,
+                }
+            }
+            Outcome::Entry(entry, source) if self.accepts(&entry, is_leader) => {
+                Some(cache.present(&entry, read, self.cache_status(source, is_leader)).await)
+            }
+            Outcome::Entry(entry, _) => {
+                self.vary = entry.vary.clone();
+                if !entry.meta.is_reusable() {
+                    self.stop_sharing();
+                }
+                None
+            }
+            Outcome::Uncacheable { reason, credentials } => {
+                // An anonymous request may fare better than one with credentials did.
+                if !credentials || read.keyed.credentials || reason == Reason::TooLarge {
+                    self.stop_sharing();
+                }
+                self.stale = self.stale.take().filter(|_| credentials);
+                None
+            }
+            Outcome::Failed(failure) => Some(self.response_from_failure(failure, is_leader).await),
+            Outcome::Retry(_) => None,
+        }
+    }
+
+    async fn response_from_failure(&self, failure: Failure, is_leader: bool) -> CacheResponse {
+        let status = Forwarded { collapsed: !is_leader, ..Forwarded::because(self.forward_reason) };
+        match failure {
+            Failure::Page(page) if self.is_current_for_request(&page) => {
+                self.cache.present(&page, &self.read, status).await
+            }
+            Failure::Page(page) => CacheResponse::new(Err(CacheError::Status(page.status)), status),
+            Failure::Error(error) => CacheResponse::new(Err(error), status),
+        }
+    }
+
+    /// The one place where a stale entry is served in place of an error.
+    async fn stale_if_error(&self, response: CacheResponse) -> CacheResponse {
+        let has_failed = response.is_origin_failure()
+            || matches!(response.result, Err(CacheError::RateLimited { .. }));
+        match &self.stale {
+            Some(stale) if has_failed && self.cache.may_serve_on_error(stale, &self.read) => {
+                self.cache.hit(stale, &self.read, HitDetail::StaleIfError).await
+            }
+            _ => response,
+        }
+    }
+
+    fn stop_sharing(&mut self) {
+        if self.mode == FlightMode::Shared {
+            self.mode = FlightMode::Unshared;
+        }
+    }
+
+    fn accepts(&self, entry: &Entry, is_leader: bool) -> bool {
+        (is_leader || entry.meta.is_reusable()) && self.is_current_for_request(entry)
+    }
+
+    /// A response that was purged during its fetch is still good for those who came before the purge.
+    fn is_current_for_request(&self, entry: &Entry) -> bool {
+        self.read.may_have(entry) && self.cache.validity(entry, &self.read) == Validity::Valid
+    }
+
+    fn cache_status(&self, source: EntrySource, is_leader: bool) -> Forwarded {
+        match source {
+            EntrySource::Origin { status, stored } if is_leader => {
+                Forwarded::fetched(self.forward_reason, status, stored)
+            }
+            _ => Forwarded::collapsed(self.forward_reason),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Hands an application's request to the pipeline.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::task::{Context, Poll};
+
+use axum::BoxError;
+use axum::body::Body;
+use axum::extract::ConnectInfo;
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::header::{HOST, HeaderValue, UPGRADE};
+use http::uri::Scheme;
+use http::{Method, Request, Response};
+use tower::{Service, ServiceExt};
+
+use super::CacheLayer;
+use crate::origin::{Application, InnerService};
+use crate::route::Peer;
+
+/// A service with the cache in front of it. [`CacheLayer`] makes these.
+#[derive(Clone)]
+pub struct CacheService {
+    cache: CacheLayer,
+    inner: InnerService,
+}
+
+impl CacheService {
+    pub(super) fn new(cache: CacheLayer, inner: InnerService) -> Self {
+        Self { cache, inner }
+    }
+}
+
+impl<B> Service<Request<B>> for CacheService
+where
+    B: http_body::Body<Data = Bytes> + Send + 'static,
+    B::Error: Into<BoxError>,
+{
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
+
+    /// Always ready, since a hit does not need the inner service. A fetch waits for that itself.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let (Self { cache, inner }, request) = (self.clone(), request.map(Body::new));
+        // The handler takes such a connection over, for which it needs the request as it came.
+        let wants_connection = request.method() == Method::CONNECT
+            || (request.method() == Method::GET && request.headers().contains_key(UPGRADE));
+        if wants_connection {
+            return Box::pin(inner.oneshot(request));
+        }
+        let (mut head, body) = request.into_parts();
+        Application::attach(inner, &mut head);
+        // A request that was made in the process, as in a test, need not name a host.
+        head.headers.entry(HOST).or_insert(HeaderValue::from_static("localhost"));
+        let address = head.extensions.get::<ConnectInfo<SocketAddr>>();
+        let peer = Peer {
+            ip: address.map_or(Ipv4Addr::UNSPECIFIED.into(), |address| address.ip().to_canonical()),
+            tls: head.uri.scheme() == Some(&Scheme::HTTPS),
+        };
+        // It holds `cache`, so that dropping the service does not stop a request under way.
+        Box::pin(async move {
+            let pipeline = cache.instance.pipeline.load_full();
+            pipeline.handle(Request::from_parts(head, body), peer).await
+        })
+    }
+}
+
+impl fmt::Debug for CacheService {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("CacheService").finish_non_exhaustive()
+    }
+}

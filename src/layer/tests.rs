@@ -1,0 +1,155 @@
+//! The layer on an axum `Router`, with no socket and no Redis.
+
+use std::net::SocketAddr;
+
+use axum::body::{Body, to_bytes};
+use axum::extract::{ConnectInfo, OriginalUri, Path};
+use axum::routing::{get, post};
+use axum::{Extension, Router};
+use http::{HeaderMap, Request, Uri};
+use tower::ServiceExt;
+
+use super::CacheLayer;
+
+const CACHE_ALL: &str = "[[routes]]\npath = '/{*rest}'\nttl = '1m'\n";
+
+async fn cache(keys: &str) -> CacheLayer {
+    CacheLayer::from_toml(&format!("{CACHE_ALL}{keys}")).await.unwrap()
+}
+
+/// The status, the body, and the end of `Cache-Status`.
+async fn send(app: &Router, request: http::request::Builder, body: Body) -> (u16, String, String) {
+    let (head, body) = app.clone().oneshot(request.body(body).unwrap()).await.unwrap().into_parts();
+    let said = head.headers.get("cache-status").map_or("", |said| said.to_str().unwrap());
+    let body = String::from_utf8(to_bytes(body, usize::MAX).await.unwrap().into()).unwrap();
+    (head.status.as_u16(), body, said.rsplit("; ").next().unwrap().into())
+}
+
+async fn expect(app: &Router, target: &str, body: &str, said: &str) {
+    let (_, got, got_said) = send(app, Request::get(target), Body::empty()).await;
+    assert_eq!((got.as_str(), got_said.as_str()), (body, said), "{target}");
+}
+
+#[tokio::test]
+async fn nested_routers_are_keyed_by_the_url_that_the_client_sent() {
+    let cache = cache("").await;
+    let version = |name: &'static str| {
+        let album = async move |Path(id): Path<u32>, uri: Uri| format!("{name} {id} {uri}");
+        Router::new().route("/albums/{id}", get(album)).layer(cache.clone())
+    };
+    let app = Router::new().nest("/v1", version("one")).nest("/v2", version("two"));
+    expect(&app, "/v1/albums/7", "one 7 /albums/7", "stored").await;
+    expect(&app, "/v2/albums/7", "two 7 /albums/7", "stored").await;
+
+    assert!(cache.purge_prefixes(["/v1/"]).await);
+    expect(&app, "/v1/albums/7", "one 7 /albums/7", "stored").await;
+    expect(&app, "/v2/albums/7", "two 7 /albums/7", "detail=l1").await;
+}
+
+#[tokio::test]
+async fn a_request_that_the_router_reads_differently_neither_fills_nor_hits() {
+    let app = Router::new()
+        .route("/menu", get(async || "soup").head(async || ()))
+        .route("/files/{*name}", get(async || "a file"))
+        .layer(cache("").await);
+    for said in ["stored", "detail=l1"] {
+        expect(&app, "/files/../menu", "a file", "fwd=method").await;
+        assert_eq!(send(&app, Request::head("/menu"), Body::empty()).await.2, "fwd=method");
+        expect(&app, "/menu", "soup", said).await;
+    }
+}
+
+#[tokio::test]
+async fn a_handler_does_not_see_what_the_key_leaves_out() {
+    let echo = async |uri: Uri, OriginalUri(original): OriginalUri, headers: HeaderMap| {
+        format!("{uri} {original} {}", headers.contains_key("authorization"))
+    };
+    let cache = cache("scope = 'public'\nkey.ignore_query = ['utm_*']").await;
+    let app = Router::new().route("/menu", get(echo)).layer(cache);
+    let request = Request::get("/menu?utm_source=mail&page=2").header("authorization", "Bearer a");
+    assert_eq!(send(&app, request, Body::empty()).await.1, "/menu?page=2 /menu?page=2 false");
+}
+
+#[tokio::test]
+async fn users_do_not_get_each_others_responses() {
+    let me = async |headers: HeaderMap| headers["authorization"].to_str().unwrap().to_owned();
+    for (keys, again) in [("", "detail=credentials"), ("scope = 'user'", "detail=l1")] {
+        let app = Router::new().route("/me", get(me)).layer(cache(keys).await);
+        let ask =
+            |user| send(&app, Request::get("/me").header("authorization", user), Body::empty());
+        assert_eq!((ask("a").await.1, ask("b").await.1), ("a".into(), "b".into()));
+        assert_eq!(ask("a").await, (200, "a".into(), again.into()));
+    }
+}
+
+#[tokio::test]
+async fn a_write_reaches_its_handler_as_it_came() {
+    let echo =
+        async |Extension(user): Extension<u8>, uri: Uri, headers: HeaderMap, body: String| {
+            format!("{user} {uri} {:?} {body}", headers["x-forwarded-for"])
+        };
+    let app =
+        Router::new().route("/{name}", post(echo)).layer(cache("").await).layer(Extension(7u8));
+    let request = Request::post("/%7euser?b=1&a=2").header("x-forwarded-for", "192.0.2.1");
+    assert_eq!(send(&app, request, "soup".into()).await.1, "7 /%7euser?b=1&a=2 \"192.0.2.1\" soup");
+}
+
+#[tokio::test]
+async fn an_upgrade_goes_straight_to_its_handler() {
+    let asks = async |headers: HeaderMap| format!("{:?}", headers["connection"]);
+    let app = Router::new().route("/live", get(asks)).layer(cache("").await);
+    let request =
+        Request::get("/live").header("connection", "upgrade").header("upgrade", "websocket");
+    assert_eq!(send(&app, request, Body::empty()).await, (200, "\"upgrade\"".into(), "".into()));
+}
+
+#[tokio::test]
+async fn a_malformed_item_does_not_hold_up_the_rest_of_a_purge() {
+    let cache = cache("").await;
+    let app = Router::new().route("/menu", get(async || "soup")).layer(cache.clone());
+    expect(&app, "/menu", "soup", "stored").await;
+    assert!(!cache.purge_urls(["", "/menu"]).await);
+    expect(&app, "/menu", "soup", "stored").await;
+
+    assert!(cache.purge_tags((0..5000).map(|tag| tag.to_string())).await);
+    assert!(cache.purge_tags(Vec::<String>::new()).await);
+    expect(&app, "/menu", "soup", "detail=l1").await;
+    assert!(cache.purge_all().await);
+    expect(&app, "/menu", "soup", "stored").await;
+}
+
+#[tokio::test]
+async fn keys_that_only_the_proxy_can_honour_are_refused() {
+    for (keys, named) in [
+        ("write_through = true", ":4: routes[0].write_through"),
+        ("keep_warm = ['/menu']", "routes[0].keep_warm"),
+        ("upstream = 'api'", "routes[0].upstream"),
+        ("[[routes]]\npath = '/page'\ncompose.part.path = '/menu'", "routes[1].compose"),
+        ("[upstreams.api]\nurl = 'http://127.0.0.1:1'", "upstreams"),
+        ("[server]\naccess_log = 'json'", "server.access_log"),
+        ("[filters.ids]\nsource = '/ids'", "filters.ids.source"),
+    ] {
+        let error = CacheLayer::from_toml(&format!("{CACHE_ALL}{keys}")).await.unwrap_err();
+        assert!(error.to_string().contains(named), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn the_admin_router_purges_for_local_callers_only() {
+    let cache = cache("").await;
+    let app = Router::new().route("/menu", get(async || "soup")).layer(cache.clone());
+    let app = app.nest("/admin", cache.admin_router());
+    let call = async |path: &str, peer: &str, body: &'static str| {
+        let request = Request::post(path).header("host", "localhost");
+        let request = request.extension(ConnectInfo(peer.parse::<SocketAddr>().unwrap()));
+        send(&app, request.header("content-type", "application/json"), body.into()).await.0
+    };
+    expect(&app, "/menu", "soup", "stored").await;
+    assert_eq!(call("/admin/purge", "192.0.2.1:1", r#"{"all":true}"#).await, 403);
+    expect(&app, "/menu", "soup", "detail=l1").await;
+    assert_eq!(call("/admin/purge", "127.0.0.1:1", r#"{"all":true}"#).await, 200);
+    expect(&app, "/menu", "soup", "stored").await;
+
+    assert_eq!(call("/admin/explain", "127.0.0.1:1", r#"{"url":"/menu"}"#).await, 200);
+    assert_eq!(call("/admin/warm", "127.0.0.1:1", r#"{"urls":["/menu"]}"#).await, 400);
+}

@@ -1,0 +1,114 @@
+//! The service that `CacheLayer` wraps, as an origin.
+//!
+//! axum applies a layer to each handler separately, after routing. So there is no one service for the
+//! whole application, and each request carries its own in its extensions.
+
+use std::borrow::Cow;
+use std::convert::Infallible;
+use std::panic::AssertUnwindSafe;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::OriginalUri;
+use futures_util::FutureExt;
+use http::header::{CONTENT_LENGTH, HOST};
+use http::{Method, Response, Uri};
+use http_body::Body as _;
+use tokio::time::timeout;
+use tower::ServiceExt;
+use tower::util::BoxCloneSyncService;
+
+use super::{OriginError, OriginRequest, Purpose, TimedBody, forward};
+use crate::clock::Moment;
+use crate::pattern::normal;
+use crate::policy::{fields, validators};
+use crate::route::Request;
+
+pub type InnerService = BoxCloneSyncService<http::Request<Body>, Response<Body>, Infallible>;
+
+/// The handler that the application's router has chosen for one request.
+#[derive(Clone)]
+pub struct Application {
+    service: InnerService,
+    /// As the handler would have got it. A nested router has removed its prefix.
+    uri: Uri,
+    has_normal_path: bool,
+}
+
+impl Application {
+    /// Puts the handler into the request, and gives the request the URL that its client sent.
+    pub fn attach(service: InnerService, head: &mut http::request::Parts) {
+        let original =
+            head.extensions.get::<OriginalUri>().map_or(&head.uri, |original| &original.0);
+        let (original, has_normal_path) =
+            (original.clone(), matches!(normal::path(original.path()), Some(Cow::Borrowed(_))));
+        let uri = std::mem::replace(&mut head.uri, original);
+        head.extensions.insert(Self { service, uri, has_normal_path });
+    }
+
+    /// Keys go by the normal path and treat HEAD as GET. The router does neither, so for such a
+    /// request it may have chosen another handler than the key stands for.
+    pub(super) fn can_fill(&self, request: &Request) -> bool {
+        self.has_normal_path && request.method != Method::HEAD
+    }
+
+    pub(super) async fn send(
+        request: OriginRequest,
+        time_limit: Duration,
+    ) -> Result<Response<Body>, OriginError> {
+        let (meter, purpose, began) = (request.meter.clone(), request.purpose, Moment::now());
+        let (service, request) = Self::prepare(request).ok_or(OriginError::Unreachable)?;
+        meter.origin_requests.inc();
+        // Caught, so that the waiters on every instance share the failure, and a write still purges.
+        let call = AssertUnwindSafe(service.oneshot(request)).catch_unwind();
+        let result = match purpose {
+            Purpose::Fill => timeout(time_limit, call).await.map_err(|_| OriginError::Timeout)?,
+            Purpose::PassThrough => call.await,
+        };
+        meter.time_origin(Moment::now().since(began));
+        let Ok(response) = result.map_err(|_| OriginError::Internal)?;
+        Ok(if purpose == Purpose::Fill { as_received(response, time_limit) } else { response })
+    }
+
+    /// `None` for a request that has not come through the layer.
+    fn prepare(request: OriginRequest) -> Option<(InnerService, http::Request<Body>)> {
+        let OriginRequest { route, head, body, purpose, .. } = request;
+        let Request { method, version, target, mut headers, mut extensions, .. } = head;
+        let Self { service, mut uri, .. } = extensions.remove()?;
+        if purpose == Purpose::Fill {
+            // The handler must not see parameters that the key leaves out.
+            uri = with_query(&uri, target.query())?;
+            if let Some(OriginalUri(original)) = extensions.get_mut() {
+                *original = with_query(original, target.query())?;
+            }
+        }
+        headers.insert(HOST, target.host().clone());
+        validators::unmark(&mut headers);
+        route.request_headers.apply(&mut headers);
+
+        let (mut head, ()) = http::Request::new(()).into_parts();
+        (head.method, head.version, head.uri) = (method, version, uri);
+        (head.headers, head.extensions) = (headers, extensions);
+        Some((service, http::Request::from_parts(head, body)))
+    }
+}
+
+fn with_query(uri: &Uri, query: Option<&str>) -> Option<Uri> {
+    let mut parts = uri.clone().into_parts();
+    let resource = query.map_or(uri.path().into(), |query| format!("{}?{query}", uri.path()));
+    parts.path_and_query = Some(resource.try_into().ok()?);
+    Uri::from_parts(parts).ok()
+}
+
+/// Gives a handler's response what it would have got on its way through a server and our client.
+fn as_received(mut response: Response<Body>, time_limit: Duration) -> Response<Body> {
+    let length = response.body().size_hint().exact().filter(|length| *length > 0);
+    let headers = response.headers_mut();
+    fields::remove_hop_by_hop(headers);
+    forward::ensure_date(headers);
+    headers.extend(length.map(|length| (CONTENT_LENGTH, length.into())));
+    if fields::is_event_stream(headers) {
+        return response;
+    }
+    response.map(|body| Body::new(TimedBody::download(body, time_limit, None)))
+}

@@ -1,0 +1,235 @@
+//! An origin that is reached over the network: pooled connections, retries, a deadline on every wait.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use http::header::{CONNECTION, HeaderValue, UPGRADE, VIA};
+use http::{HeaderMap, Response, StatusCode};
+use http_body::Body as _;
+use hyper::body::Incoming;
+use hyper_util::client::legacy::connect::HttpConnector;
+use parking_lot::Mutex;
+
+use super::limit::{ConcurrencyLimit, Permit};
+use super::pool::{Pool, Selection};
+use super::{
+    Member, OriginError, OriginRequest, TimedBody, error, forward, health, timed_body, tls,
+};
+use crate::clock::Moment;
+use crate::config::{Route, file};
+use crate::metrics::{Metrics, RouteMeter, UpstreamMeter};
+use crate::policy::fields;
+use crate::route::Request;
+
+/// Failures are counted one by one, and logged no more often than this.
+const LOG_PAUSE: Duration = Duration::from_secs(10);
+
+/// The servers of one `[upstreams.NAME]` table.
+pub struct Upstream {
+    name: String,
+    base: String,
+    pub(super) preserve_host: bool,
+    timeout: Duration,
+    pub(super) fleet_name: HeaderValue,
+    pool: Pool,
+    limit: ConcurrencyLimit,
+    next_log: Mutex<Moment>,
+    meter: UpstreamMeter,
+}
+
+/// What the attempts at one request have in common. They share one timeout.
+struct Exchange<'a> {
+    route: &'a Route,
+    request: &'a Request,
+    meter: &'a RouteMeter,
+    began: Moment,
+}
+
+/// An error comes with its cause, for the log.
+type Attempt = Result<Response<Incoming>, (OriginError, String)>;
+
+fn is_gateway_error(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 502..=504)
+}
+
+fn is_worth_retrying(attempt: &Attempt) -> bool {
+    match attempt {
+        Ok(response) => is_gateway_error(response.status()),
+        Err((error, _)) => matches!(error, OriginError::Broken | OriginError::Unreachable),
+    }
+}
+
+impl Upstream {
+    pub fn new(
+        name: &str,
+        settings: &file::Upstream,
+        fleet_name: &str,
+        metrics: &Metrics,
+    ) -> Result<Self, String> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(settings.connect_timeout.0));
+        let tls = tls::client_config(settings.uses_tls(), settings.ca.as_ref())?;
+        let connector = hyper_rustls::HttpsConnectorBuilder::new()
+            .with_tls_config(tls)
+            .https_or_http()
+            .enable_http1()
+            .wrap_connector(tcp);
+        let mut members = Vec::new();
+        for url in &settings.url.0 {
+            let meter = metrics.member(name, &url.to_string());
+            let member = Arc::new(Member::new(
+                name,
+                url.clone(),
+                connector.clone(),
+                settings.breaker,
+                meter,
+            ));
+            if let Some(path) = &settings.health_path {
+                tokio::spawn(health::watch(
+                    Arc::downgrade(&member),
+                    path.0.to_string(),
+                    settings.connect_timeout.0,
+                ));
+            }
+            members.push(member);
+        }
+        let meter = metrics.upstream(name);
+        Ok(Self {
+            name: name.into(),
+            base: settings.url.0.first().map(|url| url.base.clone()).unwrap_or_default(),
+            preserve_host: settings.preserve_host,
+            timeout: settings.timeout.0,
+            fleet_name: fleet_name.parse().map_err(|_| "the namespace cannot go in a header")?,
+            pool: Pool::new(members),
+            limit: ConcurrencyLimit::new(settings.max_concurrent, meter.queued.clone()),
+            next_log: Mutex::default(),
+            meter,
+        })
+    }
+
+    pub fn is_known_as(&self, host_name: &str) -> bool {
+        self.members()
+            .iter()
+            .any(|member| member.url.authority.host().eq_ignore_ascii_case(host_name))
+    }
+
+    pub fn members(&self) -> &[Arc<Member>] {
+        &self.pool.members
+    }
+
+    /// What follows the base path in one of the origin's own paths.
+    pub fn below_base<'a>(&self, path: &'a str) -> Option<&'a str> {
+        path.strip_prefix(&self.base).filter(|rest| rest.starts_with('/'))
+    }
+
+    /// Returns once the response head has arrived.
+    pub(super) async fn send(&self, request: OriginRequest) -> Result<Response<Body>, OriginError> {
+        let OriginRequest { route, meter, mut head, body, .. } = request;
+        let may_retry = head.method.is_safe() && body.is_end_stream();
+        let (permit, first) =
+            self.admit(may_retry).await.inspect_err(|_| _ = self.meter.shed.inc())?;
+        let headers = std::mem::take(&mut head.headers);
+        let again = may_retry.then(|| headers.clone());
+        let exchange =
+            Exchange { route: &route, request: &head, meter: &meter, began: Moment::now() };
+        let mut last = first;
+        let mut attempt = self.attempt(&exchange, last.member, headers, body).await;
+        if let Some(again) = again.filter(|_| is_worth_retrying(&attempt)) {
+            let other = self.pool.pick_other(last.member, Moment::now());
+            // The origin may close an idle connection just as we reuse it, which is no failure of its own.
+            if other.is_some() || matches!(attempt, Err((OriginError::Broken, _))) {
+                if let Some(other) = other {
+                    self.record(&std::mem::replace(&mut last, other), &attempt);
+                }
+                attempt = self.attempt(&exchange, last.member, again, Body::empty()).await;
+            }
+        }
+        meter.time_origin(Moment::now().since(exchange.began));
+        self.record(&last, &attempt);
+        attempt.map(|response| self.received(response, permit)).map_err(|(error, _)| error)
+    }
+
+    async fn admit(&self, may_retry: bool) -> Result<(Permit, Selection<'_>), OriginError> {
+        self.pool.check(Moment::now())?;
+        let permit = self.limit.enter().await?;
+        Ok((permit, self.pool.pick(may_retry, Moment::now())?))
+    }
+
+    async fn attempt(
+        &self,
+        exchange: &Exchange<'_>,
+        member: &Member,
+        headers: HeaderMap,
+        body: Body,
+    ) -> Attempt {
+        let plain = |error: OriginError| (error, error.to_string());
+        let (head, body) =
+            forward::head(self, &member.url, exchange.route, exchange.request, headers, body)
+                .map_err(plain)?;
+        let may_switch = head.headers.contains_key(UPGRADE);
+        let (body, sent) = timed_body::watch_upload(body, exchange.began);
+        exchange.meter.origin_requests.inc();
+        let response = member.client(exchange.began).request(http::Request::from_parts(head, body));
+        let response = tokio::select! {
+            biased;
+            response = response => response.map_err(|error| (OriginError::of(&error), error::cause(&error)))?,
+            () = sent.quiet_for(self.timeout) => return Err(plain(OriginError::Timeout)),
+        };
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS && !may_switch {
+            return Err(plain(OriginError::Malformed));
+        }
+        Ok(response)
+    }
+
+    fn record(&self, pick: &Selection, attempt: &Attempt) {
+        let cause = match attempt {
+            Ok(response) if is_gateway_error(response.status()) => response.status().to_string(),
+            Ok(_) => return pick.member.record(pick.admission, None),
+            Err((error, _)) if error.is_clients() => return,
+            Err((_, cause)) => cause.clone(),
+        };
+        self.meter.failures.inc();
+        let (now, mut next_log) = (Moment::now(), self.next_log.lock());
+        if *next_log <= now && !pick.member.is_breaker_open() {
+            *next_log = now + LOG_PAUSE;
+            tracing::warn!(upstream = self.name, member = %pick.member.url, cause, "an origin request failed");
+        }
+        drop(next_log);
+        // Like a 500, a malformed reply may be one endpoint's alone.
+        if !matches!(attempt, Err((OriginError::Malformed | OriginError::Internal, _))) {
+            pick.member.record(pick.admission, Some(cause));
+        }
+    }
+
+    fn received(&self, response: Response<Incoming>, permit: Permit) -> Response<Body> {
+        let (head, body) = response.into_parts();
+        let mut headers = head.headers;
+        // RFC 9112, section 6.3: beside `Transfer-Encoding`, a length is not to be believed.
+        if headers.contains_key(http::header::TRANSFER_ENCODING) {
+            headers.remove(http::header::CONTENT_LENGTH);
+        }
+        let protocol =
+            headers.remove(UPGRADE).filter(|_| head.status == StatusCode::SWITCHING_PROTOCOLS);
+        fields::remove_hop_by_hop(&mut headers);
+        if let Some(protocol) = protocol {
+            headers
+                .extend([(UPGRADE, protocol), (CONNECTION, HeaderValue::from_static("upgrade"))]);
+        }
+        headers.append(VIA, forward::via(head.version));
+        forward::ensure_date(&mut headers);
+        // An event stream may rightly be silent for long.
+        let mut response =
+            Response::new(if fields::is_event_stream(&headers) || body.is_end_stream() {
+                Body::new(body)
+            } else {
+                Body::new(TimedBody::download(body, self.timeout, Some(permit)))
+            });
+        *response.status_mut() = head.status;
+        *response.headers_mut() = headers;
+        *response.extensions_mut() = head.extensions;
+        response
+    }
+}

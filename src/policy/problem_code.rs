@@ -1,0 +1,44 @@
+//! The names of the errors that herdgate answers with itself.
+
+/// Clients see it as `detail` in `Cache-Status` and as `code` in the body.
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum ProblemCode {
+    // The request is refused.
+    BadBody,
+    BadFraming,
+    BadHost,
+    BadParameter,
+    BadPath,
+    BodyTooLarge,
+    BodyTooSlow,
+    Connect,
+    Loop,
+    Method,
+    NoRoute,
+    NotInFilter,
+    OnlyIfCached,
+    RateLimited,
+    UrlTooLong,
+
+    // The origin has failed, or is being spared.
+    BreakerOpen,
+    FetchFailed,
+    OriginBusy,
+    OriginClosed,
+    OriginError,
+    OriginMalformed,
+    OriginTimeout,
+    OriginUnreachable,
+    PartFailed,
+    PartNotFound,
+
+    // In the admin API.
+    BadConfig,
+    BadInput,
+    ContentType,
+    Host,
+    NoFilter,
+    Token,
+    TooLarge,
+}

@@ -1,0 +1,51 @@
+//! The part of a fleet that exists only where Redis is configured.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, Semaphore};
+use tokio_util::task::TaskTracker;
+
+use super::link::RedisLink;
+use super::log::LogDriver;
+use super::names::KeyNames;
+use super::negative_quota::NegativeQuota;
+use crate::clock::Moment;
+use crate::metrics::Metrics;
+use crate::protocol::Follower;
+
+/// The connections to Redis, and the state that goes with them.
+pub struct RedisBackend {
+    pub link: Arc<RedisLink>,
+    pub names: Arc<KeyNames>,
+    pub log: Arc<LogDriver>,
+    pub lock_ttl: Duration,
+    pub confirm_timeout: Duration,
+    /// Flights to wake, by token.
+    pub claimants: Mutex<HashMap<String, Arc<Notify>>>,
+    pub negative_quota: Mutex<NegativeQuota>,
+    pub commit_room: Arc<Semaphore>,
+    /// Of fetch locks that were dropped.
+    pub releases: TaskTracker,
+    pub metrics: Arc<Metrics>,
+}
+
+impl RedisBackend {
+    /// Counts these bytes against this instance's share of Redis for 404s, if they fit.
+    pub fn has_room_for_negative(&self, bytes: usize, lifetime: Duration) -> bool {
+        let share =
+            NegativeQuota::share(self.link.max_memory(), self.log.read(Follower::instances));
+        self.negative_quota.lock().reserve(bytes as u64, lifetime, share, Moment::now())
+    }
+
+    pub fn receive(&self, message: &str) {
+        match message.strip_prefix("wake ") {
+            Some(token) => {
+                self.claimants.lock().get(token).into_iter().for_each(|flight| flight.notify_one())
+            }
+            None => self.log.update(|follower, now| follower.handle_message(message, now)),
+        }
+    }
+}

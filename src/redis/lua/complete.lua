@@ -1,0 +1,69 @@
+-- Ends a fetch: checks the token, records the outcome, releases the lock and wakes the waiters.
+-- Returns 0, having changed nothing, if the lock was lost. Safe to repeat.
+local entries, lock, waiters, hit_for_miss = unpack(KEYS)
+local token, outcome, payload, keep_ms, variant, vary, id, max_variants = unpack(ARGV)
+
+local function drop_oldest_variant()
+  local oldest, oldest_time
+  for _, field in ipairs(redis.call('HKEYS', entries)) do
+    local name = string.match(field, '^stamp:(.*)')
+    local time = name and tonumber(string.match(redis.call('HGET', entries, field), ' (%d+)$') or 0)
+    if time and (not oldest or time < oldest_time) then oldest, oldest_time = name, time end
+  end
+  if oldest then redis.call('HDEL', entries, 'stamp:' .. oldest, 'entry:' .. oldest) end
+end
+
+local function store()
+  local stamp = 'stamp:' .. variant
+  if redis.call('HEXISTS', entries, stamp) == 0 and redis.call('HLEN', entries) >= 2 + 2 * max_variants then
+    drop_oldest_variant()
+  end
+  local time = redis.call('TIME')
+  local now = string.format('%d', time[1] * 1000 + math.floor(time[2] / 1000))
+  redis.call('HSET', entries, 'entry:' .. variant, payload, stamp, id .. ' ' .. now,
+    'latest', variant, 'vary', vary)
+  if redis.call('PTTL', entries) < tonumber(keep_ms) then redis.call('PEXPIRE', entries, keep_ms) end
+end
+
+-- A fetch made without the lock has no lock. The first to bring an entry trades the pass for it.
+if token == '' then
+  if redis.call('EXISTS', lock) == 1 or redis.call('DEL', hit_for_miss) == 0 then return 0 end
+  store()
+  return 1
+end
+
+if redis.call('GET', lock) ~= token then
+  local stamp = outcome == 'entry' and redis.call('HGET', entries, 'stamp:' .. variant)
+  return stamp and string.find(stamp, id, 1, true) == 1 and 1 or 0
+end
+
+-- Past its share of Redis, a 404 is stored only for those who wait, or over what it replaces.
+if outcome == 'entry' or (outcome == 'entry-if-wanted' and redis.call('EXISTS', waiters, entries) > 0) then
+  store()
+end
+if outcome == 'pass' then
+  redis.call('SET', hit_for_miss, payload, 'PX', keep_ms)
+  if variant then redis.call('HDEL', entries, 'stamp:' .. variant, 'entry:' .. variant) end
+end
+redis.call('DEL', lock)
+
+local waiting, failed = redis.call('HGETALL', waiters), false
+for i = 1, #waiting, 2 do
+  local waiter, channel = waiting[i], waiting[i + 1]
+  if waiter == 'failure' or channel == 'failed' then
+    -- Left from the fetch before this one, by a waiter that has gone.
+    redis.call('HDEL', waiters, waiter)
+  else
+    -- Only those who waited for this fetch learn of its failure: a later request tries afresh.
+    failed = outcome == 'failed'
+    if failed then
+      redis.call('HSET', waiters, waiter, 'failed')
+    else
+      redis.call('HDEL', waiters, waiter)
+    end
+    -- An ACL may forbid channels. Waiters poll as well.
+    redis.pcall('PUBLISH', channel, 'wake ' .. waiter)
+  end
+end
+if failed then redis.call('HSET', waiters, 'failure', payload) end
+return 1

@@ -1,0 +1,302 @@
+//! Answers "why was that not cached?" by taking a request through the steps that a real one takes.
+
+use std::sync::Arc;
+
+use http::header::{HeaderName, HeaderValue};
+use serde::{Deserialize, Serialize};
+
+use super::handle::{Dispatch, protocol_wanted};
+use super::request_body::{ReadBody, read_body};
+use super::{Pipeline, Problem};
+use crate::cache::{Bypass, EntryState, EntrySummary, LiveRoute, ReadRequest, RequestSource};
+use crate::config::values::Url;
+use crate::policy::ProblemCode;
+use crate::policy::Reason;
+use crate::route::{KeyReport, Request, Role, report, role};
+
+const MAX_HEADERS: usize = 100;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ExplainRequest {
+    pub url: String,
+    pub method: Option<String>,
+    /// Each as `Name: value`.
+    pub headers: Vec<String>,
+    pub body: String,
+    /// Make the read first, so that the origin's reply is known.
+    pub fetch: bool,
+}
+
+#[derive(Default, Serialize)]
+pub struct Explanation {
+    url: String,
+    route: Option<String>,
+    upstream: Option<String>,
+    /// `cached`, `uncached`, `absent`, `refused` or `composed`.
+    state: &'static str,
+    /// As `detail` in `Cache-Status`.
+    reason: Option<&'static str>,
+    summary: String,
+    #[serde(rename = "mend")]
+    hint: Option<String>,
+    key: Option<KeyExplanation>,
+    entry: Option<EntrySummary>,
+    parts: Vec<(String, String)>,
+}
+
+#[derive(Serialize)]
+struct KeyExplanation {
+    digest: Option<String>,
+    host: bool,
+    scope: String,
+    #[serde(flatten)]
+    report: KeyReport,
+}
+
+impl Pipeline {
+    /// An error is one in the question.
+    pub async fn explain(&self, asked: ExplainRequest) -> Result<Explanation, String> {
+        if asked.fetch && self.is_in_application {
+            return Err("fetch: a layer can only call the handler of a client's request".into());
+        }
+        let url: Url = asked.url.parse().map_err(|hint| format!("url: {hint}"))?;
+        let mut explanation = Explanation { url: asked.url.clone(), ..Default::default() };
+        let plain = match self.settings.routes.find_url(&url) {
+            Some(route) => self.request_for(&url, &self.routes[route]),
+            None => Request::own(&url, "localhost").map_err(Problem::from),
+        };
+        let outcome = match plain {
+            Ok(plain) => {
+                self.trace(head_for(&asked, &url, &plain)?, &plain, asked, &mut explanation).await
+            }
+            Err(problem) => Err(problem),
+        };
+        if let Err(problem) = outcome {
+            let hint = match problem.code {
+                ProblemCode::NoRoute => {
+                    Some("Add a route for this path, or set `server.default_upstream`.")
+                }
+                ProblemCode::BadParameter => {
+                    Some("Send a value that fits, or change the route's `params`.")
+                }
+                ProblemCode::NotInFilter => {
+                    Some("If the id exists, add it with `POST /filters/NAME`.")
+                }
+                _ => None,
+            };
+            explanation.say(
+                "refused",
+                format!("It gets a {}. {}", problem.status.as_u16(), problem.detail),
+                hint,
+            );
+            explanation.reason = Some(problem.code.into());
+        }
+        Ok(explanation)
+    }
+
+    async fn trace(
+        &self,
+        head: http::request::Parts,
+        plain: &Request,
+        asked: ExplainRequest,
+        explanation: &mut Explanation,
+    ) -> Result<(), Problem> {
+        let tunnel = protocol_wanted(&head, asked.body.is_empty());
+        // Trusted, so that the operator can say what the balancer would.
+        let (route, request) = self.route(head, plain.peer, true)?;
+        let settings = &route.settings;
+        (explanation.url, explanation.route) =
+            (request.target.shown(), Some(settings.name.clone()));
+        explanation.upstream = settings.parts.is_empty().then(|| settings.upstream.clone());
+        match (self.dispatch(route, &request)?, tunnel) {
+            (Dispatch::Compose, _) => {
+                if asked.fetch {
+                    self.page(route, request, RequestSource::Operator).await?.result?;
+                }
+                explanation.say(
+                    "composed",
+                    "It is made of parts, each cached by its own route.".into(),
+                    None,
+                );
+                explanation.parts = settings
+                    .parts
+                    .iter()
+                    .map(|part| (part.name.clone(), part.path.to_string()))
+                    .collect();
+            }
+            (_, Some(_)) => explanation.say_uncached(Reason::Upgrade),
+            (dispatch @ (Dispatch::PassThrough | Dispatch::Write), _) => {
+                let effect = match dispatch {
+                    Dispatch::Write if settings.invalidate_on_write => {
+                        "is a write: it goes to the origin, and purges"
+                    }
+                    Dispatch::Write => {
+                        "is a write: it goes to the origin, and does not purge its path"
+                    }
+                    _ => "goes to the origin",
+                };
+                explanation.say(
+                    "uncached",
+                    format!("{} {effect}.", request.method),
+                    Some("`cache_methods` can list GET, HEAD, POST and QUERY."),
+                );
+                explanation.reason = Some("method");
+            }
+            (Dispatch::Read, _) => match read_body(&request.method, asked.body.into()).await? {
+                ReadBody::Keyed(body) => {
+                    self.trace_read(route, request, body, asked.fetch, explanation).await?
+                }
+                ReadBody::Unkeyable(_) => explanation.say_uncached(Reason::RequestBody),
+            },
+        }
+        Ok(())
+    }
+
+    async fn trace_read(
+        &self,
+        route: &Arc<LiveRoute>,
+        request: Request,
+        body: Option<bytes::Bytes>,
+        fetch: bool,
+        explanation: &mut Explanation,
+    ) -> Result<(), Problem> {
+        let (settings, report) =
+            (&route.settings, report(&route.settings, &request, body.is_some()));
+        let is_unknown = |name: &&String| {
+            role(name) == Role::Unknown
+                && settings.key.headers.iter().all(|listed| listed.0 != name.as_str())
+        };
+        let splitter =
+            report.headers.iter().find(is_unknown).filter(|name| !name.starts_with("content-"));
+        let hint = splitter.map(|name| format!("Each value of `{name}` has an entry of its own; if the reply does not depend on it, add it to `key.ignore_headers`."));
+        let scope = format!("{:?}", settings.scope).to_lowercase();
+        let key = explanation.key.insert(KeyExplanation {
+            digest: None,
+            host: settings.preserve_host,
+            scope,
+            report,
+        });
+
+        let read = match ReadRequest::new(route, request, body, RequestSource::Operator) {
+            Ok(read) => read,
+            Err(Bypass(reason, _)) => {
+                explanation.say_uncached(reason);
+                return Ok(());
+            }
+        };
+        if fetch {
+            let served = self.cache.read(read.clone()).await;
+            if settings.fallback.is_some() && served.is_origin_failure() {
+                explanation.say(
+                    "uncached",
+                    "The origin failed, so it gets the route's `fallback`.".into(),
+                    None,
+                );
+                explanation.reason = Some("fallback");
+                return Ok(());
+            }
+            served.result.as_ref().map_err(|error| *error)?;
+            served.until_stored().await;
+        }
+        let inspection = self.cache.inspect(read).await;
+        key.digest = Some(inspection.key.to_string());
+        match (&inspection.entry, inspection.refusal) {
+            _ if inspection.bypasses => explanation.say_uncached(Reason::NoReadLease),
+            (Some(EntrySummary { state: EntryState::Fresh, tier, ttl, .. }), _) => explanation.say(
+                "cached",
+                format!("It is in {}, and fresh for another {ttl} s.", tier.to_uppercase()),
+                hint.as_deref(),
+            ),
+            (Some(EntrySummary { state: EntryState::NeedsRefresh, tier, .. }), _) => explanation
+                .say(
+                    "cached",
+                    format!("It is in {}, and the next hit starts a refresh.", tier.to_uppercase()),
+                    hint.as_deref(),
+                ),
+            (_, Some((reason, seconds))) => {
+                explanation.say_uncached(reason);
+                explanation.summary = format!(
+                    "{} (seen {seconds} s ago).",
+                    explanation.summary.trim_end_matches('.')
+                );
+            }
+            (Some(EntrySummary { state, .. }), _) => explanation.say(
+                "absent",
+                format!("Its entry is {state}, so the next request goes to the origin."),
+                hint.as_deref(),
+            ),
+            (None, _) if inspection.credentials => explanation.say_uncached(Reason::Credentials),
+            (None, _) if !inspection.vary.is_empty() => explanation.say(
+                "absent",
+                format!(
+                    "It is stored only for other values of `{}`, which the origin's `Vary` names.",
+                    inspection.vary.join("`, `")
+                ),
+                Some("Give the values that the client sends, with `-H`."),
+            ),
+            (None, _) => {
+                let hint = hint.as_deref().unwrap_or(if settings.preserve_host {
+                    "Add `--fetch` to ask the origin now. Each host and port has its own entries, so give the URL as clients spell it."
+                } else {
+                    "Add `--fetch` to ask the origin now."
+                });
+                explanation.say(
+                    "absent",
+                    "Nothing is stored, and this instance knows of no refusal.".into(),
+                    Some(hint),
+                );
+            }
+        }
+        explanation.entry = inspection.entry;
+        Ok(())
+    }
+}
+
+impl Explanation {
+    fn say(&mut self, state: &'static str, summary: String, hint: Option<&str>) {
+        (self.state, self.summary, self.hint) = (state, summary, hint.map(Into::into));
+    }
+
+    fn say_uncached(&mut self, reason: Reason) {
+        let (meaning, hint) = reason.meaning_and_hint();
+        self.say("uncached", meaning.into(), Some(hint));
+        self.reason = Some(reason.name());
+    }
+}
+
+/// The question's headers take the place of those that a plain client would send.
+fn head_for(
+    asked: &ExplainRequest,
+    url: &Url,
+    plain: &Request,
+) -> Result<http::request::Parts, String> {
+    let (mut head, ()) = http::Request::new(()).into_parts();
+    if let Some(method) = &asked.method {
+        head.method =
+            method.trim().to_uppercase().parse().map_err(|_| "method: expected one like GET")?;
+    }
+    if asked.headers.len() > MAX_HEADERS {
+        return Err(format!("headers: a request has at most {MAX_HEADERS}"));
+    }
+    for (index, line) in
+        asked.headers.iter().enumerate().filter(|(_, line)| !line.trim().is_empty())
+    {
+        let parse = |(name, value): (&str, &str)| {
+            Some((
+                name.trim().parse::<HeaderName>().ok()?,
+                value.trim().parse::<HeaderValue>().ok()?,
+            ))
+        };
+        let (name, value) = line
+            .split_once(':')
+            .and_then(parse)
+            .ok_or(format!("headers[{index}]: write it as `Name: value`"))?;
+        head.headers.append(name, value);
+    }
+    for (name, value) in plain.headers.iter().chain([(&http::header::HOST, plain.target.host())]) {
+        head.headers.entry(name).or_insert(value.clone());
+    }
+    head.uri = url.0.path_and_query().cloned().map(Into::into).unwrap_or_default();
+    Ok(head)
+}

@@ -1,0 +1,263 @@
+//! The steps of one request: route, dispatch, serve, respond.
+
+use std::convert::Infallible;
+use std::future::{Ready, ready};
+use std::sync::Arc;
+
+use axum::BoxError;
+use axum::body::Body;
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use futures_util::future::Either::{self, Left, Right};
+use http::header::{TRANSFER_ENCODING, UPGRADE};
+use http::{HeaderValue, Method, Response, StatusCode};
+use hyper::upgrade::OnUpgrade;
+use tracing::field::Empty;
+use tracing::{Instrument, debug_span};
+
+use super::request_body::{self, ReadBody};
+use super::respond::{self, Finisher};
+use super::{Pipeline, Problem};
+use crate::cache::{
+    Bypass, CacheResponse, FirstLook, LiveRoute, ReadRequest, RequestSource, pass_through, tunnel,
+};
+use crate::config::values::Network;
+use crate::origin::CDN_LOOP;
+use crate::policy::{ForwardReason, Forwarded, ProblemCode, Reason, fields};
+use crate::purge::Label;
+use crate::route::{Peer, Request, Target, params};
+
+/// A hit is ready at once. Anything else has a future of its own size, on the heap.
+type MaybeReady<T> = Either<Ready<T>, BoxFuture<'static, T>>;
+
+pub type ResponseFuture = MaybeReady<Result<Response<Body>, Infallible>>;
+
+fn later<T>(work: impl Future<Output = T> + Send + 'static) -> MaybeReady<T> {
+    Right(Box::pin(work))
+}
+
+/// What kind of request it is on its route.
+pub enum Dispatch {
+    Read,
+    Compose,
+    PassThrough,
+    Write,
+}
+
+impl Pipeline {
+    pub fn handle<B>(self: &Arc<Self>, request: http::Request<B>, peer: Peer) -> ResponseFuture
+    where
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        let (mut head, body) = request.into_parts();
+        let body = (!body.is_end_stream()).then(|| Body::new(body));
+        // Paths and queries stay out of it, since they may hold credentials.
+        let span = debug_span!("request", method = %head.method, route = Empty);
+        let _entered = span.enter();
+        let mut finisher = Finisher::new(self.begin_line(&mut head, peer.ip), &head);
+        let upgrade = (head.extensions.remove::<OnUpgrade>())
+            .and_then(|client| Some((protocol_wanted(&head, body.is_none())?, client)));
+        // An application decides for itself which of its proxies' headers to believe.
+        let trusted = self.is_in_application
+            || Network::any_holds(&self.settings.server.trusted_proxies, peer.ip);
+        let (route, request) = match self.route(head, peer, trusted) {
+            Ok(routed) => routed,
+            Err(problem) => return Left(ready(Ok(finisher.apply(self.refuse(problem), self)))),
+        };
+        finisher.name_route(route);
+        span.record("route", route.settings.name.as_str());
+        let result = match self.serve(route, request, body, upgrade) {
+            Ok(Left(done)) => done.into_inner(),
+            Err(problem) => Err(problem),
+            Ok(Right(work)) => {
+                let (pipeline, route) = (self.clone(), route.clone());
+                let respond = async move {
+                    Ok(finisher.apply(respond::on_route(work.await, &route), &pipeline))
+                };
+                return later(respond.instrument(span.clone()));
+            }
+        };
+        Left(ready(Ok(finisher.apply(respond::on_route(result, route), self))))
+    }
+
+    pub fn refuse(&self, problem: Problem) -> Response<Body> {
+        respond::refusal(&problem, &self.unrouted)
+    }
+
+    pub(super) fn route(
+        &self,
+        head: http::request::Parts,
+        peer: Peer,
+        trusted: bool,
+    ) -> Result<(&Arc<LiveRoute>, Request), Problem> {
+        if head.method == Method::CONNECT {
+            return Err(Problem::new(
+                StatusCode::NOT_IMPLEMENTED,
+                ProblemCode::Connect,
+                "This is not a forward proxy.",
+            ));
+        }
+        // hyper undoes `chunked` alone, so the origin would get any other coding without its label.
+        if fields::list(&head.headers, TRANSFER_ENCODING).nth(1).is_some() {
+            return Err(Problem::new(
+                StatusCode::NOT_IMPLEMENTED,
+                ProblemCode::BadFraming,
+                "The only transfer coding is chunked.",
+            ));
+        }
+        let mut request = Request::new(head, peer, trusted)?;
+        // Otherwise it would wait for the fetch lock that it holds itself.
+        if !self.is_in_application
+            && fields::list(&request.headers, CDN_LOOP)
+                .any(|hop| fields::bare(hop) == self.cache.fleet.name.as_bytes())
+        {
+            let detail = "This request has been here before. If the upstream is another herdgate fleet, \
+                          give each its own redis.namespace.";
+            return Err(Problem::new(StatusCode::LOOP_DETECTED, ProblemCode::Loop, detail));
+        }
+        let route = self.route_of(&request.target).ok_or_else(Problem::no_route)?;
+        route.settings.request_headers.remove_from(&mut request.headers);
+        Ok((route, request))
+    }
+
+    pub(super) fn route_of(&self, target: &Target) -> Option<&Arc<LiveRoute>> {
+        self.routes.get(self.settings.routes.find(target.host_name(), target.path())?)
+    }
+
+    /// Turns away a read that cannot succeed, before any cache or origin is touched.
+    fn screen(&self, route: &LiveRoute, request: &Request) -> Result<(), Problem> {
+        params::check(&route.settings, &request.target).map_err(|rule| {
+            Problem::new(StatusCode::BAD_REQUEST, ProblemCode::BadParameter, rule)
+        })?;
+        if let Some(filter) = &route.filter
+            && let Some(id) = Label::id_in(&route.settings, request.target.path())
+            && !filter.admits(id, &self.cache.fleet)
+        {
+            return Err(Problem::new(
+                StatusCode::NOT_FOUND,
+                ProblemCode::NotInFilter,
+                "There is nothing with this id.",
+            ));
+        }
+        Ok(())
+    }
+
+    /// The one routing decision. Clients' requests, a page's parts, warming and `explain` all ask here.
+    pub(super) fn dispatch(
+        &self,
+        route: &LiveRoute,
+        request: &Request,
+    ) -> Result<Dispatch, Problem> {
+        let is_get = matches!(request.method, Method::GET | Method::HEAD);
+        let is_read = route.settings.cache_methods.contains(&request.method);
+        if is_get || is_read {
+            self.screen(route, request)?;
+        }
+        match route.settings.parts.is_empty() {
+            false if is_get => Ok(Dispatch::Compose),
+            false => Err(Problem::only_get()),
+            true if is_read && route.origin.can_fill(request) => Ok(Dispatch::Read),
+            true if is_read || request.method.is_safe() => Ok(Dispatch::PassThrough),
+            true => Ok(Dispatch::Write),
+        }
+    }
+
+    fn serve(
+        self: &Arc<Self>,
+        route: &Arc<LiveRoute>,
+        request: Request,
+        mut body: Option<Body>,
+        upgrade: Option<(HeaderValue, OnUpgrade)>,
+    ) -> Result<MaybeReady<Result<CacheResponse, Problem>>, Problem> {
+        let dispatch = self.dispatch(route, &request)?;
+        let is_get = matches!(request.method, Method::GET | Method::HEAD);
+        if let (Dispatch::Read, true, None, None) = (&dispatch, is_get, &body, &upgrade) {
+            return Ok(self.read(route, request, ReadBody::Keyed(None), RequestSource::Client));
+        }
+        // An application has its own limits.
+        if !self.is_in_application {
+            body =
+                body.map(|body| request_body::limited(body, &self.settings.server)).transpose()?;
+        }
+        let (pipeline, route, body) = (self.clone(), route.clone(), body.unwrap_or_default());
+        Ok(match (dispatch, upgrade) {
+            (Dispatch::Compose, _) => {
+                later(async move { pipeline.page(&route, request, RequestSource::Client).await })
+            }
+            (_, Some((protocol, client))) => {
+                later(async move { Ok(tunnel(&route, request, protocol, client).await) })
+            }
+            (Dispatch::PassThrough, _) => later(async move {
+                let status = Forwarded::because(ForwardReason::Method);
+                Ok(pass_through(&route, request, body, status).await)
+            }),
+            (Dispatch::Write, _) => {
+                later(async move { Ok(pipeline.cache.write(route, request, body).await) })
+            }
+            (Dispatch::Read, _) => later(async move {
+                let body = request_body::read_body(&request.method, body).await?;
+                pipeline.read(&route, request, body, RequestSource::Client).await
+            }),
+        })
+    }
+
+    /// Keys a read and gives it to the cache, unless it has to bypass that.
+    pub(super) fn read(
+        &self,
+        route: &Arc<LiveRoute>,
+        request: Request,
+        body: ReadBody,
+        source: RequestSource,
+    ) -> MaybeReady<Result<CacheResponse, Problem>> {
+        let body = match body {
+            ReadBody::Keyed(body) => body,
+            ReadBody::Unkeyable(body) => {
+                return bypass(route, Bypass(Reason::RequestBody, request.into()), body, &source);
+            }
+        };
+        let mut read = match ReadRequest::new(route, request, body.clone(), source.clone()) {
+            Ok(read) => read,
+            Err(refused) => {
+                return bypass(route, refused, body.map(Body::from).unwrap_or_default(), &source);
+            }
+        };
+        match self.cache.look(&mut read) {
+            FirstLook::Hit(response) => Left(ready(Ok(response))),
+            look => {
+                let (cache, route) = (self.cache.clone(), route.clone());
+                later(async move {
+                    let response = cache.finish_read(read, look).await;
+                    Ok(response.or_fallback(route.settings.fallback.as_ref()))
+                })
+            }
+        }
+    }
+}
+
+fn bypass(
+    route: &Arc<LiveRoute>,
+    Bypass(reason, request): Bypass,
+    body: Body,
+    source: &RequestSource,
+) -> MaybeReady<Result<CacheResponse, Problem>> {
+    if let Err(limited) = source.charge_miss(route, &request) {
+        return Left(ready(Ok(CacheResponse::failed(limited, ForwardReason::Bypass))));
+    }
+    let route = route.clone();
+    later(async move {
+        let response = pass_through(&route, *request, body, Forwarded::bypass(reason)).await;
+        Ok(response.or_fallback(route.settings.fallback.as_ref()))
+    })
+}
+
+/// A tunnel that spoke HTTP/2 would carry requests past every route's rules, so `h2c` is declined.
+pub fn protocol_wanted(head: &http::request::Parts, is_bodyless: bool) -> Option<HeaderValue> {
+    let is_http = |protocol: &[u8]| protocol.to_ascii_lowercase().starts_with(b"h2");
+    let asked = fields::list(&head.headers, http::header::CONNECTION)
+        .any(|option| option.eq_ignore_ascii_case(b"upgrade"));
+    let wanted = asked
+        && head.method == Method::GET
+        && is_bodyless
+        && !fields::list(&head.headers, UPGRADE).any(is_http);
+    head.headers.get(UPGRADE).filter(|_| wanted).cloned()
+}

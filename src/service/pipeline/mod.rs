@@ -1,0 +1,169 @@
+//! One configuration at work: its routes, origins and filters. `handle` has the steps of a request.
+
+mod access_log;
+mod explain;
+mod handle;
+mod page;
+mod request_body;
+mod respond;
+mod status;
+mod warm;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+pub use explain::ExplainRequest;
+pub use handle::ResponseFuture;
+
+use super::{Environment, Problem};
+use crate::cache::{Cache, LiveRoute};
+use crate::config::{Route, Settings, Source};
+use crate::guard::{Filter, FilterBuilder, RateLimiter};
+use crate::metrics::RouteMeter;
+use crate::origin::Origin;
+
+/// Takes requests from their route to their response. A reload builds a new one, and a request keeps
+/// the one that it began with.
+pub struct Pipeline {
+    pub cache: Arc<Cache>,
+    pub settings: Settings,
+    pub(super) environment: Environment,
+    origins: BTreeMap<String, Origin>,
+    filters: Arc<[Arc<Filter>]>,
+    /// In the order of `settings.routes.all`.
+    routes: Vec<Arc<LiveRoute>>,
+    /// Counts requests that got as far as no route.
+    unrouted: RouteMeter,
+    /// It runs in a `CacheLayer`, and not in the proxy.
+    pub is_in_application: bool,
+    /// Ends its background work.
+    retired: CancellationToken,
+}
+
+impl Pipeline {
+    /// Whatever has not changed since `earlier` keeps its state.
+    pub(super) fn new(
+        settings: Settings,
+        cache: &Arc<Cache>,
+        environment: Environment,
+        earlier: Option<&Self>,
+    ) -> Result<Self, String> {
+        let mut origins = BTreeMap::new();
+        for (name, keys) in &settings.upstreams {
+            let origin = match earlier
+                .filter(|earlier| earlier.settings.upstreams.get(name) == Some(keys))
+            {
+                Some(earlier) => earlier.origins[name].clone(),
+                None => Origin::new(name, keys, &cache.fleet.name, &cache.metrics)
+                    .map_err(|error| format!("upstream `{name}`: {error}"))?,
+            };
+            origins.insert(name.clone(), origin);
+        }
+        let filters = settings.filters.iter().map(|filter| {
+            let earlier = earlier.and_then(|earlier| earlier.filter(&filter.name));
+            Filter::new(filter.clone(), earlier.map(Arc::as_ref)).into()
+        });
+        let mut pipeline = Self {
+            origins,
+            filters: filters.collect(),
+            routes: Vec::new(),
+            unrouted: RouteMeter::new("none", &cache.metrics),
+            cache: cache.resized(settings.memory.max_size.0),
+            is_in_application: settings.is_for_application(),
+            retired: CancellationToken::new(),
+            environment,
+            settings,
+        };
+        let earlier_routes = earlier.iter().flat_map(|earlier| &earlier.routes);
+        let mut limiters = earlier_routes
+            .filter_map(|route| Some((route.settings.table.clone(), route.limiter.clone()?)))
+            .collect();
+        pipeline.routes = pipeline
+            .settings
+            .routes
+            .all
+            .iter()
+            .map(|route| pipeline.live_route(route, &mut limiters).into())
+            .collect();
+        pipeline.start_filter_builders();
+        pipeline.keep_warm();
+        Ok(pipeline)
+    }
+
+    pub fn filter(&self, name: &str) -> Option<&Arc<Filter>> {
+        self.filters.iter().find(|filter| filter.settings.name == name)
+    }
+
+    /// The paths of one `[[routes]]` table share a limiter.
+    fn live_route(
+        &self,
+        route: &Arc<Route>,
+        limiters: &mut BTreeMap<String, Arc<RateLimiter>>,
+    ) -> LiveRoute {
+        let trusted = &self.settings.server.trusted_proxies;
+        let limiter = route.rate_limit.map(|limit| {
+            let known = limiters
+                .remove(&route.table)
+                .filter(|known| known.settings == limit && known.trusted == *trusted);
+            let limiter = known.unwrap_or_else(|| RateLimiter::new(limit, trusted.clone()).into());
+            limiters.entry(route.table.clone()).or_insert(limiter).clone()
+        });
+        LiveRoute {
+            settings: route.clone(),
+            purge_rules: self.settings.routes.purge_rules,
+            origin: self.origins[&route.upstream].clone(),
+            meter: RouteMeter::new(&route.name, &self.cache.metrics).into(),
+            limiter,
+            filter: route.exists.as_ref().and_then(|exists| self.filter(&exists.filter)).cloned(),
+            all_filters: self.filters.clone(),
+        }
+    }
+
+    fn start_filter_builders(&self) {
+        let (fleet, metrics) = (&self.cache.fleet, &self.cache.metrics);
+        for filter in self.filters.iter() {
+            let origin = match &filter.settings.source {
+                Source::Upstream(_, route) => self.origins.get(&route.upstream).cloned(),
+                Source::File(_) => None,
+            };
+            let (meter, source_meter) =
+                (metrics.filter(&filter.settings.name), RouteMeter::new("none", metrics));
+            self.in_background(
+                FilterBuilder {
+                    filter: filter.clone(),
+                    fleet: fleet.clone(),
+                    origin,
+                    meter,
+                    source_meter: source_meter.into(),
+                }
+                .run(),
+            );
+        }
+    }
+
+    fn in_background(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.cache.tasks.spawn(self.retired.child_token().run_until_cancelled_owned(work));
+    }
+
+    /// Ends its background work.
+    pub(super) fn retire(&self) {
+        self.retired.cancel();
+    }
+
+    pub(super) fn retire_for(&self, successor: &Self) {
+        self.retire();
+        for (name, upstream) in &self.settings.upstreams {
+            let kept = successor.settings.upstreams.get(name).map_or(&[][..], |next| &next.url.0);
+            for url in upstream.url.0.iter().filter(|url| !kept.contains(url)) {
+                self.cache.metrics.forget_member(name, &url.to_string());
+            }
+        }
+        for filter in
+            self.settings.filters.iter().filter(|filter| successor.filter(&filter.name).is_none())
+        {
+            self.cache.metrics.forget_filter(&filter.name);
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! A request to a composed route: each part goes the way of a client's own GET.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use axum::body::Body;
+use http::header::{ACCEPT, ACCEPT_ENCODING, HeaderValue};
+use http::{Method, StatusCode};
+use tokio::time::timeout;
+
+use super::handle::Dispatch;
+use super::request_body::ReadBody;
+use super::{Pipeline, Problem};
+use crate::cache::{CacheError, CacheResponse, LiveRoute, RequestSource, pass_through};
+use crate::compose::{self, PartBody, PartError};
+use crate::policy::ProblemCode;
+use crate::policy::{ForwardReason, Forwarded, fields};
+use crate::route::{Request, Role, Target, params, role};
+
+impl Pipeline {
+    pub(super) async fn page(
+        &self,
+        route: &Arc<LiveRoute>,
+        mut request: Request,
+        source: RequestSource,
+    ) -> Result<CacheResponse, Problem> {
+        let settings = &route.settings;
+        request.method = Method::GET;
+        fields::remove_where(&mut request.headers, |name| {
+            name == ACCEPT_ENCODING
+                || matches!(role(name.as_str()), Role::Personal | Role::Precondition)
+        });
+        request.headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
+        settings.request_headers.apply(&mut request.headers);
+
+        let source = if let RequestSource::Client = source {
+            RequestSource::Page(route.clone())
+        } else {
+            source
+        };
+        let parameter = |name: &str| params::value(settings, &request.target, name);
+        // A part counts even if it adds nothing to the page: an old 404 is old data too.
+        let degraded = AtomicBool::new(false);
+        let fetch = |path| self.part(&request, path, source.clone(), &degraded);
+        let failed = |error| CacheResponse::failed(error, ForwardReason::UriMiss);
+        let mut page = match compose::gather(&settings.parts, parameter, fetch).await {
+            Ok(pieces) => Ok(compose::respond(&settings.parts, &pieces)),
+            Err((part, PartError::Absent)) => Err(Problem::new(
+                StatusCode::NOT_FOUND,
+                ProblemCode::PartNotFound,
+                format!("The part `{}` does not exist.", part.name),
+            )),
+            Err((_, PartError::RateLimited(error))) => Ok(failed(error)),
+            Err(_) if settings.fallback.is_some() => {
+                Ok(failed(CacheError::Status(StatusCode::BAD_GATEWAY))
+                    .or_fallback(settings.fallback.as_ref()))
+            }
+            Err((part, PartError::Failed(cause))) => {
+                let detail =
+                    format!("The part `{}` failed: {}.", part.name, cause.trim_end_matches('.'));
+                Err(Problem::new(StatusCode::BAD_GATEWAY, ProblemCode::PartFailed, detail))
+            }
+        };
+        match &mut page {
+            Ok(served) => served.degraded = degraded.into_inner(),
+            Err(problem) => problem.degraded = degraded.into_inner(),
+        }
+        page
+    }
+
+    async fn part(
+        &self,
+        page: &Request,
+        path: String,
+        source: RequestSource,
+        degraded: &AtomicBool,
+    ) -> Result<PartBody, PartError> {
+        let target = path.parse().ok().and_then(|crate::config::values::Url(uri)| {
+            Target::new(page.target.host().clone(), uri).ok()
+        });
+        let target = target.ok_or_else(|| PartError::Failed("its path is too long".into()))?;
+        let no_route = || PartError::Failed("no plain route serves its path".into());
+        let failed = |problem: Problem| match problem.status {
+            StatusCode::NOT_FOUND => PartError::Absent,
+            _ => PartError::Failed(problem.detail.into()),
+        };
+        let route = self.route_of(&target).ok_or_else(no_route)?;
+        let mut request = Request { target, ..page.clone() };
+        route.settings.request_headers.remove_from(&mut request.headers);
+        let served = match self.dispatch(route, &request).map_err(failed)? {
+            Dispatch::Read => {
+                self.read(route, request, ReadBody::Keyed(None), source).await.map_err(failed)?
+            }
+            Dispatch::PassThrough => {
+                source.charge_miss(route, &request).map_err(PartError::RateLimited)?;
+                let status = Forwarded::because(ForwardReason::Method);
+                pass_through(route, request, Body::empty(), status).await
+            }
+            Dispatch::Compose | Dispatch::Write => return Err(no_route()),
+        };
+        route.meter.count(&served.status, served.degraded);
+        degraded.fetch_or(served.degraded, Ordering::Relaxed);
+        // A body may trickle for ever, and a page cannot pass it on as it comes.
+        let piece = timeout(route.origin.timeout, PartBody::of(served, &route.settings)).await;
+        piece.map_err(|_| {
+            PartError::Failed("its body took longer than the upstream's timeout".into())
+        })?
+    }
+}

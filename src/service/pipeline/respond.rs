@@ -1,0 +1,116 @@
+//! The last touches to every response.
+
+use axum::body::Body;
+use http::header::{CACHE_CONTROL, CONNECTION, CONTENT_LENGTH, HeaderName, HeaderValue};
+use http::{Method, Response, Version};
+use http_body::Body as _;
+
+use super::access_log::AccessLogLine;
+use super::{Pipeline, Problem};
+use crate::cache::{CacheResponse, LiveRoute};
+use crate::config::file::Scope;
+use crate::metrics::RouteMeter;
+use crate::policy::{CacheStatus, ForwardDetail, fields, make_private};
+
+pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+
+/// What is still needed of a request when its response is ready.
+pub struct Finisher {
+    line: Option<Box<AccessLogLine>>,
+    head_only: bool,
+    is_http1: bool,
+}
+
+impl Finisher {
+    pub fn new(line: Option<Box<AccessLogLine>>, head: &http::request::Parts) -> Self {
+        Self {
+            line,
+            head_only: head.method == Method::HEAD,
+            is_http1: head.version < Version::HTTP_2,
+        }
+    }
+
+    pub fn name_route(&mut self, route: &LiveRoute) {
+        if let Some(line) = &mut self.line {
+            line.route.clone_from(&route.settings.name);
+        }
+    }
+
+    pub fn apply(self, mut response: Response<Body>, pipeline: &Pipeline) -> Response<Body> {
+        if self.head_only {
+            drop_body(&mut response);
+        }
+        if self.is_http1 && pipeline.environment.is_stopping() {
+            response.headers_mut().entry(CONNECTION).or_insert(HeaderValue::from_static("close"));
+        }
+        if let Some(line) = self.line {
+            line.end(&response);
+        }
+        response
+    }
+}
+
+pub fn on_route(served: Result<CacheResponse, Problem>, route: &LiveRoute) -> Response<Body> {
+    let is_ours = served.as_ref().map_or(true, CacheResponse::is_substitute);
+    let mut response = match served {
+        Err(problem) => refusal(&problem, &route.meter),
+        Ok(CacheResponse { result: Ok(response), status, degraded }) => {
+            with_status(response, status, degraded, &route.meter)
+        }
+        Ok(CacheResponse { result: Err(error), status, degraded }) => {
+            let problem = Problem::from(error);
+            route.meter.count_problem(problem.code);
+            with_status(
+                problem.response(),
+                status.or_detail(ForwardDetail::Problem(problem.code)),
+                degraded,
+                &route.meter,
+            )
+        }
+    };
+    // The operator's `Cache-Control` must not offer one user's page to others.
+    let page_says = |directive: &[u8]| {
+        !route.settings.parts.is_empty()
+            && fields::list(response.headers(), CACHE_CONTROL).any(|said| said == directive)
+    };
+    let (is_private, no_store) =
+        (route.settings.scope == Scope::User || page_says(b"private"), page_says(b"no-store"));
+    route.settings.response_headers.apply(response.headers_mut());
+    if is_ours || no_store {
+        response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    } else if is_private {
+        make_private(response.headers_mut());
+    }
+    response
+}
+
+pub fn refusal(problem: &Problem, meter: &RouteMeter) -> Response<Body> {
+    meter.count_problem(problem.code);
+    with_status(
+        problem.response(),
+        CacheStatus::Refused { detail: problem.code },
+        problem.degraded,
+        meter,
+    )
+}
+
+fn with_status(
+    mut response: Response<Body>,
+    status: CacheStatus,
+    degraded: bool,
+    meter: &RouteMeter,
+) -> Response<Body> {
+    meter.count(&status, degraded);
+    if let Some(value) = status.value(degraded) {
+        response.headers_mut().append(CACHE_STATUS, value);
+    }
+    response
+}
+
+/// Keeps the length that a GET would have had, where that is known.
+fn drop_body(response: &mut Response<Body>) {
+    let body = std::mem::take(response.body_mut());
+    if let Some(length @ 1..) = body.size_hint().exact() {
+        response.headers_mut().entry(CONTENT_LENGTH).or_insert(length.into());
+    }
+}
