@@ -59,6 +59,7 @@ impl Sub<Duration> for Moment {
     }
 }
 
+/// A `Moment` that threads can set without a lock.
 #[derive(Debug, Default)]
 pub struct SharedMoment(AtomicI64);
 

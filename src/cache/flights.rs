@@ -37,6 +37,7 @@ pub enum Progress {
     Complete(Arc<Completion>),
 }
 
+/// All that a finished flight hands to its waiters.
 pub struct Completion {
     pub outcome: Outcome,
     /// After a failure, an entry that may be served in its place.

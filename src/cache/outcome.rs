@@ -23,6 +23,7 @@ pub enum Outcome {
     Failed(Failure),
 }
 
+/// Where an entry came from, for `Cache-Status`.
 #[derive(Clone, Copy)]
 pub enum EntrySource {
     /// It was already in this tier.

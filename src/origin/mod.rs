@@ -53,6 +53,7 @@ pub struct OriginRequest {
     pub purpose: Purpose,
 }
 
+/// Why the origin is asked.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     /// The response may be stored, and others may be waiting for it.

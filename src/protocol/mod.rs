@@ -31,6 +31,7 @@ pub const LONGEST_HEARTBEAT: Duration = Duration::from_millis(500);
 /// No instance has a longer read lease, whatever its settings.
 const LONGEST_LEASE: Duration = LONGEST_HEARTBEAT.saturating_mul(2);
 
+/// The configured intervals, and the times that follow from them.
 #[derive(Clone, Copy)]
 pub struct Timing {
     pub member_ttl: Duration,

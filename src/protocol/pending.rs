@@ -17,6 +17,7 @@ const MAX_KEPT: usize = 50_000;
 /// Purges are numbered in the order of asking.
 pub type Ticket = u64;
 
+/// Whether every instance has applied a purge or lost its read lease.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Confirmation {
     /// A member whose lease was waited out is in neither count.

@@ -19,6 +19,7 @@ const ENTRY_RULES: u32 = u32::from_be_bytes(*b"made");
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Label(u64);
 
+/// Which host names a path's label stands for.
 #[derive(Clone, Copy)]
 pub enum Hosts<'a> {
     /// Every entry has these labels.

@@ -53,6 +53,7 @@ impl Change {
     }
 }
 
+/// What purges have done to an entry, from nothing to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Validity {
     Valid,

@@ -27,6 +27,7 @@ impl fmt::Display for Key {
     }
 }
 
+/// A key, and whether the request may take any entry under it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct RequestKey {
     pub key: Key,

@@ -18,6 +18,7 @@ const MAX_MARKERS: u64 = 10_000;
 #[derive(Clone)]
 pub struct HitForMiss(Cache<(Key, Variant, bool), Marker>);
 
+/// The reason for one key, and when it was given.
 #[derive(Clone, Copy)]
 pub struct Marker {
     pub reason: Reason,

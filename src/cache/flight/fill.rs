@@ -22,6 +22,7 @@ pub struct Fill {
     pub open_body: Option<OpenBody>,
 }
 
+/// What the claim or the fetch came to.
 pub enum FillResult {
     /// In L1 or L2.
     Found(Arc<Entry>, EntrySource),
@@ -59,6 +60,7 @@ pub struct OpenBody {
     pub rest: Rest,
 }
 
+/// The part of an open body that the flight has not read.
 pub enum Rest {
     /// It has all arrived, or has failed.
     Ended(Result<(), OriginError>),

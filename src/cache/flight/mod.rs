@@ -34,6 +34,7 @@ pub struct Flight {
     previous: Vec<Arc<Entry>>,
 }
 
+/// Why a flight was started, which decides who may join it and whether it takes the lock.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FlightMode {
     /// A client's miss. Other requests may join it.

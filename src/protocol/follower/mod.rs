@@ -100,6 +100,7 @@ pub enum Health {
     SentinelsDisagree,
 }
 
+/// What the follower tells its driver.
 #[derive(Debug)]
 pub enum Event {
     NewEpoch { memory_kept: bool },

@@ -25,7 +25,8 @@ local function store()
   if redis.call('PTTL', entries) < tonumber(keep_ms) then redis.call('PEXPIRE', entries, keep_ms) end
 end
 
--- A fetch made without the lock has no lock. The first to bring an entry trades the pass for it.
+-- A fetch made without the lock has no token. The first to bring an entry replaces the hit-for-miss
+-- marker with it.
 if token == '' then
   if redis.call('EXISTS', lock) == 1 or redis.call('DEL', hit_for_miss) == 0 then return 0 end
   store()
