@@ -33,6 +33,8 @@ class Setup:
     # The cache has room for about this many replies of 1 KiB.
     entries: int = 64 * 1024
     routes: tuple[str, ...] = ("/albums/{id}",)
+    # herdgate's `[auth.NAME]` keys, for routes that are shared by tenant.
+    auth: str = ""
 
     @property
     def is_large(self) -> bool:
@@ -103,6 +105,7 @@ def origin(setup: Setup) -> Iterator[Origin]:
             root {home};
             default_type application/octet-stream;
             location / {{ try_files /body =404; }}
+            location = /whoami {{ return 200 '{{"id": 7, "tenant": "north"}}'; }}
             location = /status {{ stub_status; }}
         """
         with _nginx(home, setup, "", server, core=None) as started:
@@ -213,6 +216,9 @@ def herdgate(binary: Path, setup: Setup, origin_port: int, core: int) -> Iterato
     policy = "ttl = '1h'" if setup.cache else "cache = false"
     config = "server.threads = 1\n"
     config += f"memory.max_size = '{setup.entries * _herdgate_entry_bytes(binary) / 1024:.0f}KiB'\n"
+    if setup.auth:
+        config += f"[auth.users]\n{setup.auth}\n"
+        policy += "\nauth = 'users'\nshare_by = ['tenant']"
     config += "".join(f"[[routes]]\npath = '{path}'\n{policy}\n" for path in setup.routes)
     with redis() as store, serving(binary, store, origin_port, config, core) as instance:
         yield Server(instance.process, instance.proxy_port, instance, store)

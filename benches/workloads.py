@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+import tokens
 from load import Traffic
 from servers import PEERS, Setup
 
@@ -59,6 +60,14 @@ WORKLOADS = {
     "hit-1k": Workload((Case(),), seconds=3),
     "hit-100k": Workload((Case(setup=Setup(body_bytes=100 * 1024)),), seconds=3),
     "browser": Workload((Case(Traffic(headers=BROWSER)),)),
+    "token": Workload(
+        (
+            _alone(Traffic(), Setup(), "anonymous"),
+            _alone(Traffic(headers=(tokens.bearer(300),)), Setup(auth=tokens.JWT), "JWT of 300 B"),
+            _alone(Traffic(headers=(tokens.bearer(900),)), Setup(auth=tokens.JWT), "JWT of 900 B"),
+            _alone(Traffic(headers=(tokens.SESSION,)), Setup(auth=tokens.CHECK), "checked token"),
+        )
+    ),
     "zipf": Workload(
         (Case(Traffic(draw="zipf", keys=100_000), Setup(entries=10_000)),),
         to_origin=(0.001, 0.6),

@@ -172,7 +172,7 @@ fn check_cookies(route: &Route, headers: HeaderMap) {
             peer,
             extensions: Default::default(),
         };
-        Some(key_read(route, &mut request, None))
+        Some(key_read(route, &mut request, Err(crate::policy::Reason::NoCredentials), None))
     };
     let mut tracked = headers.clone();
     tracked.append(header::COOKIE, HeaderValue::from_static("_ga=GA1.1.7"));

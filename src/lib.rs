@@ -32,6 +32,8 @@ mod redis;
 
 mod origin;
 
+mod auth;
+
 mod guard;
 
 mod cache;

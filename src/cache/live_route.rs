@@ -3,11 +3,15 @@
 use std::sync::Arc;
 
 use axum::body::Body;
+use governor::DefaultDirectRateLimiter;
+use http::{Response, StatusCode};
 
+use super::{Authenticator, Revoker};
+use crate::config::values::Identity;
 use crate::config::{PurgeRules, Route};
 use crate::guard::{Filter, RateLimiter};
 use crate::metrics::RouteMeter;
-use crate::origin::{Origin, OriginRequest, Purpose};
+use crate::origin::{Origin, OriginError, OriginRequest, Purpose};
 use crate::route::Request;
 
 pub struct LiveRoute {
@@ -21,9 +25,29 @@ pub struct LiveRoute {
     pub filter: Option<Arc<Filter>>,
     /// A write on any route may make an id for any of them.
     pub all_filters: Arc<[Arc<Filter>]>,
+    /// The one that its `auth` names.
+    pub authenticator: Option<Authenticator>,
+    pub revoker: Arc<Revoker>,
+    /// For a warning that every request could cause.
+    pub log_limit: DefaultDirectRateLimiter,
 }
 
 impl LiveRoute {
+    pub(super) fn auth(&self) -> Option<(&Identity, &Authenticator)> {
+        Some((&self.settings.auth.as_ref()?.from, self.authenticator.as_ref()?))
+    }
+
+    /// Every client's request reaches the origin through here, so that no 401 goes unseen.
+    pub(super) async fn send(&self, request: OriginRequest) -> Result<Response<Body>, OriginError> {
+        let globals = &self.settings.globals;
+        let sent = globals.has_user_routes.then(|| request.head.headers.clone());
+        let response = self.origin.send(request).await?;
+        if let Some(sent) = sent.filter(|_| response.status() == StatusCode::UNAUTHORIZED) {
+            Box::pin(self.revoker.revoke(globals, &sent)).await;
+        }
+        Ok(response)
+    }
+
     pub(super) fn origin_request(
         &self,
         head: Request,

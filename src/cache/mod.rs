@@ -1,6 +1,7 @@
 //! Answers reads from L1, L2 or the origin, and purges what writes have changed.
 //!
 //! ```text
+//! Cache::identify     on a route with `auth`: the caller's claims, which go into the key
 //! Cache::look         one look in L1. A fresh hit ends here.
 //!  └► Waiter          joins the key's flight or starts it, so that requests are coalesced
 //!      └► Flight::run     claim: L2, or the fetch lock
@@ -9,11 +10,13 @@
 //! ```
 
 mod body_budget;
+mod caller;
 mod created;
 mod error;
 mod failure;
 mod flight;
 mod flights;
+mod identify;
 mod inspect;
 mod keep_warm;
 mod live_route;
@@ -25,6 +28,7 @@ mod read_request;
 mod refresh;
 mod request_source;
 mod response;
+mod revoker;
 mod shared_body;
 #[cfg(test)]
 mod tests;
@@ -37,13 +41,16 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use caller::Caller;
 pub use error::CacheError;
+pub use identify::Authenticator;
 pub use inspect::{EntryState, EntrySummary};
 pub use live_route::LiveRoute;
 pub use pass_through::{pass_through, tunnel};
 pub use read_request::{Bypass, ReadRequest};
 pub use request_source::RequestSource;
 pub use response::CacheResponse;
+pub use revoker::Revoker;
 
 use crate::clock::Moment;
 use crate::entry::Entry;
@@ -74,6 +81,7 @@ pub struct Cache {
     /// Cuts that work short. A flight then releases its lock, and a write still purges.
     abandon: CancellationToken,
     pub fleet: Fleet,
+    pub revoker: Arc<Revoker>,
     pub metrics: Arc<Metrics>,
 }
 
@@ -87,13 +95,15 @@ pub enum FirstLook {
 
 impl Cache {
     pub fn start(max_size: u64, fleet: Fleet, metrics: Arc<Metrics>) -> Arc<Self> {
+        let tasks = TaskTracker::new();
         Self {
             store: Store::new(max_size),
             hit_for_miss: HitForMiss::new(),
             abandon: CancellationToken::new(),
             flights: Arc::default(),
             budget: BodyBudget::beside(max_size, metrics.body_bytes_in_flight.clone()),
-            tasks: TaskTracker::new(),
+            revoker: Revoker::new(fleet.clone(), tasks.clone()).into(),
+            tasks,
             fleet,
             metrics,
         }
@@ -133,7 +143,8 @@ impl Cache {
         if let Lookup::Fresh(entry) = &found
             && let Ok(response) = read.present(entry, now)
         {
-            return FirstLook::Hit(CacheResponse::new(Ok(response), entry.hit(HitDetail::L1, now)));
+            let hit = CacheResponse::new(Ok(response), entry.hit(HitDetail::L1, now));
+            return FirstLook::Hit(CacheResponse { degraded: read.is_caller_degraded(), ..hit });
         }
         FirstLook::Found(found)
     }
@@ -155,13 +166,18 @@ impl Cache {
                 (self.look_in_l1(&read, Moment::now()), is_renewed)
             }
         };
+        // An entry ends with its token, so only a miss has to look at that.
+        if !matches!(found, Lookup::Fresh(_)) && read.has_expired_token() {
+            return read.bypass(Reason::TokenExpired).await;
+        }
+        let degraded = !holds_read_lease || read.is_caller_degraded();
         let read = Arc::new(read);
         let mut response = match found {
             Lookup::Fresh(entry) => self.hit(&entry, &read, HitDetail::L1).await,
             Lookup::NeedsRefresh(entry) => self.hit_and_refresh(&entry, read, HitDetail::L1).await,
             miss => Waiter::for_miss(self, read, miss).respond().await,
         };
-        response.degraded |= !holds_read_lease && response.status.is_reused();
+        response.degraded |= degraded && response.status.is_reused();
         response
     }
 

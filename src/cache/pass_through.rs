@@ -18,7 +18,7 @@ pub async fn pass_through(
     body: Body,
     status: Forwarded,
 ) -> CacheResponse {
-    let response = route.origin.send(route.origin_request(request, body, Purpose::PassThrough));
+    let response = route.send(route.origin_request(request, body, Purpose::PassThrough));
     CacheResponse::new(response.await.map_err(CacheError::Origin), status)
 }
 

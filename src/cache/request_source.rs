@@ -9,17 +9,25 @@ use crate::route::Request;
 #[derive(Clone)]
 pub enum RequestSource {
     Client,
-    /// A client, by way of this composed route.
-    Page(Arc<LiveRoute>),
+    /// A client of this route: a composed one, or one whose `auth` makes a check.
+    Via(Arc<LiveRoute>),
     /// Warming, `explain` and `write_through`, which are never limited.
     Operator,
 }
 
 impl RequestSource {
+    /// For a read that `route` makes on this source's behalf.
+    pub fn by_way_of(&self, route: &Arc<LiveRoute>) -> Self {
+        match self {
+            Self::Client => Self::Via(route.clone()),
+            other => other.clone(),
+        }
+    }
+
     pub fn charge_miss(&self, route: &LiveRoute, request: &Request) -> Result<(), CacheError> {
         let limiters = match self {
             Self::Client => [&route.limiter, &None],
-            Self::Page(page) => [&page.limiter, &route.limiter],
+            Self::Via(first) => [&first.limiter, &route.limiter],
             Self::Operator => return Ok(()),
         };
         let charged =

@@ -12,7 +12,7 @@ use crate::origin::{OriginError, Purpose};
 use crate::policy::{ForwardDetail, ForwardReason, Forwarded, fields};
 use crate::protocol::Confirmation;
 use crate::purge::{Change, Hosts, Label, tags};
-use crate::route::{Location, Request, Role, role_on};
+use crate::route::{Claims, FilledTags, Location, Request, Role, role_on};
 
 impl Cache {
     /// Detached like a write, because a purge that is dropped halfway may not be applied here.
@@ -40,10 +40,12 @@ impl Cache {
         request: Request,
         body: Body,
     ) -> CacheResponse {
+        // Before the write, which may be the logout that ends the credential.
+        let claims = self.claims_for_purge(&route, &request).await;
         let outgoing = route.origin_request(request.clone(), body, Purpose::PassThrough);
-        let answer = self.abandon.run_until_cancelled(route.origin.send(outgoing)).await;
+        let answer = self.abandon.run_until_cancelled(route.send(outgoing)).await;
         let mut answer = answer.unwrap_or(Err(OriginError::Timeout));
-        let labels = outdated(&route, &request, &mut answer).await;
+        let labels = outdated(&route, &request, claims.as_deref(), &mut answer).await;
         let rules = Label::record_rules(route.purge_rules);
         let changes: Vec<_> = labels.iter().copied().chain([rules]).map(Change::Purge).collect();
         let confirmed = labels.is_empty() || self.fleet.purge(&changes).await.complete;
@@ -60,6 +62,17 @@ impl Cache {
         )
     }
 
+    /// Claims that may be old count as unknown, which purges more.
+    async fn claims_for_purge(
+        self: &Arc<Self>,
+        route: &Arc<LiveRoute>,
+        request: &Request,
+    ) -> Option<Arc<Claims>> {
+        route.settings.invalidates.iter().find(|tag| tag.claims().next().is_some())?;
+        let caller = self.identify(route, request, &RequestSource::Operator).await.ok()?;
+        (!caller.degraded).then_some(caller.claims)
+    }
+
     /// Reads what was written, as a reader with the writer's other headers would.
     async fn fetch_again(self: &Arc<Self>, route: Arc<LiveRoute>, mut request: Request) {
         request.method = Method::GET;
@@ -71,7 +84,8 @@ impl Cache {
                 || name.as_str().starts_with("content-")
                 || matches!(name.as_str(), "idempotency-key" | "origin" | "prefer")
         });
-        if let Ok(read) = ReadRequest::new(&route, request, None, RequestSource::Operator) {
+        let caller = self.identify(&route, &request, &RequestSource::Operator).await;
+        if let Ok(read) = ReadRequest::new(&route, request, caller, None, RequestSource::Operator) {
             self.read(read).await.until_stored().await;
         }
     }
@@ -81,6 +95,7 @@ impl Cache {
 async fn outdated(
     route: &LiveRoute,
     request: &Request,
+    claims: Option<&Claims>,
     answer: &mut Result<Response<Body>, OriginError>,
 ) -> Vec<Label> {
     let (settings, path) = (&route.settings, request.target.path());
@@ -89,11 +104,18 @@ async fn outdated(
         Ok(response) => (may_have_taken_effect(response.status()), response.headers()),
         Err(error) => (error.may_have_reached_origin(), &unknown),
     };
-    let mut labels: Vec<_> = tags::to_invalidate(headers).map(|tag| Label::tag(&tag)).collect();
+    let mut filled = FilledTags::default();
+    if took_effect {
+        filled = FilledTags::of(&settings.invalidates, settings, &request.target, claims);
+    }
+    filled.tags.extend(tags::to_invalidate(headers));
+    let mut labels = tags::purge_labels(&filled, &settings.globals);
     if !took_effect {
         return labels;
     }
-    labels.extend(settings.fill(&settings.invalidates, path).map(|tag| Label::tag(&tag)));
+    if settings.logout {
+        labels.extend(Label::of_credentials(&settings.globals, &request.headers));
+    }
     if request.method == Method::DELETE && settings.version_header.is_some() {
         labels.push(Label::deleted(path));
     }

@@ -74,6 +74,13 @@ fn details(answer: &Value) -> Report {
                 .collect::<Vec<_>>()
                 .join(", "),
         );
+        if let auth @ Value::Object(_) = &key["auth"] {
+            let sharing = match text(&auth["shared_by"]) {
+                none if none.is_empty() => "all who pass it".into(),
+                some => some,
+            };
+            report.line("auth", format!("{}, shared by {sharing}", text(&auth["name"])));
+        }
         if !items(&key["credentials"]).is_empty() {
             let fate = match key["scope"].as_str() {
                 Some("user") => "in the key, as a digest",

@@ -17,7 +17,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::config::Settings;
+use crate::config::{ConfigError, Settings, Warning};
 
 type Failure = Box<dyn std::error::Error>;
 
@@ -83,13 +83,31 @@ pub fn run() -> ExitCode {
 }
 
 fn check(file: &std::path::Path, json: bool) -> Result<ExitCode, Failure> {
-    match Settings::load(file) {
-        Ok(_) if json => {
-            Ok(print(serde_json::json!({ "file": file.to_string_lossy(), "ok": true })))
+    let findings = Settings::load(file).and_then(|settings| {
+        let finding = |warning: Warning| match warning.fails_check {
+            true => Err(warning.finding),
+            false => Ok(warning.finding),
+        };
+        settings.warnings.into_iter().map(finding).collect::<Result<Vec<_>, _>>()
+    });
+    match findings {
+        Ok(warnings) if json => {
+            let mut report = serde_json::json!({ "file": file.to_string_lossy(), "ok": true });
+            if !warnings.is_empty() {
+                report["warnings"] = warnings.iter().map(ConfigError::json).collect();
+            }
+            Ok(print(report))
         }
-        Ok(_) => Ok(print(format_args!("{}: ok", file.display()))),
+        Ok(warnings) => {
+            for warning in warnings {
+                writeln!(std::io::stderr(), "warning: {warning}").ok();
+            }
+            Ok(print(format_args!("{}: ok", file.display())))
+        }
         Err(error) if json => {
-            say(error.json());
+            let mut report = error.json();
+            report["ok"] = false.into();
+            say(report);
             Ok(ExitCode::FAILURE)
         }
         Err(error) => Err(error.into()),

@@ -54,13 +54,8 @@ impl Remote {
         if let Some(client) = self.client.get() {
             return Ok(client);
         }
-        let tls =
-            crate::origin::tls::client_config(self.admin.scheme == http::uri::Scheme::HTTPS, None)?;
-        let connector = hyper_rustls::HttpsConnectorBuilder::new()
-            .with_tls_config(tls)
-            .https_or_http()
-            .enable_http1()
-            .build();
+        let uses_tls = self.admin.scheme == http::uri::Scheme::HTTPS;
+        let connector = crate::origin::tls::connector(HttpConnector::new(), uses_tls, None)?;
         Ok(self.client.get_or_init(|| Client::builder(TokioExecutor::new()).build(connector)))
     }
 

@@ -56,7 +56,9 @@ pub async fn gather<'a, 'b, F: Future<Output = Result<PartBody, PartError>>>(
         match result {
             Ok(piece) => pieces[index] = Some(piece),
             Err(_) if parts[index].optional => {}
-            Err(PartError::Absent) => return Err((&parts[index], PartError::Absent)),
+            Err(error @ (PartError::Absent | PartError::Refused(..))) => {
+                return Err((&parts[index], error));
+            }
             // The rest are awaited: parts of a thing that does not exist often fail before its 404 is in.
             Err(error) => _ = failure.get_or_insert((&parts[index], error)),
         }

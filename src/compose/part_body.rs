@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use axum::body::Body;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
+use http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE};
 use http::{Response, StatusCode};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -30,6 +30,8 @@ pub struct PartBody {
 
 pub enum PartError {
     Absent,
+    /// A 401 or 403 on a route with `auth`, and its `WWW-Authenticate` lines.
+    Refused(StatusCode, Vec<HeaderValue>),
     RateLimited(CacheError),
     Failed(String),
 }
@@ -54,6 +56,10 @@ impl PartBody {
             }
             Err(_) => return Err(PartError::Failed("the origin failed".into())),
         };
+        if route.auth.is_some() && matches!(head.status.as_u16(), 401 | 403) {
+            let challenges = head.headers.get_all(WWW_AUTHENTICATE).iter().cloned().collect();
+            return Err(PartError::Refused(head.status, challenges));
+        }
         if !head.status.is_success() {
             return Err(if is_negative(head.status) {
                 PartError::Absent

@@ -47,6 +47,10 @@ pub(super) fn adapt(mut file: File) -> Result<File, ConfigError> {
         let table = format!("filters.{name}.");
         refuse_any(&table, NEEDS_OWN_REQUESTS, &[("source", filter.source.is_some())])?;
     }
+    for (name, auth) in &file.auth {
+        let names_upstream = auth.check.as_ref().is_some_and(|check| check.upstream.is_some());
+        refuse_any(&format!("auth.{name}.check."), NO_UPSTREAM, &[("upstream", names_upstream)])?;
+    }
     file.upstreams.insert(UPSTREAM_NAME.into(), Upstream::default());
     Ok(file)
 }

@@ -9,14 +9,18 @@ use super::{Route, RouteTable};
 pub struct PurgeRules(pub u32);
 
 impl PurgeRules {
-    pub(super) fn of<'a>(routes: impl Iterator<Item = &'a Route>) -> Self {
-        let rules: Vec<_> = routes.map(|route| (route, labelling(route))).collect();
+    pub(super) fn of<'a>(routes: impl Iterator<Item = &'a Route>, file: &File) -> Self {
+        let mut rules: Vec<_> = routes.map(|route| (&route.name, labelling(route))).collect();
+        for (name, auth) in &file.auth {
+            let tags = auth.check.iter().flat_map(|check| &check.tags);
+            rules.push((name, tags.map(|tag| format!("check tag {tag}")).collect()));
+        }
         if rules.iter().all(|(_, labelling)| labelling.is_empty()) {
             return Self::default();
         }
         // The other routes count too, since each takes its paths away from a wider one.
-        let line = |(route, labelling): &(&Route, Vec<String>)| {
-            format!("{}\n{}", route.name, labelling.join("\n"))
+        let line = |(name, labelling): &(&String, Vec<String>)| {
+            format!("{name}\n{}", labelling.join("\n"))
         };
         let [a, b, c, d, ..] = *in_any_order(rules.iter().map(line).collect()).as_bytes();
         Self(u32::from_le_bytes([a, b, c, d]))
@@ -52,7 +56,7 @@ pub(super) fn of_configuration(file: &File, routes: &RouteTable) -> String {
     let timings = file.redis.as_ref().map(|redis| (redis.member_ttl, redis.lease_ttl));
     parts.push(format!(
         "{:?}",
-        (&file.upstreams, &file.filters, &file.server.trusted_proxies, timings)
+        (&file.upstreams, &file.auth, &file.filters, &file.server.trusted_proxies, timings)
     ));
     in_any_order(parts).to_hex()[..12].into()
 }

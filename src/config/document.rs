@@ -9,7 +9,7 @@ use super::error::{ConfigError, suggest};
 pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Keys that say which requests a route is for, rather than how it treats them.
-const NOT_IN_DEFAULTS: &[&str] = &["path", "host", "keep_warm", "exists", "compose"];
+const NOT_IN_DEFAULTS: &[&str] = &["path", "host", "keep_warm", "exists", "compose", "logout"];
 
 /// The rest are about storing and fetching, which for a composed route its parts' routes decide.
 const FOR_COMPOSED: &[&str] = &[
@@ -153,20 +153,37 @@ fn apply_defaults(document: &mut DeTable) -> Result<(), ConfigError> {
     Ok(())
 }
 
-/// The line of the mistake's field or, if that is not in the file, of the nearest table around it.
-pub fn line_of(text: &str, error: &ConfigError) -> Option<usize> {
-    let offset = error.offset.or_else(|| {
-        let mut document = DeTable::parse(text).ok()?.into_inner();
-        // A route's field may have come from the defaults, whose own mistakes do not matter here.
-        apply_defaults(&mut document).ok();
-        let root = DeValue::Table(document);
-        let (mut value, mut offset) = (&root, None);
-        for step in error.field.split(['.', '[', ']']).filter(|step| !step.is_empty()) {
+/// Finds the line of a mistake.
+pub struct Lines<'a> {
+    text: &'a str,
+    root: Option<DeValue<'a>>,
+}
+
+impl<'a> Lines<'a> {
+    pub fn of(text: &'a str) -> Self {
+        let root = DeTable::parse(text).ok().map(|document| {
+            let mut document = document.into_inner();
+            // A route's field may have come from the defaults, whose own mistakes do not matter here.
+            apply_defaults(&mut document).ok();
+            DeValue::Table(document)
+        });
+        Self { text, root }
+    }
+
+    pub fn place(&self, error: ConfigError, file: &str) -> ConfigError {
+        let offset = error.offset.or_else(|| self.offset_of(&error.field));
+        let line_ends = |offset| self.text.bytes().take(offset).filter(|&byte| byte == b'\n');
+        error.in_file(file, offset.map(|offset| line_ends(offset).count() + 1))
+    }
+
+    /// That of the field or, if it is not in the file, of the nearest table around it.
+    fn offset_of(&self, field: &str) -> Option<usize> {
+        let (mut value, mut offset) = (self.root.as_ref()?, None);
+        for step in field.split(['.', '[', ']']).filter(|step| !step.is_empty()) {
             let by_index = || value.get(step.parse::<usize>().ok()?);
             let Some(next) = value.get(step).or_else(by_index) else { break };
             (value, offset) = (next.get_ref(), Some(next.span().start));
         }
         offset
-    })?;
-    Some(text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1)
+    }
 }

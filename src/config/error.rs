@@ -32,7 +32,7 @@ impl ConfigError {
 
     pub(crate) fn json(&self) -> serde_json::Value {
         let Self { file, line, field, message, .. } = self;
-        serde_json::json!({ "file": file, "ok": false, "line": line, "field": field, "message": message })
+        serde_json::json!({ "file": file, "line": line, "field": field, "message": message })
     }
 }
 

@@ -103,7 +103,8 @@ impl Filter {
                     request_headers: keys.request_headers.clone(),
                     ..Default::default()
                 };
-                let route = Route::new(name.into(), &Pattern::everything(), &plain, upstream);
+                let (pattern, globals) = (Pattern::everything(), Arc::default());
+                let route = Route::new(name.into(), &pattern, &plain, upstream, &globals);
                 print.update(&route.fingerprint).update(path.to_string().as_bytes());
                 let url = format!("http://{}{path}", upstream.1.url.0[0].authority);
                 Source::Upstream(

@@ -4,9 +4,12 @@
 //! Lifetimes are left out: changing them should not empty the cache. A setting at its default adds
 //! nothing, so that a new setting does not change existing keys.
 
-use super::Route;
+use std::collections::BTreeSet;
+
 use super::file::{Kind, Scope, SetCookie, Upstream};
 use super::values::Identity;
+use super::{Check, Route, SharedBy};
+use crate::pattern::Shape;
 
 struct Fingerprint(blake3::Hasher);
 
@@ -17,6 +20,12 @@ impl Fingerprint {
                 .update(format!("{setting}={}:", value.as_ref().len()).as_bytes())
                 .update(value.as_ref());
         }
+    }
+
+    fn finish(self) -> [u8; 16] {
+        let mut digest = [0; 16];
+        self.0.finalize_xof().fill(&mut digest);
+        digest
     }
 }
 
@@ -62,7 +71,29 @@ pub fn of(route: &Route, upstream: &Upstream) -> [u8; 16] {
         route.exists.iter().map(|exists| format!("{} {}", exists.filter, exists.key)),
     );
     print.add("version", &route.version_header);
-    let mut digest = [0; 16];
-    print.0.finalize_xof().fill(&mut digest);
-    digest
+    if let Some(auth) = &route.auth {
+        let sharing = match auth.shared_by {
+            SharedBy::Claims => "claims",
+            SharedBy::Subject => "subject",
+            SharedBy::Credential => "credential",
+        };
+        print.add("auth", [&auth.name, &auth.authority, sharing]);
+        print.add("claim", &auth.claims);
+    }
+    // An entry is labelled for those that existed when it was stored.
+    print.add("open-invalidates", route.globals.open_invalidates_digest);
+    print.finish()
+}
+
+pub fn of_shapes(shapes: &BTreeSet<Shape>) -> Option<[u8; 16]> {
+    let mut print = Fingerprint(blake3::Hasher::new());
+    print.add("shape", shapes.iter().map(Shape::to_string));
+    (!shapes.is_empty()).then(|| print.finish())
+}
+
+pub fn with_check(plain: [u8; 16], check: &Check) -> [u8; 16] {
+    let mut print = Fingerprint(blake3::Hasher::new());
+    print.add("check", [plain]);
+    print.add("claim", &check.claims);
+    print.finish()
 }

@@ -1,6 +1,7 @@
 //! From TOML to validated settings.
 
 mod application;
+mod auth;
 mod compose;
 mod digests;
 mod document;
@@ -8,23 +9,28 @@ mod error;
 pub mod file;
 mod filter;
 mod fingerprint;
+mod globals;
 mod route;
 mod route_check;
 mod route_table;
 pub mod rules;
 pub mod values;
+mod warnings;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use auth::{Auth, Check, JwksUrl, Jwt, KeySource, RouteAuth, SharedBy};
 pub use compose::Part;
 pub use digests::PurgeRules;
 pub use error::ConfigError;
 pub use file::File;
 pub use filter::{Filter, Source};
+pub use globals::Globals;
 pub use route::{Fallback, Route};
 pub use route_table::RouteTable;
+pub use warnings::Warning;
 
 /// A configuration that has been checked.
 #[derive(Debug)]
@@ -37,6 +43,8 @@ pub struct Settings {
     pub upstreams: BTreeMap<String, file::Upstream>,
     pub routes: Arc<RouteTable>,
     pub filters: Vec<Arc<Filter>>,
+    pub auth: BTreeMap<String, Auth>,
+    pub warnings: Vec<Warning>,
 }
 
 impl Settings {
@@ -56,8 +64,7 @@ impl Settings {
         variables: document::Variables,
     ) -> Result<Self, ConfigError> {
         let folder = Path::new(name).parent().unwrap_or(Path::new(""));
-        Self::compile(File::parse(name, text, variables)?, folder)
-            .map_err(|error| place(error, name, text))
+        Self::placed(Self::compile(File::parse(name, text, variables)?, folder), name, text)
     }
 
     /// For `CacheLayer`, whose origin is the application.
@@ -66,9 +73,22 @@ impl Settings {
         variables: document::Variables,
     ) -> Result<Self, ConfigError> {
         const NAME: &str = "the cache's configuration";
-        application::adapt(File::parse(NAME, text, variables)?)
-            .and_then(|file| Self::build(file, Path::new("")))
-            .map_err(|error| place(error, NAME, text))
+        let file = application::adapt(File::parse(NAME, text, variables)?);
+        Self::placed(file.and_then(|file| Self::build(file, Path::new(""))), NAME, text)
+    }
+
+    /// Gives an error, or each warning, its file and line.
+    fn placed(
+        built: Result<Self, ConfigError>,
+        name: &str,
+        text: &str,
+    ) -> Result<Self, ConfigError> {
+        let lines = document::Lines::of(text);
+        let mut settings = built.map_err(|error| lines.place(error, name))?;
+        let place =
+            |warning: Warning| Warning { finding: lines.place(warning.finding, name), ..warning };
+        settings.warnings = settings.warnings.into_iter().map(place).collect();
+        Ok(settings)
     }
 
     pub fn is_for_application(&self) -> bool {
@@ -116,7 +136,12 @@ impl Settings {
         let filter = |(name, keys): (&String, _)| {
             Filter::compile(name, keys, &file, &routes, folder).map(Arc::new)
         };
+        let auth = |(name, keys): (&String, _)| {
+            Auth::compile(name, keys, &file, &routes, folder).map(|auth| (name.clone(), auth))
+        };
         Ok(Self {
+            auth: file.auth.iter().map(auth).collect::<Result<_, _>>()?,
+            warnings: warnings::of(&file),
             filters: file.filters.iter().map(filter).collect::<Result<_, _>>()?,
             routes: routes.into(),
             server: file.server,
@@ -135,13 +160,9 @@ impl File {
         text: &str,
         variables: document::Variables,
     ) -> Result<Self, ConfigError> {
-        document::read(text, variables).map_err(|error| place(error, name, text))
+        document::read(text, variables)
+            .map_err(|error| document::Lines::of(text).place(error, name))
     }
-}
-
-fn place(error: ConfigError, name: &str, text: &str) -> ConfigError {
-    let line = document::line_of(text, &error);
-    error.in_file(name, line)
 }
 
 #[cfg(test)]

@@ -2,17 +2,19 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 
-use super::Part;
 use super::file::{self, Exists, Ignored, Kind, Param, RateLimit, Scope, SetCookie, WhenDegraded};
 use super::rules::{HeaderRules, KeyRules};
 use super::values::Identity;
+use super::{Check, Globals, Part, RouteAuth, SharedBy};
 use crate::pattern::{Pattern, Template};
 use crate::policy::CacheRules;
+use crate::policy::roles::{Role, role};
 
 const DEFAULT_NEGATIVE_TTL: Duration = Duration::from_secs(10);
 const DEFAULT_STALE_IF_ERROR: Duration = Duration::from_secs(300);
@@ -35,6 +37,10 @@ pub struct Route {
     pub rules: CacheRules,
     pub scope: Scope,
     pub identity: Vec<Identity>,
+    pub auth: Option<RouteAuth>,
+    /// Only on the route that holds the answers of an `[auth]` table's `check`.
+    pub check: Option<Check>,
+    pub logout: bool,
     pub set_cookie: SetCookie,
     pub honor_client_cache_control: bool,
     pub key: KeyRules,
@@ -54,6 +60,7 @@ pub struct Route {
     /// The name of the first path of its `[[routes]]` table.
     pub table: String,
     pub fingerprint: [u8; 16],
+    pub globals: Arc<Globals>,
 }
 
 #[derive(Debug)]
@@ -81,8 +88,15 @@ impl Route {
         pattern: &Pattern,
         keys: &file::Route,
         (upstream_name, upstream): (&String, &file::Upstream),
+        globals: &Arc<Globals>,
     ) -> Self {
-        let (rules, keys) = (rules(keys), keys.clone());
+        let auth = keys.auth_name().and_then(|name| globals.auth.get_key_value(name));
+        let auth = auth.map(|(name, auth)| RouteAuth::new(name, auth, keys));
+        let (rules, scope, mut keys) = (rules(keys), keys.effective_scope(), keys.clone());
+        // A header that any `[auth]` table reads is a credential everywhere.
+        let is_news = |from: &&Identity| role(from.header().as_str()) != Role::Credential;
+        let sources = globals.auth_sources.iter().filter(is_news);
+        keys.identity.extend(sources.chain(auth.iter().map(|auth| &auth.from)).cloned());
         let route = Self {
             table: name.clone(),
             name,
@@ -97,8 +111,11 @@ impl Route {
             cache_methods: keys.cache_methods.into_iter().map(|method| method.0).collect(),
             max_object_size: keys.max_object_size.0,
             rules,
-            scope: keys.scope,
+            scope,
             identity: keys.identity,
+            auth,
+            check: None,
+            logout: keys.logout,
             set_cookie: keys.set_cookie,
             honor_client_cache_control: keys.honor_client_cache_control,
             key: keys.key,
@@ -115,27 +132,31 @@ impl Route {
             rate_limit: keys.rate_limit,
             parts: Vec::new(),
             fingerprint: [0; 16],
+            globals: globals.clone(),
         };
         Self { fingerprint: super::fingerprint::of(&route, upstream), ..route }
     }
 
-    /// Fills templates with the parameters of a path that this route matches.
-    pub fn fill<'a>(
-        &'a self,
-        templates: &'a [Template],
-        path: &'a str,
-    ) -> impl Iterator<Item = String> {
-        templates
-            .iter()
-            .filter_map(move |template| template.fill(|name| self.parameter(path, name)))
+    pub(super) fn for_check(self, check: Check) -> Self {
+        let fingerprint = super::fingerprint::with_check(self.fingerprint, &check);
+        Self { check: Some(check), fingerprint, ..self }
+    }
+
+    /// The credential that claims stand for in the key.
+    pub fn shared_credential(&self) -> Option<&Identity> {
+        let auth = self.auth.as_ref().filter(|auth| auth.shared_by != SharedBy::Credential)?;
+        Some(&auth.from)
     }
 
     /// A path parameter's value, spelled canonically if `params` can read it.
     pub fn parameter<'a>(&self, path: &'a str, name: &str) -> Option<Cow<'a, str>> {
-        let value = self.pattern.capture(path, name)?;
+        Some(self.canonical(name, self.pattern.capture(path, name)?))
+    }
+
+    pub fn canonical<'a>(&self, name: &str, value: Cow<'a, str>) -> Cow<'a, str> {
         match self.kind(name).canonical(&value) {
-            Some(Cow::Owned(canonical)) => Some(canonical.into()),
-            _ => Some(value),
+            Some(Cow::Owned(canonical)) => canonical.into(),
+            _ => value,
         }
     }
 
@@ -164,7 +185,7 @@ pub(super) fn rules(keys: &file::Route) -> CacheRules {
     let ttl = keys.ttl.map(|span| span.0);
     // A user's access may have been revoked while the origin is down.
     let stale_if_error =
-        if keys.scope == Scope::User { Duration::ZERO } else { DEFAULT_STALE_IF_ERROR };
+        if keys.effective_scope() == Scope::User { Duration::ZERO } else { DEFAULT_STALE_IF_ERROR };
     CacheRules {
         ttl,
         negative_ttl: keys.negative_ttl.map(|span| span.0).or(ttl.map(|_| DEFAULT_NEGATIVE_TTL)),

@@ -3,23 +3,20 @@
 use http::{HeaderName, Method};
 
 use super::error::suggest;
-use super::file::{self, Scope};
+use super::file::{self, File, Scope};
 use super::route::rules;
 use super::values::Identity;
-use crate::pattern::Template;
+use crate::pattern::{Hole, Template};
 use crate::policy::roles::{Role, role};
 
 /// Redis refuses much longer values, and an entry is more than its body.
 const MAX_OBJECT_SIZE: u64 = 256 << 20;
 
 /// Finds keys that cannot work together, and names the one to change.
-pub(super) fn check(keys: &file::Route) -> Result<(), (&'static str, String)> {
-    let rules = rules(keys);
+pub(super) fn check(keys: &file::Route, file: &File) -> Result<(), (&'static str, String)> {
+    check_auth(keys, file)?;
+    let (rules, scope) = (rules(keys), keys.effective_scope());
     let caches_get = keys.cache && keys.cache_methods.iter().any(|method| method.0 == Method::GET);
-    let is_credential = |name: &HeaderName| {
-        role(name.as_str()) == Role::Credential
-            || keys.identity.contains(&Identity::Header(name.clone()))
-    };
     let conflicts = [
         (keys.path.0.is_empty(), "path", "is missing; add path = \"/{*rest}\" to match everything"),
         (
@@ -38,14 +35,14 @@ pub(super) fn check(keys: &file::Route) -> Result<(), (&'static str, String)> {
             "without the origin's freshness nothing has a lifetime; add a `ttl`",
         ),
         (
-            (rules.ignore_no_store || rules.ignore_private) && keys.scope == Scope::Auto,
+            (rules.ignore_no_store || rules.ignore_private) && scope == Scope::Auto,
             "ignore_origin",
             "\"no-store\" and \"private\" can be ignored only if you say whose replies these are; set scope = \"public\" or \"user\"",
         ),
         (
-            !keys.keep_warm.is_empty() && keys.scope == Scope::User,
+            !keys.keep_warm.is_empty() && scope == Scope::User,
             "keep_warm",
-            "under scope \"user\" there is no one to fetch for; remove one of the two",
+            "under scope \"user\" or with `auth` there is no one to fetch for; remove one of the two",
         ),
         (
             !keys.keep_warm.is_empty() && !caches_get,
@@ -59,7 +56,7 @@ pub(super) fn check(keys: &file::Route) -> Result<(), (&'static str, String)> {
         ),
         (
             keys.scope == Scope::Public
-                && keys.key.headers.iter().any(|name| is_credential(&name.0)),
+                && keys.key.headers.iter().any(|name| is_credential(&name.0, keys)),
             "key.headers",
             "scope \"public\" removes credentials, so they cannot be keyed; set scope = \"user\"",
         ),
@@ -100,10 +97,49 @@ pub(super) fn check(keys: &file::Route) -> Result<(), (&'static str, String)> {
     }
     for (key, templates) in [("tags", &keys.tags), ("invalidates", &keys.invalidates)] {
         for name in templates.iter().flat_map(Template::names) {
-            check_parameter(name, keys).map_err(|message| (key, message))?;
+            match Hole::of(name) {
+                Hole::Path(name) => check_parameter(name, keys).map_err(|hint| (key, hint))?,
+                Hole::Claim(_) if keys.auth_name().is_none() => {
+                    return Err((key, format!("`{{{name}}}` needs `auth` on this route; add it")));
+                }
+                Hole::Claim(_) | Hole::Query(_) => {}
+            }
         }
     }
     Ok(())
+}
+
+fn check_auth(keys: &file::Route, file: &File) -> Result<(), (&'static str, String)> {
+    if keys.auth.is_none() && keys.share_by.is_some() {
+        return Err(("share_by", "needs `auth`, which says where claims come from; add it".into()));
+    }
+    let Some(name) = keys.auth_name() else { return Ok(()) };
+    let Some(file::Auth { from, .. }) = file.auth.get(name) else {
+        let hint = suggest(name, file.auth.keys().map(String::as_str));
+        return Err(("auth", format!("there is no [auth.{name}]; {hint}")));
+    };
+    if keys.scope == Scope::Public {
+        let hint = "\"public\" removes the credential that `auth` checks; set scope = \"user\", or auth = false";
+        return Err(("scope", hint.into()));
+    }
+    if keys.share_by.iter().flatten().any(|claim| claim.is_empty() || claim.contains('{')) {
+        return Err(("share_by", "list plain names of claims, like [\"tenant\"]".into()));
+    }
+    let header = from.header();
+    // Ignoring `Cookie` leaves the one cookie that `auth` reads.
+    let is_ignored = matches!(from, Identity::Header(_))
+        && keys.key.ignore_headers.iter().any(|ignored| ignored.0 == header);
+    let key = match () {
+        () if is_ignored => "key.ignore_headers",
+        () if keys.request_headers.names().any(|changed| changed == header) => "request_headers",
+        () => return Ok(()),
+    };
+    Err((key, format!("`{header}` carries the credential that `auth` checks; leave it out")))
+}
+
+pub(super) fn is_credential(name: &HeaderName, keys: &file::Route) -> bool {
+    role(name.as_str()) == Role::Credential
+        || keys.identity.contains(&Identity::Header(name.clone()))
 }
 
 pub(super) fn check_parameter(name: &str, keys: &file::Route) -> Result<(), String> {

@@ -9,7 +9,7 @@ use super::file::{self, File};
 use super::route_check::check;
 use super::rules::KeyRules;
 use super::values::Url;
-use super::{PurgeRules, Route, compose, digests};
+use super::{Globals, PurgeRules, Route, compose, digests};
 use crate::pattern::{Pattern, Tree, normal};
 
 const MAX_KEEP_WARM: usize = 10_000;
@@ -24,6 +24,7 @@ pub struct RouteTable {
     pub query_filters: Vec<KeyRules>,
     /// Each URL with its route's index in `all`.
     pub keep_warm: Vec<(usize, Url)>,
+    pub globals: Arc<Globals>,
     pub purge_rules: PurgeRules,
     pub config_digest: String,
 }
@@ -52,15 +53,15 @@ impl RouteTable {
             Some(name) => Some(name),
             None => file.upstreams.keys().next().filter(|_| file.upstreams.len() == 1),
         };
-        let mut table = Self::default();
+        let globals = Arc::new(Globals::of(file));
+        let mut table = Self { globals: globals.clone(), ..Self::default() };
         if let Some(name) = default_upstream {
             let upstream = upstream(file, name, "server.default_upstream")?;
             let keys =
                 file::Route { identity: file.defaults.identity.clone(), ..Default::default() };
             table.unmatched = Some(0);
-            table.all.push(
-                Route::new("unmatched".into(), &Pattern::everything(), &keys, upstream).into(),
-            );
+            let (name, pattern) = ("unmatched".into(), Pattern::everything());
+            table.all.push(Route::new(name, &pattern, &keys, upstream, &globals).into());
         }
         if file.routes.is_empty() && file.defaults.ttl.is_some() {
             let message =
@@ -80,7 +81,7 @@ impl RouteTable {
                 ConfigError::new(field("upstream"), message)
             })?;
             let upstream = upstream(file, name, &field("upstream"))?;
-            check(keys).map_err(|(key, message)| ConfigError::new(field(key), message))?;
+            check(keys, file).map_err(|(key, message)| ConfigError::new(field(key), message))?;
             if let Some(exists) =
                 keys.exists.as_ref().filter(|exists| !file.filters.contains_key(&exists.filter))
             {
@@ -101,7 +102,7 @@ impl RouteTable {
             let first = table.all.len();
             for pattern in &keys.path.0 {
                 let name = format!("{}{pattern}", keys.host.as_ref().map_or("", |host| &host.0));
-                let mut route = Route::new(name, pattern, keys, upstream);
+                let mut route = Route::new(name, pattern, keys, upstream, &globals);
                 route.parts = compose::parts(keys)
                     .map_err(|(key, message)| ConfigError::new(field(&key), message))?;
                 route.table = table.all.get(first).map_or(&route.name, |first| &first.name).clone();
@@ -119,7 +120,7 @@ impl RouteTable {
                 })?;
             }
         }
-        table.purge_rules = PurgeRules::of(table.all.iter().map(Arc::as_ref));
+        table.purge_rules = PurgeRules::of(table.all.iter().map(Arc::as_ref), file);
         table.config_digest = digests::of_configuration(file, &table);
         Ok(table)
     }

@@ -4,6 +4,7 @@ mod service;
 #[cfg(test)]
 mod tests;
 
+use std::any::TypeId;
 use std::fmt;
 use std::sync::Arc;
 
@@ -187,7 +188,7 @@ where
 
     fn layer(&self, inner: S) -> CacheService {
         let inner = InnerService::new(inner.map_response(IntoResponse::into_response));
-        CacheService::new(self.clone(), inner)
+        CacheService::new(self.clone(), inner, TypeId::of::<S>() == TypeId::of::<Router>())
     }
 }
 

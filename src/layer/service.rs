@@ -24,11 +24,12 @@ use crate::route::Peer;
 pub struct CacheService {
     cache: CacheLayer,
     inner: InnerService,
+    wraps_router: bool,
 }
 
 impl CacheService {
-    pub(super) fn new(cache: CacheLayer, inner: InnerService) -> Self {
-        Self { cache, inner }
+    pub(super) fn new(cache: CacheLayer, inner: InnerService, wraps_router: bool) -> Self {
+        Self { cache, inner, wraps_router }
     }
 }
 
@@ -47,7 +48,7 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let (Self { cache, inner }, request) = (self.clone(), request.map(Body::new));
+        let (Self { cache, inner, wraps_router }, request) = (self.clone(), request.map(Body::new));
         // The handler takes such a connection over, for which it needs the request as it came.
         let wants_connection = request.method() == Method::CONNECT
             || (request.method() == Method::GET && request.headers().contains_key(UPGRADE));
@@ -55,7 +56,7 @@ where
             return Box::pin(inner.oneshot(request));
         }
         let (mut head, body) = request.into_parts();
-        Application::attach(inner, &mut head);
+        Application::attach(inner, wraps_router, &mut head);
         // A request that was made in the process, as in a test, need not name a host.
         head.headers.entry(HOST).or_insert(HeaderValue::from_static("localhost"));
         let address = head.extensions.get::<ConnectInfo<SocketAddr>>();

@@ -153,3 +153,38 @@ async fn the_admin_router_purges_for_local_callers_only() {
     assert_eq!(call("/admin/explain", "127.0.0.1:1", r#"{"url":"/menu"}"#).await, 200);
     assert_eq!(call("/admin/warm", "127.0.0.1:1", r#"{"urls":["/menu"]}"#).await, 400);
 }
+
+#[tokio::test]
+async fn a_check_is_asked_of_a_whole_router_and_never_of_one_handler() {
+    let cache = cache("auth = 'a'\nshare_by = ['tenant']\n[auth.a]\ncheck.path = '/whoami'").await;
+    let whoami =
+        async |headers: HeaderMap| format!(r#"{{"tenant": "{}"}}"#, headers["authorization"].len());
+    let routes = Router::new()
+        .route("/whoami", get(whoami))
+        .route("/menu", get(async || r#"{"tenant": 1}"#));
+    let read = async |app: &Router, token| {
+        send(app, Request::get("/menu").header("authorization", token), Body::empty()).await.2
+    };
+    assert_eq!(read(&routes.clone().layer(cache.clone()), "ann").await, "detail=auth-unavailable");
+
+    let app = Router::new().fallback_service(tower::Layer::layer(&cache, routes));
+    for (token, said) in [("ann", "stored"), ("ben", "detail=l1"), ("cy", "stored")] {
+        assert_eq!(read(&app, token).await, said);
+    }
+}
+
+#[tokio::test]
+async fn a_token_is_verified_in_a_layer_on_each_handler() {
+    let jwt = "[auth.a]\njwt = { secret = 's', issuer = false, audience = false }";
+    let cache = cache(&format!("auth = 'a'\nshare_by = []\n{jwt}")).await;
+    let app = Router::new().route("/menu", get(async || "soup")).layer(cache);
+    for (user, secret, said) in
+        [("ann", "s", "stored"), ("ben", "s", "detail=l1"), ("cy", "t", "detail=token-signature")]
+    {
+        let key = jsonwebtoken::EncodingKey::from_secret(secret.as_bytes()).unwrap();
+        let claims = serde_json::json!({ "sub": user, "exp": 4e9 });
+        let token = jsonwebtoken::encode(&Default::default(), &claims, &key).unwrap();
+        let request = Request::get("/menu").header("authorization", format!("Bearer {token}"));
+        assert_eq!(send(&app, request, Body::empty()).await.2, said);
+    }
+}

@@ -12,7 +12,8 @@ use axum::body::Body;
 use axum::extract::OriginalUri;
 use futures_util::FutureExt;
 use http::header::{CONTENT_LENGTH, HOST};
-use http::{Method, Response, Uri};
+use http::uri::PathAndQuery;
+use http::{Extensions, Method, Response, Uri};
 use http_body::Body as _;
 use tokio::time::timeout;
 use tower::ServiceExt;
@@ -33,17 +34,30 @@ pub struct Application {
     /// As the handler would have got it. A nested router has removed its prefix.
     uri: Uri,
     has_normal_path: bool,
+    /// The service does its own routing, so it can be asked for another path.
+    is_router: bool,
 }
 
 impl Application {
     /// Puts the handler into the request, and gives the request the URL that its client sent.
-    pub fn attach(service: InnerService, head: &mut http::request::Parts) {
+    pub fn attach(service: InnerService, is_router: bool, head: &mut http::request::Parts) {
+        // Only a router adds this, so without it none has chosen the service.
+        let is_router = is_router || head.extensions.get::<OriginalUri>().is_none();
         let original =
             head.extensions.get::<OriginalUri>().map_or(&head.uri, |original| &original.0);
         let (original, has_normal_path) =
             (original.clone(), matches!(normal::path(original.path()), Some(Cow::Borrowed(_))));
         let uri = std::mem::replace(&mut head.uri, original);
-        head.extensions.insert(Self { service, uri, has_normal_path });
+        head.extensions.insert(Self { service, uri, has_normal_path, is_router });
+    }
+
+    /// Points a copy of a request's extensions at another path. A single handler would answer any
+    /// path as if it were its own, so it is taken out, and the request then reaches nothing.
+    pub fn redirect(extensions: &mut Extensions, path: &PathAndQuery) {
+        extensions.remove::<OriginalUri>();
+        if let Some(application) = extensions.remove::<Self>().filter(|it| it.is_router) {
+            extensions.insert(Self { uri: path.clone().into(), ..application });
+        }
     }
 
     /// Keys go by the normal path and treat HEAD as GET. The router does neither, so for such a

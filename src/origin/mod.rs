@@ -2,6 +2,7 @@
 
 mod application;
 mod breaker;
+mod download;
 mod error;
 mod forward;
 mod health;
@@ -23,6 +24,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tower::Service;
 
 pub use application::{Application, InnerService};
+pub use download::Download;
 pub use error::OriginError;
 pub use forward::{CDN_LOOP, REQUEST_ID, new_request_id};
 pub use member::Member;

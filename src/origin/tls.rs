@@ -1,12 +1,24 @@
 //! Which certificates an HTTPS origin may present.
 
-use hyper_rustls::ConfigBuilderExt;
+use hyper_rustls::{ConfigBuilderExt, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::HttpConnector;
 use rustls::{ClientConfig, RootCertStore};
 
+use super::member::Connector;
 use crate::config::values::Certificates;
 
-/// `ca` takes the place of the system's roots.
-pub fn client_config(uses_tls: bool, ca: Option<&Certificates>) -> Result<ClientConfig, String> {
+/// For `http://` and, with `uses_tls`, for `https://`. `ca` takes the place of the system's roots.
+pub fn connector(
+    mut tcp: HttpConnector,
+    uses_tls: bool,
+    ca: Option<&Certificates>,
+) -> Result<Connector, String> {
+    tcp.enforce_http(false);
+    let builder = HttpsConnectorBuilder::new().with_tls_config(client_config(uses_tls, ca)?);
+    Ok(builder.https_or_http().enable_http1().wrap_connector(tcp))
+}
+
+fn client_config(uses_tls: bool, ca: Option<&Certificates>) -> Result<ClientConfig, String> {
     let provider = rustls::crypto::aws_lc_rs::default_provider();
     let builder = ClientConfig::builder_with_provider(provider.into());
     let builder =

@@ -68,15 +68,9 @@ impl Upstream {
         metrics: &Metrics,
     ) -> Result<Self, String> {
         let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_connect_timeout(Some(settings.connect_timeout.0));
-        let tls = tls::client_config(settings.uses_tls(), settings.ca.as_ref())?;
-        let connector = hyper_rustls::HttpsConnectorBuilder::new()
-            .with_tls_config(tls)
-            .https_or_http()
-            .enable_http1()
-            .wrap_connector(tcp);
+        let connector = tls::connector(tcp, settings.uses_tls(), settings.ca.as_ref())?;
         let mut members = Vec::new();
         for url in &settings.url.0 {
             let meter = metrics.member(name, &url.to_string());

@@ -1,6 +1,7 @@
 //! Path patterns, such as `/albums/{id}` and `/files/{*rest}`.
 
 pub mod normal;
+mod shape;
 mod template;
 mod tree;
 
@@ -8,7 +9,8 @@ use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
-pub use template::Template;
+pub use shape::Shape;
+pub use template::{Hole, Template};
 pub use tree::Tree;
 
 /// Bounds the depth of matching.

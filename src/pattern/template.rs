@@ -4,7 +4,27 @@ use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
-#[derive(Clone, Debug)]
+use super::Shape;
+
+/// Where a name in a tag takes its value from.
+#[derive(Clone, Copy)]
+pub enum Hole<'a> {
+    Path(&'a str),
+    Query(&'a str),
+    Claim(&'a str),
+}
+
+impl<'a> Hole<'a> {
+    pub fn of(name: &'a str) -> Self {
+        match name.split_once('.') {
+            Some(("query", name)) if !name.is_empty() => Self::Query(name),
+            Some(("claim", name)) if !name.is_empty() => Self::Claim(name),
+            _ => Self::Path(name),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct Template {
     text: String,
     /// Each name with the text before it.
@@ -15,6 +35,25 @@ pub struct Template {
 impl Template {
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.holes.iter().map(|(_, name)| name.as_str())
+    }
+
+    /// The `NAME` of each `{claim.NAME}`.
+    pub fn claims(&self) -> impl Iterator<Item = &str> {
+        self.names().filter_map(|name| match Hole::of(name) {
+            Hole::Claim(claim) => Some(claim),
+            _ => None,
+        })
+    }
+
+    /// Whether a request that matches the route may still lack a value for it.
+    pub fn is_open(&self) -> bool {
+        self.names().any(|name| !matches!(Hole::of(name), Hole::Path(_)))
+    }
+
+    pub fn shape(&self) -> Shape {
+        let mut pieces = self.holes.iter().map(|(before, _)| before.clone());
+        let head = pieces.next().unwrap_or_default();
+        Shape { head, middle: pieces.collect(), tail: self.tail.clone() }
     }
 
     /// The name, if there is nothing else.

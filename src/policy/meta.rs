@@ -57,6 +57,17 @@ impl CacheMeta {
     pub fn is_reusable(&self) -> bool {
         self.age_on_arrival < self.lifetime + self.stale_while_revalidate
     }
+
+    /// From this age on it is not served in any way, not even stale.
+    pub fn end_at(&mut self, age: Duration) {
+        self.lifetime = self.lifetime.min(age);
+        let windows =
+            [&mut self.stale_while_revalidate, &mut self.stale_if_error, &mut self.kept_for];
+        for window in windows {
+            *window = (*window).min(age - self.lifetime);
+        }
+        self.stale_on_request = false;
+    }
 }
 
 /// A response head, and the circumstances of its fetch.

@@ -32,6 +32,7 @@ pub enum ProblemCode {
     OriginUnreachable,
     PartFailed,
     PartNotFound,
+    PartRefused,
 
     // In the admin API.
     BadConfig,

@@ -35,6 +35,33 @@ reasons! {
     NoCredentials "no-credentials"
         "The route keeps a copy per user, and the request names no user."
         "Send credentials, or list the header that carries them in `identity`.",
+    TokenMalformed "token-malformed"
+        "The credential is repeated or over 16 KiB, or it is not a signed JWT with an `exp`."
+        "Send one token. For tokens that are not JWTs, use `check` in place of `jwt`.",
+    TokenIssuer "token-issuer"
+        "The token's `iss` is not the configured `issuer`."
+        "Set `issuer` to the exact text in the token, a slash at its end included.",
+    TokenAudience "token-audience"
+        "The token's `aud` does not name the configured `audience`."
+        "Set `audience` to a value in the token's `aud`.",
+    TokenExpired "token-expired"
+        "A token in the request is past its `exp`, or before its `nbf`."
+        "Send a current token, and check this machine's clock.",
+    TokenSignature "token-signature"
+        "The token was not signed by a configured key, with an algorithm of that key."
+        "Check `jwks_url`, `secret` or `public_key`.",
+    CredentialRefused "credential-refused"
+        "The origin has refused this credential, or it has logged out."
+        "Sign in again.",
+    ClaimMissing "claim-missing"
+        "The caller lacks a claim that `share_by` or a tag names, or the token has no `sub`."
+        "Name claims that every caller has, as in `share_by = [\"user_id\"]`.",
+    ClaimsChanged "claims-changed"
+        "The caller's check was purged during the fetch, so the reply may be meant for other claims."
+        "Nothing: the next request makes a new check.",
+    AuthUnavailable "auth-unavailable"
+        "The issuer's keys could not be fetched, or the `check` did not answer with a JSON object."
+        "See the log for the cause.",
     ClientNoStore "client-no-store"
         "The client sent `Cache-Control: no-store`, and the route honours it."
         "Set `honor_client_cache_control = false`.",

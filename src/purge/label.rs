@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::config::PurgeRules;
+use crate::config::{Globals, PurgeRules};
+use crate::pattern::Shape;
+use crate::route::credentials;
 
 /// Prefixes deeper than this share one label.
 const MAX_DEPTH: usize = 16;
@@ -45,6 +47,27 @@ impl Label {
 
     pub fn tag(tag: &str) -> Self {
         Self::of("tag", Hosts::Every, tag)
+    }
+
+    /// On entries with a tag of this shape. A write that cannot fill in the shape purges it.
+    pub(super) fn any_tag(shape: &Shape) -> Self {
+        Self::of("any-tag", Hosts::Every, &shape.to_string())
+    }
+
+    /// On entries whose own tag of this shape was not filled in. Any tag of the shape purges it.
+    pub(super) fn unfilled_tag(shape: &Shape) -> Self {
+        Self::of("unfilled-tag", Hosts::Every, &shape.to_string())
+    }
+
+    /// All that rests on one credential. XXH3 alone could be worked backwards.
+    pub fn credential(value: &[u8]) -> Self {
+        Self::of("credential", Hosts::Every, &blake3::hash(credentials::essence(value)).to_hex())
+    }
+
+    /// One for each credential that identifies the sender of a request.
+    pub fn of_credentials(globals: &Globals, request: &http::HeaderMap) -> Vec<Self> {
+        let values = credentials::identifying(globals, request);
+        values.iter().map(|value| Self::credential(value)).collect()
     }
 
     /// A normal path, with any query.

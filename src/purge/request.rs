@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Hosts, Label};
+use super::{Change, Hosts, Label, tags};
 use crate::config::RouteTable;
-use crate::route::{Location, query};
+use crate::route::{FilledTags, Location, query};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "an object with urls, prefixes, tags or all")]
@@ -90,12 +90,14 @@ impl PurgeRequest {
                 }
             }
         }
+        let mut named = FilledTags::default();
         for (index, tag) in self.tags.iter().enumerate() {
             match tag.trim() {
                 "" => return Err(format!("tags[{index}]: a tag cannot be empty")),
-                tag => labels.push(Label::tag(tag)),
+                tag => named.tags.push(tag.into()),
             }
         }
+        labels.extend(tags::purge_labels(&named, &routes.globals));
         // A path or a prefix means the same under any routes.
         if !self.tags.is_empty() || self.urls.iter().any(|url| url.contains('?')) {
             labels.push(Label::record_rules(routes.purge_rules));

@@ -137,8 +137,22 @@ impl PurgeTable {
         self.tombstones.read().since(Sequence::default()).for_each(show);
     }
 
-    pub fn was_deleted_since(&self, path: &str, entry: &PurgeMeta) -> bool {
-        self.tombstones.read().is_purged_since(Label::deleted(path), entry.checkpoint.sequence)
+    /// Whether one of the labels itself has been purged. Wider purges and forgotten ones do not count.
+    pub fn has_own_tombstone(&self, holder: &PurgeMeta) -> bool {
+        let (checked, now) = (holder.checked(), self.now());
+        if checked >= now {
+            return false;
+        }
+        let found = holder.labels.iter().any(|&label| self.is_purged_since(label, checked));
+        if !found {
+            holder.checked.fetch_max(now.0, Ordering::Release);
+        }
+        found
+    }
+
+    /// Goes by this label's own tombstone, for as long as that is remembered.
+    pub fn is_purged_since(&self, label: Label, sequence: Sequence) -> bool {
+        self.tombstones.read().is_purged_since(label, sequence)
     }
 }
 

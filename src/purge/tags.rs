@@ -1,11 +1,36 @@
-//! Tags as origins send them.
+//! Tags as origins send them, and the labels that tags come to.
 
 use http::HeaderMap;
 
+use super::Label;
+use crate::config::Globals;
+use crate::pattern::Shape;
 use crate::policy::fields;
+use crate::route::FilledTags;
 
 /// A response with more is not stored: dropping a tag would let its purge miss.
 pub const MAX_TAGS: usize = 256;
+
+/// The labels of an entry with these tags.
+pub fn entry_labels(filled: &FilledTags, globals: &Globals) -> Vec<Label> {
+    let open = globals.open_invalidates.iter().filter(|shape| may_name(filled, shape));
+    let tags = filled.tags.iter().map(|tag| Label::tag(tag));
+    let unfilled = filled.unfilled.iter().map(Label::unfilled_tag);
+    tags.chain(open.map(Label::any_tag)).chain(unfilled).collect()
+}
+
+/// The labels that a purge of these tags names.
+pub fn purge_labels(filled: &FilledTags, globals: &Globals) -> Vec<Label> {
+    let open = globals.open_tags.iter().filter(|shape| may_name(filled, shape));
+    let tags = filled.tags.iter().map(|tag| Label::tag(tag));
+    let unfilled = filled.unfilled.iter().map(Label::any_tag);
+    tags.chain(open.map(Label::unfilled_tag)).chain(unfilled).collect()
+}
+
+fn may_name(filled: &FilledTags, shape: &Shape) -> bool {
+    filled.tags.iter().any(|tag| shape.matches(tag))
+        || filled.unfilled.iter().any(|unfilled| unfilled.overlaps(shape))
+}
 
 /// From `Cache-Groups` (RFC 9875), `Cache-Tag` and `Surrogate-Key`.
 pub fn of_response(headers: &HeaderMap) -> impl Iterator<Item = String> {

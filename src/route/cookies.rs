@@ -1,10 +1,11 @@
-//! Analytics cookies: scripts in the browser set and read them, so an origin's reply cannot depend on them.
+//! The cookies of a request.
 
 use http::header::{COOKIE, HeaderMap, HeaderValue};
 
 use crate::config::values::Identity;
 use crate::policy::fields;
 
+/// Analytics: scripts in the browser set and read these, so an origin's reply cannot depend on them.
 const NAMES: &[&str] = &[
     "_ga",
     "_gid",
@@ -37,24 +38,62 @@ fn is_analytics(cookie: &[u8], identity: &[Identity]) -> bool {
             .any(|id| matches!(id, Identity::Cookie(kept) if kept.as_bytes() == name))
 }
 
-fn others<'a>(headers: &'a HeaderMap, identity: &'a [Identity]) -> impl Iterator<Item = &'a [u8]> {
+/// Each as `name=value`.
+fn all(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
     let cookies =
         headers.get_all(COOKIE).iter().flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
-    cookies
-        .map(<[u8]>::trim_ascii)
-        .filter(|cookie| !cookie.is_empty() && !is_analytics(cookie, identity))
+    cookies.map(<[u8]>::trim_ascii).filter(|cookie| !cookie.is_empty())
+}
+
+fn value_if_named<'a>(cookie: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    let (own, value) = fields::split_once(cookie, b'=');
+    value.filter(|_| own == name.as_bytes())
+}
+
+/// The values of the cookies with this name.
+pub fn named<'a>(headers: &'a HeaderMap, name: &str) -> impl Iterator<Item = &'a [u8]> {
+    all(headers).filter_map(move |cookie| value_if_named(cookie, name))
+}
+
+/// All the cookies but those with this name, each as `name=value`.
+pub fn except<'a>(headers: &'a HeaderMap, name: &str) -> impl Iterator<Item = &'a [u8]> {
+    all(headers).filter(move |cookie| value_if_named(cookie, name).is_none())
+}
+
+/// The values of the cookies that are named as sessions usually are.
+pub fn sessions(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
+    all(headers).filter_map(|cookie| {
+        let (name, value) = fields::split_once(cookie, b'=');
+        let name = String::from_utf8_lossy(name).to_lowercase();
+        let has_any = |words: &[&str]| words.iter().any(|word| name.contains(word));
+        value.filter(|_| has_any(&["sess", "sid", "auth", "token", "jwt"]) && !has_any(&["srf"]))
+    })
 }
 
 pub fn has_others(headers: &HeaderMap, identity: &[Identity]) -> bool {
-    others(headers, identity).next().is_some()
+    all(headers).any(|cookie| !is_analytics(cookie, identity))
+}
+
+pub fn line_without_analytics(headers: &HeaderMap, identity: &[Identity]) -> Vec<u8> {
+    line(all(headers).filter(|cookie| !is_analytics(cookie, identity)))
 }
 
 /// Leaves one `Cookie` line with the other cookies, or none.
 pub fn drop_analytics(headers: &mut HeaderMap, identity: &[Identity]) {
-    let kept: Vec<_> = others(headers, identity).collect();
-    if kept.is_empty() {
-        headers.remove(COOKIE);
-    } else if let Ok(line) = HeaderValue::from_bytes(&kept.join(b"; ".as_slice())) {
-        headers.insert(COOKIE, line);
-    }
+    replace(headers, &line_without_analytics(headers, identity));
+}
+
+pub fn keep_only(headers: &mut HeaderMap, name: &str) {
+    replace(headers, &line(all(headers).filter(|cookie| value_if_named(cookie, name).is_some())));
+}
+
+fn line<'a>(cookies: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+    cookies.collect::<Vec<_>>().join(b"; ".as_slice())
+}
+
+fn replace(headers: &mut HeaderMap, line: &[u8]) {
+    match HeaderValue::from_bytes(line) {
+        Ok(line) if !line.is_empty() => headers.insert(COOKIE, line),
+        _ => headers.remove(COOKIE),
+    };
 }

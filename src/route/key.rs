@@ -6,10 +6,10 @@ use std::hash::{Hash, Hasher};
 use http::header::{COOKIE, FORWARDED, HeaderMap, HeaderName};
 use smallvec::SmallVec;
 
-use super::{Request, Role, cookies, query, role};
-use crate::config::Route;
+use super::{Claims, Request, Role, cookies, query, role};
 use crate::config::file::Scope;
 use crate::config::values::{Identity, Name};
+use crate::config::{Route, RouteAuth, SharedBy};
 use crate::policy::{Reason, fields};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +40,7 @@ pub struct RequestKey {
 pub fn key_read(
     route: &Route,
     request: &mut Request,
+    claims: Result<&Claims, Reason>,
     body: Option<&[u8]>,
 ) -> Result<(RequestKey, bool), Reason> {
     if !route.cache {
@@ -49,6 +50,15 @@ pub fn key_read(
         classify_headers(route, &request.headers, body.is_some())?;
     if route.scope == Scope::User && credentials.is_empty() {
         return Err(Reason::NoCredentials);
+    }
+    let mut material = KeyMaterial(SmallVec::from_slice(&route.fingerprint));
+    if let Some(auth) = &route.auth {
+        material.add_claims(auth, claims?)?;
+        if let Identity::Cookie(name) = &auth.from
+            && ignores_cookies(route)
+        {
+            cookies::keep_only(&mut request.headers, name);
+        }
     }
     for name in dropped.iter().chain(credentials.iter().filter(|_| route.scope == Scope::Public)) {
         request.headers.remove(name);
@@ -64,10 +74,8 @@ pub fn key_read(
         keyed.extend(credentials);
     }
     keyed.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
-    Ok((
-        RequestKey { key: digest(route, request, &keyed, body), credentials: shared_credentials },
-        personal,
-    ))
+    let key = digest(material, route, request, &keyed, body);
+    Ok((RequestKey { key, credentials: shared_credentials }, personal))
 }
 
 /// What `key_read` does with each header, by name. Values may be secrets.
@@ -80,7 +88,12 @@ pub struct KeyReport {
 }
 
 pub fn report(route: &Route, request: &Request, has_body: bool) -> KeyReport {
-    let classified = classify_headers(route, &request.headers, has_body).unwrap_or_default();
+    let mut classified = classify_headers(route, &request.headers, has_body).unwrap_or_default();
+    if let Some(from) = route.shared_credential() {
+        let has_other_cookies = matches!(from, Identity::Cookie(own) if !ignores_cookies(route)
+            && cookies::except(&request.headers, own).next().is_some());
+        classified.credentials.retain(|name| name != from.header() || has_other_cookies);
+    }
     let names = |names: Names| names.iter().map(HeaderName::to_string).collect();
     let pairs = url::form_urlencoded::parse(request.target.query().unwrap_or_default().as_bytes());
     KeyReport {
@@ -92,6 +105,10 @@ pub fn report(route: &Route, request: &Request, has_body: bool) -> KeyReport {
             .filter(|name| !route.key.keeps_parameter(name))
             .collect(),
     }
+}
+
+fn ignores_cookies(route: &Route) -> bool {
+    route.key.ignore_headers.iter().any(|ignored| ignored.0 == COOKIE)
 }
 
 type Names = SmallVec<[HeaderName; 2]>;
@@ -113,6 +130,9 @@ fn classify_headers(
     for name in headers.keys() {
         let among = |names: &[Name]| names.iter().any(|listed| listed.0 == name);
         let list = match role_on(route, name) {
+            _ if route.auth.as_ref().is_some_and(|auth| auth.from.header() == name) => {
+                &mut classified.credentials
+            }
             _ if among(&route.key.ignore_headers) => &mut classified.dropped,
             Role::Credential
                 if name == COOKIE && !cookies::has_others(headers, &route.identity) =>
@@ -133,6 +153,7 @@ fn classify_headers(
             Role::Address => &mut classified.keyed,
             Role::Unknown
                 if route.rules.overrule_origin()
+                    || route.auth.is_some()
                     || (has_body && name.as_str().starts_with("content-")) =>
             {
                 &mut classified.keyed
@@ -163,14 +184,29 @@ fn names_client_host(name: &HeaderName) -> bool {
     matches!(name.as_str(), "x-forwarded-host" | "x-forwarded-port" | "forwarded")
 }
 
-fn digest(route: &Route, request: &Request, headers: &[HeaderName], body: Option<&[u8]>) -> Key {
+fn digest(
+    mut material: KeyMaterial,
+    route: &Route,
+    request: &Request,
+    headers: &[HeaderName],
+    body: Option<&[u8]>,
+) -> Key {
     let target = &request.target;
-    let mut material = KeyMaterial(SmallVec::from_slice(&route.fingerprint));
     material.0.push(request.peer.tls.into());
     material.add(if route.preserve_host { target.host().as_bytes() } else { b"" });
     material.add(target.path().as_bytes());
     material.add(query::normal_form(target.query().unwrap_or_default()).as_bytes());
     for name in headers {
+        if let Some(from) = route.shared_credential().filter(|from| from.header() == name) {
+            // The claims stand for it, but not for the cookies beside it.
+            if let Identity::Cookie(own) = from {
+                for cookie in cookies::except(&request.headers, own) {
+                    material.add(name.as_str().as_bytes());
+                    material.add(cookie);
+                }
+            }
+            continue;
+        }
         for line in request.headers.get_all(name) {
             material.add(name.as_str().as_bytes());
             if name == FORWARDED {
@@ -203,6 +239,18 @@ fn without_addresses(forwarded: &[u8]) -> Vec<u8> {
 struct KeyMaterial(SmallVec<[u8; 256]>);
 
 impl KeyMaterial {
+    /// The claims' names, and who vouches for them, are in the route's fingerprint.
+    fn add_claims(&mut self, auth: &RouteAuth, claims: &Claims) -> Result<(), Reason> {
+        self.add(&claims.kind);
+        if auth.shared_by == SharedBy::Subject {
+            self.add(&claims.subject.ok_or(Reason::ClaimMissing)?);
+        }
+        for name in &auth.claims {
+            self.add(claims.json(name).ok_or(Reason::ClaimMissing)?.as_bytes());
+        }
+        Ok(())
+    }
+
     fn add(&mut self, field: &[u8]) {
         match u8::try_from(field.len()) {
             Ok(length) if length < u8::MAX => self.0.push(length),
@@ -225,7 +273,8 @@ mod tests {
     const TTL: &str = "ttl = \"60s\"";
 
     fn keyed(keys: &str, target: &str, lines: &str) -> RequestKey {
-        key_read(&route(keys), &mut Request::get(target, lines), None).unwrap().0
+        let anonymous = Err(Reason::NoCredentials);
+        key_read(&route(keys), &mut Request::get(target, lines), anonymous, None).unwrap().0
     }
 
     #[test]

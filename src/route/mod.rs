@@ -1,13 +1,18 @@
 //! From a client's request to what the cache needs: its target, its credentials and its key.
 
-mod cookies;
+mod claims;
+pub mod cookies;
+pub mod credentials;
 mod key;
 mod location;
 pub mod params;
 pub mod query;
 mod request;
+mod tags;
 
 pub use crate::policy::roles::{Role, role};
+pub use claims::{Claims, Members};
 pub use key::{Key, KeyReport, RequestKey, key_read, report, role_on};
 pub use location::Location;
 pub use request::{Peer, Request, RequestError, Target};
+pub use tags::FilledTags;

@@ -26,7 +26,7 @@ pub fn value<'a>(route: &Route, target: &'a Target, name: &str) -> Option<Cow<'a
     route.parameter(target.path(), name).or_else(|| in_query(target, name).next())
 }
 
-fn in_query<'a>(target: &'a Target, name: &str) -> impl Iterator<Item = Cow<'a, str>> {
+pub(super) fn in_query<'a>(target: &'a Target, name: &str) -> impl Iterator<Item = Cow<'a, str>> {
     let pairs = url::form_urlencoded::parse(target.query().unwrap_or_default().as_bytes());
     pairs.filter(move |(own, _)| own == name).map(|(_, value)| value)
 }

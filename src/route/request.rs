@@ -131,6 +131,11 @@ impl Target {
         })
     }
 
+    /// Another resource on the same host.
+    pub fn with_resource(&self, resource: PathAndQuery) -> Self {
+        Self { host: self.host.clone(), resource }
+    }
+
     pub fn host(&self) -> &HeaderValue {
         &self.host
     }

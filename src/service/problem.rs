@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 
 use axum::body::Body;
-use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use http::header::{
+    ALLOW, CACHE_CONTROL, CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE,
+};
 use http::{Response, StatusCode};
 
 use crate::cache::CacheError;
@@ -21,6 +23,7 @@ pub struct Problem {
     pub degraded: bool,
     retry_after: Option<u32>,
     allow: Option<&'static str>,
+    challenges: Vec<HeaderValue>,
 }
 
 impl Problem {
@@ -36,7 +39,13 @@ impl Problem {
             degraded: false,
             retry_after: None,
             allow: None,
+            challenges: Vec::new(),
         }
+    }
+
+    /// For `WWW-Authenticate`.
+    pub fn with_challenges(self, challenges: Vec<HeaderValue>) -> Self {
+        Self { challenges, ..self }
     }
 
     pub fn no_route() -> Self {
@@ -74,6 +83,9 @@ impl Problem {
         response
             .headers_mut()
             .extend(self.allow.map(|methods| (ALLOW, HeaderValue::from_static(methods))));
+        for challenge in &self.challenges {
+            response.headers_mut().append(WWW_AUTHENTICATE, challenge.clone());
+        }
         response
     }
 }

@@ -43,10 +43,11 @@ impl HitForMiss {
         self.0.get(&(keyed.key, variant, keyed.credentials))
     }
 
-    pub fn is_marked(&self, keyed: &RequestKey, variant: Variant) -> bool {
-        self.last(keyed, variant).is_some_and(|marker| {
-            marker.is_hit_for_miss && Moment::now() < marker.made + Self::LIFETIME
-        })
+    /// That of a marker which is in force.
+    pub fn reason(&self, keyed: &RequestKey, variant: Variant) -> Option<Reason> {
+        let marker = self.last(keyed, variant)?;
+        (marker.is_hit_for_miss && Moment::now() < marker.made + Self::LIFETIME)
+            .then_some(marker.reason)
     }
 
     pub fn mark(&self, keyed: &RequestKey, variant: Variant, reason: Reason) {
@@ -55,7 +56,7 @@ impl HitForMiss {
 
     /// For a reason that says nothing about the next response.
     pub fn note(&self, keyed: &RequestKey, variant: Variant, reason: Reason) {
-        if !self.is_marked(keyed, variant) {
+        if self.reason(keyed, variant).is_none() {
             self.write(keyed, variant, reason, false);
         }
     }

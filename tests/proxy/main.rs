@@ -7,6 +7,7 @@
 
 mod lab;
 
+mod auth;
 mod bodies;
 mod cli;
 mod coherence;

@@ -90,11 +90,12 @@ function present({ state, reason, summary, mend, url, route, upstream, parts, ke
  * @param {Key} key
  * @returns {Fact[]}
  */
-function keyFacts({ host, scope, headers, credentials, dropped_headers, dropped_query }) {
+function keyFacts({ host, scope, auth, headers, credentials, dropped_headers, dropped_query }) {
   const fate = `${credentials.join(", ")}: ${FATE_OF_CREDENTIALS[scope]} (scope ${scope})`;
   return [
     ["In the key", [...(host ? ["host"] : []), "path", "query", ...headers].join(", ")],
     ["Dropped", [...dropped_query.map((name) => `?${name}`), ...dropped_headers].join(", ")],
+    ["Auth", auth ? `${auth.name}, shared by ${auth.shared_by.join(", ") || "all who pass it"}` : null],
     ["Credentials", credentials.length > 0 ? fate : null],
   ];
 }

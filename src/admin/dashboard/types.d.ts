@@ -71,6 +71,7 @@ export interface Explanation {
 export interface Key {
   host: boolean;
   scope: "auto" | "public" | "user";
+  auth?: { name: string; shared_by: string[] };
   headers: string[];
   credentials: string[];
   dropped_headers: string[];

@@ -56,7 +56,8 @@ impl Flight {
         }
         let found = self.cache.classify(entry.clone(), &self.read, Moment::now());
         self.use_or_remember(found, HitDetail::L2).or_else(|| {
-            (entry.vary != self.variant_key.vary).then(|| FillResult::Retry(entry.vary.clone()))
+            (entry.vary != self.variant_key.vary)
+                .then(|| FillResult::Retry(entry.vary.clone(), None))
         })
     }
 
@@ -104,9 +105,10 @@ impl Flight {
         FillResult::NotFetched(failure).into()
     }
 
-    /// Adds the URL, which Redis is not told, and counts the body.
+    /// Adds what Redis is not told, and counts the body.
     fn take_from_redis(&self, mut entry: Entry) -> Arc<Entry> {
         entry.url = self.read.request.target.shown().into();
+        self.read.tie_to_credentials(&mut entry);
         if let Some(content) = Arc::get_mut(&mut entry.content) {
             content.bytes = self.cache.budget.keep(std::mem::take(&mut content.bytes));
         }

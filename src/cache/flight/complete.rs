@@ -30,7 +30,8 @@ impl Flight {
         let outcome = match result {
             FillResult::Found(entry, source) => Outcome::Entry(entry, source),
             FillResult::NotFetched(failure) => Outcome::Failed(failure),
-            FillResult::Retry(vary) => {
+            FillResult::Retry(vary, reason) => {
+                reason.into_iter().for_each(|reason| self.note_for_explain(reason));
                 lock.unlock(Unlock::Plain).await;
                 Outcome::Retry(vary)
             }
@@ -105,7 +106,8 @@ impl Flight {
     fn has_seen_newer_version(&self, entry: &Entry) -> bool {
         let (purges, path) = (&self.cache.fleet.purges, self.read.request.target.path());
         let is_newer = |seen: &Arc<Entry>| {
-            seen.version > entry.version && !purges.was_deleted_since(path, &seen.purge_meta)
+            let stored = seen.purge_meta.checkpoint.sequence;
+            seen.version > entry.version && !purges.is_purged_since(Label::deleted(path), stored)
         };
         entry.version.is_some() && self.previous.iter().any(is_newer)
     }

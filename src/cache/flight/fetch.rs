@@ -19,7 +19,7 @@ use crate::config::file::{Scope, SetCookie};
 use crate::entry::{Entry, storable_headers};
 use crate::origin::{OriginError, OriginRequest};
 use crate::policy::{
-    Forwarded, Reason, ResponseHead, ResponseTiming, fields, is_failure, validators,
+    Forwarded, Reason, ResponseHead, ResponseTiming, fields, is_failure, is_negative, validators,
 };
 use crate::purge::{Checkpoint, Validity};
 
@@ -39,6 +39,9 @@ impl Flight {
             return refusal;
         }
         let read = &self.read;
+        if let Some(check) = &read.route.settings.check {
+            return Box::pin(self.fetch_claims(check)).await;
+        }
         let deadline = Instant::now() + read.route.origin.timeout;
         // Before the origin is asked: a purge from here on may be one that its answer has missed.
         let checkpoint = self.cache.fleet.purges.checkpoint();
@@ -69,7 +72,9 @@ impl Flight {
             (Err(reason), None) if is_failure(status) && reason != Reason::Credentials => {
                 let meta = head.meta_for_waiters();
                 let page = meta.and_then(|meta| read.new_entry(&head, meta, checkpoint, &[]));
-                self.error_response(page.ok(), response, reason).await
+                // A framework's error page may show the request, and its token with it.
+                let page = page.ok().filter(|_| read.route.settings.shared_credential().is_none());
+                self.error_response(page, response, reason).await
             }
             (Err(reason), None) => self.private_response(response, reason),
         }
@@ -82,7 +87,7 @@ impl Flight {
             FlightMode::Shared | FlightMode::Unshared => self.read.charge_miss().err()?,
         };
         // Another waiter may be within its own rate limit.
-        let retry = FillResult::Retry(self.variant_key.vary.clone());
+        let retry = FillResult::Retry(self.variant_key.vary.clone(), None);
         Some(Fill::for_leader(retry, CacheResponse::failed(error, self.forward_reason)))
     }
 
@@ -128,7 +133,7 @@ impl Flight {
 
     async fn send(&self, request: OriginRequest) -> Result<OriginResponse, OriginError> {
         let sent = Instant::now();
-        let mut response = self.read.route.origin.send(request).await?;
+        let mut response = self.read.route.send(request).await?;
         if self.read.route.settings.set_cookie == SetCookie::Strip {
             response.headers_mut().remove(SET_COOKIE);
         }
@@ -144,6 +149,12 @@ impl Flight {
         earlier_tags: &[String],
     ) -> Result<Entry, Reason> {
         let meta = head.meta(fastrand::f64())?;
+        if self.read.route.settings.shared_credential().is_some() && is_personal(head.status) {
+            return Err(Reason::Status);
+        }
+        if self.read.has_outdated_claims(&self.cache.fleet.purges) {
+            return Err(Reason::ClaimsChanged);
+        }
         // A failure never replaces a good entry, whatever lifetime it claims.
         if is_failure(head.status) && self.stale_entry().is_some() {
             return Err(Reason::Status);
@@ -202,6 +213,11 @@ impl Flight {
     }
 
     fn uncacheable(&self, status: StatusCode, reason: Reason) -> FillResult {
+        let is_shared = self.read.route.settings.shared_credential().is_some();
+        // The fault lay with the leader's credential, so another waiter should lead.
+        if is_shared && (status == StatusCode::UNAUTHORIZED || reason == Reason::ClaimsChanged) {
+            return FillResult::Retry(self.variant_key.vary.clone(), Some(reason));
+        }
         let answers_one_request = match status.as_u16() {
             401 | 403 => self.read.route.settings.scope != Scope::User,
             206 | 304 | 400 | 406 | 408 | 415 | 416 | 429 | 431 => reason == Reason::Status,
@@ -227,6 +243,11 @@ impl Flight {
             Forwarded::fetched(self.forward_reason, status, Err(reason)),
         )
     }
+}
+
+/// Statuses that may be about the caller, whatever lifetime the origin gives them.
+fn is_personal(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 302 | 303 | 307 | 400..) && !is_negative(status)
 }
 
 fn withheld_fields(head: &ResponseHead) -> HeaderMap {

@@ -26,8 +26,9 @@ pub struct Fill {
 pub enum FillResult {
     /// In L1 or L2.
     Found(Arc<Entry>, EntrySource),
-    /// The waiters are to try again, with this as what the key varies by.
-    Retry(Vary),
+    /// The waiters are to try again, with this as what the key varies by. With the reason, if
+    /// there was a response that could not be stored.
+    Retry(Vary, Option<Reason>),
     /// This flight did not ask the origin, and has no entry.
     NotFetched(Failure),
     Fetched {

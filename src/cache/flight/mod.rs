@@ -3,6 +3,7 @@
 //! `claim` and `fetch` return a [`Fill`], and `complete` applies it. A flight is a task of its own,
 //! so a client that leaves or reads slowly does not affect the other waiters.
 
+mod check;
 mod claim;
 mod complete;
 mod fetch;
@@ -70,7 +71,7 @@ impl Flight {
     ) -> Subscription {
         let variant_key = read.variant_key(vary);
         if mode == FlightMode::Shared
-            && cache.hit_for_miss.is_marked(&variant_key.keyed, variant_key.variant)
+            && cache.hit_for_miss.reason(&variant_key.keyed, variant_key.variant).is_some()
         {
             mode = FlightMode::Unshared;
         }

@@ -1,5 +1,6 @@
 //! A read, as the cache sees it.
 
+mod credentials;
 mod new_entry;
 mod present;
 
@@ -10,7 +11,7 @@ use bytes::Bytes;
 use http::Method;
 use http::header::{ACCEPT_ENCODING, HeaderValue};
 
-use super::{CacheError, CacheResponse, LiveRoute, RequestSource, pass_through};
+use super::{CacheError, CacheResponse, Caller, LiveRoute, RequestSource, pass_through};
 use crate::config::file::WhenDegraded;
 use crate::entry::Entry;
 use crate::origin::{OriginRequest, Purpose};
@@ -24,6 +25,8 @@ use crate::route::{Request, RequestKey, Role, key_read, role};
 pub struct ReadRequest {
     pub(super) route: Arc<LiveRoute>,
     pub(super) request: Request,
+    /// On a route with `auth`.
+    pub(super) caller: Option<Caller>,
     /// Of a POST or QUERY.
     pub(super) body: Option<Bytes>,
     pub(super) keyed: RequestKey,
@@ -44,6 +47,7 @@ impl ReadRequest {
     pub fn new(
         route: &Arc<LiveRoute>,
         mut request: Request,
+        caller: Result<Caller, Reason>,
         body: Option<Bytes>,
         source: RequestSource,
     ) -> Result<Self, Bypass> {
@@ -54,10 +58,12 @@ impl ReadRequest {
         if directives.as_ref().is_some_and(|directives| directives.no_store()) {
             return Err(Bypass(Reason::ClientNoStore, request.into()));
         }
-        match key_read(&route.settings, &mut request, body.as_deref()) {
+        let claims = caller.as_ref().map(|caller| &*caller.claims).map_err(|reason| *reason);
+        match key_read(&route.settings, &mut request, claims, body.as_deref()) {
             Ok((keyed, personal)) => Ok(Self {
                 route: route.clone(),
                 request,
+                caller: caller.ok(),
                 body,
                 keyed,
                 personal,

@@ -8,12 +8,13 @@ use http::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue, VARY};
 
 use super::ReadRequest;
 use crate::clock::Moment;
+use crate::config::Check;
 use crate::config::file::Scope;
 use crate::entry::{Content, Entry, Representation, storable_headers};
 use crate::metrics::Metrics;
 use crate::policy::{CacheMeta, Coding, Reason, ResponseHead, Vary, coding, fields, is_negative};
 use crate::purge::{Checkpoint, Hosts, Label, PurgeMeta, tags};
-use crate::route::query;
+use crate::route::{Claims, FilledTags, query};
 
 impl ReadRequest {
     /// An entry that still lacks its body. `earlier_tags` are those of an entry that it renews.
@@ -24,9 +25,11 @@ impl ReadRequest {
         checkpoint: Checkpoint,
         earlier_tags: &[String],
     ) -> Result<Entry, Reason> {
-        let (route, path) = (&self.route.settings, self.request.target.path());
-        let mut tags: Vec<_> =
-            route.fill(&route.tags, path).chain(tags::of_response(head.headers)).collect();
+        let route = &self.route.settings;
+        let claims = self.caller.as_ref().map(|caller| &*caller.claims);
+        let mut filled = FilledTags::of(&route.tags, route, &self.request.target, claims);
+        let tags = &mut filled.tags;
+        tags.extend(tags::of_response(head.headers));
         tags.extend_from_slice(earlier_tags);
         tags.sort_unstable();
         tags.dedup();
@@ -43,18 +46,43 @@ impl ReadRequest {
             variant: Default::default(),
             generated: Moment::now() - meta.age_on_arrival,
             meta,
-            purge_meta: PurgeMeta::new(self.labels(&tags, head.status), checkpoint),
-            tags,
+            purge_meta: PurgeMeta::new(self.labels(&filled, head.status), checkpoint),
+            tags: filled.tags,
             url: self.request.target.shown().into(),
             version: route.version_header.as_ref().and_then(version),
             next_refresh: Default::default(),
         };
+        // The key has the claims in its place.
+        if let Some(from) = route.shared_credential() {
+            entry.vary = entry.vary.with(from.header().clone(), false);
+        }
+        self.tie_to_credentials(&mut entry);
         let will_compress = is_compressible(&entry, fields::content_length(head.headers));
         self.resolve_vary(&mut entry, will_compress);
         Ok(entry)
     }
 
-    fn labels(&self, tags: &[String], status: StatusCode) -> Arc<[Label]> {
+    /// The answer of a check. It holds the claims that are needed, and nothing else of the response.
+    pub fn new_check_entry(
+        &self,
+        check: &Check,
+        claims: &Claims,
+        checkpoint: Checkpoint,
+    ) -> Result<Entry, Reason> {
+        let (route, target) = (&self.route.settings, &self.request.target);
+        let filled = FilledTags::of(&route.tags, route, target, Some(claims));
+        if !filled.unfilled.is_empty() {
+            return Err(Reason::ClaimMissing);
+        }
+        let meta = CacheMeta { lifetime: check.ttl, ..CacheMeta::default() };
+        let purge_meta = PurgeMeta::new(self.labels(&filled, StatusCode::OK), checkpoint);
+        let mut entry = Entry::of_bytes(claims.encode().into(), meta, purge_meta);
+        (entry.tags, entry.url) = (filled.tags, target.shown().into());
+        self.tie_to_credentials(&mut entry);
+        Ok(entry)
+    }
+
+    fn labels(&self, filled: &FilledTags, status: StatusCode) -> Arc<[Label]> {
         let (route, target) = (&self.route.settings, &self.request.target);
         let forwarded: Vec<_> =
             self.request.forwarded_host_names().map(str::to_lowercase).collect();
@@ -70,7 +98,7 @@ impl ReadRequest {
             labels.extend(Label::of_entry(&hosts, &path, &query));
         }
         labels.extend(Label::id_in(route, target.path()).filter(|_| is_negative(status)));
-        labels.extend(tags.iter().map(|tag| Label::tag(tag)));
+        labels.extend(tags::entry_labels(filled, &route.globals));
         labels.extend((route.scope == Scope::User).then(|| Label::key(&self.keyed.key)));
         labels.push(Label::entry_rules(self.route.purge_rules));
         labels.into()

@@ -53,7 +53,7 @@ impl BodyReader {
     /// Fetches the body again, and goes on after `sent` only if it begins with the very same bytes.
     async fn resume(&mut self, sent: Prefix) -> Result<Body, OriginError> {
         let SharedBody { read, status, length, .. } = &*self.body;
-        let response = read.route.origin.send(read.shared_fetch()).await?;
+        let response = read.route.send(read.shared_fetch()).await?;
         let same_length = fields::content_length(response.headers()) == *length;
         if response.status() != *status || !same_length {
             return Err(OriginError::Broken);

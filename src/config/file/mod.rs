@@ -1,5 +1,6 @@
 //! The keys of the configuration file, and their defaults.
 
+mod auth;
 mod filter;
 mod param;
 mod redis;
@@ -14,6 +15,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use self::redis::*;
+pub use auth::*;
 pub use filter::*;
 pub use param::*;
 pub use route::*;
@@ -36,6 +38,8 @@ pub struct File {
     pub redis: Option<Redis>,
     /// Origins, by name.
     pub upstreams: BTreeMap<String, Upstream>,
+    /// Ways to tell who is asking, by name.
+    pub auth: BTreeMap<String, Auth>,
     /// Route keys for every route that does not set them itself.
     pub defaults: Route,
     /// A matching host wins, and then the most specific path.

@@ -9,7 +9,7 @@ use super::Param;
 use crate::config::rules::{HeaderRules, KeyRules};
 use crate::config::values::{
     ConfigDuration, Fraction, HostName, Identity, Name, OneOrMore, Prefix, Rate, ReadMethod, Size,
-    Status, Text, Url,
+    Status, Text, TextOrFalse, Url,
 };
 use crate::pattern::{Pattern, Template};
 
@@ -46,6 +46,12 @@ pub struct Route {
     pub scope: Scope,
     /// Credentials beyond the built-in ones.
     pub identity: Vec<Identity>,
+    /// The `[auth]` table that a request must pass to use the cache. False overrides a default.
+    pub auth: Option<TextOrFalse>,
+    /// Callers with equal values of these claims share entries. By default, each has its own.
+    pub share_by: Option<Vec<String>>,
+    /// A request here ends the credential that it carries.
+    pub logout: bool,
     /// What to disregard in the origin's `Cache-Control`.
     pub ignore_origin: Vec<Ignored>,
     /// What happens to a reply that sets a cookie.
@@ -102,6 +108,9 @@ impl Default for Route {
             stale_if_error: None,
             scope: Scope::Auto,
             identity: Vec::new(),
+            auth: None,
+            share_by: None,
+            logout: false,
             ignore_origin: Vec::new(),
             set_cookie: SetCookie::Bypass,
             honor_client_cache_control: false,
@@ -121,6 +130,17 @@ impl Default for Route {
             rate_limit: None,
             compose: None,
         }
+    }
+}
+
+impl Route {
+    pub fn auth_name(&self) -> Option<&String> {
+        self.auth.as_ref()?.0.as_ref()
+    }
+
+    /// A route with `auth` is one under scope `user`, on which claims may stand for the credential.
+    pub fn effective_scope(&self) -> Scope {
+        if self.auth_name().is_some() { Scope::User } else { self.scope }
     }
 }
 

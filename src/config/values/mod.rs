@@ -94,6 +94,8 @@ typed! {
     AccessLog | "boolean": "true, false, \"text\" or \"json\"",
     Status | "integer": "a status, like 200",
     Certificates: "a file, like \"ca.pem\"",
+    PublicKey: "a file, like \"issuer.pem\", or the PEM text itself",
+    TextOrFalse | "boolean": "text in quotes, or false",
 }
 
 /// One string, or a list of them.

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use jsonwebtoken::DecodingKey;
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -35,6 +36,41 @@ impl Certificates {
             ));
         }
         Ok(())
+    }
+}
+
+/// A file's name, or PEM text. The latter may be a private key by mistake, so it is never shown.
+#[derive(Clone, PartialEq)]
+pub struct PublicKey(String);
+
+impl FromStr for PublicKey {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(Self(text.into()))
+    }
+}
+
+impl std::fmt::Debug for PublicKey {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("(key)")
+    }
+}
+
+impl PublicKey {
+    pub fn load(&self, folder: &Path) -> Result<DecodingKey, String> {
+        let pem = match self.0.contains("-----BEGIN") {
+            true => self.0.clone().into_bytes(),
+            false => read(&folder.join(&self.0))?,
+        };
+        if memchr::memmem::find(&pem, b"PRIVATE KEY-----").is_some() {
+            return Err("this is a private key; give the public one".into());
+        }
+        let kinds = [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem];
+        kinds.into_iter().find_map(|parse| parse(&pem).ok()).ok_or_else(|| {
+            "holds no RSA, EC or Ed25519 key; it should have a -----BEGIN PUBLIC KEY----- line"
+                .into()
+        })
     }
 }
 

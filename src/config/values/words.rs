@@ -34,6 +34,17 @@ pub enum Identity {
     Cookie(String),
 }
 
+impl Identity {
+    /// The header that carries it.
+    pub fn header(&self) -> &HeaderName {
+        static COOKIE: HeaderName = http::header::COOKIE;
+        match self {
+            Self::Header(name) => name,
+            Self::Cookie(_) => &COOKIE,
+        }
+    }
+}
+
 impl FromStr for Identity {
     type Err = String;
 
@@ -166,6 +177,22 @@ impl FromStr for Secret {
 impl std::fmt::Debug for Secret {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.write_str("(secret)")
+    }
+}
+
+/// `false` says that there is none.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TextOrFalse(pub Option<String>);
+
+impl FromStr for TextOrFalse {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "false" => Ok(Self(None)),
+            "true" | "" => Err("give it in quotes, or write false if there is none".into()),
+            _ => Ok(Self(Some(text.into()))),
+        }
     }
 }
 

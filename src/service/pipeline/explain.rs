@@ -10,6 +10,7 @@ use super::request_body::{ReadBody, read_body};
 use super::{Pipeline, Problem};
 use crate::cache::{Bypass, EntryState, EntrySummary, LiveRoute, ReadRequest, RequestSource};
 use crate::config::values::Url;
+use crate::config::{RouteAuth, SharedBy};
 use crate::policy::ProblemCode;
 use crate::policy::Reason;
 use crate::route::{KeyReport, Request, Role, report, role};
@@ -50,8 +51,29 @@ struct KeyExplanation {
     digest: Option<String>,
     host: bool,
     scope: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    auth: Option<AuthExplanation>,
     #[serde(flatten)]
     report: KeyReport,
+}
+
+#[derive(Serialize)]
+struct AuthExplanation {
+    name: String,
+    /// What stands for the caller in the key, by name.
+    shared_by: Vec<String>,
+}
+
+impl From<&RouteAuth> for AuthExplanation {
+    fn from(auth: &RouteAuth) -> Self {
+        let own = match auth.shared_by {
+            SharedBy::Claims => None,
+            SharedBy::Subject => Some("the subject".into()),
+            SharedBy::Credential => Some("the credential".into()),
+        };
+        let claims = auth.claims.iter().map(|claim| format!("claim.{claim}"));
+        Self { name: auth.name.clone(), shared_by: own.into_iter().chain(claims).collect() }
+    }
 }
 
 impl Pipeline {
@@ -170,21 +192,30 @@ impl Pipeline {
         let splitter =
             report.headers.iter().find(is_unknown).filter(|name| !name.starts_with("content-"));
         let hint = splitter.map(|name| format!("Each value of `{name}` has an entry of its own; if the reply does not depend on it, add it to `key.ignore_headers`."));
+        // Beside the credential that `auth` reads, any other keeps callers apart.
+        let other = report.credentials.first().filter(|_| settings.shared_credential().is_some());
+        let hint = hint.or(other.map(|name| format!("Callers share only if their `{name}` is the same too; if the reply does not depend on it, add it to `key.ignore_headers`.")));
         let scope = format!("{:?}", settings.scope).to_lowercase();
         let key = explanation.key.insert(KeyExplanation {
             digest: None,
             host: settings.preserve_host,
             scope,
+            auth: settings.auth.as_ref().map(Into::into),
             report,
         });
 
-        let read = match ReadRequest::new(route, request, body, RequestSource::Operator) {
+        let caller = self.cache.identify(route, &request, &RequestSource::Operator).await;
+        let read = match ReadRequest::new(route, request, caller, body, RequestSource::Operator) {
             Ok(read) => read,
             Err(Bypass(reason, _)) => {
                 explanation.say_uncached(reason);
                 return Ok(());
             }
         };
+        if read.has_expired_token() {
+            explanation.say_uncached(Reason::TokenExpired);
+            return Ok(());
+        }
         if fetch {
             let served = self.cache.read(read.clone()).await;
             if settings.fallback.is_some() && served.is_origin_failure() {

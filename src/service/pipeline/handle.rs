@@ -19,7 +19,8 @@ use super::request_body::{self, ReadBody};
 use super::respond::{self, Finisher};
 use super::{Pipeline, Problem};
 use crate::cache::{
-    Bypass, CacheResponse, FirstLook, LiveRoute, ReadRequest, RequestSource, pass_through, tunnel,
+    Bypass, Cache, CacheResponse, Caller, FirstLook, LiveRoute, ReadRequest, RequestSource,
+    pass_through, tunnel,
 };
 use crate::config::values::Network;
 use crate::origin::CDN_LOOP;
@@ -154,6 +155,10 @@ impl Pipeline {
             self.screen(route, request)?;
         }
         match route.settings.parts.is_empty() {
+            // Many sites log out with a GET.
+            true if route.settings.logout && request.method != Method::OPTIONS => {
+                Ok(Dispatch::Write)
+            }
             false if is_get => Ok(Dispatch::Compose),
             false => Err(Problem::only_get()),
             true if is_read && route.origin.can_fill(request) => Ok(Dispatch::Read),
@@ -201,7 +206,7 @@ impl Pipeline {
         })
     }
 
-    /// Keys a read and gives it to the cache, unless it has to bypass that.
+    /// Finds out who is asking, if the route wants to know, and then reads.
     pub(super) fn read(
         &self,
         route: &Arc<LiveRoute>,
@@ -215,21 +220,44 @@ impl Pipeline {
                 return bypass(route, Bypass(Reason::RequestBody, request.into()), body, &source);
             }
         };
-        let mut read = match ReadRequest::new(route, request, body.clone(), source.clone()) {
-            Ok(read) => read,
-            Err(refused) => {
-                return bypass(route, refused, body.map(Body::from).unwrap_or_default(), &source);
-            }
+        let known = match route.settings.cache {
+            true => self.cache.identify_at_once(route, &request),
+            false => Some(Caller::UNKNOWN),
         };
-        match self.cache.look(&mut read) {
-            FirstLook::Hit(response) => Left(ready(Ok(response))),
-            look => {
-                let (cache, route) = (self.cache.clone(), route.clone());
-                later(async move {
-                    let response = cache.finish_read(read, look).await;
-                    Ok(response.or_fallback(route.settings.fallback.as_ref()))
-                })
-            }
+        if let Some(caller) = known {
+            return read_as(caller, &self.cache, route, request, body, source);
+        }
+        let (cache, route) = (self.cache.clone(), route.clone());
+        later(async move {
+            let caller = cache.identify(&route, &request, &source).await;
+            read_as(caller, &cache, &route, request, body, source).await
+        })
+    }
+}
+
+/// Keys a read and gives it to the cache, unless it has to bypass that.
+fn read_as(
+    caller: Result<Caller, Reason>,
+    cache: &Arc<Cache>,
+    route: &Arc<LiveRoute>,
+    request: Request,
+    body: Option<Bytes>,
+    source: RequestSource,
+) -> MaybeReady<Result<CacheResponse, Problem>> {
+    let mut read = match ReadRequest::new(route, request, caller, body.clone(), source.clone()) {
+        Ok(read) => read,
+        Err(refused) => {
+            return bypass(route, refused, body.map(Body::from).unwrap_or_default(), &source);
+        }
+    };
+    match cache.look(&mut read) {
+        FirstLook::Hit(response) => Left(ready(Ok(response))),
+        look => {
+            let (cache, route) = (cache.clone(), route.clone());
+            later(async move {
+                let response = cache.finish_read(read, look).await;
+                Ok(response.or_fallback(route.settings.fallback.as_ref()))
+            })
         }
     }
 }

@@ -10,16 +10,20 @@ mod status;
 mod warm;
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
+use governor::Quota;
 use tokio_util::sync::CancellationToken;
+use tracing::warn;
 
 pub use explain::ExplainRequest;
 pub use handle::ResponseFuture;
 
 use super::{Environment, Problem};
-use crate::cache::{Cache, LiveRoute};
-use crate::config::{Route, Settings, Source};
+use crate::auth::Verifier;
+use crate::cache::{Authenticator, Cache, LiveRoute};
+use crate::config::{Auth, Route, Settings, Source};
 use crate::guard::{Filter, FilterBuilder, RateLimiter};
 use crate::metrics::RouteMeter;
 use crate::origin::Origin;
@@ -32,6 +36,7 @@ pub struct Pipeline {
     pub(super) environment: Environment,
     origins: BTreeMap<String, Origin>,
     filters: Arc<[Arc<Filter>]>,
+    authenticators: BTreeMap<String, Authenticator>,
     /// In the order of `settings.routes.all`.
     routes: Vec<Arc<LiveRoute>>,
     /// Counts requests that got as far as no route.
@@ -68,6 +73,7 @@ impl Pipeline {
         let mut pipeline = Self {
             origins,
             filters: filters.collect(),
+            authenticators: BTreeMap::new(),
             routes: Vec::new(),
             unrouted: RouteMeter::new("none", &cache.metrics),
             cache: cache.resized(settings.memory.max_size.0),
@@ -76,6 +82,7 @@ impl Pipeline {
             environment,
             settings,
         };
+        pipeline.authenticators = pipeline.start_authenticators(earlier)?;
         let earlier_routes = earlier.iter().flat_map(|earlier| &earlier.routes);
         let mut limiters = earlier_routes
             .filter_map(|route| Some((route.settings.table.clone(), route.limiter.clone()?)))
@@ -89,11 +96,35 @@ impl Pipeline {
             .collect();
         pipeline.start_filter_builders();
         pipeline.keep_warm();
+        pipeline.settings.warnings.iter().for_each(|warning| warn!("{}", warning.finding));
         Ok(pipeline)
     }
 
     pub fn filter(&self, name: &str) -> Option<&Arc<Filter>> {
         self.filters.iter().find(|filter| filter.settings.name == name)
+    }
+
+    fn start_authenticators(
+        &self,
+        earlier: Option<&Self>,
+    ) -> Result<BTreeMap<String, Authenticator>, String> {
+        let start = |(name, auth): (&String, &Auth)| {
+            let authenticator = match auth {
+                Auth::Jwt(jwt) => {
+                    let earlier = earlier.and_then(|earlier| earlier.authenticators.get(name));
+                    let verifier =
+                        Verifier::new(name, jwt, earlier.and_then(Authenticator::verifier));
+                    Authenticator::Jwt(
+                        verifier.map_err(|error| format!("auth `{name}`: {error}"))?.into(),
+                    )
+                }
+                Auth::Check(route) => {
+                    Authenticator::Check(self.live_route(route, &mut BTreeMap::new()).into())
+                }
+            };
+            Ok((name.clone(), authenticator))
+        };
+        self.settings.auth.iter().map(start).collect()
     }
 
     /// The paths of one `[[routes]]` table share a limiter.
@@ -102,7 +133,7 @@ impl Pipeline {
         route: &Arc<Route>,
         limiters: &mut BTreeMap<String, Arc<RateLimiter>>,
     ) -> LiveRoute {
-        let trusted = &self.settings.server.trusted_proxies;
+        let (trusted, auth) = (&self.settings.server.trusted_proxies, route.auth.as_ref());
         let limiter = route.rate_limit.map(|limit| {
             let known = limiters
                 .remove(&route.table)
@@ -118,6 +149,9 @@ impl Pipeline {
             limiter,
             filter: route.exists.as_ref().and_then(|exists| self.filter(&exists.filter)).cloned(),
             all_filters: self.filters.clone(),
+            authenticator: auth.and_then(|auth| self.authenticators.get(&auth.name)).cloned(),
+            revoker: self.cache.revoker.clone(),
+            log_limit: governor::RateLimiter::direct(Quota::per_minute(NonZeroU32::MIN)),
         }
     }
 

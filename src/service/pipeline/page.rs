@@ -33,11 +33,7 @@ impl Pipeline {
         request.headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
         settings.request_headers.apply(&mut request.headers);
 
-        let source = if let RequestSource::Client = source {
-            RequestSource::Page(route.clone())
-        } else {
-            source
-        };
+        let source = source.by_way_of(route);
         let parameter = |name: &str| params::value(settings, &request.target, name);
         // A part counts even if it adds nothing to the page: an old 404 is old data too.
         let degraded = AtomicBool::new(false);
@@ -50,6 +46,11 @@ impl Pipeline {
                 ProblemCode::PartNotFound,
                 format!("The part `{}` does not exist.", part.name),
             )),
+            Err((part, PartError::Refused(status, challenges))) => {
+                let detail = format!("The origin refuses the part `{}` to this caller.", part.name);
+                Err(Problem::new(status, ProblemCode::PartRefused, detail)
+                    .with_challenges(challenges))
+            }
             Err((_, PartError::RateLimited(error))) => Ok(failed(error)),
             Err(_) if settings.fallback.is_some() => {
                 Ok(failed(CacheError::Status(StatusCode::BAD_GATEWAY))

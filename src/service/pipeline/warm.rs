@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::handle::Dispatch;
 use super::{Pipeline, Problem};
-use crate::cache::{Bypass, CacheResponse, LiveRoute, ReadRequest, RequestSource};
+use crate::cache::{Bypass, CacheResponse, Caller, LiveRoute, ReadRequest, RequestSource};
 use crate::config::values::Url;
 use crate::policy::{CacheStatus, ForwardDetail, Forwarded, HitDetail, Reason};
 use crate::route::Request;
@@ -25,9 +25,8 @@ impl Pipeline {
     pub(super) fn keep_warm(&self) {
         for (route, url) in &self.settings.routes.keep_warm {
             let route = &self.routes[*route];
-            if let Ok(Ok(read)) = self
-                .request_for(url, route)
-                .map(|request| ReadRequest::new(route, request, None, RequestSource::Operator))
+            if let Ok(Ok(read)) =
+                self.request_for(url, route).map(|request| anonymous_read(route, request))
             {
                 self.in_background(self.cache.clone().keep_warm(read));
             }
@@ -68,8 +67,7 @@ impl Pipeline {
             Dispatch::Compose => {
                 self.page(route, request, RequestSource::Operator).await.map_err(refused)
             }
-            Dispatch::Read => match ReadRequest::new(route, request, None, RequestSource::Operator)
-            {
+            Dispatch::Read => match anonymous_read(route, request) {
                 Ok(read) => Ok(self.cache.read(read).await),
                 Err(Bypass(reason, _)) => Err(uncached(reason)),
             },
@@ -97,6 +95,10 @@ impl Pipeline {
         route.settings.request_headers.remove_from(&mut request.headers);
         Ok(request)
     }
+}
+
+fn anonymous_read(route: &Arc<LiveRoute>, request: Request) -> Result<ReadRequest, Bypass> {
+    ReadRequest::new(route, request, Caller::UNKNOWN, None, RequestSource::Operator)
 }
 
 /// No client asks for 0.0.0.0.

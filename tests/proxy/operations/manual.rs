@@ -18,8 +18,8 @@ fn expect_valid(config: &str, place: &Path) {
     let authority = Authority::generate();
     let file = authority.file("cert").with_file_name("réglages 設定.toml");
     std::fs::write(&file, config).unwrap();
-    let variables =
-        ["HERDGATE_ADMIN_TOKEN", "REDIS_PASSWORD", "API_TOKEN"].map(|name| (name, "secret"));
+    let variables = ["HERDGATE_ADMIN_TOKEN", "REDIS_PASSWORD", "API_TOKEN", "JWT_SECRET"]
+        .map(|name| (name, "secret"));
     let output = herdgate().arg("check").arg(file).envs(variables).output().unwrap();
     assert!(
         output.status.success(),
@@ -55,6 +55,7 @@ fn every_key_is_described() {
     let schema: Value = printed(&["schema"]).parse().unwrap();
     let manual = [
         include_str!("../../../docs/configuration.md"),
+        include_str!("../../../docs/authentication.md"),
         include_str!("../../../docs/guards.md"),
         include_str!("../../../docs/composition.md"),
     ]

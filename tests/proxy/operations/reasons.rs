@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::auth::shop::{Shop, auth_tables, claims, read_as, sign};
 use crate::lab::{Gate, Lab, Response, admin_post, get, ok, status};
 
 const ROUTES: &str = "
@@ -56,6 +57,44 @@ async fn reasons_in_the_request() {
         let response = lab.first().send(read.body(body)).await;
         expect_agreement(&lab, reason, &response, json!({ "headers": lines, "body": body })).await;
     }
+}
+
+#[tokio::test]
+async fn reasons_in_the_credential() {
+    let routes = "
+        defaults = { auth = 'users', share_by = ['tenant'] }
+        routes = [
+            { path = ['/credential-refused', '/auth-unavailable', '/claims-changed'], auth = 'sessions' },
+            { path = '/{other}' },
+        ]";
+    let lab = Lab::builder().config(&auth_tables()).config(routes).start_ready().await;
+    let shop = Shop::default();
+    let question = |token: &str| json!({ "headers": [format!("Authorization: Bearer {token}")] });
+    shop.hold(&lab, "/*").open();
+    for (reason, token) in [
+        ("token-malformed", "abc".into()),
+        ("token-issuer", shop.token(json!({ "iss": "other" }))),
+        ("token-audience", shop.token(json!({ "aud": "other" }))),
+        ("token-expired", shop.token(json!({ "exp": 1 }))),
+        ("token-signature", sign(&claims(json!({})), "guess")),
+        ("claim-missing", shop.token(json!({ "tenant": null }))),
+        ("credential-refused", "abc".into()),
+    ] {
+        let response = lab.first().send(read_as(&token, &format!("/{reason}"))).await;
+        expect_agreement(&lab, reason, &response, question(&token)).await;
+    }
+
+    let (session, gate) =
+        (shop.session(json!({})), lab.origin.hold("/claims-changed", ok("").max_age(60)));
+    let client = lab.first().spawn(read_as(&session, "/claims-changed"));
+    gate.reached().await;
+    lab.first().purge(json!({ "tags": ["user:ann"] })).await.expect_status(200);
+    gate.open();
+    expect_agreement(&lab, "claims-changed", &client.await, question(&session)).await;
+
+    lab.origin.on("/whoami", status(503));
+    let response = lab.first().send(read_as("new", "/auth-unavailable")).await;
+    expect_agreement(&lab, "auth-unavailable", &response, question("new")).await;
 }
 
 #[tokio::test]

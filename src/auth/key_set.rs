@@ -1,0 +1,79 @@
+//! The keys that may sign a token. Each decides which algorithms go with it.
+
+use jsonwebtoken::crypto::aws_lc::DEFAULT_PROVIDER;
+use jsonwebtoken::jwk::{Jwk, KeyOperations, PublicKeyUse};
+use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::token::Token;
+
+/// A token without a `kid` is tried against each.
+const MAX_KEYS: usize = 32;
+
+#[derive(Default)]
+pub struct KeySet {
+    keys: Vec<Key>,
+    /// Equal for equal keys. A token that other keys have verified is verified again.
+    pub digest: [u8; 32],
+}
+
+struct Key {
+    id: Option<String>,
+    key: DecodingKey,
+    algorithms: Vec<Algorithm>,
+}
+
+impl KeySet {
+    pub fn of_one(key: DecodingKey) -> Self {
+        let algorithms = key.family().algorithms().to_vec();
+        Self { keys: vec![Key { id: None, key, algorithms }], digest: [0; 32] }
+    }
+
+    /// RFC 7517, section 5: keys that we cannot use are skipped.
+    pub fn from_jwks(document: &[u8]) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Jwks {
+            keys: Vec<Value>,
+        }
+        let Jwks { keys } = serde_json::from_slice(document)
+            .map_err(|_| "it is not JSON with a list of `keys`; look up the issuer's `jwks_uri`")?;
+        let digest = blake3::hash(&serde_json::to_vec(&keys).unwrap_or_default()).into();
+        let keys: Vec<_> = keys.into_iter().filter_map(Key::from_jwk).collect();
+        if keys.len() > MAX_KEYS {
+            return Err(format!("it has over {MAX_KEYS} signing keys"));
+        }
+        Ok(Self { keys, digest })
+    }
+
+    pub fn len(&self) -> usize {
+        self.keys.len()
+    }
+
+    pub fn has_signed(&self, token: &Token) -> bool {
+        let Ok(algorithm) = token.header.alg.parse() else { return false };
+        let may_be_meant = |key: &&Key| {
+            key.algorithms.contains(&algorithm)
+                && key.id.as_ref().zip(token.header.kid.as_ref()).is_none_or(|(id, kid)| id == kid)
+        };
+        // By name, because the crate's default panics if an application enables its other provider too.
+        self.keys.iter().filter(may_be_meant).any(|key| {
+            (DEFAULT_PROVIDER.verifier_factory)(&algorithm, &key.key)
+                .is_ok_and(|verifier| verifier.verify(token.signed, &token.signature).is_ok())
+        })
+    }
+}
+
+impl Key {
+    fn from_jwk(json: Value) -> Option<Self> {
+        let jwk: Jwk = serde_json::from_value(json).ok()?;
+        let (key, about) = (DecodingKey::from_jwk(&jwk).ok()?, jwk.common);
+        // A secret that has been published is none.
+        let is_for_us = key.family() != AlgorithmFamily::Hmac
+            && about.public_key_use.is_none_or(|purpose| purpose == PublicKeyUse::Signature)
+            && about.key_operations.is_none_or(|allowed| allowed.contains(&KeyOperations::Verify));
+        let mut algorithms = key.family().algorithms().to_vec();
+        algorithms.retain(|&own| about.key_algorithm.is_none_or(|stated| stated == own.into()));
+        (is_for_us && !algorithms.is_empty()).then_some(Self { id: about.key_id, key, algorithms })
+    }
+}

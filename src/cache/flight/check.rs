@@ -1,0 +1,90 @@
+//! A flight's second step, for the answer of an `[auth]` table's `check`.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use http::{Response, StatusCode};
+use tokio::time::timeout;
+use tracing::warn;
+
+use super::Flight;
+use super::fill::{Consequence, Fill, FillResult};
+use crate::config::Check;
+use crate::origin::OriginError;
+use crate::policy::Reason;
+use crate::route::Claims;
+
+const MAX_ANSWER: usize = 64 << 10;
+
+impl Flight {
+    pub(super) async fn fetch_claims(&self, check: &Check) -> Fill {
+        let (read, key) = (&self.read, &self.variant_key);
+        // Every request with this credential would get the same answer, so a refusal stands for a while.
+        if let Some(reason) = self.cache.hit_for_miss.reason(&key.keyed, key.variant) {
+            return self.refusal(reason, Consequence::None);
+        }
+        let checkpoint = self.cache.fleet.purges.checkpoint();
+        let answer = match read.route.send(read.shared_fetch()).await {
+            Ok(answer) => answer,
+            Err(error) => {
+                if error == OriginError::Unreachable && read.route.origin.upstream.is_none() {
+                    self.warn("a layer can ask it only if it wraps the whole Router");
+                }
+                return error.into();
+            }
+        };
+        let entry = match self.claims_in(answer, check, read.route.origin.timeout).await {
+            Ok(claims) => read.new_check_entry(check, &claims, checkpoint),
+            Err(reason) => Err(reason),
+        };
+        match entry {
+            Ok(entry) => {
+                let (status, withheld) = (entry.status, Default::default());
+                FillResult::Fetched { entry: entry.into(), status, withheld }.into()
+            }
+            Err(Reason::AuthUnavailable) => {
+                self.refusal(Reason::AuthUnavailable, Consequence::HitForMiss)
+            }
+            Err(reason) => self.refusal(reason, Consequence::Replaces(None)),
+        }
+    }
+
+    async fn claims_in(
+        &self,
+        answer: Response<Body>,
+        check: &Check,
+        time_limit: Duration,
+    ) -> Result<Claims, Reason> {
+        let cause = match answer.status() {
+            StatusCode::OK => {
+                let body =
+                    timeout(time_limit, axum::body::to_bytes(answer.into_body(), MAX_ANSWER));
+                let body = body.await.ok().and_then(Result::ok).unwrap_or_default();
+                match serde_json::from_slice(&body) {
+                    Ok(members) => return Ok(Claims::pick(&members, &check.claims)),
+                    Err(_) => "its body is not a JSON object of at most 64 KiB".into(),
+                }
+            }
+            // Frameworks with a login page redirect to it.
+            status if matches!(status.as_u16(), 302 | 303 | 401 | 403) => {
+                return Err(Reason::CredentialRefused);
+            }
+            status => format!("it answered {status}"),
+        };
+        self.warn(&cause);
+        Err(Reason::AuthUnavailable)
+    }
+
+    fn refusal(&self, reason: Reason, consequence: Consequence) -> Fill {
+        let mut response = Response::new(Body::empty());
+        *response.status_mut() = StatusCode::UNAUTHORIZED;
+        let response = self.not_stored(response.status(), response, reason);
+        Fill::for_leader(FillResult::Uncacheable(reason, consequence), response)
+    }
+
+    fn warn(&self, cause: &str) {
+        if self.read.route.log_limit.check().is_ok() {
+            warn!(route = self.read.route.settings.name, cause, "the check gives no claims");
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Ties a user's entries to the credentials in their key.
+
+use std::time::SystemTime;
+
+use super::ReadRequest;
+use crate::cache::Authenticator;
+use crate::clock::Moment;
+use crate::config::file::Scope;
+use crate::entry::Entry;
+use crate::purge::{Label, PurgeMeta, PurgeTable, tags};
+use crate::route::{FilledTags, credentials};
+
+impl ReadRequest {
+    pub fn is_caller_degraded(&self) -> bool {
+        self.caller.as_ref().is_some_and(|caller| caller.degraded)
+    }
+
+    pub fn has_expired_token(&self) -> bool {
+        self.expiry().is_some_and(|expiry| expiry <= SystemTime::now())
+    }
+
+    /// Makes an entry end at its token's `exp`, and at a 401. Version 0.1 did neither, so this is
+    /// also done to each entry from L2.
+    pub fn tie_to_credentials(&self, entry: &mut Entry) {
+        let route = &self.route.settings;
+        if let Some(expiry) = self.expiry() {
+            let age = entry.age(Moment::now());
+            entry.meta.end_at(age + expiry.duration_since(SystemTime::now()).unwrap_or_default());
+        }
+        if route.scope == Scope::User && route.shared_credential().is_none() {
+            let mut labels = Label::of_credentials(&route.globals, &self.request.headers);
+            self.route.revoker.note_accepted(&labels);
+            labels.retain(|label| !entry.purge_meta.labels.contains(label));
+            labels.extend_from_slice(&entry.purge_meta.labels);
+            entry.purge_meta = PurgeMeta::new(labels.into(), entry.purge_meta.checkpoint);
+        }
+    }
+
+    /// Whether the check that gave the caller's claims has been purged. The origin may by now answer
+    /// this caller as one with other claims.
+    pub fn has_outdated_claims(&self, purges: &PurgeTable) -> bool {
+        let (Some(caller), Some(Authenticator::Check(check))) =
+            (&self.caller, &self.route.authenticator)
+        else {
+            return false;
+        };
+        let (check, claims) = (&check.settings, Some(&*caller.claims));
+        let filled = FilledTags::of(&check.tags, check, &self.request.target, claims);
+        let labels = tags::entry_labels(&filled, &check.globals);
+        labels.into_iter().any(|label| purges.is_purged_since(label, caller.checked))
+    }
+
+    fn expiry(&self) -> Option<SystemTime> {
+        let route = &self.route.settings;
+        (route.scope == Scope::User).then(|| credentials::expiry(route, &self.request.headers))?
+    }
+}

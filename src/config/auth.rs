@@ -1,0 +1,221 @@
+//! An `[auth.NAME]` table, checked against the routes that use it.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::uri::PathAndQuery;
+use jsonwebtoken::DecodingKey;
+
+use super::file::{self, File, Scope, at_least};
+use super::route_table::upstream;
+use super::values::{Certificates, ConfigDuration, Identity, TextOrFalse, Url};
+use super::{ConfigError, Route, RouteTable};
+use crate::pattern::{Hole, Pattern, Template};
+
+const DEFAULT_CHECK_TTL: ConfigDuration = ConfigDuration::seconds(30);
+
+#[derive(Debug)]
+pub enum Auth {
+    Jwt(Box<Jwt>),
+    /// Its answers are entries of this route, which no client can reach.
+    Check(Arc<Route>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Jwt {
+    pub keys: KeySource,
+    /// `None` if a token must have none.
+    pub issuer: Option<String>,
+    pub audience: Option<String>,
+    /// Those that the configuration names. No other is kept.
+    pub claims: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum KeySource {
+    Fixed(DecodingKey),
+    Jwks(JwksUrl),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct JwksUrl {
+    pub url: Url,
+    pub ca: Option<Certificates>,
+}
+
+/// What sets the route of a `check` apart from others.
+#[derive(Debug)]
+pub struct Check {
+    pub path: PathAndQuery,
+    pub ttl: Duration,
+    /// Those that the configuration names. No other reaches Redis.
+    pub claims: Vec<String>,
+}
+
+/// A route's `auth` and `share_by`.
+#[derive(Debug)]
+pub struct RouteAuth {
+    pub name: String,
+    pub from: Identity,
+    pub shared_by: SharedBy,
+    /// Those in the key: the ones in `share_by`, and the ones that fill the entry's tags.
+    pub claims: Vec<String>,
+    /// Whose word the claims are.
+    pub(super) authority: String,
+}
+
+/// Who shares an entry, beyond having equal `claims`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SharedBy {
+    /// The route has `share_by`.
+    Claims,
+    /// The tokens of one subject that differ only in when they were issued.
+    Subject,
+    /// A check's answer has no member that must name the user, so the credential stays in the key.
+    Credential,
+}
+
+type Mistake = (&'static str, String);
+
+impl RouteAuth {
+    pub(super) fn new(name: &str, auth: &file::Auth, keys: &file::Route) -> Self {
+        let in_tags = keys.tags.iter().flat_map(Template::claims);
+        let listed = keys.share_by.iter().flatten().map(String::as_str);
+        Self {
+            name: name.into(),
+            from: auth.from.clone(),
+            shared_by: match (&keys.share_by, &auth.jwt) {
+                (Some(_), _) => SharedBy::Claims,
+                (None, Some(_)) => SharedBy::Subject,
+                (None, None) => SharedBy::Credential,
+            },
+            claims: sorted(listed.chain(in_tags)),
+            authority: match (&auth.jwt, &auth.check) {
+                (Some(jwt), _) => {
+                    let text = |value| given(value).ok().flatten().unwrap_or_default();
+                    format!("jwt\n{}\n{}", text(&jwt.issuer), text(&jwt.audience))
+                }
+                (_, Some(file::Check { path, upstream, .. })) => {
+                    format!("check\n{}\n{}", path.0, upstream.as_deref().unwrap_or_default())
+                }
+                (None, None) => String::new(),
+            },
+        }
+    }
+}
+
+impl Auth {
+    pub(super) fn compile(
+        name: &str,
+        keys: &file::Auth,
+        file: &File,
+        table: &RouteTable,
+        folder: &Path,
+    ) -> Result<Self, ConfigError> {
+        let field = |key: &str| format!("auth.{name}.{key}").trim_end_matches('.').to_owned();
+        let blame = |(key, message): Mistake| ConfigError::new(field(key), message);
+        let uses_it =
+            |route: &&Arc<Route>| route.auth.as_ref().is_some_and(|auth| auth.name == name);
+        let routes: Vec<_> = table.all.iter().filter(uses_it).collect();
+        let keyed = routes.iter().flat_map(|route| &route.auth).flat_map(|auth| &auth.claims);
+        let templates = (routes.iter().flat_map(|route| &route.invalidates))
+            .chain(keys.check.iter().flat_map(|check| &check.tags));
+        let claims = sorted(keyed.map(String::as_str).chain(templates.flat_map(Template::claims)));
+        match (&keys.jwt, &keys.check) {
+            (Some(jwt), None) => Jwt::compile(jwt, claims, folder).map(|jwt| Self::Jwt(jwt.into())).map_err(blame),
+            (None, Some(check)) => {
+                let ttl = check.ttl.unwrap_or(DEFAULT_CHECK_TTL);
+                at_least(&field("check.ttl"), ttl, 1)?;
+                let usual = routes.first().or(table.all.first().as_ref()).map(|it| &it.upstream);
+                let chosen = check.upstream.as_ref().or(usual).map_or("", String::as_str);
+                let upstream = upstream(file, chosen, &field("check.upstream"))?;
+                let plain = file::Route {
+                    scope: Scope::User,
+                    identity: vec![keys.from.clone()],
+                    tags: check.tags.clone(),
+                    request_headers: check.request_headers.clone(),
+                    ..Default::default()
+                };
+                let path = check_path(check, &keys.from).map_err(blame)?;
+                let (name, pattern) = (format!("auth:{name}"), Pattern::everything());
+                let route = Route::new(name, &pattern, &plain, upstream, &table.globals);
+                Ok(Self::Check(route.for_check(Check { path, ttl: ttl.0, claims }).into()))
+            }
+            _ => Err(blame((
+                "",
+                "give one of `jwt`, for tokens that herdgate verifies, and `check`, to ask the origin"
+                    .into(),
+            ))),
+        }
+    }
+}
+
+impl Jwt {
+    fn compile(keys: &file::Jwt, claims: Vec<String>, folder: &Path) -> Result<Self, Mistake> {
+        let is_https =
+            keys.jwks_url.as_ref().is_some_and(|url| url.0.scheme_str() == Some("https"));
+        if keys.ca.is_some() && !is_https {
+            return Err(("jwt.ca", "is for a `jwks_url` with https://; remove this key".into()));
+        }
+        let source = match (&keys.jwks_url, &keys.secret, &keys.public_key) {
+            (Some(url), None, None) if url.0.host().is_none() => {
+                return Err(("jwt.jwks_url", "give a full URL, with https://".into()));
+            }
+            (Some(url), None, None) => {
+                let mut ca = keys.ca.clone();
+                ca.iter_mut()
+                    .try_for_each(|ca| ca.load(folder))
+                    .map_err(|hint| ("jwt.ca", hint))?;
+                KeySource::Jwks(JwksUrl { url: url.clone(), ca })
+            }
+            // Anyone who has a public key could sign with it.
+            (None, Some(secret), None) if secret.0.contains("-----BEGIN") => {
+                return Err(("jwt.secret", "this is a PEM key; give it as `public_key`".into()));
+            }
+            (None, Some(secret), None) => KeySource::Fixed(
+                DecodingKey::from_secret(secret.0.as_bytes())
+                    .map_err(|error| ("jwt.secret", error.to_string()))?,
+            ),
+            (None, None, Some(key)) => {
+                KeySource::Fixed(key.load(folder).map_err(|hint| ("jwt.public_key", hint))?)
+            }
+            _ => return Err(("jwt", "give one of `jwks_url`, `secret` and `public_key`".into())),
+        };
+        Ok(Self {
+            keys: source,
+            issuer: given(&keys.issuer).map_err(|()| missing("jwt.issuer", "iss"))?,
+            audience: given(&keys.audience).map_err(|()| missing("jwt.audience", "aud"))?,
+            claims,
+        })
+    }
+}
+
+fn given(value: &Option<TextOrFalse>) -> Result<Option<String>, ()> {
+    value.clone().map(|value| value.0).ok_or(())
+}
+
+fn missing(key: &'static str, claim: &str) -> Mistake {
+    (key, format!("is missing; give the tokens' `{claim}`, or false if they have none"))
+}
+
+fn check_path(check: &file::Check, from: &Identity) -> Result<PathAndQuery, Mistake> {
+    let mut names = check.tags.iter().flat_map(Template::names);
+    if let Some(name) = names.find(|name| !matches!(Hole::of(name), Hole::Claim(_))) {
+        let hint = format!("only the reply's members can fill these; write `{{claim.{name}}}`");
+        return Err(("check.tags", hint));
+    }
+    check.request_headers.check().map_err(|hint| ("check.request_headers", hint))?;
+    if check.request_headers.names().any(|name| name == from.header()) {
+        let hint = format!("`{}` carries the credential to check; leave it out", from.header());
+        return Err(("check.request_headers", hint));
+    }
+    let path = check.path.0.path_and_query().filter(|_| check.path.0.host().is_none());
+    let hint = "is asked of an upstream; write just a path, like \"/whoami\"";
+    path.cloned().ok_or(("check.path", hint.into()))
+}
+
+fn sorted<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
+    names.collect::<BTreeSet<_>>().into_iter().map(Into::into).collect()
+}

@@ -1,0 +1,56 @@
+//! What every route has to know about the rest of the configuration.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use super::file::{self, File, Scope};
+use super::values::Identity;
+use crate::pattern::{Shape, Template};
+
+/// A write or a 401 on one route concerns the entries of others, so all routes share one of these.
+#[derive(Default)]
+pub struct Globals {
+    pub(super) auth: BTreeMap<String, file::Auth>,
+    /// Each `[auth]` table's `from`.
+    pub auth_sources: Vec<Identity>,
+    /// All that any route lists under `identity`.
+    pub identities: Vec<Identity>,
+    /// Whether a refused credential may have something to lose.
+    pub has_user_routes: bool,
+    /// Of the `tags` and of the `invalidates` that a request may be unable to fill in.
+    pub open_tags: BTreeSet<Shape>,
+    pub open_invalidates: BTreeSet<Shape>,
+    pub(super) open_invalidates_digest: Option<[u8; 16]>,
+}
+
+impl Globals {
+    pub(super) fn of(file: &File) -> Self {
+        let open = |templates: fn(&file::Route) -> &Vec<Template>| {
+            let all = file.routes.iter().flat_map(templates);
+            all.filter(|template| template.is_open()).map(Template::shape).collect()
+        };
+        let open_invalidates = open(|route| &route.invalidates);
+        let mut identities = Vec::new();
+        for identity in file.routes.iter().flat_map(|route| &route.identity) {
+            if !identities.contains(identity) {
+                identities.push(identity.clone());
+            }
+        }
+        Self {
+            auth: file.auth.clone(),
+            auth_sources: file.auth.values().map(|auth| auth.from.clone()).collect(),
+            identities,
+            has_user_routes: file.routes.iter().any(|route| route.effective_scope() == Scope::User),
+            open_tags: open(|route| &route.tags),
+            open_invalidates_digest: super::fingerprint::of_shapes(&open_invalidates),
+            open_invalidates,
+        }
+    }
+}
+
+/// Routes are printed for the configuration's digest, and each would repeat all of this.
+impl fmt::Debug for Globals {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Globals").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,68 @@
+//! What all the texts that a template can give have in common.
+
+use std::fmt;
+
+/// A template with at least one hole, less the holes' names: `album:{}` for `album:{id}`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Shape {
+    pub(super) head: String,
+    /// The texts between the holes.
+    pub(super) middle: Vec<String>,
+    pub(super) tail: String,
+}
+
+impl Shape {
+    /// Whether some values in the holes give this text.
+    pub fn matches(&self, text: &str) -> bool {
+        let inner = text.strip_prefix(&self.head).and_then(|rest| rest.strip_suffix(&self.tail));
+        let after_middle = |inner| {
+            let skip = |rest, piece: &String| Some(str::split_once(rest, piece.as_str())?.1);
+            self.middle.iter().try_fold(inner, skip)
+        };
+        inner.and_then(after_middle).is_some()
+    }
+
+    /// Whether some text matches both. The holes of each can hold the other's middle.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        (self.head.starts_with(&other.head) || other.head.starts_with(&self.head))
+            && (self.tail.ends_with(&other.tail) || other.tail.ends_with(&self.tail))
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.head)?;
+        self.middle.iter().chain([&self.tail]).try_for_each(|piece| write!(out, "{{}}{piece}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use crate::pattern::Template;
+
+    const TEMPLATE: &str = r"[ab]{0,2}(\{x\}[ab]{0,2}){1,3}";
+
+    #[test]
+    fn the_fixed_parts_must_all_be_there_in_order() {
+        let shape = "a{x}b{y}c{z}a".parse::<Template>().unwrap().shape();
+        assert_eq!(shape.to_string(), "a{}b{}c{}a");
+        assert!(shape.matches("abca") && shape.matches("a-b-c-a"));
+        assert!(!shape.matches("acba") && !shape.matches("abc") && !shape.matches("a"));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_filled_template_matches_its_shape_and_no_shape_that_is_apart(
+            one in TEMPLATE, other in TEMPLATE, value in "[ab]{0,3}",
+        ) {
+            let (one, other): (Template, Template) = (one.parse().unwrap(), other.parse().unwrap());
+            let text = one.fill(|_| Some(value.as_str().into())).unwrap();
+            prop_assert!(one.shape().matches(&text));
+            prop_assert!(!other.shape().matches(&text) || one.shape().overlaps(&other.shape()));
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! What a token or a check says about the caller.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde_json::value::RawValue;
+
+/// A JSON object. Values stay as they were written, so that no two numbers are rounded into one.
+pub type Members<'a> = BTreeMap<String, &'a RawValue>;
+
+/// The claims that the configuration names.
+#[derive(Debug, Default)]
+pub struct Claims {
+    named: BTreeMap<String, Box<RawValue>>,
+    /// A digest of what sort of token it is. An origin may take only one sort, so it is in the key.
+    pub kind: [u8; 16],
+    /// A digest of `sub` and of all else that stays the same from one of its tokens to the next.
+    pub subject: Option<[u8; 16]>,
+}
+
+impl Claims {
+    pub fn pick(members: &Members, names: &[String]) -> Self {
+        let pick = |name: &String| Some((name.clone(), find(members, name)?.to_owned()));
+        Self { named: names.iter().filter_map(pick).collect(), ..Self::default() }
+    }
+
+    /// As JSON, so that `1` and `"1"` differ.
+    pub fn json(&self, name: &str) -> Option<&str> {
+        self.named.get(name).map(|value| value.get())
+    }
+
+    /// For a tag. A list or an object has none.
+    pub fn text(&self, name: &str) -> Option<Cow<'_, str>> {
+        match self.json(name)? {
+            string if string.starts_with('"') => {
+                serde_json::from_str::<String>(string).ok().map(Cow::Owned)
+            }
+            nested if nested.starts_with(['[', '{']) => None,
+            plain => Some(plain.into()),
+        }
+    }
+
+    /// Bytes of memory, as near as can be told.
+    pub fn weight(&self) -> usize {
+        const PER_CLAIM: usize = 96;
+        self.named.iter().map(|(name, value)| PER_CLAIM + name.len() + value.get().len()).sum()
+    }
+
+    /// The body of a check's entry, and so part of the stored format.
+    pub fn encode(&self) -> Vec<u8> {
+        serde_json::to_vec(&self.named).unwrap_or_default()
+    }
+
+    pub fn decode(encoded: &[u8]) -> Option<Self> {
+        Some(Self { named: serde_json::from_slice(encoded).ok()?, ..Self::default() })
+    }
+}
+
+/// A member of that very name or else, for `org.id`, the `id` within `org`. Null counts as missing.
+fn find<'a>(members: &Members<'a>, name: &str) -> Option<&'a RawValue> {
+    let nested = |(dot, _): (usize, &str)| {
+        let outer = members.get(&name[..dot])?;
+        find(&serde_json::from_str(outer.get()).ok()?, &name[dot + 1..])
+    };
+    let found = members.get(name).copied().or_else(|| name.match_indices('.').find_map(nested));
+    found.filter(|value| value.get() != "null")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn picked(json: &str, name: &str) -> Claims {
+        let claims = Claims::pick(&serde_json::from_str(json).unwrap(), &[name.into()]);
+        Claims::decode(&claims.encode()).unwrap()
+    }
+
+    #[test]
+    fn a_name_with_dots_is_a_member_first_and_a_path_second() {
+        let json =
+            r#"{"org": {"id": 1, "a.b": {"c": 2}}, "https://x.test/org": {"id": 3}, "a.b": 4}"#;
+        for (name, value) in
+            [("org.id", "1"), ("org.a.b.c", "2"), ("https://x.test/org.id", "3"), ("a.b", "4")]
+        {
+            assert_eq!(picked(json, name).json(name), Some(value));
+        }
+        assert_eq!(picked(json, "org.id.x").json("org.id.x"), None);
+    }
+
+    #[test]
+    fn only_a_string_number_or_boolean_fills_a_tag() {
+        for (json, text) in [
+            (r#""n\u00f6rth""#, Some("nörth")),
+            ("123456789012345678901234567890", Some("123456789012345678901234567890")),
+            ("true", Some("true")),
+            ("[1]", None),
+            ("{}", None),
+            ("null", None),
+        ] {
+            assert_eq!(picked(&format!(r#"{{"a": {json} }}"#), "a").text("a").as_deref(), text);
+        }
+    }
+}

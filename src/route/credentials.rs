@@ -1,0 +1,150 @@
+//! The values in a request that say who is asking. None is verified here.
+
+use std::borrow::Cow;
+use std::time::{Duration, SystemTime};
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use http::header::{AUTHORIZATION, COOKIE, HeaderMap, HeaderValue};
+
+use super::{Role, cookies, role, role_on};
+use crate::config::values::Identity;
+use crate::config::{Globals, Route};
+use crate::policy::{Reason, fields};
+
+const MAX_LENGTH: usize = 16 << 10;
+const MAX_IDENTIFYING: usize = 16;
+
+/// The one credential that an `[auth]` table reads.
+pub fn only<'a>(from: &'a Identity, headers: &'a HeaderMap) -> Result<&'a [u8], Reason> {
+    let mut values = values(from, headers);
+    match (values.next(), values.next()) {
+        (None | Some([]), None) => Err(Reason::NoCredentials),
+        (Some(value), None) if value.len() <= MAX_LENGTH => Ok(value),
+        // Origins differ on which of several they read.
+        _ => Err(Reason::TokenMalformed),
+    }
+}
+
+fn values<'a>(from: &'a Identity, headers: &'a HeaderMap) -> impl Iterator<Item = &'a [u8]> {
+    let (lines, cookies) = match from {
+        Identity::Header(name) => (Some(headers.get_all(name)), None),
+        Identity::Cookie(name) => (None, Some(cookies::named(headers, name))),
+    };
+    lines.into_iter().flatten().map(HeaderValue::as_bytes).chain(cookies.into_iter().flatten())
+}
+
+/// Those that a 401 speaks of. They do not depend on the route, since a 401 on one ends entries on all.
+///
+/// `Authorization` and each `from` come first: beside them, a cookie or an API key may be everyone's.
+pub fn identifying<'a>(globals: &'a Globals, headers: &'a HeaderMap) -> Vec<Cow<'a, [u8]>> {
+    let in_any = |sources: &'a [Identity]| sources.iter().flat_map(|from| values(from, headers));
+    let authorization = headers.get_all(AUTHORIZATION).iter().map(HeaderValue::as_bytes);
+    let mut found: Vec<_> =
+        authorization.chain(in_any(&globals.auth_sources)).map(Cow::Borrowed).collect();
+    if found.is_empty() {
+        let lines = headers
+            .iter()
+            .filter(|(name, _)| *name != COOKIE && role(name.as_str()) == Role::Credential)
+            .map(|(_, value)| value.as_bytes());
+        found.push(cookies::line_without_analytics(headers, &[]).into());
+        let values = in_any(&globals.identities).chain(lines).chain(cookies::sessions(headers));
+        found.extend(values.map(Cow::Borrowed));
+    }
+    found.retain(|value| !value.is_empty());
+    found.dedup();
+    found.truncate(MAX_IDENTIFYING);
+    found
+}
+
+/// What stays the same however a credential is spelled. For a JWT that is its payload: the scheme
+/// before it, and an ECDSA signature after it, can be changed without the key.
+pub fn essence(credential: &[u8]) -> &[u8] {
+    match credential.splitn(4, |&byte| byte == b'.').collect::<Vec<_>>()[..] {
+        [_, payload, _] if is_json_object(payload) => payload,
+        _ => credential,
+    }
+}
+
+/// The earliest `exp` of the JWTs in the credentials that are part of a read's key.
+pub fn expiry(route: &Route, headers: &HeaderMap) -> Option<SystemTime> {
+    let unkeyed = route.shared_credential().and_then(|from| only(from, headers).ok());
+    let lines = headers.iter().filter(|(name, _)| role_on(route, name) == Role::Credential);
+    let values = lines.flat_map(|(_, line)| line.as_bytes().split(|&byte| byte == b';'));
+    let is_keyed = |value: &&[u8]| {
+        let value = value.trim_ascii();
+        unkeyed.is_none_or(|unkeyed| {
+            value != unkeyed && fields::split_once(value, b'=').1 != Some(unkeyed)
+        })
+    };
+    values.filter(is_keyed).filter_map(expiry_of).min()
+}
+
+/// A token may stand within other text, such as a scheme or JSON. Its payload is always between dots.
+pub fn expiry_of(credential: &[u8]) -> Option<SystemTime> {
+    #[derive(serde::Deserialize)]
+    struct Payload {
+        exp: f64,
+    }
+    let expiry = |piece| {
+        let payload = URL_SAFE_NO_PAD.decode(piece).ok()?;
+        Some(time_of(serde_json::from_slice::<Payload>(&payload).ok()?.exp))
+    };
+    let pieces = credential.split(|&byte| byte == b'.').skip(1);
+    pieces.filter(|piece| is_json_object(piece)).filter_map(expiry).min()
+}
+
+/// A JWT's seconds since 1970, within what every clock can hold.
+pub fn time_of(seconds: f64) -> SystemTime {
+    const YEAR_9999: f64 = 253_402_300_799.0;
+    let since = Duration::try_from_secs_f64(seconds.min(YEAR_9999)).unwrap_or_default();
+    SystemTime::UNIX_EPOCH + since
+}
+
+/// In base64, `{` and then a quote, a space or a line break begin so.
+fn is_json_object(piece: &[u8]) -> bool {
+    matches!(piece, [b'e', b'y' | b'w', ..])
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn token(payload: &str) -> String {
+        format!("eyJhbGciOiJub25lIn0.{}.c2ln", URL_SAFE_NO_PAD.encode(payload))
+    }
+
+    #[test]
+    fn an_expiry_is_found_wherever_the_token_stands() {
+        for payload in [r#"{"exp":1000}"#, "{ \"exp\": 1000.0 }", "{\n \"exp\": 1e3\n}"] {
+            for around in ["Bearer @", "@", "session=@", r#"a={"access":"@"}"#, "s%3A@.signed"] {
+                let value = around.replace('@', &token(payload));
+                assert_eq!(expiry_of(value.as_bytes()), Some(time_of(1000.0)), "{value}");
+            }
+        }
+        assert_eq!(expiry_of(token("{}").as_bytes()), None);
+        assert_eq!(expiry_of(b"Basic eyJ.eyJ.eyJ"), None);
+    }
+
+    #[test]
+    fn authorization_stands_for_the_request_and_otherwise_the_session_does() {
+        let (globals, parse) = (Globals::default(), fields::parse);
+        let cookies = "cookie: _ga=1; theme=dark; sessionid=s; csrftoken=c";
+        let with_token = parse(&format!("{cookies}\nauthorization: Bearer t"));
+        assert_eq!(identifying(&globals, &with_token), [b"Bearer t".as_slice()]);
+        let expected = [b"theme=dark; sessionid=s; csrftoken=c".as_slice(), b"s"];
+        assert_eq!(identifying(&globals, &parse(cookies)), expected);
+        assert!(identifying(&globals, &parse("cookie: _ga=1")).is_empty());
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_number_is_a_time_and_order_is_kept(one: f64, other: f64) {
+            prop_assert!(time_of(one.min(other)) <= time_of(one.max(other)));
+        }
+    }
+}
