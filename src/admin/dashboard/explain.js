@@ -95,7 +95,10 @@ function keyFacts({ host, scope, auth, headers, credentials, dropped_headers, dr
   return [
     ["In the key", [...(host ? ["host"] : []), "path", "query", ...headers].join(", ")],
     ["Dropped", [...dropped_query.map((name) => `?${name}`), ...dropped_headers].join(", ")],
-    ["Auth", auth ? `${auth.name}, shared by ${auth.shared_by.join(", ") || "all who pass it"}` : null],
+    [
+      "Auth",
+      auth ? `${auth.name}, shared by ${auth.shared_by.join(", ") || "all who pass it"}` : null,
+    ],
     ["Credentials", credentials.length > 0 ? fate : null],
   ];
 }

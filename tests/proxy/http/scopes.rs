@@ -105,7 +105,8 @@ async fn a_refusal_on_refresh_evicts_the_users_entry() {
     until_expired(&lab).await;
     lab.add_node("").await;
 
-    for code in [401, 403] {
+    // A 401 would also end the other entry.
+    for code in [403, 401] {
         let path = format!("/{code}");
         let refresh = lab.origin.hold(&path, status(code));
         lab.first().send(as_user(&path, "ann")).await.expect_body("ann");
