@@ -88,7 +88,7 @@ pub struct Cache {
 /// How far a read gets without waiting for anything.
 pub enum FirstLook {
     Hit(CacheResponse),
-    Found(Lookup),
+    NoHit(Lookup),
     /// L1 has not been looked at, since it may lack purges.
     NoReadLease,
 }
@@ -146,7 +146,7 @@ impl Cache {
             let hit = CacheResponse::new(Ok(response), entry.hit(HitDetail::L1, now));
             return FirstLook::Hit(CacheResponse { degraded: read.is_caller_degraded(), ..hit });
         }
-        FirstLook::Found(found)
+        FirstLook::NoHit(found)
     }
 
     pub async fn finish_read(
@@ -156,7 +156,7 @@ impl Cache {
     ) -> CacheResponse {
         let (found, holds_read_lease) = match look {
             FirstLook::Hit(response) => return response,
-            FirstLook::Found(found) => (found, true),
+            FirstLook::NoHit(found) => (found, true),
             FirstLook::NoReadLease => {
                 let is_renewed = self.fleet.renew_read_lease().await;
                 if !is_renewed && read.bypasses_when_degraded() {

@@ -1,6 +1,6 @@
 //! Digests by which the instances of a fleet tell that their configurations differ.
 
-use super::file::{File, Kind};
+use super::file::{File, ParamType};
 use super::{Route, RouteTable};
 
 /// Stands for all that decides which labels an entry gets and a purge names. It is stored in Redis,
@@ -36,7 +36,7 @@ fn labelling(route: &Route) -> Vec<String> {
     settings.extend(key.only_query.iter().map(|_| "only".into()));
     settings
         .extend(key.only_query.iter().flatten().map(|glob| format!("only {}", glob.0.pattern())));
-    let typed = route.params.iter().filter(|(_, param)| param.kind != Kind::String);
+    let typed = route.params.iter().filter(|(_, param)| param.kind != ParamType::String);
     settings.extend(typed.map(|(name, param)| format!("typed {name} {}", param.kind.described())));
     settings
         .extend(route.exists.iter().map(|exists| format!("id {} {}", exists.filter, exists.key)));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::file::{self, File, Kind, at_least};
+use super::file::{self, File, ParamType, at_least};
 use super::route_table::upstream;
 use super::values::Url;
 use super::{ConfigError, PurgeRules, Route, RouteTable};
@@ -19,7 +19,7 @@ pub struct Filter {
     pub name: String,
     pub source: Source,
     /// How its routes read an id.
-    pub kind: Kind,
+    pub kind: ParamType,
     pub capacity: u32,
     pub bytes: usize,
     pub hashes: u32,

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use super::file::{Kind, Scope, SetCookie, Upstream};
+use super::file::{ParamType, Scope, SetCookie, Upstream};
 use super::values::Identity;
 use super::{Check, Route, SharedBy};
 use crate::pattern::Shape;
@@ -64,7 +64,7 @@ pub fn of(route: &Route, upstream: &Upstream) -> [u8; 16] {
     print.add("request-header", route.request_headers.names());
     print.add("request-value", route.request_headers.set.values().map(|value| &value.0));
     print.add("tag", route.tags.iter().map(|tag| format!("{tag} {}", route.pattern)));
-    let typed = route.params.iter().filter(|(_, param)| param.kind != Kind::String);
+    let typed = route.params.iter().filter(|(_, param)| param.kind != ParamType::String);
     print.add("typed", typed.map(|(name, param)| format!("{name} {}", param.kind.described())));
     print.add(
         "exists",

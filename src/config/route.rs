@@ -8,7 +8,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 
-use super::file::{self, Exists, Ignored, Kind, Param, RateLimit, Scope, SetCookie, WhenDegraded};
+use super::file::{
+    self, Exists, Ignored, Param, ParamType, RateLimit, Scope, SetCookie, WhenDegraded,
+};
 use super::rules::{HeaderRules, KeyRules};
 use super::values::Identity;
 use super::{Check, Globals, Part, RouteAuth, SharedBy};
@@ -162,22 +164,23 @@ impl Route {
 
     /// `/albums/7` for `/albums/007`. `None` if the path is already spelled so.
     pub fn canonical_path(&self, path: &str) -> Option<String> {
-        let typed =
-            |name: &str| self.parameter(path, name).filter(|_| self.kind(name) != Kind::String);
+        let typed = |name: &str| {
+            self.parameter(path, name).filter(|_| self.kind(name) != ParamType::String)
+        };
         (!self.params.is_empty())
             .then(|| self.pattern.replace(path, typed))
             .filter(|canonical| canonical != path)
     }
 
-    fn kind(&self, name: &str) -> Kind {
-        self.params.get(name).map_or(Kind::String, |param| param.kind)
+    fn kind(&self, name: &str) -> ParamType {
+        self.params.get(name).map_or(ParamType::String, |param| param.kind)
     }
 
-    pub(super) fn id_kind(&self) -> Kind {
+    pub(super) fn id_kind(&self) -> ParamType {
         self.exists
             .as_ref()
             .and_then(|exists| exists.key.only_name())
-            .map_or(Kind::String, |name| self.kind(name))
+            .map_or(ParamType::String, |name| self.kind(name))
     }
 }
 

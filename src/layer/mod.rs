@@ -56,7 +56,8 @@ use crate::service::{Environment, Instance};
 ///
 /// A hit runs nothing inside the layer, so add layers that must see every request, such as
 /// authentication, after this one. The cache tells users apart by their credential headers, and does
-/// not look at request extensions.
+/// not look at request extensions. So do not mark a route `public` if its handler takes the user from
+/// one.
 #[derive(Clone)]
 pub struct CacheLayer {
     instance: Arc<Instance>,
@@ -143,6 +144,12 @@ impl CacheLayer {
     pub fn admin_router(&self) -> Router {
         // The clone keeps the cache running for as long as the router lives.
         admin::router(self.instance.clone()).layer(Extension(self.clone()))
+    }
+
+    /// Whether the two share their entries and locks.
+    fn is_one_with(&self, other: &Self) -> bool {
+        self.instance.pipeline.load().cache.fleet.name
+            == other.instance.pipeline.load().cache.fleet.name
     }
 
     async fn purge(&self, requests: Vec<PurgeRequest>) -> bool {

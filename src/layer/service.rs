@@ -10,14 +10,16 @@ use axum::body::Body;
 use axum::extract::ConnectInfo;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::header::{HOST, HeaderValue, UPGRADE};
+use http::header::{HOST, HeaderValue};
 use http::uri::Scheme;
 use http::{Method, Request, Response};
+use http_body::Body as _;
 use tower::{Service, ServiceExt};
 
 use super::CacheLayer;
 use crate::origin::{Application, InnerService};
 use crate::route::Peer;
+use crate::service::protocol_wanted;
 
 /// A service with the cache in front of it. [`CacheLayer`] makes these.
 #[derive(Clone)]
@@ -26,6 +28,10 @@ pub struct CacheService {
     inner: InnerService,
     wraps_router: bool,
 }
+
+/// Marks a request that has entered this cache, and keeps the cache running while its body is fetched.
+#[derive(Clone)]
+struct Inside(CacheLayer);
 
 impl CacheService {
     pub(super) fn new(cache: CacheLayer, inner: InnerService, wraps_router: bool) -> Self {
@@ -49,13 +55,17 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let (Self { cache, inner, wraps_router }, request) = (self.clone(), request.map(Body::new));
-        // The handler takes such a connection over, for which it needs the request as it came.
-        let wants_connection = request.method() == Method::CONNECT
-            || (request.method() == Method::GET && request.headers().contains_key(UPGRADE));
-        if wants_connection {
-            return Box::pin(inner.oneshot(request));
-        }
         let (mut head, body) = request.into_parts();
+        // The handler takes such a connection over, for which it needs the request as it came.
+        let wants_connection = head.method == Method::CONNECT
+            || protocol_wanted(&head, body.is_end_stream()).is_some();
+        // Applied twice, it would wait for the fetch that it is part of.
+        let is_inside =
+            head.extensions.get().is_some_and(|Inside(outer)| outer.is_one_with(&cache));
+        if wants_connection || is_inside {
+            return Box::pin(inner.oneshot(Request::from_parts(head, body)));
+        }
+        head.extensions.insert(Inside(cache.clone()));
         Application::attach(inner, wraps_router, &mut head);
         // A request that was made in the process, as in a test, need not name a host.
         head.headers.entry(HOST).or_insert(HeaderValue::from_static("localhost"));

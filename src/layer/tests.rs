@@ -6,6 +6,7 @@ use axum::body::{Body, to_bytes};
 use axum::extract::{ConnectInfo, OriginalUri, Path};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
+use futures_util::FutureExt;
 use http::{HeaderMap, Request, Uri};
 use tower::ServiceExt;
 
@@ -187,4 +188,49 @@ async fn a_token_is_verified_in_a_layer_on_each_handler() {
         let request = Request::get("/menu").header("authorization", format!("Bearer {token}"));
         assert_eq!(send(&app, request, Body::empty()).await.2, said);
     }
+}
+
+#[tokio::test]
+async fn a_url_that_a_middleware_has_rewritten_reaches_its_handler_as_rewritten() {
+    let rewrite = async |mut request: Request<Body>| {
+        *request.uri_mut() = Uri::from_static("/menu?tenant=own");
+        request
+    };
+    let app = Router::new().route("/{any}", get(async |uri: Uri| uri.to_string()));
+    let app = app.layer(cache("").await).layer(axum::middleware::map_request(rewrite));
+    for target in ["/menu?tenant=other", "/mine?tenant=own"] {
+        expect(&app, target, "/menu?tenant=own", "fwd=method").await;
+    }
+}
+
+#[tokio::test]
+async fn escapes_dots_and_an_offer_of_h2c_do_not_keep_a_read_from_the_cache() {
+    let app = Router::new().fallback(async || "soup").layer(cache("").await);
+    for target in ["/caf%C3%A9", "/.well-known/keys"] {
+        expect(&app, target, "soup", "stored").await;
+        let offer = Request::get(target).header("connection", "upgrade").header("upgrade", "h2c");
+        assert_eq!(send(&app, offer, Body::empty()).await.2, "detail=l1");
+    }
+}
+
+#[tokio::test]
+async fn a_layer_that_is_applied_twice_does_not_wait_for_itself() {
+    let cache = cache("").await;
+    let nested = Router::new().route("/menu", get(async || "soup")).layer(cache.clone());
+    expect(&Router::new().nest("/v1", nested).layer(cache), "/v1/menu", "soup", "stored").await;
+}
+
+#[tokio::test]
+async fn a_body_that_is_still_arriving_outlives_the_last_service() {
+    let (end, ended) = tokio::sync::oneshot::channel::<&str>();
+    let ended = ended.shared();
+    let slow = async move || Body::from_stream(ended.into_stream());
+    let app = Router::new().route("/menu", get(slow)).layer(cache("").await);
+    let response = app.oneshot(Request::get("/menu").body(Body::empty()).unwrap()).await.unwrap();
+    // A cache that is stopping has cancelled its flights by the time that a blocking task returns.
+    for _ in 0..3 {
+        tokio::task::spawn_blocking(|| ()).await.unwrap();
+    }
+    end.send("soup").unwrap();
+    assert_eq!(to_bytes(response.into_body(), usize::MAX).await.unwrap(), "soup");
 }

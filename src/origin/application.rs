@@ -3,7 +3,6 @@
 //! axum applies a layer to each handler separately, after routing. So there is no one service for the
 //! whole application, and each request carries its own in its extensions.
 
-use std::borrow::Cow;
 use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
@@ -33,7 +32,8 @@ pub struct Application {
     service: InnerService,
     /// As the handler would have got it. A nested router has removed its prefix.
     uri: Uri,
-    has_normal_path: bool,
+    /// The key, which goes by the client's URL in normal form, stands for `uri` too.
+    is_keyable: bool,
     /// The service does its own routing, so it can be asked for another path.
     is_router: bool,
 }
@@ -45,10 +45,13 @@ impl Application {
         let is_router = is_router || head.extensions.get::<OriginalUri>().is_none();
         let original =
             head.extensions.get::<OriginalUri>().map_or(&head.uri, |original| &original.0);
-        let (original, has_normal_path) =
-            (original.clone(), matches!(normal::path(original.path()), Some(Cow::Borrowed(_))));
+        // A middleware outside the layer may have rewritten the URL.
+        let is_keyable = normal::path(original.path()).is_some_and(|path| path == original.path())
+            && (original.path().ends_with(head.uri.path()) || head.uri.path() == "/")
+            && original.query() == head.uri.query();
+        let original = original.clone();
         let uri = std::mem::replace(&mut head.uri, original);
-        head.extensions.insert(Self { service, uri, has_normal_path, is_router });
+        head.extensions.insert(Self { service, uri, is_keyable, is_router });
     }
 
     /// Points a copy of a request's extensions at another path. A single handler would answer any
@@ -63,7 +66,7 @@ impl Application {
     /// Keys go by the normal path and treat HEAD as GET. The router does neither, so for such a
     /// request it may have chosen another handler than the key stands for.
     pub(super) fn can_fill(&self, request: &Request) -> bool {
-        self.has_normal_path && request.method != Method::HEAD
+        self.is_keyable && request.method != Method::HEAD
     }
 
     pub(super) async fn send(

@@ -90,22 +90,22 @@ impl<B: http_body::Body<Data = Bytes> + Unpin> http_body::Body for TimedBody<B> 
 
 /// When a request last made progress. The origin's time to answer counts from there,
 /// so that a long upload is not taken for a slow origin.
-pub struct LastSent {
+pub struct UploadProgress {
     began: Moment,
     upload: Option<Arc<SharedMoment>>,
 }
 
-pub fn watch_upload(body: Body, began: Moment) -> (Body, LastSent) {
+pub fn watch_upload(body: Body, began: Moment) -> (Body, UploadProgress) {
     if body.is_end_stream() {
-        return (body, LastSent { began, upload: None });
+        return (body, UploadProgress { began, upload: None });
     }
     let upload = Arc::new(SharedMoment::default());
     let progress = upload.clone();
     let body = body.inspect_frame(move |_| progress.set(Moment::now()));
-    (Body::new(body), LastSent { began, upload: Some(upload) })
+    (Body::new(body), UploadProgress { began, upload: Some(upload) })
 }
 
-impl LastSent {
+impl UploadProgress {
     pub async fn quiet_for(&self, time_limit: Duration) {
         let progress =
             || self.upload.as_ref().map_or(self.began, |upload| upload.get().max(self.began));

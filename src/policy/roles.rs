@@ -70,7 +70,7 @@ fn sounds_like_credential(name: &str) -> bool {
     let mut previous = "";
     name.split(['-', '_']).any(|word| {
         let before = std::mem::replace(&mut previous, word);
-        ENDINGS.iter().any(|finisher| word.ends_with(finisher))
+        ENDINGS.iter().any(|ending| word.ends_with(ending))
             || (word == "key" && KEY_KINDS.contains(&before))
     })
 }

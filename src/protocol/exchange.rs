@@ -55,7 +55,7 @@ pub struct RefusedCommands {
 }
 
 /// What the first exchange on a connection finds out.
-pub struct Handshake {
+pub struct PrimaryInfo {
     /// Empty without `INFO`.
     pub term: String,
     pub replicas: Vec<ListedReplica>,
@@ -66,7 +66,7 @@ pub struct Handshake {
     pub refused: RefusedCommands,
 }
 
-impl Handshake {
+impl PrimaryInfo {
     pub fn request() -> Pipeline {
         let mut pipeline = redis::pipe();
         pipeline.add_command(ServerInfo::command()).arg("stats").add_command(count_replicas());

@@ -11,7 +11,7 @@ use crate::config::values::{Expression, Word};
 #[serde(default, deny_unknown_fields, expecting = "a table, like { type = \"int\", min = 1 }")]
 pub struct Param {
     #[serde(rename = "type")]
-    pub kind: Kind,
+    pub kind: ParamType,
     /// For an int.
     pub min: Option<i64>,
     /// For an int.
@@ -28,7 +28,7 @@ pub struct Param {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum ParamType {
     #[default]
     String,
     #[serde(alias = "integer")]
@@ -36,7 +36,7 @@ pub enum Kind {
     Uuid,
 }
 
-impl Kind {
+impl ParamType {
     /// The one spelling that stands for all that mean the same value.
     pub fn canonical(self, text: &str) -> Option<Cow<'_, str>> {
         let respelled =
@@ -90,7 +90,7 @@ impl Param {
     }
 
     pub(in crate::config) fn check(&self) -> Result<(), String> {
-        if self.kind != Kind::Int && (self.min.is_some() || self.max.is_some()) {
+        if self.kind != ParamType::Int && (self.min.is_some() || self.max.is_some()) {
             return Err(
                 "`min` and `max` are for numbers; add type = \"int\", or use `max_length`".into()
             );
@@ -119,13 +119,13 @@ mod tests {
         #[test]
         fn padding_does_not_change_an_integer(number: u64, width in 0usize..60) {
             let padded = format!("{number:0width$}");
-            prop_assert_eq!(Kind::Int.canonical(&padded), Some(number.to_string().into()));
+            prop_assert_eq!(ParamType::Int.canonical(&padded), Some(number.to_string().into()));
         }
 
         #[test]
         fn case_and_hyphens_do_not_change_a_uuid(bits: u128) {
             let (usual, plain) = (uuid::Uuid::from_u128(bits).to_string(), format!("{bits:032X}"));
-            prop_assert_eq!(Kind::Uuid.canonical(&plain), Some(usual.into()));
+            prop_assert_eq!(ParamType::Uuid.canonical(&plain), Some(usual.into()));
         }
     }
 }

@@ -81,7 +81,7 @@ struct Exchange {
 }
 
 enum ExchangeKind {
-    Handshake,
+    PrimaryInfo,
     Sync { own: Option<Batch>, fence: Option<FenceRequest> },
 }
 

@@ -5,7 +5,7 @@ use redis::{RedisResult, Value};
 use super::{Connection, Event, Exchange, ExchangeKind, Follower};
 use crate::clock::Moment;
 use crate::config::RouteTable;
-use crate::protocol::exchange::{FenceReply, Handshake, LogReply, MembersReply, SyncReply};
+use crate::protocol::exchange::{FenceReply, LogReply, MembersReply, PrimaryInfo, SyncReply};
 use crate::protocol::fence::Fenced;
 use crate::protocol::membership::Append;
 use crate::protocol::pending::Batch;
@@ -23,8 +23,8 @@ impl Follower {
     ) -> RedisResult<()> {
         let result = match self.in_flight {
             None => return Ok(()),
-            Some(Exchange { kind: ExchangeKind::Handshake, .. }) => replies
-                .and_then(Handshake::parse)
+            Some(Exchange { kind: ExchangeKind::PrimaryInfo, .. }) => replies
+                .and_then(PrimaryInfo::parse)
                 .map(|handshake| self.finish_handshake(handshake, now)),
             Some(Exchange { kind: ExchangeKind::Sync { fence, .. }, sent }) => replies
                 .and_then(|replies| SyncReply::parse(replies, fence, routes))
@@ -47,7 +47,7 @@ impl Follower {
         result
     }
 
-    fn finish_handshake(&mut self, handshake: Handshake, now: Moment) {
+    fn finish_handshake(&mut self, handshake: PrimaryInfo, now: Moment) {
         (self.in_flight, self.refused) = (None, handshake.refused);
         self.fence.note_connected(&handshake.replicas);
         // Sentinels remember the replicas themselves.

@@ -8,7 +8,7 @@ use super::{Connection, Exchange, ExchangeKind, Follower};
 use crate::clock::Moment;
 use crate::config::RouteTable;
 use crate::protocol::MemberDetails;
-use crate::protocol::exchange::{FenceRequest, Handshake, SyncRequest};
+use crate::protocol::exchange::{FenceRequest, PrimaryInfo, SyncRequest};
 
 /// How long a purge waits for messages before the members' positions are read.
 const FIRST_POLL: Duration = Duration::from_millis(10);
@@ -74,11 +74,11 @@ impl Follower {
             Connection::Identified { term } | Connection::Following { term } => {
                 self.sync(&term.clone(), now, routes)
             }
-            _ => (Handshake::request(), ExchangeKind::Handshake),
+            _ => (PrimaryInfo::request(), ExchangeKind::PrimaryInfo),
         };
         let fence = match kind {
             ExchangeKind::Sync { fence, .. } => fence,
-            ExchangeKind::Handshake => None,
+            ExchangeKind::PrimaryInfo => None,
         };
         self.in_flight = Some(Exchange { sent: now, kind });
         let needs_sentinels = |(sentinels, (_, fenced)): (&super::Sentinels, _)| {

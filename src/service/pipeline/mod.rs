@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 pub use explain::ExplainRequest;
-pub use handle::ResponseFuture;
+pub use handle::{ResponseFuture, protocol_wanted};
 
 use super::{Environment, Problem};
 use crate::auth::Verifier;
