@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use http::header::{CONTENT_LOCATION, HeaderMap, LOCATION};
-use http::{Method, Response, StatusCode};
+use http::{Method, Response};
 
 use super::{Cache, CacheError, CacheResponse, LiveRoute, ReadRequest, RequestSource, created};
 use crate::config::file::Scope;
 use crate::origin::{OriginError, Purpose};
 use crate::policy::{ForwardDetail, ForwardReason, Forwarded, fields};
 use crate::protocol::Confirmation;
-use crate::purge::{Change, Hosts, Label, tags};
-use crate::route::{Claims, FilledTags, Location, Request, Role, role_on};
+use crate::purge::{Change, Label, WritePurge, may_have_taken_effect, tags};
+use crate::route::{Claims, Location, Request, Role, role_on};
 
 impl Cache {
     /// Detached like a write, because a purge that is dropped halfway may not be applied here.
@@ -104,45 +104,17 @@ async fn outdated(
         Ok(response) => (may_have_taken_effect(response.status()), response.headers()),
         Err(error) => (error.may_have_reached_origin(), &unknown),
     };
-    let mut filled = FilledTags::default();
-    if took_effect {
-        filled = FilledTags::of(&settings.invalidates, settings, &request.target, claims);
-    }
-    filled.tags.extend(tags::to_invalidate(headers));
-    let mut labels = tags::purge_labels(&filled, &settings.globals);
-    if !took_effect {
-        return labels;
-    }
-    if settings.logout {
-        labels.extend(Label::of_credentials(&settings.globals, &request.headers));
-    }
-    if request.method == Method::DELETE && settings.version_header.is_some() {
-        labels.push(Label::deleted(path));
-    }
-    let mut paths = vec![path.to_owned()];
-    paths.extend(settings.canonical_path(path));
-    paths.extend(paths_named(route, request, headers));
-    paths.dedup();
-    if request.method != Method::DELETE {
+    let locations = paths_named(route, request, headers);
+    let purge = took_effect.then(|| WritePurge::of(settings, request, claims, &locations));
+    let mut purge = purge.unwrap_or_default();
+    purge.tags.tags.extend(tags::to_invalidate(headers));
+    let mut labels = purge.labels(settings);
+    if took_effect && request.method != Method::DELETE {
+        let own = [path.to_owned()].into_iter().chain(settings.canonical_path(path));
+        let paths: Vec<_> = own.chain(locations).collect();
         labels.extend(created::ids(route, path, &paths, answer).await);
     }
-    if settings.invalidate_on_write {
-        // Where the route names no host, the origin is known by many, and all have been written to.
-        let hosts = match &settings.host {
-            Some(host) => vec![Hosts::One(host), Hosts::Unkeyed],
-            None => vec![Hosts::Every],
-        };
-
-        labels.extend(
-            paths.iter().flat_map(|path| hosts.iter().map(|&hosts| Label::path(hosts, path))),
-        );
-    }
     labels
-}
-
-/// A gateway behind us that gave up cannot know either.
-fn may_have_taken_effect(status: StatusCode) -> bool {
-    matches!(status.as_u16(), 200..400 | 502 | 504)
 }
 
 /// Our paths for a reply's same-host `Location` and `Content-Location`.

@@ -1,13 +1,17 @@
 //! What a purge covers, and whether it covers an entry. Nothing is indexed and nothing is scanned:
 //! an entry is purged if one of its labels has got a tombstone since its fetch began.
 
+mod entry_labels;
 mod label;
 mod request;
 mod table;
 pub mod tags;
 mod tombstones;
+mod write_purge;
 
+pub use entry_labels::entry_labels;
 pub use label::{Hosts, Label};
 pub use request::PurgeRequest;
 pub use table::{PurgeMeta, PurgeTable};
 pub use tombstones::{Change, Checkpoint, LogPosition, Sequence, Tombstones, Validity};
+pub use write_purge::{WritePurge, may_have_taken_effect};

@@ -9,12 +9,11 @@ use http::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue, VARY};
 use super::ReadRequest;
 use crate::clock::Moment;
 use crate::config::Check;
-use crate::config::file::Scope;
 use crate::entry::{Content, Entry, Representation, storable_headers};
 use crate::metrics::Metrics;
-use crate::policy::{CacheMeta, Coding, Reason, ResponseHead, Vary, coding, fields, is_negative};
-use crate::purge::{Checkpoint, Hosts, Label, PurgeMeta, tags};
-use crate::route::{Claims, FilledTags, query};
+use crate::policy::{CacheMeta, Coding, Reason, ResponseHead, Vary, coding, fields};
+use crate::purge::{Checkpoint, Label, PurgeMeta, entry_labels, tags};
+use crate::route::{Claims, FilledTags};
 
 impl ReadRequest {
     /// An entry that still lacks its body. `earlier_tags` are those of an entry that it renews.
@@ -83,25 +82,8 @@ impl ReadRequest {
     }
 
     fn labels(&self, filled: &FilledTags, status: StatusCode) -> Arc<[Label]> {
-        let (route, target) = (&self.route.settings, &self.request.target);
-        let forwarded: Vec<_> =
-            self.request.forwarded_host_names().map(str::to_lowercase).collect();
-        let names = forwarded.iter().map(String::as_str).filter(|name| *name != target.host_name());
-        let hosts = if route.preserve_host {
-            names.chain([target.host_name()]).map(Hosts::One).collect()
-        } else {
-            vec![Hosts::Unkeyed]
-        };
-        let query = query::normal_form(target.query().unwrap_or_default());
-        let mut labels = Label::of_entry(&hosts, target.path(), &query);
-        if let Some(path) = route.canonical_path(target.path()) {
-            labels.extend(Label::of_entry(&hosts, &path, &query));
-        }
-        labels.extend(Label::id_in(route, target.path()).filter(|_| is_negative(status)));
-        labels.extend(tags::entry_labels(filled, &route.globals));
-        labels.extend((route.scope == Scope::User).then(|| Label::key(&self.keyed.key)));
-        labels.push(Label::entry_rules(self.route.purge_rules));
-        labels.into()
+        let read = (&self.request, &self.keyed.key);
+        entry_labels(&self.route.settings, self.route.purge_rules, read, filled, status)
     }
 
     pub async fn with_body(&self, mut entry: Entry, body: Bytes, metrics: &Metrics) -> Entry {

@@ -30,9 +30,20 @@ async fn ever_new_credentials_cost_one_fetch_for_each_tenant_and_a_write_drops_o
         }
         assert_eq!(calls_to(&lab, "/products"), 2);
 
-        lab.first().send(post_as(&new(0, "north"), "/orders")).await.expect_confirmed_write();
+        lab.first().send(post_as(&new(0, "north"), "/products")).await.expect_confirmed_write();
         lab.last().send(read_as(&new(2, "north"), "/products")).await.expect_body("\"north 1\"");
         lab.last().send(read_as(&new(1, "south"), "/products")).await.expect_hit();
+    }
+}
+
+#[tokio::test]
+async fn a_write_purges_its_path_for_all_unless_the_route_confines_it_to_a_claim() {
+    for keys in ["", "tags = ['of:{claim.tenant}']", "invalidates = ['of:{claim.tenant}']"] {
+        let (lab, shop) = open(1, "users", &format!("share_by = ['tenant']\n{keys}")).await;
+        let read = read_as(&shop.token(json!({ "tenant": "south" })), "/products");
+        lab.first().send(read.clone()).await.expect_stored();
+        lab.first().send(post_as(&shop.token(json!({})), "/products")).await.expect_status(200);
+        lab.first().send(read).await.expect_stored();
     }
 }
 

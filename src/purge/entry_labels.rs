@@ -1,0 +1,39 @@
+//! The labels by which a purge can find one response.
+
+use std::sync::Arc;
+
+use http::StatusCode;
+
+use super::{Hosts, Label, tags};
+use crate::config::file::Scope;
+use crate::config::{PurgeRules, Route};
+use crate::policy::is_negative;
+use crate::route::{FilledTags, Key, Request, query};
+
+/// `request` is as its key has left it.
+pub fn entry_labels(
+    route: &Route,
+    rules: PurgeRules,
+    (request, key): (&Request, &Key),
+    filled: &FilledTags,
+    status: StatusCode,
+) -> Arc<[Label]> {
+    let target = &request.target;
+    let forwarded: Vec<_> = request.forwarded_host_names().map(str::to_lowercase).collect();
+    let names = forwarded.iter().map(String::as_str).filter(|name| *name != target.host_name());
+    let hosts = if route.preserve_host {
+        names.chain([target.host_name()]).map(Hosts::One).collect()
+    } else {
+        vec![Hosts::Unkeyed]
+    };
+    let query = query::normal_form(target.query().unwrap_or_default());
+    let mut labels = Label::of_entry(&hosts, target.path(), &query);
+    if let Some(path) = route.canonical_path(target.path()) {
+        labels.extend(Label::of_entry(&hosts, &path, &query));
+    }
+    labels.extend(Label::id_in(route, target.path()).filter(|_| is_negative(status)));
+    labels.extend(tags::entry_labels(filled, &route.globals));
+    labels.extend((route.scope == Scope::User).then(|| Label::key(key)));
+    labels.push(Label::entry_rules(rules));
+    labels.into()
+}
