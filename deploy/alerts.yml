@@ -17,6 +17,13 @@ groups:
           summary: "{{ $labels.instance }} has no read lease from Redis."
           description: It still serves, but may miss purges and cannot confirm its own. `herdgate status` says why.
 
+      - alert: HerdgateWrongHits
+        expr: sum by (job, route) (increase(herdgate_verified_total{result="wrong"}[15m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Hits on {{ $labels.route }} have differed from the origin's replies."
+          description: Something changes them without a purge. Record traffic, and `herdgate replay` names the cause.
+
       - alert: HerdgateBreakerOpen
         expr: avg_over_time(herdgate_breaker_open[5m]) > 0.5
         for: 2m

@@ -36,6 +36,8 @@ mod auth;
 
 mod guard;
 
+mod journal;
+
 mod cache;
 
 mod compose;
@@ -45,6 +47,9 @@ mod service;
 mod admin;
 
 mod layer;
+
+#[cfg(feature = "cli")]
+mod learn;
 
 #[cfg(feature = "cli")]
 mod server;

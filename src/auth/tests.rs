@@ -123,6 +123,7 @@ fn a_token_cannot_choose_its_algorithm_or_bring_its_key() {
 #[test]
 fn only_the_compact_form_without_extensions_is_read() {
     let good = token(json!({}));
+    assert_eq!(verdict(&with_secret(), &format!("\"{good}\"")), Ok(()));
     let critical =
         hs256(json!({ "alg": "HS256", "crit": ["b64"], "b64": false }), json!({}), SECRET);
     for odd in

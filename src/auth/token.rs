@@ -15,25 +15,6 @@ use crate::route::{Claims, Members};
 /// Where issuers say whether it is an access, refresh or identity token.
 const KIND_CLAIMS: &[&str] = &["typ", "type", "token_type", "token_use"];
 
-/// These differ between two tokens that an origin treats alike.
-const VOLATILE_CLAIMS: &[&str] = &[
-    "exp",
-    "nbf",
-    "iat",
-    "jti",
-    "nonce",
-    "at_hash",
-    "c_hash",
-    "auth_time",
-    "sid",
-    "session_state",
-    "uti",
-    "rh",
-    "aio",
-    "origin_jti",
-    "event_id",
-];
-
 /// A token whose signature has yet to be verified.
 pub struct Token<'a> {
     pub header: Header,
@@ -63,6 +44,9 @@ enum Audience {
 impl<'a> Token<'a> {
     /// `credential` may begin with a scheme, such as `Bearer`.
     pub fn read(credential: &'a [u8], settings: &Jwt) -> Result<Self, Reason> {
+        // Python puts quotes around a cookie with a space in it.
+        let unquoted = credential.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\""));
+        let credential = unquoted.unwrap_or(credential);
         let start = memchr::memrchr(b' ', credential).map_or(0, |space| space + 1);
         let (scheme, compact) = credential.split_at(start);
         let pieces: Vec<_> = compact.splitn(4, |&byte| byte == b'.').collect();
@@ -114,7 +98,7 @@ fn kind(scheme: &[u8], header: &Header, members: &Members) -> [u8; 16] {
 /// The other claims count, because a subject may hold tokens with different rights.
 fn subject(members: &Members) -> Option<[u8; 16]> {
     members.get("sub").filter(|sub| !matches!(sub.get(), "null" | r#""""#))?;
-    let lasting = members.iter().filter(|(name, _)| !VOLATILE_CLAIMS.contains(&name.as_str()));
+    let lasting = members.iter().filter(|(name, _)| !Claims::is_volatile(name));
     Some(digest(lasting.flat_map(|(name, value)| [name.as_bytes(), value.get().as_bytes()])))
 }
 

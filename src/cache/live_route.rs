@@ -6,10 +6,12 @@ use axum::body::Body;
 use governor::DefaultDirectRateLimiter;
 use http::{Response, StatusCode};
 
+use super::write::paths_named;
 use super::{Authenticator, Revoker};
 use crate::config::values::Identity;
 use crate::config::{PurgeRules, Route};
 use crate::guard::{Filter, RateLimiter};
+use crate::journal::{Recorder, Recording};
 use crate::metrics::RouteMeter;
 use crate::origin::{Origin, OriginError, OriginRequest, Purpose};
 use crate::route::Request;
@@ -28,6 +30,8 @@ pub struct LiveRoute {
     /// The one that its `auth` names.
     pub authenticator: Option<Authenticator>,
     pub revoker: Arc<Revoker>,
+    /// Under `serve --record`.
+    pub recorder: Option<Arc<Recorder>>,
     /// For a warning that every request could cause.
     pub log_limit: DefaultDirectRateLimiter,
 }
@@ -41,11 +45,32 @@ impl LiveRoute {
     pub(super) async fn send(&self, request: OriginRequest) -> Result<Response<Body>, OriginError> {
         let globals = &self.settings.globals;
         let sent = globals.has_user_routes.then(|| request.head.headers.clone());
-        let response = self.origin.send(request).await?;
+        let response = match &self.recorder {
+            Some(recorder) => Box::pin(self.send_and_record(recorder, request)).await?,
+            None => self.origin.send(request).await?,
+        };
         if let Some(sent) = sent.filter(|_| response.status() == StatusCode::UNAUTHORIZED) {
             Box::pin(self.revoker.revoke(globals, &sent)).await;
         }
         Ok(response)
+    }
+
+    async fn send_and_record(
+        &self,
+        recorder: &Arc<Recorder>,
+        mut request: OriginRequest,
+    ) -> Result<Response<Body>, OriginError> {
+        let recording = Recording::begin(recorder, &mut request);
+        match self.origin.send(request).await {
+            Ok(response) => {
+                let locations = paths_named(self, &recording.request, response.headers());
+                Ok(recording.follow(response, locations))
+            }
+            Err(error) => {
+                recording.fail(error);
+                Err(error)
+            }
+        }
     }
 
     pub(super) fn origin_request(

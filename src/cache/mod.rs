@@ -32,6 +32,7 @@ mod revoker;
 mod shared_body;
 #[cfg(test)]
 mod tests;
+mod verify;
 mod waiter;
 mod write;
 
@@ -133,7 +134,7 @@ impl Cache {
     }
 
     /// The first half of `read`. It is apart so that a hit needs no future.
-    pub fn look(&self, read: &mut ReadRequest) -> FirstLook {
+    pub fn look(self: &Arc<Self>, read: &mut ReadRequest) -> FirstLook {
         let now = Moment::now();
         if !self.fleet.holds_read_lease(now) {
             return FirstLook::NoReadLease;
@@ -143,6 +144,7 @@ impl Cache {
         if let Lookup::Fresh(entry) = &found
             && let Ok(response) = read.present(entry, now)
         {
+            self.maybe_verify(entry, read);
             let hit = CacheResponse::new(Ok(response), entry.hit(HitDetail::L1, now));
             return FirstLook::Hit(CacheResponse { degraded: read.is_caller_degraded(), ..hit });
         }
@@ -173,12 +175,22 @@ impl Cache {
         let degraded = !holds_read_lease || read.is_caller_degraded();
         let read = Arc::new(read);
         let mut response = match found {
-            Lookup::Fresh(entry) => self.hit(&entry, &read, HitDetail::L1).await,
+            Lookup::Fresh(entry) => self.fresh_hit(&entry, &read, HitDetail::L1).await,
             Lookup::NeedsRefresh(entry) => self.hit_and_refresh(&entry, read, HitDetail::L1).await,
             miss => Waiter::for_miss(self, read, miss).respond().await,
         };
         response.degraded |= degraded && response.status.is_reused();
         response
+    }
+
+    async fn fresh_hit(
+        self: &Arc<Self>,
+        entry: &Arc<Entry>,
+        read: &ReadRequest,
+        tier: HitDetail,
+    ) -> CacheResponse {
+        self.maybe_verify(entry, read);
+        self.hit(entry, read, tier).await
     }
 
     async fn hit(

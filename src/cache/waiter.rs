@@ -138,7 +138,7 @@ impl<'a> Waiter<'a> {
             Outcome::Entry(entry, EntrySource::Stored(tier)) => {
                 self.vary = entry.vary.clone();
                 match cache.classify(entry, read, Moment::now()) {
-                    Lookup::Fresh(entry) => Some(cache.hit(&entry, read, tier).await),
+                    Lookup::Fresh(entry) => Some(cache.fresh_hit(&entry, read, tier).await),
                     Lookup::NeedsRefresh(entry) => {
                         Some(cache.hit_and_refresh(&entry, read.clone(), tier).await)
                     }

@@ -42,13 +42,18 @@ impl Cache {
     ) -> CacheResponse {
         // Before the write, which may be the logout that ends the credential.
         let claims = self.claims_for_purge(&route, &request).await;
-        let outgoing = route.origin_request(request.clone(), body, Purpose::PassThrough);
+        let mut outgoing = route.origin_request(request.clone(), body, Purpose::PassThrough);
+        if let Some(claims) = claims.clone().filter(|_| route.recorder.is_some()) {
+            outgoing.head.extensions.insert(claims);
+        }
+        let announcement = self.fleet.announce_write(&route.settings.globals, route.origin.timeout);
         let answer = self.abandon.run_until_cancelled(route.send(outgoing)).await;
         let mut answer = answer.unwrap_or(Err(OriginError::Timeout));
         let labels = outdated(&route, &request, claims.as_deref(), &mut answer).await;
         let rules = Label::record_rules(route.purge_rules);
         let changes: Vec<_> = labels.iter().copied().chain([rules]).map(Change::Purge).collect();
         let confirmed = labels.is_empty() || self.fleet.purge(&changes).await.complete;
+        drop(announcement);
 
         let replaced = matches!(request.method, Method::PUT | Method::PATCH)
             && answer.as_ref().is_ok_and(|response| response.status().is_success());
@@ -63,12 +68,17 @@ impl Cache {
     }
 
     /// Claims that may be old count as unknown, which purges more.
-    async fn claims_for_purge(
+    pub async fn claims_for_purge(
         self: &Arc<Self>,
         route: &Arc<LiveRoute>,
         request: &Request,
     ) -> Option<Arc<Claims>> {
-        route.settings.invalidates.iter().find(|tag| tag.claims().next().is_some())?;
+        route
+            .settings
+            .invalidates
+            .of(&request.method)
+            .iter()
+            .find(|tag| tag.claims().next().is_some())?;
         let caller = self.identify(route, request, &RequestSource::Operator).await.ok()?;
         (!caller.degraded).then_some(caller.claims)
     }
@@ -118,7 +128,11 @@ async fn outdated(
 }
 
 /// Our paths for a reply's same-host `Location` and `Content-Location`.
-fn paths_named(route: &LiveRoute, request: &Request, headers: &HeaderMap) -> Vec<String> {
+pub(super) fn paths_named(
+    route: &LiveRoute,
+    request: &Request,
+    headers: &HeaderMap,
+) -> Vec<String> {
     let references = [LOCATION, CONTENT_LOCATION].into_iter().filter_map(|name| headers.get(name));
     let locations =
         references.filter_map(|reference| Location::resolve(reference, &request.target));

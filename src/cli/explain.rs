@@ -62,6 +62,11 @@ fn details(answer: &Value) -> Report {
     for part in items(&answer["parts"]) {
         report.line("part", format!("{} from {}", text(&part[0]), text(&part[1])));
     }
+    report.line("purges path", text(&answer["purges"]["paths"]));
+    report.line("purges tags", text(&answer["purges"]["tags"]));
+    if answer["purges"]["credential"] == true {
+        report.line("purges", "all that rests on its credential");
+    }
     if key.is_object() {
         let address = if key["host"] == true { "host, path, query" } else { "path, query" };
         let keyed = std::iter::once(address.into()).chain(items(&key["headers"]).iter().map(text));

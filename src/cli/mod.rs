@@ -1,11 +1,15 @@
 //! The command line.
 
+mod check;
 mod demo;
 mod explain;
+mod init;
+mod learn;
 mod lines;
 mod process;
 mod purge;
 mod remote;
+mod replay;
 mod report;
 mod serve;
 mod status;
@@ -16,8 +20,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-
-use crate::config::{ConfigError, Settings, Warning};
 
 type Failure = Box<dyn std::error::Error>;
 
@@ -35,6 +37,12 @@ enum Command {
     Serve(serve::Arguments),
     /// Run a built-in slow backend with the proxy in front, and print what to try
     Demo(demo::Arguments),
+    /// Print a configuration that is safe as it stands
+    Init(init::Arguments),
+    /// Say what a configuration would have done with recorded traffic. Exits 1 on a wrong read
+    Replay(replay::Arguments),
+    /// Print a configuration again, with the tags and invalidates that recorded traffic shows
+    Learn(learn::Arguments),
     /// Check a configuration file
     Check {
         file: PathBuf,
@@ -62,7 +70,10 @@ pub fn run() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Serve(arguments) => serve::run(arguments),
         Command::Demo(arguments) => demo::run(arguments),
-        Command::Check { file, json } => check(&file, json),
+        Command::Check { file, json } => Ok(check::run(&file.into(), json)),
+        Command::Init(arguments) => init::run(arguments),
+        Command::Replay(arguments) => replay::run(arguments),
+        Command::Learn(arguments) => learn::run(arguments),
         Command::Explain(arguments) => remote::block_on(explain::run(arguments)),
         Command::Status(remote) => remote::block_on(status::run(remote)),
         Command::Schema => {
@@ -82,38 +93,6 @@ pub fn run() -> ExitCode {
     })
 }
 
-fn check(file: &std::path::Path, json: bool) -> Result<ExitCode, Failure> {
-    let findings = Settings::load(file).and_then(|settings| {
-        let finding = |warning: Warning| match warning.fails_check {
-            true => Err(warning.finding),
-            false => Ok(warning.finding),
-        };
-        settings.warnings.into_iter().map(finding).collect::<Result<Vec<_>, _>>()
-    });
-    match findings {
-        Ok(warnings) if json => {
-            let mut report = serde_json::json!({ "file": file.to_string_lossy(), "ok": true });
-            if !warnings.is_empty() {
-                report["warnings"] = warnings.iter().map(ConfigError::json).collect();
-            }
-            Ok(print(report))
-        }
-        Ok(warnings) => {
-            for warning in warnings {
-                writeln!(std::io::stderr(), "warning: {warning}").ok();
-            }
-            Ok(print(format_args!("{}: ok", file.display())))
-        }
-        Err(error) if json => {
-            let mut report = error.json();
-            report["ok"] = false.into();
-            say(report);
-            Ok(ExitCode::FAILURE)
-        }
-        Err(error) => Err(error.into()),
-    }
-}
-
 /// For a command's whole result.
 fn print(result: impl std::fmt::Display) -> ExitCode {
     say(result);
@@ -123,6 +102,10 @@ fn print(result: impl std::fmt::Display) -> ExitCode {
 /// Unlike `println!`, does not panic when the reader has gone.
 fn say(line: impl std::fmt::Display) {
     writeln!(std::io::stdout(), "{line}").ok();
+}
+
+fn caution(warning: impl std::fmt::Display) {
+    writeln!(std::io::stderr(), "warning: {warning}").ok();
 }
 
 fn complain(problem: impl std::fmt::Display) {

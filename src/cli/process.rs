@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use tokio::runtime::Builder;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -15,7 +16,8 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format::FmtSpan;
 
 use super::Failure;
-use crate::config::Settings;
+use crate::config::{ConfigFile, Settings};
+use crate::journal::Recorder;
 use crate::server::{self, Listener, Shutdown};
 use crate::service::{Environment, Instance, Pipeline};
 
@@ -55,15 +57,20 @@ fn never_blocking(out: impl Write + Send + 'static) -> (NonBlocking, WorkerGuard
 /// Calls `started` with the addresses of the proxy and the admin API.
 pub async fn serve(
     settings: Settings,
-    file: Option<PathBuf>,
+    file: Option<ConfigFile>,
+    journal: Option<PathBuf>,
     started: impl FnOnce(SocketAddr, SocketAddr),
 ) -> Result<ExitCode, Failure> {
     let (mut stop, mut hangup) = (Stop::listen()?, signal(SignalKind::hangup())?);
     let (public, admin) =
         (Listener::bind(settings.server.listen.0)?, Listener::bind(settings.admin.listen.0)?);
     let (access_log, _flushed_on_drop) = never_blocking(std::io::stdout());
-    let instance =
-        Instance::start(settings, file, Environment::of_proxy(public.address, access_log)).await?;
+    let recorder = journal.as_deref().map(Recorder::start).transpose()?.map(Arc::new);
+    let environment = Environment::of_proxy(public.address, access_log, recorder.clone());
+    let instance = Instance::start(settings, file, environment).await?;
+    if let Some(journal) = journal {
+        info!(journal = %journal.display(), "recording; nothing is cached");
+    }
     info!(proxy = %public.address, admin = %admin.address, "listening");
     started(public.address, admin.address);
 
@@ -87,6 +94,9 @@ pub async fn serve(
         () = stop.asked() => warn!("asked again; closing what is left"),
     }
     pipeline.cache.stop().await;
+    if let Some(recorder) = recorder {
+        recorder.flush().await;
+    }
     Ok(ExitCode::SUCCESS)
 }
 

@@ -8,14 +8,14 @@ use http::uri::Scheme;
 
 use super::{Failure, process};
 use crate::config::values::{Address, ConfigDuration, OneOrMore, OriginUrl};
-use crate::config::{File, Settings, file};
+use crate::config::{ConfigFile, File, Overrides, Settings, file};
 use crate::pattern::Pattern;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("source").required(true)))]
 pub struct Arguments {
     /// The configuration file
-    #[arg(long, short, value_name = "FILE", group = "source", conflicts_with_all = ["ttl", "listen", "admin_listen", "redis"])]
+    #[arg(long, short, value_name = "FILE", group = "source", conflicts_with = "ttl")]
     config: Option<PathBuf>,
     /// Run without a file, in front of this origin
     #[arg(long, value_name = "URL", group = "source")]
@@ -23,11 +23,14 @@ pub struct Arguments {
     /// How long to keep responses for which the origin states no lifetime
     #[arg(long, value_name = "DURATION")]
     ttl: Option<ConfigDuration>,
+    /// Cache nothing, and append each request to this journal, for `replay` and `learn`
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
     #[command(flatten)]
     flags: Flags,
 }
 
-/// What `serve --upstream` and `demo` take in place of a file.
+/// They win over a file, and stand in for one with `serve --upstream` and `demo`.
 #[derive(Args)]
 pub struct Flags {
     /// Where the proxy listens [default: 127.0.0.1:8080]
@@ -43,8 +46,15 @@ pub struct Flags {
 }
 
 impl Flags {
+    fn overrides(&self) -> Result<Overrides, Failure> {
+        let redis = self.redis.as_deref().map(str::parse).transpose();
+        let redis = redis.map_err(|hint| format!("--redis: {hint}"))?;
+        Ok(Overrides { listen: self.listen, admin_listen: self.admin_listen, redis })
+    }
+
+    /// For settings that are not from a file.
     pub fn apply(self, mut file: File) -> Result<Settings, Failure> {
-        file.server.listen = self.listen.unwrap_or(file.server.listen);
+        self.overrides()?.apply(&mut file);
         // Trying a second instance should take no more than a second `--listen`.
         let usual = file.admin.listen;
         let is_free =
@@ -57,20 +67,19 @@ impl Flags {
             .map(|token| token.trim().parse())
             .transpose()
             .map_err(|hint| format!("HERDGATE_ADMIN_TOKEN: {hint}"))?;
-        if let Some(url) = self.redis {
-            let url = url.parse().map_err(|hint| format!("--redis: {hint}"))?;
-            file.redis = Some(file::Redis { url: Some(url), ..Default::default() });
-        }
         Ok(Settings::from_flags(file)?)
     }
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
-    let settings = match (&arguments.config, arguments.upstream) {
-        (Some(path), _) => Settings::load(path)?,
-        (None, url) => arguments.flags.apply(in_front_of(url, arguments.ttl))?,
+    let Arguments { config, upstream, ttl, record, flags } = arguments;
+    let overrides = flags.overrides()?;
+    let file = config.map(|path| ConfigFile { path, overrides });
+    let settings = match &file {
+        Some(file) => file.load()?,
+        None => flags.apply(in_front_of(upstream, ttl))?,
     };
-    process::run(settings.server.threads, process::serve(settings, arguments.config, |_, _| {}))
+    process::run(settings.server.threads, process::serve(settings, file, record, |_, _| {}))
 }
 
 fn in_front_of(url: Option<OriginUrl>, ttl: Option<ConfigDuration>) -> File {

@@ -92,5 +92,8 @@ fn traffic(route: &Value) -> Option<String> {
     let reason = commonest
         .map(|(reason, count)| format!(", {count} not cached for {reason}"))
         .unwrap_or_default();
-    Some(format!("{}: {requests} requests, {share}{reason}", text(&route["route"])))
+    let wrong = route["verified"]["wrong"].as_u64().filter(|wrong| *wrong > 0);
+    let wrong =
+        wrong.map(|wrong| format!(", {wrong} verified hits were wrong")).unwrap_or_default();
+    Some(format!("{}: {requests} requests, {share}{reason}{wrong}", text(&route["route"])))
 }

@@ -120,7 +120,7 @@ impl Auth {
             |route: &&Arc<Route>| route.auth.as_ref().is_some_and(|auth| auth.name == name);
         let routes: Vec<_> = table.all.iter().filter(uses_it).collect();
         let keyed = routes.iter().flat_map(|route| &route.auth).flat_map(|auth| &auth.claims);
-        let templates = (routes.iter().flat_map(|route| &route.invalidates))
+        let templates = (routes.iter().flat_map(|route| route.invalidates.all()))
             .chain(keys.check.iter().flat_map(|check| &check.tags));
         let claims = sorted(keyed.map(String::as_str).chain(templates.flat_map(Template::claims)));
         match (&keys.jwt, &keys.check) {

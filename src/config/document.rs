@@ -24,11 +24,17 @@ const FOR_COMPOSED: &[&str] = &[
     "response_headers",
 ];
 
-pub fn read(text: &str, variables: Variables) -> Result<File, ConfigError> {
+/// `edit` sees the document as it was written.
+pub fn read(
+    text: &str,
+    variables: Variables,
+    edit: impl Fn(&mut DeTable),
+) -> Result<File, ConfigError> {
     let mut document = DeTable::parse(text).map_err(|error| {
         ConfigError::new("", format!("not valid TOML: {}", error.message()))
             .at_offset(error.span().map(|span| span.start))
     })?;
+    edit(document.get_mut());
     for (key, value) in document.get_mut().iter_mut() {
         expand_all(key.get_ref(), value, variables)?;
     }
@@ -153,6 +159,11 @@ fn apply_defaults(document: &mut DeTable) -> Result<(), ConfigError> {
     Ok(())
 }
 
+/// `routes`, `2` and `ttl` for `routes[2].ttl`.
+pub fn steps(field: &str) -> impl Iterator<Item = &str> {
+    field.split(['.', '[', ']']).filter(|step| !step.is_empty())
+}
+
 /// Finds the line of a mistake.
 pub struct Lines<'a> {
     text: &'a str,
@@ -179,7 +190,7 @@ impl<'a> Lines<'a> {
     /// That of the field or, if it is not in the file, of the nearest table around it.
     fn offset_of(&self, field: &str) -> Option<usize> {
         let (mut value, mut offset) = (self.root.as_ref()?, None);
-        for step in field.split(['.', '[', ']']).filter(|step| !step.is_empty()) {
+        for step in steps(field) {
             let by_index = || value.get(step.parse::<usize>().ok()?);
             let Some(next) = value.get(step).or_else(by_index) else { break };
             (value, offset) = (next.get_ref(), Some(next.span().start));

@@ -8,7 +8,7 @@ use std::fmt;
 #[derive(Debug)]
 pub struct ConfigError {
     file: String,
-    line: Option<usize>,
+    pub(super) line: Option<usize>,
     /// Like `routes[2].ttl`.
     pub(super) field: String,
     message: String,
@@ -28,6 +28,10 @@ impl ConfigError {
 
     pub(crate) fn in_file(self, file: &str, line: Option<usize>) -> Self {
         Self { file: file.into(), line, ..self }
+    }
+
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        (self.line, &self.message) == (other.line, &other.message)
     }
 
     pub(crate) fn json(&self) -> serde_json::Value {

@@ -17,6 +17,7 @@ pub struct Globals {
     pub identities: Vec<Identity>,
     /// Whether a refused credential may have something to lose.
     pub has_user_routes: bool,
+    pub has_verified_routes: bool,
     /// Of the `tags` and of the `invalidates` that a request may be unable to fill in.
     pub open_tags: BTreeSet<Shape>,
     pub open_invalidates: BTreeSet<Shape>,
@@ -25,11 +26,7 @@ pub struct Globals {
 
 impl Globals {
     pub(super) fn of(file: &File) -> Self {
-        let open = |templates: fn(&file::Route) -> &Vec<Template>| {
-            let all = file.routes.iter().flat_map(templates);
-            all.filter(|template| template.is_open()).map(Template::shape).collect()
-        };
-        let open_invalidates = open(|route| &route.invalidates);
+        let open_invalidates = open(file.routes.iter().flat_map(|route| route.invalidates.all()));
         let mut identities = Vec::new();
         for identity in file.routes.iter().flat_map(|route| &route.identity) {
             if !identities.contains(identity) {
@@ -41,11 +38,16 @@ impl Globals {
             auth_sources: file.auth.values().map(|auth| auth.from.clone()).collect(),
             identities,
             has_user_routes: file.routes.iter().any(|route| route.effective_scope() == Scope::User),
-            open_tags: open(|route| &route.tags),
+            has_verified_routes: file.routes.iter().any(|route| route.verify.0 > 0.0),
+            open_tags: open(file.routes.iter().flat_map(|route| &route.tags)),
             open_invalidates_digest: super::fingerprint::of_shapes(&open_invalidates),
             open_invalidates,
         }
     }
+}
+
+fn open<'a>(templates: impl Iterator<Item = &'a Template>) -> BTreeSet<Shape> {
+    templates.filter(|template| template.is_open()).map(Template::shape).collect()
 }
 
 /// Routes are printed for the configuration's digest, and each would repeat all of this.

@@ -3,6 +3,7 @@
 mod application;
 mod auth;
 mod compose;
+mod config_file;
 mod digests;
 mod document;
 mod error;
@@ -10,6 +11,8 @@ pub mod file;
 mod filter;
 mod fingerprint;
 mod globals;
+mod invalidates;
+mod mistakes;
 mod route;
 mod route_check;
 mod route_table;
@@ -23,11 +26,13 @@ use std::sync::Arc;
 
 pub use auth::{Auth, Check, JwksUrl, Jwt, KeySource, RouteAuth, SharedBy};
 pub use compose::Part;
+pub use config_file::{ConfigFile, Overrides};
 pub use digests::PurgeRules;
 pub use error::ConfigError;
 pub use file::File;
 pub use filter::{Filter, Source};
 pub use globals::Globals;
+pub use invalidates::Invalidates;
 pub use route::{Fallback, Route};
 pub use route_table::RouteTable;
 pub use warnings::Warning;
@@ -48,23 +53,18 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn load(path: &Path) -> Result<Self, ConfigError> {
-        let name = path.display().to_string();
-        match std::fs::read_to_string(path) {
-            Ok(text) => Self::parse(&name, &text, &|name| std::env::var(name).ok()),
-            Err(error) => {
-                Err(ConfigError::new("", format!("cannot be read: {error}")).in_file(&name, None))
-            }
-        }
-    }
-
     pub fn parse(
         name: &str,
         text: &str,
         variables: document::Variables,
     ) -> Result<Self, ConfigError> {
+        Self::from_file(File::parse(name, text, variables)?, name, text)
+    }
+
+    /// `file` has been parsed from `text`.
+    fn from_file(file: File, name: &str, text: &str) -> Result<Self, ConfigError> {
         let folder = Path::new(name).parent().unwrap_or(Path::new(""));
-        Self::placed(Self::compile(File::parse(name, text, variables)?, folder), name, text)
+        Self::placed(Self::compile(file, folder), name, text)
     }
 
     /// For `CacheLayer`, whose origin is the application.
@@ -160,7 +160,7 @@ impl File {
         text: &str,
         variables: document::Variables,
     ) -> Result<Self, ConfigError> {
-        document::read(text, variables)
+        document::read(text, variables, |_| {})
             .map_err(|error| document::Lines::of(text).place(error, name))
     }
 }

@@ -13,10 +13,10 @@ use super::file::{
 };
 use super::rules::{HeaderRules, KeyRules};
 use super::values::Identity;
-use super::{Check, Globals, Part, RouteAuth, SharedBy};
+use super::{Check, Globals, Invalidates, Part, RouteAuth, SharedBy};
 use crate::pattern::{Pattern, Template};
-use crate::policy::CacheRules;
 use crate::policy::roles::{Role, role};
+use crate::policy::{CacheRules, Reason, Vary, may_be_personal};
 
 const DEFAULT_NEGATIVE_TTL: Duration = Duration::from_secs(10);
 const DEFAULT_STALE_IF_ERROR: Duration = Duration::from_secs(300);
@@ -38,6 +38,7 @@ pub struct Route {
     pub max_object_size: u64,
     pub rules: CacheRules,
     pub scope: Scope,
+    pub cache_anonymous: bool,
     pub identity: Vec<Identity>,
     pub auth: Option<RouteAuth>,
     /// Only on the route that holds the answers of an `[auth]` table's `check`.
@@ -48,10 +49,11 @@ pub struct Route {
     pub key: KeyRules,
     pub tags: Vec<Template>,
     pub invalidate_on_write: bool,
-    pub invalidates: Vec<Template>,
+    pub invalidates: Invalidates,
     pub write_through: bool,
     pub version_header: Option<HeaderName>,
     pub when_degraded: WhenDegraded,
+    pub verify: f64,
     pub refresh_ahead: f64,
     pub fallback: Option<Fallback>,
     pub params: BTreeMap<String, Param>,
@@ -114,6 +116,7 @@ impl Route {
             max_object_size: keys.max_object_size.0,
             rules,
             scope,
+            cache_anonymous: keys.cache_anonymous && scope == Scope::User && auth.is_none(),
             identity: keys.identity,
             auth,
             check: None,
@@ -127,6 +130,7 @@ impl Route {
             write_through: keys.write_through,
             version_header: keys.version_header.map(|name| name.0),
             when_degraded: keys.when_degraded,
+            verify: keys.verify.0,
             refresh_ahead: keys.refresh_ahead.0,
             fallback: keys.fallback.map(Fallback::from),
             params: keys.params,
@@ -142,6 +146,29 @@ impl Route {
     pub(super) fn for_check(self, check: Check) -> Self {
         let fingerprint = super::fingerprint::with_check(self.fingerprint, &check);
         Self { check: Some(check), fingerprint, ..self }
+    }
+
+    pub fn is_write(&self, method: &Method) -> bool {
+        // Many sites log out with a GET.
+        (self.logout && method != Method::OPTIONS)
+            || !(method.is_safe() || self.cache_methods.contains(method))
+    }
+
+    /// What stops a response from being stored here, beyond its own headers.
+    pub fn admits(&self, status: StatusCode, length: Option<u64>) -> Result<(), Reason> {
+        match () {
+            () if self.shared_credential().is_some() && may_be_personal(status) => {
+                Err(Reason::Status)
+            }
+            () if length > Some(self.max_object_size) => Err(Reason::TooLarge),
+            () => Ok(()),
+        }
+    }
+
+    /// A response's `Vary`, less the credential that claims stand for in the key.
+    pub fn unkeyed(&self, vary: &Vary) -> Vary {
+        self.shared_credential()
+            .map_or(vary.clone(), |from| vary.with(from.header().clone(), false))
     }
 
     /// The credential that claims stand for in the key.

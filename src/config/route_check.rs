@@ -95,8 +95,10 @@ pub(super) fn check(keys: &file::Route, file: &File) -> Result<(), (&'static str
             .try_for_each(|name| check_parameter(name, keys))
             .map_err(|message| ("exists.key", message))?;
     }
-    for (key, templates) in [("tags", &keys.tags), ("invalidates", &keys.invalidates)] {
-        for name in templates.iter().flat_map(Template::names) {
+    for (key, templates) in
+        [("tags", Vec::from_iter(&keys.tags)), ("invalidates", keys.invalidates.all().collect())]
+    {
+        for name in templates.into_iter().flat_map(Template::names) {
             match Hole::of(name) {
                 Hole::Path(name) => check_parameter(name, keys).map_err(|hint| (key, hint))?,
                 Hole::Claim(_) if keys.auth_name().is_none() => {

@@ -19,7 +19,8 @@ pub struct RouteTable {
     pub all: Vec<Arc<Route>>,
     by_host: HashMap<String, Tree<usize>>,
     any_host: Tree<usize>,
-    unmatched: Option<usize>,
+    /// For requests that match no route.
+    pub unmatched: Option<usize>,
     /// Each different way in which routes leave parameters out of keys.
     pub query_filters: Vec<KeyRules>,
     /// Each URL with its route's index in `all`.

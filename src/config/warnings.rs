@@ -1,5 +1,6 @@
 //! Settings that work, and are probably not what was meant.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use http::header::AUTHORIZATION;
@@ -7,6 +8,7 @@ use http::header::AUTHORIZATION;
 use super::ConfigError;
 use super::file::{self, File, Scope};
 use super::route_check::is_credential;
+use crate::pattern::{Shape, Template};
 
 /// RFC 7518, section 3.2.
 const LEAST_SECRET_BYTES: usize = 32;
@@ -23,7 +25,15 @@ pub(super) fn of(file: &File) -> Vec<Warning> {
     let mut warn = |field, message, fails_check| {
         warnings.push(Warning { finding: ConfigError::new(field, message), fails_check });
     };
+    let tags = SetTags::of(file);
     for (index, route) in file.routes.iter().enumerate() {
+        for unset in route.invalidates.all().filter(|tag| !tags.may_include(tag)) {
+            let message = format!(
+                "no route's `tags` gives `{unset}`, so it purges only what the origin has tagged \
+                 itself; add it to the `tags` of the routes that this write changes"
+            );
+            warn(format!("routes[{index}].invalidates"), message, false);
+        }
         if route.scope == Scope::User
             && route.key.ignore_headers.iter().any(|name| name.0 == AUTHORIZATION)
         {
@@ -31,6 +41,15 @@ pub(super) fn of(file: &File) -> Vec<Warning> {
                            and the origin never sees it; remove it from this list, or share with \
                            `auth` and `share_by`";
             warn(format!("routes[{index}].key.ignore_headers"), message.into(), true);
+        }
+        let check = route.auth_name().and_then(|name| file.auth.get(name)?.check.as_ref());
+        let names_claim = |tags: &[Template]| tags.iter().any(|tag| tag.claims().next().is_some());
+        if check.is_some_and(|check| !names_claim(&check.tags) && !names_claim(&route.tags))
+            && route.share_by.as_ref().is_some_and(Vec::is_empty)
+        {
+            let message = "anyone for whom the check answers 200 shares these entries; so that it must \
+                           also name a user, give it tags = [\"user:{claim.id}\"]";
+            warn(format!("routes[{index}].share_by"), message.into(), false);
         }
         let mut added = route.request_headers.set.keys().filter(|_| route.compose.is_none());
         if let Some(name) = added.find(|name| is_credential(&name.0, route)) {
@@ -48,6 +67,40 @@ pub(super) fn of(file: &File) -> Vec<Warning> {
         }
     }
     warnings
+}
+
+/// The tags that a configuration can give to entries.
+#[derive(Default)]
+struct SetTags {
+    fixed: BTreeSet<String>,
+    shapes: BTreeSet<Shape>,
+}
+
+impl SetTags {
+    fn of(file: &File) -> Self {
+        let checks = file.auth.values().flat_map(|auth| &auth.check).map(|check| &check.tags);
+        let mut tags = Self::default();
+        for tag in file.routes.iter().map(|route| &route.tags).chain(checks).flatten() {
+            match tag.fill(|_| None) {
+                Some(fixed) => tags.fixed.insert(fixed),
+                None => tags.shapes.insert(tag.shape()),
+            };
+        }
+        tags
+    }
+
+    fn may_include(&self, tag: &Template) -> bool {
+        match (tag.fill(|_| None), tag.shape()) {
+            (Some(fixed), _) => {
+                self.fixed.contains(&fixed) || self.shapes.iter().any(|own| own.matches(&fixed))
+            }
+            (None, shape) => {
+                self.shapes.contains(&shape)
+                    || self.shapes.iter().any(|own| own.overlaps(&shape))
+                    || self.fixed.iter().any(|own| shape.matches(own))
+            }
+        }
+    }
 }
 
 fn weakness(jwt: &file::Jwt) -> Option<(&'static str, &'static str)> {

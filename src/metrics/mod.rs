@@ -8,7 +8,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
-pub use route::RouteMeter;
+pub use route::{RouteMeter, Verdict};
 
 /// Bucket bounds, in seconds.
 const ORIGIN_BUCKETS: [f64; 10] = [0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
@@ -21,6 +21,7 @@ pub struct Metrics {
     requests: Family<Labels<2>, Counter>,
     uncached: Family<Labels<2>, Counter>,
     problems: Family<Labels<2>, Counter>,
+    verified: Family<Labels<2>, Counter>,
     degraded_replies: Family<Labels<1>, Counter>,
     fetches_saved: Family<Labels<1>, Counter>,
     origin_requests: Family<Labels<1>, Counter>,
@@ -120,6 +121,7 @@ impl Metrics {
             origin_requests: add(to, "origin_requests", "Requests sent to an origin"),
             uncached: add(to, "uncached", "Responses that were not cached, by route and reason"),
             problems: add(to, "problems", "Errors and refusals that the proxy answered itself"),
+            verified: add(to, "verified", "Hits that were compared with the origin, by result"),
             degraded_replies: add(to, "degraded_replies", "Replies that may have missed a purge"),
             fetches_saved: add(
                 to,

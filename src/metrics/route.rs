@@ -14,12 +14,23 @@ use crate::policy::{CacheStatus, ForwardReason, Forwarded, HitDetail, ProblemCod
 const OUTCOMES: [&str; 9] =
     ["l1", "l2", "stale", "collapsed", "miss", "bypass", "method", "refused", "composed"];
 
+/// What `verify` has found for one hit.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verdict {
+    Same,
+    Wrong,
+    Skipped,
+}
+
+const VERDICTS: [&str; 3] = ["same", "wrong", "skipped"];
+
 pub struct RouteMeter {
     name: String,
     metrics: Arc<Metrics>,
     outcomes: [Counter; OUTCOMES.len()],
     reasons: [OnceLock<Counter>; Reason::ALL.len()],
     degraded: OnceLock<Counter>,
+    verified: OnceLock<[Counter; VERDICTS.len()]>,
     pub origin_requests: Counter,
     origin_seconds: OnceLock<Histogram>,
 }
@@ -40,6 +51,7 @@ impl RouteMeter {
             }),
             origin_requests: metrics.origin_requests.get_or_create_owned(&[("route", name.into())]),
             degraded: OnceLock::new(),
+            verified: OnceLock::new(),
             origin_seconds: OnceLock::new(),
         }
     }
@@ -76,6 +88,25 @@ impl RouteMeter {
             };
             self.reasons[reason as usize].get_or_init(create).inc();
         }
+    }
+
+    /// An alert can see a series rise only if it was there before.
+    pub fn start_verifying(&self) -> &[Counter; VERDICTS.len()] {
+        let counter = |result| {
+            self.metrics.verified.get_or_create_owned(&labels(&self.name, "result", result))
+        };
+        self.verified.get_or_init(|| VERDICTS.map(counter))
+    }
+
+    pub fn count_verified(&self, verdict: Verdict) {
+        self.start_verifying()[verdict as usize].inc();
+    }
+
+    pub fn verified(&self) -> BTreeMap<&'static str, u64> {
+        VERDICTS
+            .into_iter()
+            .zip(self.verified.get().into_iter().flatten().map(Counter::get))
+            .collect()
     }
 
     pub fn count_problem(&self, code: ProblemCode) {

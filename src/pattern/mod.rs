@@ -17,7 +17,7 @@ pub use tree::Tree;
 const MAX_SEGMENTS: usize = 64;
 
 #[derive(Clone, Debug, PartialEq)]
-enum Segment {
+pub enum Segment {
     Literal(String),
     /// One segment that is not empty.
     Parameter(String),
@@ -42,6 +42,15 @@ pub enum PathKind {
 impl Pattern {
     pub fn everything() -> Self {
         Self { text: "/{*rest}".into(), segments: vec![Segment::Rest("rest".into())] }
+    }
+
+    pub fn segments(&self) -> &[Segment] {
+        &self.segments
+    }
+
+    /// Whether it ends in `{*rest}`.
+    pub fn is_open_ended(&self) -> bool {
+        matches!(self.segments.last(), Some(Segment::Rest(_)))
     }
 
     /// A parameter's decoded value in a path that this pattern matches.

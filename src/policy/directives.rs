@@ -117,8 +117,11 @@ pub fn make_private(headers: &mut HeaderMap) {
     let members: Vec<_> = [b"private".as_slice()].into_iter().chain(kept).collect();
     let value = HeaderValue::from_bytes(&members.join(b", ".as_slice()));
     headers.insert(CACHE_CONTROL, value.unwrap_or(HeaderValue::from_static("private")));
-    headers.remove(CDN_CACHE_CONTROL);
-    headers.remove("surrogate-control");
+    // Caches that know one of these obey it in place of `Cache-Control`.
+    fields::remove_where(headers, |name| {
+        let name = name.as_str();
+        name.ends_with("-cache-control") || matches!(name, "surrogate-control" | "x-accel-expires")
+    });
 }
 
 fn field_names(list: &[u8]) -> Option<Vec<HeaderName>> {

@@ -91,6 +91,11 @@ pub fn is_negative(status: StatusCode) -> bool {
     matches!(status.as_u16(), 404 | 410)
 }
 
+/// Statuses that may be about the caller, whatever lifetime the origin gives them.
+pub fn may_be_personal(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 302 | 303 | 307 | 400..) && !is_negative(status)
+}
+
 impl<'a> ResponseHead<'a> {
     pub fn new(
         status: StatusCode,

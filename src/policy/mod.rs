@@ -20,7 +20,7 @@ pub use coding::{Accepted, Coding};
 pub use directives::make_private;
 pub use freshness::ResponseTiming;
 pub use header_value_cache::HeaderValueCache;
-pub use meta::{CacheMeta, CacheRules, ResponseHead, is_failure, is_negative};
+pub use meta::{CacheMeta, CacheRules, ResponseHead, is_failure, is_negative, may_be_personal};
 pub use problem_code::ProblemCode;
 pub use reason::Reason;
 pub use request_directives::RequestDirectives;

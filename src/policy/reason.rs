@@ -29,12 +29,15 @@ reasons! {
     CacheOff "cache-off"
         "The route does not cache."
         "Set `cache = true` on the route.",
+    Recording "recording"
+        "This instance is recording a journal, so it caches nothing."
+        "Start it without `--record`.",
     Credentials "credentials"
         "The request has credentials, and the origin has not said that its reply may be shared."
         "Set `scope = \"user\"` for a copy per user, or `scope = \"public\"` if all get the same.",
     NoCredentials "no-credentials"
         "The route keeps a copy per user, and the request names no user."
-        "Send credentials, or list the header that carries them in `identity`.",
+        "Send credentials, or list the header that carries them in `identity`, or set `cache_anonymous = true`.",
     TokenMalformed "token-malformed"
         "The credential is repeated or over 16 KiB, or it is not a signed JWT with an `exp`."
         "Send one token. For tokens that are not JWTs, use `check` in place of `jwt`.",

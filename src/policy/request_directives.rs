@@ -23,6 +23,10 @@ impl RequestDirectives {
         self.0.no_store
     }
 
+    pub fn no_cache(&self) -> bool {
+        self.0.no_cache
+    }
+
     pub fn only_if_cached(&self) -> bool {
         self.0.only_if_cached
     }

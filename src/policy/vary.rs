@@ -86,6 +86,12 @@ impl Vary {
     }
 }
 
+impl Variant {
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
 impl fmt::Display for Vary {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names: Vec<_> = self.0.iter().map(HeaderName::as_str).collect();

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::config::{Globals, PurgeRules};
+use crate::config::file::Scope;
+use crate::config::{Globals, PurgeRules, Route};
 use crate::pattern::Shape;
 use crate::route::credentials;
 
@@ -70,6 +71,18 @@ impl Label {
         values.iter().map(|value| Self::credential(value)).collect()
     }
 
+    /// Those of `of_credentials` that an entry of this route rests on.
+    pub fn of_keyed_credentials(route: &Route, request: &http::HeaderMap) -> Vec<Self> {
+        if route.scope != Scope::User {
+            return Vec::new();
+        }
+        let shared =
+            route.shared_credential().and_then(|from| credentials::only(from, request).ok());
+        let values = credentials::identifying(&route.globals, request);
+        let keyed = values.iter().filter(|value| Some(&value[..]) != shared);
+        keyed.map(|value| Self::credential(value)).collect()
+    }
+
     /// A normal path, with any query.
     pub fn path(hosts: Hosts, path: &str) -> Self {
         Self::of("path", hosts, path)
@@ -103,7 +116,7 @@ impl Label {
     }
 
     /// The id that a route's `exists` reads from a path.
-    pub fn id_in(route: &crate::config::Route, path: &str) -> Option<Self> {
+    pub fn id_in(route: &Route, path: &str) -> Option<Self> {
         let exists = route.exists.as_ref()?;
         Some(match exists.key.only_name() {
             Some(name) => Self::id(&exists.filter, &route.parameter(path, name)?),

@@ -29,7 +29,7 @@ impl WritePurge {
         claims: Option<&Claims>,
         locations: &[String],
     ) -> Self {
-        let (path, templates) = (request.target.path(), &route.invalidates);
+        let (path, templates) = (request.target.path(), route.invalidates.of(&request.method));
         let tags = FilledTags::of(templates, route, &request.target, claims);
         let mut paths = Vec::new();
         if route.invalidate_on_write {

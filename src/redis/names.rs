@@ -27,6 +27,10 @@ impl KeyNames {
         format!("herdgate.{}", self.namespace.0.replace(':', "."))
     }
 
+    pub fn writes(&self) -> String {
+        format!("{}:v1:writes", self.namespace.0)
+    }
+
     /// The entries, the fetch lock, its waiters and the hit-for-miss marker. The braces keep them in one Cluster slot.
     pub fn of(&self, variant_key: &VariantKey) -> [String; 4] {
         let entries = format!("{}:v1:{{{}}}", self.namespace.0, variant_key.keyed.key);

@@ -40,3 +40,5 @@ pub static PEEK: LazyLock<Script> =
     LazyLock::new(|| Script::even_when_full(include_str!("lua/peek.lua")));
 pub static MEMBERS: LazyLock<Script> =
     LazyLock::new(|| Script::even_when_full(include_str!("lua/members.lua")));
+pub static WRITES: LazyLock<Script> =
+    LazyLock::new(|| Script::even_when_full(include_str!("lua/writes.lua")));

@@ -5,6 +5,25 @@ use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 
+/// These differ between two tokens that an origin treats alike.
+const VOLATILE_CLAIMS: &[&str] = &[
+    "exp",
+    "nbf",
+    "iat",
+    "jti",
+    "nonce",
+    "at_hash",
+    "c_hash",
+    "auth_time",
+    "sid",
+    "session_state",
+    "uti",
+    "rh",
+    "aio",
+    "origin_jti",
+    "event_id",
+];
+
 /// A JSON object. Values stay as they were written, so that no two numbers are rounded into one.
 pub type Members<'a> = BTreeMap<String, &'a RawValue>;
 
@@ -22,6 +41,14 @@ impl Claims {
     pub fn pick(members: &Members, names: &[String]) -> Self {
         let pick = |name: &String| Some((name.clone(), find(members, name)?.to_owned()));
         Self { named: names.iter().filter_map(pick).collect(), ..Self::default() }
+    }
+
+    pub fn is_volatile(name: &str) -> bool {
+        VOLATILE_CLAIMS.contains(&name)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&String, &RawValue)> {
+        self.named.iter().map(|(name, value)| (name, &**value))
     }
 
     /// As JSON, so that `1` and `"1"` differ.

@@ -39,7 +39,7 @@ fn is_analytics(cookie: &[u8], identity: &[Identity]) -> bool {
 }
 
 /// Each as `name=value`.
-fn all(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
+pub fn all(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
     let cookies =
         headers.get_all(COOKIE).iter().flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
     cookies.map(<[u8]>::trim_ascii).filter(|cookie| !cookie.is_empty())

@@ -34,9 +34,10 @@ fn values<'a>(from: &'a Identity, headers: &'a HeaderMap) -> impl Iterator<Item 
     lines.into_iter().flatten().map(HeaderValue::as_bytes).chain(cookies.into_iter().flatten())
 }
 
-/// Those that a 401 speaks of. They do not depend on the route, since a 401 on one ends entries on all.
+/// Those that a 401 ends. They do not depend on the route, since a 401 on one ends entries on all.
 ///
-/// `Authorization` and each `from` come first: beside them, a cookie or an API key may be everyone's.
+/// `Authorization`, each `from` and session cookies come first: beside them, an API key or another
+/// cookie may be everyone's.
 pub fn identifying<'a>(globals: &'a Globals, headers: &'a HeaderMap) -> Vec<Cow<'a, [u8]>> {
     let in_any = |sources: &'a [Identity]| sources.iter().flat_map(|from| values(from, headers));
     let authorization = headers.get_all(AUTHORIZATION).iter().map(HeaderValue::as_bytes);
@@ -48,21 +49,30 @@ pub fn identifying<'a>(globals: &'a Globals, headers: &'a HeaderMap) -> Vec<Cow<
             .filter(|(name, _)| *name != COOKIE && role(name.as_str()) == Role::Credential)
             .map(|(_, value)| value.as_bytes());
         found.push(cookies::line_without_analytics(headers, &[]).into());
-        let values = in_any(&globals.identities).chain(lines).chain(cookies::sessions(headers));
-        found.extend(values.map(Cow::Borrowed));
+        found.extend(in_any(&globals.identities).chain(lines).map(Cow::Borrowed));
     }
+    found.extend(cookies::sessions(headers).map(Cow::Borrowed));
     found.retain(|value| !value.is_empty());
     found.dedup();
     found.truncate(MAX_IDENTIFYING);
     found
 }
 
-/// What stays the same however a credential is spelled. For a JWT that is its payload: the scheme
-/// before it, and an ECDSA signature after it, can be changed without the key.
+/// What stays the same however a credential is spelled, so without its scheme. For a JWT it is the
+/// payload, because an ECDSA signature can be changed without the key.
 pub fn essence(credential: &[u8]) -> &[u8] {
-    match credential.splitn(4, |&byte| byte == b'.').collect::<Vec<_>>()[..] {
-        [_, payload, _] if is_json_object(payload) => payload,
+    let after_scheme = match fields::split_once(credential, b' ') {
+        (scheme, Some(rest)) if scheme.iter().all(u8::is_ascii_alphabetic) => rest.trim_ascii(),
         _ => credential,
+    };
+    payload(credential).unwrap_or(after_scheme)
+}
+
+/// In base64, if the credential is one JWT.
+pub fn payload(credential: &[u8]) -> Option<&[u8]> {
+    match credential.splitn(4, |&byte| byte == b'.').collect::<Vec<_>>()[..] {
+        [_, payload, _] if is_json_object(payload) => Some(payload),
+        _ => None,
     }
 }
 
@@ -129,11 +139,11 @@ mod tests {
     }
 
     #[test]
-    fn authorization_stands_for_the_request_and_otherwise_the_session_does() {
+    fn beside_authorization_only_a_session_cookie_identifies() {
         let (globals, parse) = (Globals::default(), fields::parse);
         let cookies = "cookie: _ga=1; theme=dark; sessionid=s; csrftoken=c";
         let with_token = parse(&format!("{cookies}\nauthorization: Bearer t"));
-        assert_eq!(identifying(&globals, &with_token), [b"Bearer t".as_slice()]);
+        assert_eq!(identifying(&globals, &with_token), [b"Bearer t".as_slice(), b"s"]);
         let expected = [b"theme=dark; sessionid=s; csrftoken=c".as_slice(), b"s"];
         assert_eq!(identifying(&globals, &parse(cookies)), expected);
         assert!(identifying(&globals, &parse("cookie: _ga=1")).is_empty());

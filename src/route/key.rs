@@ -48,7 +48,7 @@ pub fn key_read(
     }
     let ClassifiedHeaders { mut keyed, credentials, dropped, personal } =
         classify_headers(route, &request.headers, body.is_some())?;
-    if route.scope == Scope::User && credentials.is_empty() {
+    if route.scope == Scope::User && credentials.is_empty() && !route.cache_anonymous {
         return Err(Reason::NoCredentials);
     }
     let mut material = KeyMaterial(SmallVec::from_slice(&route.fingerprint));

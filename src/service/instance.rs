@@ -1,7 +1,6 @@
 //! The running process: which configuration is in force, and the change to the next.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -13,7 +12,8 @@ use tracing_appender::non_blocking::NonBlocking;
 use super::Pipeline;
 use crate::cache::Cache;
 use crate::clock::Moment;
-use crate::config::Settings;
+use crate::config::{ConfigFile, Settings};
+use crate::journal::Recorder;
 use crate::metrics::Metrics;
 use crate::redis::{Fleet, Routes};
 
@@ -21,7 +21,7 @@ use crate::redis::{Fleet, Routes};
 pub struct Instance {
     pub pipeline: ArcSwap<Pipeline>,
     /// Locked for the length of a reload.
-    file: Mutex<Option<PathBuf>>,
+    file: Mutex<Option<ConfigFile>>,
     routes: Routes,
     started: Moment,
 }
@@ -32,6 +32,7 @@ pub struct Environment {
     /// Where the proxy listens, with the port that it got.
     pub(super) address: Option<SocketAddr>,
     pub(super) access_log: Option<NonBlocking>,
+    pub(super) recorder: Option<Arc<Recorder>>,
     stopping: Arc<AtomicBool>,
 }
 
@@ -47,8 +48,22 @@ pub enum Readiness {
 }
 
 impl Environment {
-    pub fn of_proxy(address: SocketAddr, access_log: NonBlocking) -> Self {
-        Self { address: Some(address), access_log: Some(access_log), stopping: Arc::default() }
+    pub fn of_proxy(
+        address: SocketAddr,
+        access_log: NonBlocking,
+        recorder: Option<Arc<Recorder>>,
+    ) -> Self {
+        Self {
+            address: Some(address),
+            access_log: Some(access_log),
+            recorder,
+            stopping: Arc::default(),
+        }
+    }
+
+    /// For requests that are made in the process.
+    pub fn recording(recorder: Arc<Recorder>) -> Self {
+        Self { recorder: Some(recorder), ..Self::default() }
     }
 
     pub(super) fn is_stopping(&self) -> bool {
@@ -59,7 +74,7 @@ impl Environment {
 impl Instance {
     pub async fn start(
         settings: Settings,
-        file: Option<PathBuf>,
+        file: Option<ConfigFile>,
         environment: Environment,
     ) -> Result<Arc<Self>, String> {
         let (metrics, routes) =
@@ -92,12 +107,15 @@ impl Instance {
 
     fn swap_in_file(&self) -> Result<(), String> {
         let file = self.file.lock();
-        let path =
+        let file =
             file.as_ref().ok_or("this instance was started without --config, or is stopping")?;
         let (settings, old) =
-            (Settings::load(path).map_err(|error| error.to_string())?, self.pipeline.load_full());
+            (file.load().map_err(|error| error.to_string())?, self.pipeline.load_full());
         if let Some(key) = settings.needs_restart(&old.settings) {
-            return Err(format!("{}: {key} has changed, which takes a restart", path.display()));
+            return Err(format!(
+                "{}: {key} has changed, which takes a restart",
+                file.path.display()
+            ));
         }
         let new =
             Arc::new(Pipeline::new(settings, &old.cache, old.environment.clone(), Some(&old))?);

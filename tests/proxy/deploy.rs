@@ -11,7 +11,11 @@ const KUBERNETES: &str = include_str!("../../deploy/kubernetes.yaml");
 
 #[tokio::test]
 async fn every_metric_that_grafana_and_the_alerts_name_exists() {
-    let lab = Lab::builder().nodes(1).catch_all("params.n.type = 'int'").start_ready().await;
+    let lab = Lab::builder()
+        .nodes(1)
+        .catch_all("params.n.type = 'int'\nverify = 0.01")
+        .start_ready()
+        .await;
     // Some series appear only with their first event.
     lab.origin.on("/uncached", ok("no freshness"));
     lab.first().get("/uncached").await.expect_status(200);

@@ -24,6 +24,7 @@ mod http;
 mod inbox;
 mod keys;
 mod layer;
+mod learning;
 mod one_fetch;
 mod operations;
 mod origin_failures;

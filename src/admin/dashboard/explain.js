@@ -63,7 +63,8 @@ export function setUpExplain(onFetched) {
 }
 
 /** @param {Explanation} answer */
-function present({ state, reason, summary, mend, url, route, upstream, parts, key, entry }) {
+function present(answer) {
+  const { state, reason, summary, mend, url, route, upstream, parts, purges, key, entry } = answer;
   const [tone, verdict] = VERDICTS[state];
   const title = reason ? `${verdict} (${reason}).` : `${verdict}.`;
   // The API words its advice for the command line.
@@ -74,6 +75,8 @@ function present({ state, reason, summary, mend, url, route, upstream, parts, ke
     ["Route", route],
     ["Upstream", upstream],
     ...parts.map(([name, path]) => /** @type {Fact} */ (["Part", `${name} from ${path}`])),
+    ["Purges path", purges?.paths.join(", ") ?? null],
+    ["Purges tags", purges?.tags.join(", ") ?? null],
     ...(key ? keyFacts(key) : []),
     ...(entry ? entryFacts(entry) : []),
   ];

@@ -35,6 +35,7 @@ function row(route) {
     make("td", "", composed > 0 ? quiet("composed") : hitRate(saved, requests)),
     make("td", "number", count(requests)),
     make("td", "number", count(origin)),
+    make("td", "number", wrongHits(route)),
     make("td", "", chips(reasons.map(([reason, times]) => `${reason} × ${count(times)}`))),
   );
 }
@@ -48,4 +49,10 @@ function hitRate(saved, requests) {
   bar.value = requests && saved / requests;
   bar.ariaHidden = "true";
   return make("span", "rate", bar, percent(saved, requests));
+}
+
+/** @param {Route} route */
+function wrongHits({ verified: { same, wrong } }) {
+  if (same === undefined || wrong === undefined) return quiet("not verified");
+  return make(wrong > 0 ? "strong" : "span", "", `${count(wrong)} of ${count(same + wrong)}`);
 }

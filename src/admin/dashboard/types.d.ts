@@ -32,6 +32,8 @@ export interface Route {
   >;
   reasons: Record<string, number>;
   origin_requests: number;
+  /** Empty on a route without `verify`. */
+  verified: { same?: number; wrong?: number; skipped?: number };
 }
 
 export interface Entry {
@@ -66,6 +68,7 @@ export interface Explanation {
   key: Key | null;
   entry: Entry | null;
   parts: [name: string, path: string][];
+  purges: { paths: string[]; tags: string[]; credential: boolean } | null;
 }
 
 export interface Key {

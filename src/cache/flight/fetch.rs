@@ -19,7 +19,8 @@ use crate::config::file::{Scope, SetCookie};
 use crate::entry::{Entry, storable_headers};
 use crate::origin::{OriginError, OriginRequest};
 use crate::policy::{
-    Forwarded, Reason, ResponseHead, ResponseTiming, fields, is_failure, is_negative, validators,
+    Forwarded, Reason, ResponseHead, ResponseTiming, fields, is_failure, may_be_personal,
+    validators,
 };
 use crate::purge::{Checkpoint, Validity};
 
@@ -149,9 +150,6 @@ impl Flight {
         earlier_tags: &[String],
     ) -> Result<Entry, Reason> {
         let meta = head.meta(fastrand::f64())?;
-        if self.read.route.settings.shared_credential().is_some() && is_personal(head.status) {
-            return Err(Reason::Status);
-        }
         if self.read.has_outdated_claims(&self.cache.fleet.purges) {
             return Err(Reason::ClaimsChanged);
         }
@@ -159,9 +157,7 @@ impl Flight {
         if is_failure(head.status) && self.stale_entry().is_some() {
             return Err(Reason::Status);
         }
-        if fields::content_length(head.headers) > Some(self.read.route.settings.max_object_size) {
-            return Err(Reason::TooLarge);
-        }
+        self.read.route.settings.admits(head.status, fields::content_length(head.headers))?;
         self.read.new_entry(head, meta, checkpoint, earlier_tags)
     }
 
@@ -215,7 +211,8 @@ impl Flight {
     fn uncacheable(&self, status: StatusCode, reason: Reason) -> FillResult {
         let is_shared = self.read.route.settings.shared_credential().is_some();
         // The fault lay with the leader's credential, so another waiter should lead.
-        if is_shared && (status == StatusCode::UNAUTHORIZED || reason == Reason::ClaimsChanged) {
+        let is_refusal = may_be_personal(status) && !status.is_server_error();
+        if is_shared && (is_refusal || reason == Reason::ClaimsChanged) {
             return FillResult::Retry(self.variant_key.vary.clone(), Some(reason));
         }
         let answers_one_request = match status.as_u16() {
@@ -243,11 +240,6 @@ impl Flight {
             Forwarded::fetched(self.forward_reason, status, Err(reason)),
         )
     }
-}
-
-/// Statuses that may be about the caller, whatever lifetime the origin gives them.
-fn is_personal(status: StatusCode) -> bool {
-    matches!(status.as_u16(), 302 | 303 | 307 | 400..) && !is_negative(status)
 }
 
 fn withheld_fields(head: &ResponseHead) -> HeaderMap {

@@ -27,8 +27,8 @@ impl ReadRequest {
             let age = entry.age(Moment::now());
             entry.meta.end_at(age + expiry.duration_since(SystemTime::now()).unwrap_or_default());
         }
-        if route.scope == Scope::User && route.shared_credential().is_none() {
-            let mut labels = Label::of_credentials(&route.globals, &self.request.headers);
+        let mut labels = Label::of_keyed_credentials(route, &self.request.headers);
+        if !labels.is_empty() {
             self.route.revoker.note_accepted(&labels);
             labels.retain(|label| !entry.purge_meta.labels.contains(label));
             labels.extend_from_slice(&entry.purge_meta.labels);

@@ -51,6 +51,11 @@ impl ReadRequest {
         body: Option<Bytes>,
         source: RequestSource,
     ) -> Result<Self, Bypass> {
+        if route.recorder.is_some() {
+            // For the journal.
+            caller.into_iter().for_each(|caller| drop(request.extensions.insert(caller.claims)));
+            return Err(Bypass(Reason::Recording, request.into()));
+        }
         let directives = route
             .settings
             .honor_client_cache_control

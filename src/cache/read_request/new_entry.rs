@@ -41,7 +41,7 @@ impl ReadRequest {
             status: head.status,
             headers: storable_headers(head.headers, head.withheld()),
             content: Arc::default(),
-            vary: Vary::of(head.headers)?,
+            vary: route.unkeyed(&Vary::of(head.headers)?),
             variant: Default::default(),
             generated: Moment::now() - meta.age_on_arrival,
             meta,
@@ -51,10 +51,6 @@ impl ReadRequest {
             version: route.version_header.as_ref().and_then(version),
             next_refresh: Default::default(),
         };
-        // The key has the claims in its place.
-        if let Some(from) = route.shared_credential() {
-            entry.vary = entry.vary.with(from.header().clone(), false);
-        }
         self.tie_to_credentials(&mut entry);
         let will_compress = is_compressible(&entry, fields::content_length(head.headers));
         self.resolve_vary(&mut entry, will_compress);
@@ -70,7 +66,9 @@ impl ReadRequest {
     ) -> Result<Entry, Reason> {
         let (route, target) = (&self.route.settings, &self.request.target);
         let filled = FilledTags::of(&route.tags, route, target, Some(claims));
-        if !filled.unfilled.is_empty() {
+        // Some origins answer a stranger with 200 and an empty object.
+        let has_none = !check.claims.is_empty() && claims.iter().next().is_none();
+        if has_none || !filled.unfilled.is_empty() {
             return Err(Reason::ClaimMissing);
         }
         let meta = CacheMeta { lifetime: check.ttl, ..CacheMeta::default() };

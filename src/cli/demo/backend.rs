@@ -24,6 +24,7 @@ struct Backend {
     /// Album 1 comes first.
     albums: Mutex<Vec<Value>>,
     calls: AtomicU64,
+    delay: Duration,
 }
 
 type Shared = State<Arc<Backend>>;
@@ -37,10 +38,11 @@ fn named(kind: &str, id: u32) -> Json<Value> {
     Json(json!({ "id": id, "name": format!("{kind} {id}") }))
 }
 
-pub fn router() -> Router {
+pub fn router(delay: Duration) -> Router {
     let backend = Arc::new(Backend {
         albums: Mutex::new((1..=ALBUMS).map(album).collect()),
         calls: AtomicU64::new(0),
+        delay,
     });
     Router::new()
         .route("/albums", get(list).post(create))
@@ -57,7 +59,7 @@ pub fn router() -> Router {
 
 async fn count_and_delay(State(backend): Shared, request: Request, next: Next) -> Response {
     backend.calls.fetch_add(1, Ordering::Relaxed);
-    tokio::time::sleep(DELAY).await;
+    tokio::time::sleep(backend.delay).await;
     next.run(request).await
 }
 

@@ -1,9 +1,11 @@
 //! `herdgate demo`: the proxy in front of a built-in backend.
 
 mod backend;
+mod learning;
 
 use std::net::SocketAddr;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Args;
 
@@ -22,13 +24,20 @@ pub struct Arguments {
     /// Run the slow backend alone, at this address
     #[arg(long, value_name = "ADDR", conflicts_with_all = ["listen", "admin_listen", "redis"])]
     backend_only: Option<Address>,
+    /// Show `init`, `serve --record`, `learn` and `replay` on made-up traffic, and exit
+    #[arg(long, conflicts_with_all = ["listen", "admin_listen", "redis", "backend_only"])]
+    learn: bool,
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     process::run(None, async {
         let listener = Listener::bind(arguments.backend_only.unwrap_or(Address::loopback(0)).0)?;
         let backend = listener.address;
-        tokio::spawn(listener.serve_router(backend::router(), Shutdown::default()));
+        let delay = if arguments.learn { Duration::from_millis(1) } else { backend::DELAY };
+        tokio::spawn(listener.serve_router(backend::router(delay), Shutdown::default()));
+        if arguments.learn {
+            return learning::run(backend).await;
+        }
         if arguments.backend_only.is_some() {
             let mut stop = process::Stop::listen()?;
             say(format_args!("The slow backend is at http://{backend}/albums/1"));
@@ -37,7 +46,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         }
         let variables = |name: &str| (name == "DEMO_BACKEND").then(|| format!("http://{backend}"));
         let settings = arguments.flags.apply(File::parse("demo.toml", CONFIG, &variables)?)?;
-        process::serve(settings, None, |proxy, admin| suggest(proxy, admin, backend)).await
+        process::serve(settings, None, None, |proxy, admin| suggest(proxy, admin, backend)).await
     })
 }
 
@@ -56,6 +65,6 @@ herdgate is in front of a backend that takes {delay} ms over every answer. Try:
   herdgate explain --admin http://{admin} /albums/1 -H 'Cookie: cart=1'
 
 The dashboard is at http://{admin}/
-Ctrl-C stops it."
+Ctrl-C stops it. `herdgate demo --learn` shows how it learns what a write changes."
     ));
 }

@@ -6,10 +6,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Param;
+use crate::config::Invalidates;
 use crate::config::rules::{HeaderRules, KeyRules};
 use crate::config::values::{
-    ConfigDuration, Fraction, HostName, Identity, Name, OneOrMore, Prefix, Rate, ReadMethod, Size,
-    Status, Text, TextOrFalse, Url,
+    ConfigDuration, Fraction, HostName, Identity, Name, OneOrMore, Prefix, Probability, Rate,
+    ReadMethod, Size, Status, Text, TextOrFalse, Url,
 };
 use crate::pattern::{Pattern, Template};
 
@@ -44,6 +45,8 @@ pub struct Route {
     pub stale_if_error: Option<ConfigDuration>,
     /// What happens to a request with credentials.
     pub scope: Scope,
+    /// Under scope `user`, requests without credentials share one entry.
+    pub cache_anonymous: bool,
     /// Credentials beyond the built-in ones.
     pub identity: Vec<Identity>,
     /// The `[auth]` table that a request must pass to use the cache. False overrides a default.
@@ -66,14 +69,16 @@ pub struct Route {
     pub tags: Vec<Template>,
     /// Whether a write purges its path and locations.
     pub invalidate_on_write: bool,
-    /// Tags that a write purges.
-    pub invalidates: Vec<Template>,
+    /// Tags that a write purges: one list, or a table with a list for each method and for `"*"`.
+    pub invalidates: Invalidates,
     /// Fetch again before a PUT or PATCH is answered.
     pub write_through: bool,
     /// An integer that only grows: a lower one never replaces a higher.
     pub version_header: Option<Name>,
     /// What a read gets from an instance that may have missed a purge.
     pub when_degraded: WhenDegraded,
+    /// The share of hits that is compared with the origin, in the background.
+    pub verify: Probability,
     /// A hit in this last share of the lifetime starts a refresh.
     pub refresh_ahead: Fraction,
     /// Fetched at the start and before every expiry.
@@ -107,6 +112,7 @@ impl Default for Route {
             stale_while_revalidate: ConfigDuration::seconds(0),
             stale_if_error: None,
             scope: Scope::Auto,
+            cache_anonymous: false,
             identity: Vec::new(),
             auth: None,
             share_by: None,
@@ -118,10 +124,11 @@ impl Default for Route {
             key: KeyRules::default(),
             tags: Vec::new(),
             invalidate_on_write: true,
-            invalidates: Vec::new(),
+            invalidates: Invalidates::default(),
             write_through: false,
             version_header: None,
             when_degraded: WhenDegraded::Serve,
+            verify: Probability(0.0),
             refresh_ahead: Fraction(0.0),
             keep_warm: Vec::new(),
             fallback: None,

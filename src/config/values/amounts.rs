@@ -67,12 +67,26 @@ impl FromStr for Fraction {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        let share = text.parse().ok().filter(|Probability(share)| *share < 1.0);
+        let share = share.map(|Probability(share)| Self(share));
+        share.ok_or_else(|| format!("`{text}` is not a share below 1; write 0.1 for a tenth"))
+    }
+}
+
+/// From 0 to 1, both included.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Probability(pub f64);
+
+impl FromStr for Probability {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
         let share = match text.strip_suffix('%') {
             Some(percent) => percent.trim().parse().map(|percent: f64| percent / 100.0),
             None => text.parse(),
         };
-        let share = share.ok().filter(|share| (0.0..1.0).contains(share)).map(Self);
-        share.ok_or_else(|| format!("`{text}` is not a share below 1; write 0.1 for a tenth"))
+        let share = share.ok().filter(|share| (0.0..=1.0).contains(share)).map(Self);
+        share.ok_or_else(|| format!("`{text}` is not a share from 0 to 1; write 0.01 or \"1%\""))
     }
 }
 

@@ -71,6 +71,7 @@ typed! {
     ConfigDuration: "a duration, like \"60s\"",
     Size: "a size, like \"8MiB\"",
     Fraction | "number": "a number from 0 to 1",
+    Probability | "number": "a number from 0 to 1",
     Address: "an address, like \"127.0.0.1:8080\"",
     Network: "a network, like \"10.0.0.0/8\"",
     HostName: "a host, like \"api.example.com\"",

@@ -2,6 +2,7 @@
 
 mod claim;
 mod inspect;
+mod writes;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,6 +34,7 @@ use crate::purge::{Change, PurgeTable};
 pub struct Fleet {
     backend: Option<Arc<RedisBackend>>,
     pub purges: Arc<PurgeTable>,
+    own_writes: writes::OwnWrites,
     metrics: Arc<Metrics>,
     /// What the fleet calls itself in `CDN-Loop`.
     pub name: String,
@@ -51,6 +53,7 @@ impl Fleet {
                 name: format!("herdgate.{random:016x}"),
                 instance,
                 purges,
+                own_writes: Arc::default(),
                 metrics,
             };
         };
@@ -79,7 +82,14 @@ impl Fleet {
         backend.link.spawn(subscription::listen(backend.clone()));
         log.catch_up(redis.connect_timeout()).await;
         backend.link.spawn(log.log_warnings());
-        Self { name: backend.names.fleet(), backend: Some(backend), instance, purges, metrics }
+        Self {
+            name: backend.names.fleet(),
+            backend: Some(backend),
+            instance,
+            purges,
+            own_writes: Arc::default(),
+            metrics,
+        }
     }
 
     /// Applies the changes here, and waits for the other instances to do so.

@@ -13,6 +13,7 @@ use crate::config::values::Url;
 use crate::config::{RouteAuth, SharedBy};
 use crate::policy::ProblemCode;
 use crate::policy::Reason;
+use crate::purge::WritePurge;
 use crate::route::{KeyReport, Request, Role, report, role};
 
 const MAX_HEADERS: usize = 100;
@@ -44,6 +45,16 @@ pub struct Explanation {
     key: Option<KeyExplanation>,
     entry: Option<EntrySummary>,
     parts: Vec<(String, String)>,
+    /// For a write: what it would purge, apart from what its reply names.
+    purges: Option<PurgeExplanation>,
+}
+
+#[derive(Serialize)]
+struct PurgeExplanation {
+    paths: Vec<String>,
+    /// `{}` stands for any value.
+    tags: Vec<String>,
+    credential: bool,
 }
 
 #[derive(Serialize)]
@@ -164,6 +175,18 @@ impl Pipeline {
                     Some("`cache_methods` can list GET, HEAD, POST and QUERY."),
                 );
                 explanation.reason = Some("method");
+                if let Dispatch::Write = dispatch {
+                    let claims = self.cache.claims_for_purge(route, &request).await;
+                    let WritePurge { paths, tags, .. } =
+                        WritePurge::of(settings, &request, claims.as_deref(), &[]);
+                    let tags = tags
+                        .tags
+                        .into_iter()
+                        .chain(tags.unfilled.iter().map(ToString::to_string))
+                        .collect();
+                    explanation.purges =
+                        Some(PurgeExplanation { paths, tags, credential: settings.logout });
+                }
             }
             (Dispatch::Read, _) => match read_body(&request.method, asked.body.into()).await? {
                 ReadBody::Keyed(body) => {

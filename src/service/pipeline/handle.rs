@@ -155,15 +155,11 @@ impl Pipeline {
             self.screen(route, request)?;
         }
         match route.settings.parts.is_empty() {
-            // Many sites log out with a GET.
-            true if route.settings.logout && request.method != Method::OPTIONS => {
-                Ok(Dispatch::Write)
-            }
             false if is_get => Ok(Dispatch::Compose),
             false => Err(Problem::only_get()),
+            true if route.settings.is_write(&request.method) => Ok(Dispatch::Write),
             true if is_read && route.origin.can_fill(request) => Ok(Dispatch::Read),
-            true if is_read || request.method.is_safe() => Ok(Dispatch::PassThrough),
-            true => Ok(Dispatch::Write),
+            true => Ok(Dispatch::PassThrough),
         }
     }
 

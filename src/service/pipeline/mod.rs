@@ -134,23 +134,30 @@ impl Pipeline {
         limiters: &mut BTreeMap<String, Arc<RateLimiter>>,
     ) -> LiveRoute {
         let (trusted, auth) = (&self.settings.server.trusted_proxies, route.auth.as_ref());
-        let limiter = route.rate_limit.map(|limit| {
+        let recorder = self.environment.recorder.clone().filter(|_| route.check.is_none());
+        // It counts misses, and while recording every read is one.
+        let limiter = route.rate_limit.filter(|_| recorder.is_none()).map(|limit| {
             let known = limiters
                 .remove(&route.table)
                 .filter(|known| known.settings == limit && known.trusted == *trusted);
             let limiter = known.unwrap_or_else(|| RateLimiter::new(limit, trusted.clone()).into());
             limiters.entry(route.table.clone()).or_insert(limiter).clone()
         });
+        let meter = RouteMeter::new(&route.name, &self.cache.metrics);
+        if route.verify > 0.0 {
+            meter.start_verifying();
+        }
         LiveRoute {
             settings: route.clone(),
             purge_rules: self.settings.routes.purge_rules,
             origin: self.origins[&route.upstream].clone(),
-            meter: RouteMeter::new(&route.name, &self.cache.metrics).into(),
+            meter: meter.into(),
             limiter,
             filter: route.exists.as_ref().and_then(|exists| self.filter(&exists.filter)).cloned(),
             all_filters: self.filters.clone(),
             authenticator: auth.and_then(|auth| self.authenticators.get(&auth.name)).cloned(),
             revoker: self.cache.revoker.clone(),
+            recorder,
             log_limit: governor::RateLimiter::direct(Quota::per_minute(NonZeroU32::MIN)),
         }
     }

@@ -19,7 +19,7 @@ impl Pipeline {
             (cache.fleet.members(&self.settings.routes.config_digest).await, Moment::now());
         self.sample();
         let routes = self.meters().map(|(name, meter)| {
-            json!({ "route": name, "outcomes": meter.outcomes(), "reasons": meter.reasons(), "origin_requests": meter.origin_requests.get() })
+            json!({ "route": name, "outcomes": meter.outcomes(), "reasons": meter.reasons(), "origin_requests": meter.origin_requests.get(), "verified": meter.verified() })
         });
         let upstreams = self
             .origins

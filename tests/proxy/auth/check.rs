@@ -110,6 +110,14 @@ async fn a_check_that_gives_no_claims_leaves_the_request_to_the_origin() {
 }
 
 #[tokio::test]
+async fn an_answer_with_none_of_the_claims_admits_nobody() {
+    let (lab, _) = Shop::open(1, ROUTES).await;
+    lab.first().reload("auth.sessions.check.tags = []").await.expect_status(200);
+    lab.origin.on("/whoami", ok("{}"));
+    lab.first().send(read_as("junk", "/limited")).await.expect_not_stored("claim-missing");
+}
+
+#[tokio::test]
 async fn a_reply_is_not_shared_if_its_callers_claims_changed_during_the_fetch() {
     let (lab, shop) = Shop::open(1, ROUTES).await;
     let [ann, ben] = ["ann", "ben"].map(|sub| shop.session(json!({ "sub": sub })));

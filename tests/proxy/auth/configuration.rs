@@ -68,6 +68,11 @@ fn a_risky_setting_passes_with_a_warning() {
     for (config, field) in [
         (with_route("request_headers.set.X-API-Key = 'hush'"), json!("routes[0].request_headers")),
         (with_route("request_headers.set.X-Env = 'prod'"), Value::Null),
+        (
+            "auth.a.check.path = '/me'\nroutes = [{ path = '/a', auth = 'a', share_by = [] }]"
+                .into(),
+            json!("routes[0].share_by"),
+        ),
         (jwt("secret = 'hush'"), json!("auth.a.jwt.secret")),
         (jwt("jwks_url = 'http://id.test/keys'"), json!("auth.a.jwt.jwks_url")),
         (jwt("jwks_url = 'http://[::1]:8000/keys'"), Value::Null),

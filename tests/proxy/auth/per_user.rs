@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use serde_json::json;
 
 use super::shop::{Shop, claims, now, post_as, read_as, until_past};
-use crate::lab::{Lab, Request, get, request, status};
+use crate::lab::{Lab, Request, get, ok, request, status};
 
 const ROUTES: &str = "
     [[routes]]
@@ -99,6 +99,32 @@ async fn a_logout_route_ends_the_credential_whatever_its_method() {
         expect_everywhere(&lab, &read_as(&session, "/me"), 200).await;
         lab.first().send(logout(&session, "/logout")).await.expect_confirmed_write();
         lab.last().send(read_as(&session, "/me")).await.expect_status(401);
+    }
+}
+
+#[tokio::test]
+async fn a_logout_ends_other_spellings_of_its_token_and_the_session_beside_it() {
+    let (lab, _) = Shop::open(1, ROUTES).await;
+    lab.origin.on(
+        "/*",
+        ok("ann").header("X-Accel-Expires", "60").header("Fastly-CDN-Cache-Control", "max-age=60"),
+    );
+    let (token, cookie) = (("Authorization", "Bearer t"), ("Cookie", "session=s"));
+    let with = |request: Request, lines: &[(&str, &str)]| {
+        lines.iter().fold(request, |request, (name, value)| request.header(name, value))
+    };
+    for (read, logout) in [
+        (&[cookie][..], &[cookie, token][..]),
+        (&[cookie, token], &[cookie]),
+        (&[("Authorization", "bearer  t")], &[token]),
+    ] {
+        lab.first().send(with(get("/me"), read)).await.expect_stored();
+        lab.first().send(with(request("POST", "/logout"), logout)).await.expect_status(200);
+        let again = lab.first().send(with(get("/me"), read)).await;
+        again
+            .expect_stored()
+            .expect_no_header("X-Accel-Expires")
+            .expect_no_header("Fastly-CDN-Cache-Control");
     }
 }
 

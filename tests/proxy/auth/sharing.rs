@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use serde_json::json;
 
 use super::shop::{BOTH, SECRET, Shop, calls_to, claims, now, post_as, read_as, sign, until_past};
-use crate::lab::{Call, Lab, get, ok, request, status};
+use crate::lab::{Call, Lab, Request, get, ok, request, status};
 
 const BY_TENANT: &str = "share_by = ['tenant']
     tags = ['products:{claim.tenant}']
@@ -165,7 +165,7 @@ async fn those_who_waited_for_a_refused_or_failed_leader_never_see_its_response(
                 _ => response.expect_body("\"north 0\""),
             };
         }
-        if code == 401 {
+        if code != 500 {
             lab.origin.expect_calls(2);
         }
         lab.last().send(read_as(&ben, "/products")).await.expect_status(200);
@@ -213,6 +213,22 @@ async fn claims_stand_for_a_credential_in_a_cookie_and_not_for_the_cookies_besid
         with("").await.expect_says(if ignored.is_empty() { "stored" } else { "hit" });
         with("session=another").await.expect_not_stored("token-malformed");
     }
+}
+
+#[tokio::test]
+async fn a_shared_entry_ends_with_a_session_cookie_that_is_in_its_key() {
+    let (lab, shop) =
+        open(1, "users", "share_by = []\n[[routes]]\npath = '/logout'\nlogout = true").await;
+    let with_cookie = |request: Request| request.header("Cookie", "session=cart");
+    let read =
+        async || lab.first().send(with_cookie(read_as(&shop.token(json!({})), "/cart"))).await;
+    read().await.expect_stored();
+    read().await.expect_hit();
+    lab.first()
+        .send(with_cookie(post_as(&shop.token(json!({})), "/logout")))
+        .await
+        .expect_status(200);
+    read().await.expect_stored();
 }
 
 #[tokio::test]

@@ -1,9 +1,10 @@
 //! For every reason not to cache, `explain`, `Cache-Status` and the metric agree.
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use crate::auth::shop::{Shop, auth_tables, claims, read_as, sign};
-use crate::lab::{Gate, Lab, Response, admin_post, get, ok, status};
+use crate::lab::{Gate, Lab, Node, Response, admin_post, get, ok, status};
 
 const ROUTES: &str = "
     memory.max_size = '1MiB'
@@ -95,6 +96,18 @@ async fn reasons_in_the_credential() {
     lab.origin.on("/whoami", status(503));
     let response = lab.first().send(read_as("new", "/auth-unavailable")).await;
     expect_agreement(&lab, "auth-unavailable", &response, question("new")).await;
+}
+
+#[tokio::test]
+async fn the_reason_while_recording() {
+    let (mut lab, folder) =
+        (Lab::builder().nodes(0).without_redis().start().await, TempDir::new().unwrap());
+    let (journal, any) = (folder.path().join("journal"), "127.0.0.1:0");
+    let flags = ["--upstream", &lab.origin.url(), "--listen", any, "--admin-listen", any];
+    lab.nodes.push(
+        Node::run(&[&["serve", "--record", journal.to_str().unwrap()], &flags[..]].concat()).await,
+    );
+    expect_agreement(&lab, "recording", &lab.first().get("/recording").await, json!({})).await;
 }
 
 #[tokio::test]

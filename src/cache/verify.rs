@@ -1,0 +1,100 @@
+//! Compares a share of the hits with the origin, to find changes that no purge has reported.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+use http::header::{ACCEPT_ENCODING, HeaderValue};
+use tokio::time::{sleep, timeout};
+use tracing::warn;
+
+use super::{Cache, ReadRequest};
+use crate::clock::Moment;
+use crate::entry::Entry;
+use crate::metrics::Verdict;
+use crate::policy::Coding;
+use crate::purge::{Change, Hosts, Label, Validity};
+use crate::route::query;
+
+/// Also the time that a write's announcement is given to reach Redis.
+const POLL: Duration = Duration::from_millis(100);
+
+impl Cache {
+    /// For a fresh hit. It does not delay the response.
+    pub(super) fn maybe_verify(self: &Arc<Self>, entry: &Arc<Entry>, read: &ReadRequest) {
+        let share = read.route.settings.verify;
+        if share == 0.0 || fastrand::f64() >= share {
+            return;
+        }
+        let Some(permit) = read.route.origin.try_background_permit() else {
+            return read.route.meter.count_verified(Verdict::Skipped);
+        };
+        let (cache, entry, read) = (self.clone(), entry.clone(), read.clone());
+        tokio::spawn(self.abandon.clone().run_until_cancelled_owned(async move {
+            let verdict = timeout(read.route.origin.timeout, cache.compare(&entry, &read)).await;
+            let verdict = verdict.ok().flatten().unwrap_or(Verdict::Skipped);
+            if verdict == Verdict::Wrong {
+                cache.purge_wrong(&read).await;
+            }
+            read.route.meter.count_verified(verdict);
+            drop(permit);
+        }));
+    }
+
+    /// `None` where a difference would prove nothing.
+    async fn compare(&self, entry: &Entry, read: &ReadRequest) -> Option<Verdict> {
+        if is_same_at_origin(entry, read).await? {
+            return Some(Verdict::Same);
+        }
+        // A write that has changed the origin may have yet to purge.
+        sleep(POLL).await;
+        let mut writes = self.fleet.writes_under_way().await?;
+        while !writes.is_empty() {
+            sleep(POLL).await;
+            let still = self.fleet.writes_under_way().await?;
+            writes.retain(|id| still.contains(id));
+        }
+        self.fleet.catch_up().await;
+        let validity = self.validity_at(entry, read, self.fleet.purges.now());
+        (validity == Validity::Valid && self.fleet.holds_read_lease(Moment::now()))
+            .then_some(Verdict::Wrong)
+    }
+
+    /// What has changed for one caller has probably changed for all.
+    async fn purge_wrong(self: &Arc<Self>, read: &ReadRequest) {
+        let (route, target) = (&read.route, &read.request.target);
+        if route.log_limit.check().is_ok() {
+            let (route, path) = (&route.settings.name, target.path());
+            warn!(route, path, "a hit differed from the origin's reply, and is purged");
+        }
+        let query = query::normal_form(target.query().unwrap_or_default());
+        self.purge(vec![Change::Purge(Label::url(Hosts::Every, target.path(), &query))]).await;
+    }
+}
+
+async fn is_same_at_origin(entry: &Entry, read: &ReadRequest) -> Option<bool> {
+    // Two compressions of one body may differ.
+    entry.content.clone().make(Coding::Identity).await;
+    let stored = entry.content.get(Coding::Identity)??;
+    if entry.content.form.is_none() && Coding::of_response(&entry.headers) != Some(Coding::Identity)
+    {
+        return None;
+    }
+    let mut request = read.shared_fetch();
+    request.head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    let (head, body) = read.route.send(request).await.ok()?.into_parts();
+    let is_busy =
+        matches!(head.status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
+    if head.status.is_server_error()
+        || is_busy
+        || Coding::of_response(&head.headers) != Some(Coding::Identity)
+    {
+        return None;
+    }
+    let (mut rest, mut body) = (&stored[..], body);
+    while let Some(piece) = super::read_body::next_data(&mut body).await.ok()? {
+        let Some(after) = rest.strip_prefix(&piece[..]) else { return Some(false) };
+        rest = after;
+    }
+    Some(rest.is_empty() && head.status == entry.status)
+}

@@ -1,0 +1,62 @@
+//! `herdgate init`.
+
+use std::io::Read;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Args;
+
+use super::{Failure, caution, print};
+use crate::config::values::{OriginUrl, Url};
+use crate::learn::{Api, starter};
+use crate::origin::Download;
+
+const MAX_DOCUMENT: usize = 64 << 20;
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The origin
+    #[arg(long, value_name = "URL")]
+    upstream: OriginUrl,
+    /// Its Swagger 2.0 or OpenAPI 3 document, in JSON or YAML
+    #[arg(long, value_name = "FILE|URL")]
+    openapi: Option<String>,
+    /// Store replies, for each user, even if they say private, no-store or no-cache
+    #[arg(long)]
+    ignore_origin: bool,
+}
+
+pub fn run(Arguments { upstream, openapi, ignore_origin }: Arguments) -> Result<ExitCode, Failure> {
+    let parse = |source: String| {
+        let api = read(&source)
+            .and_then(|bytes| Ok(Api::parse(&String::from_utf8_lossy(&bytes), &upstream.base)?));
+        // A query may hold a key.
+        api.map_err(|cause| format!("{}: {cause}", source.split('?').next().unwrap_or_default()))
+    };
+    let api = openapi.map(parse).transpose()?.unwrap_or_default();
+    if api.skipped > 0 {
+        caution(format_args!(
+            "{} paths cannot be written as routes, so the last route takes them",
+            api.skipped
+        ));
+    }
+    Ok(print(starter(&upstream, &api, ignore_origin).trim_end()))
+}
+
+fn read(source: &str) -> Result<Vec<u8>, Failure> {
+    if source.contains("://") {
+        let Url(url) = source.parse()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        return Ok(runtime
+            .block_on(Download::new(url, None)?.get(MAX_DOCUMENT, TIME_LIMIT))?
+            .into_body()
+            .into());
+    }
+    let mut bytes = Vec::new();
+    std::fs::File::open(source)?.take(MAX_DOCUMENT as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_DOCUMENT {
+        return Err("it is over 64 MiB".into());
+    }
+    Ok(bytes)
+}

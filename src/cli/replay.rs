@@ -1,0 +1,92 @@
+//! `herdgate replay`.
+
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Args;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::{Failure, caution, say};
+use crate::config::ConfigFile;
+use crate::learn::{self, REPLAY_PASSES, Report};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    input: Input,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// What `replay` and `learn` read.
+#[derive(Args)]
+pub struct Input {
+    /// The configuration file
+    #[arg(long, short, value_name = "FILE")]
+    config: PathBuf,
+    /// What `serve --record` has written, on any number of instances
+    #[arg(value_name = "JOURNAL", required = true)]
+    pub journals: Vec<PathBuf>,
+}
+
+impl Input {
+    pub fn config(&self) -> ConfigFile {
+        self.config.clone().into()
+    }
+
+    /// It shows only on a terminal.
+    pub fn progress_bar(&self, passes: u64) -> Result<ProgressBar, Failure> {
+        let bytes: u64 =
+            self.journals.iter().filter_map(|path| Some(path.metadata().ok()?.len())).sum();
+        let style = ProgressStyle::with_template("{wide_bar} {percent}%, {eta} left")?;
+        Ok(ProgressBar::new(bytes * passes).with_style(style).with_finish(ProgressFinish::AndClear))
+    }
+}
+
+pub fn run(Arguments { input, json }: Arguments) -> Result<ExitCode, Failure> {
+    let bar = input.progress_bar(REPLAY_PASSES)?;
+    let report = learn::replay(&input.config().load()?, &input.journals, &|bytes| bar.inc(bytes))?;
+    drop(bar);
+    report.warnings.iter().for_each(caution);
+    say(if json { serde_json::to_string(&report)? } else { table(&report)? });
+    Ok(if report.wrong == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+pub fn summary(report: &Report) -> String {
+    let Report { reads, hits, wrong, saved_seconds, .. } = report;
+    format!(
+        "{reads} reads: {}% hits, {wrong} wrong, {saved_seconds:.1} s of the origin's time saved",
+        percent(*hits, *reads)
+    )
+}
+
+pub fn table(report: &Report) -> Result<String, Failure> {
+    let mut text = format!("{:>8} {:>5} {:>7} {:>9}  route\n", "reads", "hits", "wrong", "saved");
+    for route in &report.routes {
+        let (share, saved) = (percent(route.hits, route.reads), route.saved_seconds);
+        writeln!(
+            text,
+            "{:>8} {share:>4}% {:>7} {saved:>7.1} s  {}",
+            route.reads, route.wrong, route.route
+        )?;
+        let causes = route.causes.iter().map(|cause| {
+            format!(
+                "{} wrong after {}, such as {} after {}.",
+                cause.wrong, cause.write, cause.example_read, cause.example_write
+            )
+        });
+        let commonest = route.reasons.iter().max_by_key(|(_, count)| **count);
+        let uncached = commonest.map(|(reason, count)| format!("{count} not cached: {reason}."));
+        for note in causes.chain(route.findings()).chain(uncached) {
+            // A journal must not steer the terminal.
+            writeln!(text, "{:36}{}", "", note.replace(char::is_control, "\u{fffd}"))?;
+        }
+    }
+    Ok(format!("{text}\n{}", summary(report)))
+}
+
+fn percent(part: u64, whole: u64) -> u64 {
+    (part * 100 + whole / 2).checked_div(whole).unwrap_or(0)
+}

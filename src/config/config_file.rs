@@ -1,0 +1,74 @@
+//! A configuration on disk, with the flags that win over it.
+
+use std::path::PathBuf;
+
+use super::values::{Address, RedisUrl};
+use super::{ConfigError, File, Settings, mistakes};
+
+/// It is read again for each reload.
+#[derive(Clone)]
+pub struct ConfigFile {
+    pub path: PathBuf,
+    pub overrides: Overrides,
+}
+
+#[derive(Clone, Default)]
+pub struct Overrides {
+    pub listen: Option<Address>,
+    pub admin_listen: Option<Address>,
+    pub redis: Option<RedisUrl>,
+}
+
+impl Overrides {
+    pub fn apply(&self, file: &mut File) {
+        file.server.listen = self.listen.unwrap_or(file.server.listen);
+        file.admin.listen = self.admin_listen.unwrap_or(file.admin.listen);
+        if let Some(url) = &self.redis {
+            // The address replaces the topology. The namespace, the user and the timings stay.
+            let redis = file.redis.get_or_insert_default();
+            (redis.url, redis.master_name) = (Some(url.clone()), None);
+            (redis.sentinels, redis.cluster) = Default::default();
+        }
+    }
+}
+
+impl From<PathBuf> for ConfigFile {
+    fn from(path: PathBuf) -> Self {
+        Self { path, overrides: Overrides::default() }
+    }
+}
+
+impl ConfigFile {
+    pub fn load(&self) -> Result<Settings, ConfigError> {
+        self.parse(&self.text()?)
+    }
+
+    pub fn text(&self) -> Result<String, ConfigError> {
+        std::fs::read_to_string(&self.path).map_err(|error| {
+            ConfigError::new("", format!("cannot be read: {error}")).in_file(&self.name(), None)
+        })
+    }
+
+    /// As if the file held `text`.
+    pub fn parse(&self, text: &str) -> Result<Settings, ConfigError> {
+        let mut file = File::parse(&self.name(), text, &environment)?;
+        self.overrides.apply(&mut file);
+        Settings::from_file(file, &self.name(), text)
+    }
+
+    /// All its mistakes in the order of their lines, and its warnings.
+    pub fn check(&self) -> (Vec<ConfigError>, Vec<ConfigError>) {
+        match self.text() {
+            Ok(text) => mistakes::find(&self.name(), &text, &environment),
+            Err(error) => (vec![error], Vec::new()),
+        }
+    }
+
+    fn name(&self) -> String {
+        self.path.display().to_string()
+    }
+}
+
+fn environment(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}

@@ -1,0 +1,88 @@
+//! A route's `invalidates`: a list for every method, or a table with a list for each.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
+
+use http::Method;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::{self, Deserialize, Deserializer};
+
+use super::error::suggest;
+use crate::pattern::Template;
+
+const USUAL_METHODS: [&str; 4] = ["POST", "PUT", "PATCH", "DELETE"];
+
+#[derive(Clone, Debug, Default)]
+pub struct Invalidates {
+    /// By name, in capitals.
+    pub by_method: BTreeMap<String, Vec<Template>>,
+    /// For the methods that are not named: the plain list, or that of `"*"`.
+    pub otherwise: Vec<Template>,
+}
+
+impl Invalidates {
+    pub fn of(&self, method: &Method) -> &[Template] {
+        self.by_method.get(method.as_str()).unwrap_or(&self.otherwise)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Template> {
+        self.by_method.values().flatten().chain(&self.otherwise)
+    }
+}
+
+/// Other methods exist, but one that is a letter away from a usual one would silently never match.
+fn write_method(typed: &str) -> Result<String, String> {
+    let name = typed.trim().to_uppercase();
+    let is_typo = |usual: &&str| strsim::damerau_levenshtein(&name, usual) == 1;
+    match name.parse::<Method>() {
+        Ok(method) if method.is_safe() => Err(format!("{name} is not a write; remove it")),
+        Ok(_) if !USUAL_METHODS.iter().any(is_typo) && !name.contains('|') => Ok(name),
+        _ => Err(format!("`{typed}` is not a method; {}", suggest(typed, USUAL_METHODS))),
+    }
+}
+
+impl<'de> Deserialize<'de> for Invalidates {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(ListOrTable)
+    }
+}
+
+struct ListOrTable;
+
+impl<'de> de::Visitor<'de> for ListOrTable {
+    type Value = Invalidates;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(
+            "a list of tags, or a table like { PATCH = [\"album:{id}\"], \"*\" = [\"albums\"] }",
+        )
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<Invalidates, A::Error> {
+        let otherwise = Vec::deserialize(de::value::SeqAccessDeserializer::new(list))?;
+        Ok(Invalidates { otherwise, ..Default::default() })
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, mut table: A) -> Result<Invalidates, A::Error> {
+        let mut by_method = BTreeMap::new();
+        while let Some((typed, tags)) = table.next_entry::<String, _>()? {
+            let method = write_method(&typed).map_err(de::Error::custom)?;
+            if by_method.insert(method, tags).is_some() {
+                return Err(de::Error::custom(format!("`{typed}` is there twice; join the lists")));
+            }
+        }
+        Ok(Invalidates { otherwise: by_method.remove("*").unwrap_or_default(), by_method })
+    }
+}
+
+impl JsonSchema for Invalidates {
+    fn schema_name() -> Cow<'static, str> {
+        "Invalidates".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let list = generator.subschema_for::<Vec<Template>>();
+        json_schema!({ "anyOf": [list, { "type": "object", "additionalProperties": list }] })
+    }
+}

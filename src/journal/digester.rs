@@ -1,0 +1,210 @@
+//! Puts keyed digests in place of all that a journal must not hold.
+
+use std::collections::BTreeMap;
+use std::fs::OpenOptions;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use http::header::{COOKIE, EXPIRES, HeaderMap, HeaderName, HeaderValue, LAST_MODIFIED, VARY};
+use percent_encoding::percent_decode_str;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::config::Route;
+use crate::policy::fields;
+use crate::route::{Claims, Members, Role, cookies, credentials, role, role_on};
+
+const KEY_VARIABLE: &str = "HERDGATE_JOURNAL_KEY";
+const KEY_FILE: &str = ".herdgate-journal-key";
+
+/// Request headers whose values replay has to read.
+const PLAIN: &[&str] = &[
+    "accept",
+    "accept-charset",
+    "accept-encoding",
+    "accept-language",
+    "cache-control",
+    "pragma",
+    "content-type",
+    "x-forwarded-host",
+    "x-forwarded-port",
+    "x-forwarded-proto",
+];
+
+const ABOUT_CACHING: &[&str] = &[
+    "cache-control",
+    "cdn-cache-control",
+    "expires",
+    "age",
+    "last-modified",
+    "vary",
+    "content-type",
+    "cache-groups",
+    "cache-tag",
+    "surrogate-key",
+    "cache-group-invalidation",
+];
+
+/// Beyond those that are named like a credential header.
+const SECRET_PARAMETERS: &[&str] =
+    &["key", "code", "sig", "pass", "pwd", "otp", "ticket", "sid", "sas"];
+
+/// Without the key, nobody can test a guess against a digest.
+#[derive(Clone)]
+pub struct Digester([u8; 32]);
+
+impl Digester {
+    /// From the variable, or else from a file beside the journal, which is made if it is missing.
+    pub fn for_journal(journal: &Path) -> Result<Self, String> {
+        let secret = match std::env::var(KEY_VARIABLE).ok().filter(|secret| !secret.is_empty()) {
+            Some(secret) => secret,
+            None => {
+                let path = journal.with_file_name(KEY_FILE);
+                let hint = |error| format!("{}: {error}; or set {KEY_VARIABLE}", path.display());
+                read_or_create(&path).map_err(hint)?
+            }
+        };
+        Ok(Self(blake3::derive_key("herdgate journal 1", secret.trim().as_bytes())))
+    }
+
+    pub fn hasher(&self) -> blake3::Hasher {
+        blake3::Hasher::new_keyed(&self.0)
+    }
+
+    pub fn of(&self, bytes: &[u8]) -> String {
+        text_of(self.hasher().update(bytes))
+    }
+
+    /// Leaves out those that neither a key nor the reply's `Vary` can depend on.
+    pub fn request_headers(
+        &self,
+        route: &Route,
+        request: &HeaderMap,
+        response: &HeaderMap,
+    ) -> Vec<(String, String)> {
+        let matters = |name: &HeaderName| {
+            !matches!(role_on(route, name), Role::Harmless | Role::Personal)
+                || route.key.headers.iter().any(|keyed| keyed.0 == name)
+                || fields::list(response, VARY)
+                    .any(|varied| varied.eq_ignore_ascii_case(name.as_ref()))
+        };
+        let line = |(name, value): (&HeaderName, &HeaderValue)| match () {
+            () if name == COOKIE => None,
+            () if PLAIN.contains(&name.as_str()) => Some((name.to_string(), plain(value))),
+            () => matters(name).then(|| (name.to_string(), self.of(value.as_bytes()))),
+        };
+        // By name, because some are left out of keys.
+        let cookie = |cookie| match fields::split_once(cookie, b'=') {
+            (name, Some(value)) => format!("{}={}", String::from_utf8_lossy(name), self.of(value)),
+            (whole, None) => self.of(whole),
+        };
+        let cookies = cookies::all(request).map(cookie).reduce(|all, next| all + "; " + &next);
+        request
+            .iter()
+            .filter_map(line)
+            .chain(cookies.map(|line| (COOKIE.to_string(), line)))
+            .collect()
+    }
+
+    pub fn response_headers(&self, response: &HeaderMap) -> Vec<(String, String)> {
+        let needs_date = response.contains_key(EXPIRES) || response.contains_key(LAST_MODIFIED);
+        let line = |(name, value): (&HeaderName, &HeaderValue)| match name.as_str() {
+            "set-cookie" => Some((name.to_string(), String::new())),
+            "date" if needs_date => Some((name.to_string(), plain(value))),
+            name => ABOUT_CACHING.contains(&name).then(|| (name.into(), plain(value))),
+        };
+        response.iter().filter_map(line).collect()
+    }
+
+    /// Hides the request's own credentials, any JWT, and the parameters that are named like a secret.
+    pub fn url(&self, url: &str, route: &Route, request: &HeaderMap) -> String {
+        let own = credentials::identifying(&route.globals, request);
+        let is_secret = |value: &str| {
+            let value = percent_decode_str(value).decode_utf8_lossy();
+            (value.contains("eyJ") && value.matches('.').count() >= 2)
+                || (value.len() >= 8 && own.iter().any(|own| own.ends_with(value.as_bytes())))
+        };
+        let hide = |value: &str, is_secret| {
+            if is_secret { self.of(value.as_bytes()) } else { value.into() }
+        };
+        let parameter = |pair: &str| match pair.split_once('=') {
+            Some((name, value)) => {
+                format!("{name}={}", hide(value, is_secret(value) || names_secret(name)))
+            }
+            None => hide(pair, is_secret(pair)),
+        };
+        let (path, query) =
+            url.split_once('?').map_or((url, None), |(path, query)| (path, Some(query)));
+        let path = Vec::from_iter(path.split('/').map(|segment| hide(segment, is_secret(segment))))
+            .join("/");
+        match query {
+            Some(query) => path + "?" + &Vec::from_iter(query.split('&').map(parameter)).join("&"),
+            None => path,
+        }
+    }
+
+    /// A digest of each lasting claim of a JWT. Those that the configuration names may fill tags, so
+    /// they stay as they are.
+    pub fn claims(
+        &self,
+        route: &Route,
+        request: &HeaderMap,
+        named: Option<&Claims>,
+    ) -> Option<Box<RawValue>> {
+        let identifying = credentials::identifying(&route.globals, request);
+        let payload = identifying
+            .iter()
+            .find_map(|value| URL_SAFE_NO_PAD.decode(credentials::payload(value)?).ok());
+        let members =
+            payload.as_ref().and_then(|json| serde_json::from_slice::<Members>(json).ok());
+        if members.is_none() && named.is_none() {
+            return None;
+        }
+        let mut claims = BTreeMap::new();
+        for (name, value) in members.iter().flatten().filter(|(name, _)| !Claims::is_volatile(name))
+        {
+            claims.insert(name, to_raw_value(&self.of(value.get().as_bytes())).ok()?);
+        }
+        claims.extend(
+            named
+                .iter()
+                .flat_map(|named| named.iter())
+                .map(|(name, value)| (name, value.to_owned())),
+        );
+        to_raw_value(&claims).ok()
+    }
+}
+
+/// 96 bits.
+pub fn text_of(hasher: &blake3::Hasher) -> String {
+    URL_SAFE_NO_PAD.encode(&hasher.finalize().as_bytes()[..12])
+}
+
+fn plain(value: &HeaderValue) -> String {
+    String::from_utf8_lossy(value.as_bytes()).into()
+}
+
+fn names_secret(parameter: &str) -> bool {
+    let name = percent_decode_str(parameter)
+        .decode_utf8_lossy()
+        .to_lowercase()
+        .replace(['[', ']', '.'], "_");
+    role(&name) == Role::Credential
+        || SECRET_PARAMETERS.contains(&name.as_str())
+        || name.ends_with("key")
+}
+
+fn read_or_create(path: &Path) -> io::Result<String> {
+    let mut file =
+        OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)?;
+    // Instances that start together must not each make one.
+    file.lock()?;
+    let mut secret = io::read_to_string(&file)?;
+    if secret.trim().is_empty() {
+        secret = uuid::Uuid::new_v4().simple().to_string();
+        writeln!(file, "{secret}")?;
+    }
+    Ok(secret)
+}

@@ -1,0 +1,13 @@
+//! The traffic journal that `serve --record` writes. `learn` reads it.
+
+mod changed_fields;
+mod digester;
+mod line;
+mod recorder;
+mod recording;
+mod tee;
+mod writer;
+
+pub use line::{Exchange, Gap, Header, VERSION};
+pub use recorder::Recorder;
+pub use recording::Recording;

@@ -1,0 +1,60 @@
+//! The request path's end of a journal. It never waits: a line that finds no room is counted as lost.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::{SyncSender, TrySendError, sync_channel};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, oneshot};
+
+use super::digester::Digester;
+use super::line::{Exchange, Gap};
+use super::writer::{Message, Writer};
+
+const MAX_QUEUED_LINES: usize = 16_384;
+
+/// Of bodies that wait to be compared field by field. Without room, a line lacks only that.
+const MAX_QUEUED_BYTES: usize = 16 << 20;
+
+const FLUSH_TIME_LIMIT: Duration = Duration::from_secs(5);
+
+pub struct Recorder {
+    pub(super) digester: Digester,
+    queue: SyncSender<Message>,
+    room: Arc<Semaphore>,
+    lost: Arc<Mutex<Option<Gap>>>,
+}
+
+impl Recorder {
+    /// Appends to the file.
+    pub fn start(path: &Path) -> Result<Self, String> {
+        let (digester, lost) = (Digester::for_journal(path)?, Arc::default());
+        let (queue, messages) = sync_channel(MAX_QUEUED_LINES);
+        let writer = Writer::open(path, &digester, Arc::clone(&lost));
+        let thread = std::thread::Builder::new().name("journal".into());
+        writer
+            .and_then(|writer| thread.spawn(move || writer.run(&messages)))
+            .map_err(|error| format!("{}: {error}", path.display()))?;
+        Ok(Self { digester, queue, room: Semaphore::new(MAX_QUEUED_BYTES).into(), lost })
+    }
+
+    pub(super) fn queue(&self, exchange: Exchange, json: Option<Vec<u8>>) {
+        let json = json.and_then(|json| {
+            let room = self.room.clone().try_acquire_many_owned(json.capacity().try_into().ok()?);
+            Some((json, room.ok()?))
+        });
+        if let Err(TrySendError::Full(Message::Line(exchange, _))) =
+            self.queue.try_send(Message::Line(exchange.into(), json))
+        {
+            Gap::extend(&mut self.lost.lock(), Gap::from(&*exchange));
+        }
+    }
+
+    /// Waits until all that has been queued is in the file.
+    pub async fn flush(&self) {
+        let (queue, (done, flushed)) = (self.queue.clone(), oneshot::channel());
+        tokio::task::spawn_blocking(move || queue.send(Message::Flush(done)).ok());
+        tokio::time::timeout(FLUSH_TIME_LIMIT, flushed).await.ok();
+    }
+}

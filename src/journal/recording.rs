@@ -1,0 +1,135 @@
+//! One request's line, from the moment that it leaves for the origin.
+
+use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
+
+use axum::body::Body;
+use futures_util::StreamExt;
+use http::header::{ACCEPT_ENCODING, IF_MODIFIED_SINCE, IF_NONE_MATCH, LOCATION};
+use http::{HeaderMap, Method, Response, StatusCode};
+use http_body::Body as _;
+
+use super::Recorder;
+use super::digester::text_of;
+use super::line::{self, Exchange};
+use super::tee::Tee;
+use crate::config::Route;
+use crate::origin::{OriginError, OriginRequest};
+use crate::policy::{fields, validators};
+use crate::route::{Claims, Request, credentials};
+
+/// Larger JSON bodies are compared only as a whole.
+const MAX_COMPARED: usize = 256 << 10;
+
+/// Of a body that is read only for its digest.
+const MAX_DRAINED_PIECES: usize = 4096;
+
+/// The line is queued when this is dropped, so that a write whose outcome is unknown has one too.
+pub struct Recording {
+    recorder: Arc<Recorder>,
+    route: Arc<Route>,
+    /// As the client sent it.
+    pub request: Request,
+    exchange: Exchange,
+    sent: Arc<OnceLock<String>>,
+    /// The reply's headers, once it has come.
+    response: Option<HeaderMap>,
+    json: Option<Vec<u8>>,
+}
+
+impl Recording {
+    pub fn begin(recorder: &Arc<Recorder>, outgoing: &mut OriginRequest) -> Self {
+        let (request, sent) = (outgoing.head.clone(), Arc::<OnceLock<String>>::default());
+        // As the cache would, ask for a whole body that can be compared.
+        outgoing.head.headers.remove(ACCEPT_ENCODING);
+        if request.method == Method::GET {
+            fields::remove_where(&mut outgoing.head.headers, |name| {
+                name == IF_NONE_MATCH || name == IF_MODIFIED_SINCE
+            });
+        }
+        if !outgoing.body.is_end_stream() {
+            let (body, sent) = (std::mem::take(&mut outgoing.body), sent.clone());
+            outgoing.body = Tee::around(body, recorder.digester.hasher(), 0, move |seen| {
+                sent.get_or_init(|| text_of(&seen.hasher));
+            });
+        }
+        let expiry = credentials::expiry(&outgoing.route, &request.headers);
+        let exchange = Exchange {
+            at: line::now(),
+            expired: expiry.is_some_and(|expiry| expiry <= SystemTime::now()),
+            status: StatusCode::BAD_GATEWAY.as_u16(),
+            ..Exchange::default()
+        };
+        let (recorder, route) = (recorder.clone(), outgoing.route.clone());
+        Self { recorder, route, request, exchange, sent, response: None, json: None }
+    }
+
+    pub fn fail(mut self, error: OriginError) {
+        if !error.may_have_reached_origin() {
+            self.exchange.status = StatusCode::SERVICE_UNAVAILABLE.as_u16();
+        }
+    }
+
+    /// `locations` are the paths that the response names.
+    pub fn follow(mut self, response: Response<Body>, locations: Vec<String>) -> Response<Body> {
+        let (mut head, body) = response.into_parts();
+        self.exchange.us = line::now().saturating_sub(self.exchange.at);
+        (self.exchange.status, self.exchange.locations) = (head.status.as_u16(), locations);
+        self.response = Some(head.headers.clone());
+
+        let is_get = self.request.method == Method::GET;
+        let is_not_modified = is_get
+            && head.status == StatusCode::OK
+            && !fields::is_event_stream(&head.headers)
+            && validators::is_not_modified(&self.request.headers, &head.headers);
+        let shows_resource =
+            self.request.method != Method::HEAD && head.status != StatusCode::PARTIAL_CONTENT;
+        let is_json = is_get && fields::media_type(&head.headers).ends_with(b"json");
+        let mut hasher = self.recorder.digester.hasher();
+        // A redirect has its meaning there.
+        hasher.update(&fields::joined(&head.headers, LOCATION, ","));
+        let mut body =
+            Tee::around(body, hasher, if is_json { MAX_COMPARED } else { 0 }, move |seen| {
+                let mut recording = self;
+                recording.exchange.bytes = seen.bytes;
+                if seen.is_whole && shows_resource {
+                    (recording.exchange.body, recording.json) =
+                        (Some(text_of(&seen.hasher)), seen.copy.take());
+                }
+            });
+        if is_not_modified {
+            head.status = StatusCode::NOT_MODIFIED;
+            validators::make_not_modified(&mut head.headers);
+            tokio::spawn(
+                std::mem::take(&mut body).into_data_stream().take(MAX_DRAINED_PIECES).count(),
+            );
+        }
+        Response::from_parts(head, body)
+    }
+}
+
+impl Drop for Recording {
+    fn drop(&mut self) {
+        let (mut exchange, json) = (std::mem::take(&mut self.exchange), self.json.take());
+        let Self { recorder, route, request, .. } = &*self;
+        let (digester, headers, none) = (&recorder.digester, &request.headers, HeaderMap::new());
+        if self.response.is_none() {
+            exchange.us = line::now().saturating_sub(exchange.at);
+        }
+        let response = self.response.as_ref().unwrap_or(&none);
+        let claims = request.extensions.get::<Arc<Claims>>().map(Arc::as_ref);
+        let hide = |url: &str| digester.url(url, route, headers);
+        let exchange = Exchange {
+            method: request.method.to_string(),
+            host: request.target.host().to_str().unwrap_or_default().into(),
+            url: hide(request.target.resource().as_str()),
+            headers: digester.request_headers(route, headers, response),
+            sent: self.sent.get().cloned(),
+            claims: digester.claims(route, headers, claims),
+            reply: digester.response_headers(response),
+            locations: exchange.locations.iter().map(|path| hide(path)).collect(),
+            ..exchange
+        };
+        recorder.queue(exchange, json);
+    }
+}

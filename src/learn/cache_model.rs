@@ -1,0 +1,169 @@
+//! What a fleet with room for everything would have answered.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, UNIX_EPOCH};
+
+use http::header::{ACCEPT_ENCODING, SET_COOKIE};
+use smallvec::SmallVec;
+
+use super::analysis::Read;
+use super::recorded::{Recorded, digest};
+use super::writes::Writes;
+use crate::config::PurgeRules;
+use crate::config::file::SetCookie;
+use crate::policy::{Reason, RequestDirectives, ResponseHead, ResponseTiming, Variant, Vary};
+use crate::purge::{Label, entry_labels, tags};
+use crate::route::{FilledTags, RequestKey};
+use crate::store::MAX_VARIANTS;
+
+/// The middle of the range, so that two replays agree.
+const JITTER: f64 = 0.5;
+
+pub struct CacheModel {
+    entries: HashMap<u64, SmallVec<[Stored; 1]>>,
+    pub routes: Vec<Tally>,
+}
+
+#[derive(Clone, Default)]
+pub struct Tally {
+    pub reads: u64,
+    pub hits: u64,
+    pub wrong: u64,
+    /// The origin's time for the hits.
+    pub saved: Duration,
+    pub reasons: BTreeMap<&'static str, u64>,
+}
+
+pub enum Served {
+    Fetched,
+    Hit,
+    /// A hit, where the origin has answered something else.
+    Wrong,
+}
+
+struct Stored {
+    /// `None` for the many that vary by nothing.
+    vary: Option<Box<(Vary, Variant)>>,
+    reply: Option<u64>,
+    fetched: u64,
+    /// Each is cut short by the first purge of it.
+    fresh_until: u64,
+    usable_until: u64,
+    for_credentials: bool,
+}
+
+impl CacheModel {
+    pub fn new(routes: usize) -> Self {
+        Self { entries: HashMap::new(), routes: vec![Tally::default(); routes] }
+    }
+
+    pub fn observe(&mut self, read: &Read, writes: &Writes, rules: PurgeRules) -> Served {
+        let served = read.keyed.and_then(|keyed| self.serve(read, keyed, writes, rules));
+        let tally = &mut self.routes[read.recorded.route];
+        tally.reads += 1;
+        match &served {
+            Err(reason) => *tally.reasons.entry(reason.name()).or_default() += 1,
+            Ok(Served::Fetched) => {}
+            Ok(hit) => {
+                tally.hits += 1;
+                tally.wrong += u64::from(matches!(hit, Served::Wrong));
+                tally.saved =
+                    tally.saved.saturating_add(Duration::from_micros(read.recorded.exchange.us));
+            }
+        }
+        served.unwrap_or(Served::Fetched)
+    }
+
+    fn serve(
+        &mut self,
+        read: &Read,
+        keyed: RequestKey,
+        writes: &Writes,
+        rules: PurgeRules,
+    ) -> Result<Served, Reason> {
+        let Recorded { request, span, settings, .. } = &read.recorded;
+        let directives =
+            settings.honor_client_cache_control.then(|| RequestDirectives::of(&request.headers));
+        if directives.as_ref().is_some_and(RequestDirectives::no_store) {
+            return Err(Reason::ClientNoStore);
+        }
+        let suits = |stored: &Stored| {
+            stored.vary.as_deref().is_none_or(|(vary, variant)| {
+                vary.variant(&keyed.key.0, &request.headers) == *variant
+            })
+        };
+        let key = digest(read.journal, [keyed.key.0]);
+        let usable = |stored: &&Stored| {
+            span.start < stored.usable_until
+                && (!keyed.credentials || stored.for_credentials)
+                && !directives.as_ref().is_some_and(RequestDirectives::no_cache)
+                && suits(stored)
+        };
+        let found = self.entries.get(&key).and_then(|variants| variants.iter().find(usable));
+        let served = found.map_or(Served::Fetched, |stored| {
+            let differs =
+                stored.reply.zip(read.recorded.reply()).is_some_and(|(old, new)| old != new);
+            // A read that overlapped a write, or the fetch itself, could rightly have got either.
+            let is_proof = differs && stored.fetched <= span.start && !writes.may_touch(*span);
+            if is_proof { Served::Wrong } else { Served::Hit }
+        });
+        if found.is_some_and(|stored| span.start < stored.fresh_until) {
+            return Ok(served);
+        }
+        // A stale hit starts a refresh.
+        let stored = match (store(&read.recorded, keyed, writes, rules), &served) {
+            (Ok(stored), _) => stored,
+            (Err(reason), Served::Fetched) => return Err(reason),
+            (Err(_), _) => return Ok(served),
+        };
+        let variants = self.entries.entry(key).or_default();
+        variants.retain(|old| span.start < old.usable_until && !suits(old));
+        variants.truncate(MAX_VARIANTS - 1);
+        variants.insert(0, stored);
+        Ok(served)
+    }
+}
+
+fn store(
+    read: &Recorded,
+    keyed: RequestKey,
+    writes: &Writes,
+    rules: PurgeRules,
+) -> Result<Stored, Reason> {
+    let Recorded { settings, request, status, span, exchange, .. } = read;
+    let mut headers = std::borrow::Cow::Borrowed(&read.response);
+    if settings.set_cookie == SetCookie::Strip {
+        headers.to_mut().remove(SET_COOKIE);
+    }
+    let received = UNIX_EPOCH + Duration::from_micros(span.end);
+    let timing = ResponseTiming { received, delay: Duration::from_micros(exchange.us) };
+    let meta = ResponseHead::new(*status, &headers, timing, &settings.rules, keyed.credentials)
+        .meta(JITTER)?;
+    settings.admits(*status, Some(exchange.bytes))?;
+    if !meta.is_reusable() {
+        return Err(Reason::Expired);
+    }
+    let mut filled =
+        FilledTags::of(&settings.tags, settings, &request.target, read.claims.as_ref());
+    filled.tags.extend(tags::of_response(&headers));
+    let mut labels =
+        entry_labels(settings, rules, (request, &keyed.key), &filled, *status).to_vec();
+    labels.extend(Label::of_keyed_credentials(settings, &request.headers));
+
+    // The proxy makes every coding itself.
+    let vary = settings.unkeyed(&Vary::of(&headers)?).with(ACCEPT_ENCODING, false);
+    let variant = vary.variant(&keyed.key.0, &request.headers);
+    let purged = writes.next_purge(&labels, span.start);
+    let until = |age: Duration| {
+        let left = u64::try_from(age.saturating_sub(meta.age_on_arrival).as_micros());
+        span.end.saturating_add(left.unwrap_or(u64::MAX)).min(purged)
+    };
+    Ok(Stored {
+        vary: (!vary.names().is_empty()).then(|| (vary, variant).into()),
+        reply: read.reply(),
+        fetched: span.end,
+        fresh_until: until(meta.lifetime),
+        usable_until: until(meta.lifetime + meta.stale_while_revalidate),
+        for_credentials: meta.for_credentials,
+    })
+}

@@ -1,0 +1,199 @@
+//! Reads journal files: once as they stand, and after that merged by time.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::Progress;
+use crate::journal::{Exchange, Gap, Header, VERSION};
+
+const MAX_LINE: u64 = 1 << 20;
+const BUFFER: usize = 32 << 10;
+
+pub enum Line {
+    Header(Header),
+    Gap(Gap),
+    Exchange(Box<Exchange>),
+}
+
+/// One run of one instance: the lines after a header.
+pub struct Run {
+    file: Arc<File>,
+    bytes: Range<u64>,
+    pub header: Header,
+    /// The end of its latest request.
+    pub last: u64,
+}
+
+/// Shows each line but the headers, and returns the file's runs.
+pub fn scan(
+    path: &Path,
+    warnings: &mut Vec<String>,
+    progress: Progress,
+    mut show: impl FnMut(Line),
+) -> Result<Vec<Run>, String> {
+    let name = path.display();
+    let file = Arc::new(File::open(path).map_err(|error| format!("{name}: {error}"))?);
+    let size = file.metadata().ok().filter(|about| about.is_file()).map(|about| about.len());
+    let size =
+        size.ok_or(format!("{name}: a journal is read more than once, so it must be a file"))?;
+    let (mut lines, mut runs) = (Lines::new(&file, 0..size, progress), Vec::<Run>::new());
+    // A line that ends too soon is only harmless if its run ends with it.
+    let mut cut_off: Option<usize> = None;
+    loop {
+        let line = lines.next().map_err(|error| format!("{name}:{}: {error}", lines.number))?;
+        if let Some(number) = cut_off.take() {
+            if !matches!(line, None | Some(Ok(Line::Header(_)))) {
+                return Err(format!("{name}:{number}: this line is cut off; remove it"));
+            }
+            warnings.push(format!(
+                "{name}:{number}: the last line of a recording is cut off, and is passed over"
+            ));
+            runs.last()
+                .into_iter()
+                .for_each(|run| show(Line::Gap(Gap { dropped: 1, at: run.last, us: 0 })));
+        }
+        match (line, runs.last_mut()) {
+            (None, _) => return Ok(runs),
+            (Some(Ok(Line::Header(header))), _) if header.journal == VERSION => {
+                let (file, last) = (file.clone(), header.at);
+                runs.push(Run { file, bytes: lines.offset..lines.offset, header, last });
+            }
+            (Some(Err(error)), _) if error.is_eof() => cut_off = Some(lines.number),
+            (Some(Ok(line @ (Line::Gap(_) | Line::Exchange(_)))), Some(run)) => {
+                if let Line::Exchange(exchange) = &line {
+                    run.last = run.last.max(exchange.end());
+                }
+                run.bytes.end = lines.offset;
+                show(line);
+            }
+            (Some(line), run) => {
+                return Err(format!(
+                    "{name}:{}: {}",
+                    lines.number,
+                    complaint(line, &lines.text, run.is_some())
+                ));
+            }
+        }
+    }
+}
+
+fn complaint(line: serde_json::Result<Line>, text: &[u8], is_in_run: bool) -> String {
+    let version =
+        serde_json::from_slice::<Value>(text).ok().and_then(|line| line["journal"].as_u64());
+    match (version, line) {
+        (Some(version), _) if version != u64::from(VERSION) => {
+            format!(
+                "this journal has format {version}, and this herdgate reads format {VERSION}; upgrade it"
+            )
+        }
+        (_, Err(error)) if is_in_run => {
+            // serde quotes values, which may be another file's secrets.
+            let cause =
+                if error.is_data() { "a member is missing or wrong" } else { "it is not JSON" };
+            format!("this is not a line of a journal: {cause}, at column {}", error.column())
+        }
+        _ => "a journal begins with the header that `herdgate serve --record` writes".into(),
+    }
+}
+
+/// Shows the requests of all runs, about in the order in which they ended, each with its run's index.
+pub fn merge(
+    runs: &[Run],
+    progress: Progress,
+    mut show: impl FnMut(usize, Box<Exchange>),
+) -> Result<(), String> {
+    // A run is opened only when its time has come.
+    let mut open: Vec<Option<(Lines, Box<Exchange>)>> = runs.iter().map(|_| None).collect();
+    let mut due: BinaryHeap<_> =
+        runs.iter().enumerate().map(|(index, run)| Reverse((run.header.at, index))).collect();
+    while let Some(Reverse((_, index))) = due.pop() {
+        let mut lines = match open[index].take() {
+            Some((lines, exchange)) => {
+                show(index, exchange);
+                lines
+            }
+            None => Lines::new(&runs[index].file, runs[index].bytes.clone(), progress),
+        };
+        while let Some(line) = lines.next().map_err(|error| error.to_string())? {
+            if let Line::Exchange(next) =
+                line.map_err(|_| "a journal has changed while it was read")?
+            {
+                due.push(Reverse((next.end(), index)));
+                open[index] = Some((lines, next));
+                break;
+            }
+        }
+    }
+    Ok(())
+}
+
+struct Lines<'a> {
+    reader: BufReader<Slice<'a>>,
+    text: Vec<u8>,
+    number: usize,
+    /// Where the next line begins.
+    offset: u64,
+}
+
+impl<'a> Lines<'a> {
+    fn new(file: &'a File, bytes: Range<u64>, progress: Progress<'a>) -> Self {
+        let (offset, slice) = (bytes.start, Slice { file, bytes, progress });
+        Self {
+            reader: BufReader::with_capacity(BUFFER, slice),
+            text: Vec::new(),
+            number: 0,
+            offset,
+        }
+    }
+
+    /// The next one that is not blank.
+    fn next(&mut self) -> io::Result<Option<serde_json::Result<Line>>> {
+        loop {
+            self.text.clear();
+            self.number += 1;
+            let length =
+                (&mut self.reader).take(MAX_LINE).read_until(b'\n', &mut self.text)? as u64;
+            self.offset += length;
+            let text = self.text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.text);
+            match (length, text.trim_ascii()) {
+                (0, _) => return Ok(None),
+                (MAX_LINE, _) => return Err(io::Error::other("this line is over 1 MiB")),
+                (_, []) => {}
+                (_, text) => return Ok(Some(parse(text))),
+            }
+        }
+    }
+}
+
+fn parse(text: &[u8]) -> serde_json::Result<Line> {
+    serde_json::from_slice(text).map(Line::Exchange).or_else(|error| {
+        let header = serde_json::from_slice(text).map(Line::Header);
+        header.or_else(|_| serde_json::from_slice(text).map(Line::Gap)).map_err(|_| error)
+    })
+}
+
+/// A part of a file, so that many runs share one descriptor.
+struct Slice<'a> {
+    file: &'a File,
+    bytes: Range<u64>,
+    progress: Progress<'a>,
+}
+
+impl Read for Slice<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let left = usize::try_from(self.bytes.end - self.bytes.start).unwrap_or(usize::MAX);
+        let room = left.min(buffer.len());
+        let length = self.file.read_at(&mut buffer[..room], self.bytes.start)?;
+        self.bytes.start += length as u64;
+        (self.progress)(length as u64);
+        Ok(length)
+    }
+}

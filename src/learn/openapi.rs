@@ -1,0 +1,169 @@
+//! Reads what `init` needs from a Swagger 2.0 or OpenAPI 3 document: the paths, and the headers that
+//! carry credentials.
+
+use std::collections::BTreeSet;
+
+use http::HeaderName;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use serde_json::Value;
+
+use crate::pattern::{Pattern, Tree};
+use crate::route::{Role, role};
+
+/// What a path in a document may hold, and a route's may not.
+const NOT_LITERAL: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
+
+#[derive(Default)]
+pub struct Api {
+    pub paths: Vec<Pattern>,
+    /// Those that herdgate would not know by their names.
+    pub credential_headers: BTreeSet<String>,
+    /// Paths that cannot be a route. The catch-all takes them.
+    pub skipped: usize,
+}
+
+impl Api {
+    /// `upstream_base` is the path of the upstream's URL, which clients do not send.
+    pub fn parse(text: &str, upstream_base: &str) -> Result<Self, String> {
+        let document = read(text.trim_start_matches('\u{feff}'))?;
+        let version = ["openapi", "swagger"].iter().find_map(|name| document.get(name));
+        match version.map(|version| version.to_string().trim_matches('"').chars().next()) {
+            Some(Some('2' | '3')) => {}
+            Some(_) => return Err("only Swagger 2.0 and OpenAPI 3 can be read".into()),
+            None => {
+                return Err(
+                    "this is not an OpenAPI document: it has no `openapi` or `swagger` version"
+                        .into(),
+                );
+            }
+        }
+        let base = base_path(&document);
+        let (mut api, mut known) = (Self::default(), Tree::default());
+        // `x-` members are extensions.
+        for path in
+            members(&document["paths"]).map(|(path, _)| path).filter(|path| !path.starts_with("x-"))
+        {
+            let whole = format!("{base}/{}", path.trim_start_matches('/'));
+            let sent = whole.strip_prefix(upstream_base).filter(|rest| rest.starts_with('/'));
+            match pattern_for(sent.unwrap_or(&whole)) {
+                // Templates that differ only in their names are one route.
+                Some(pattern) => {
+                    api.paths.extend(known.insert(&pattern, ()).is_none().then_some(pattern))
+                }
+                None => api.skipped += 1,
+            }
+        }
+        let schemes = members(&document["securityDefinitions"])
+            .chain(members(&document["components"]["securitySchemes"]));
+        let headers = schemes.filter(|(_, scheme)| scheme["in"] == "header");
+        let headers =
+            headers.filter_map(|(_, scheme)| scheme["name"].as_str()?.parse::<HeaderName>().ok());
+        api.credential_headers = headers
+            .filter(|name| role(name.as_str()) != Role::Credential)
+            .map(|name| name.to_string())
+            .collect();
+        Ok(api)
+    }
+}
+
+fn read(text: &str) -> Result<Value, String> {
+    if text.trim_start().starts_with('<') {
+        return Err(
+            "this is HTML or XML; give the JSON or YAML document that the page loads".into()
+        );
+    }
+    serde_json::from_str(text).or_else(|as_json| {
+        let options = serde_saphyr::options! { with_snippet: false, duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
+        serde_saphyr::from_str_with_options(text, options).map_err(|as_yaml| match text.trim_start().starts_with('{') {
+            true => format!("this is not valid JSON: {as_json}"),
+            false => format!("this is not an OpenAPI document: it is neither JSON nor YAML ({as_yaml})"),
+        })
+    })
+}
+
+fn members(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    object.as_object().into_iter().flatten()
+}
+
+/// Empty, or with a slash at its start and none at its end.
+fn base_path(document: &Value) -> String {
+    let server = &document["servers"][0];
+    let mut url =
+        document["basePath"].as_str().or(server["url"].as_str()).unwrap_or_default().to_owned();
+    for (name, variable) in members(&server["variables"]) {
+        url = url.replace(&format!("{{{name}}}"), variable["default"].as_str().unwrap_or("0"));
+    }
+    let path = match url.split_once("//") {
+        Some((_, rest)) => rest.split_once('/').map_or("", |(_, path)| path),
+        None => &url,
+    };
+    path.split('/')
+        .filter(|segment| !matches!(*segment, "" | "."))
+        .map(|segment| format!("/{segment}"))
+        .collect()
+}
+
+/// A segment with any parameter in it, such as `{sha}.{type}`, becomes one parameter.
+fn pattern_for(path: &str) -> Option<Pattern> {
+    let (path, mut names) = (path.split(['?', '#']).next()?.trim_end_matches('{'), BTreeSet::new());
+    let segment = |text: &str| {
+        if !text.contains(['{', '}', '*']) && !text.starts_with(':') {
+            return utf8_percent_encode(text, NOT_LITERAL).to_string();
+        }
+        let words = text
+            .split(|letter: char| !letter.is_ascii_alphanumeric())
+            .filter(|word| !word.is_empty());
+        let mut name = Some(words.collect::<Vec<_>>().join("_"))
+            .filter(|name| !name.is_empty())
+            .unwrap_or("id".into());
+        while !names.insert(name.clone()) {
+            name.push('_');
+        }
+        format!("{{{name}}}")
+    };
+    path.split('/').map(segment).collect::<Vec<_>>().join("/").parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn paths(text: &str, upstream_base: &str) -> Vec<String> {
+        Api::parse(text, upstream_base).unwrap().paths.iter().map(Pattern::to_string).collect()
+    }
+
+    #[test]
+    fn odd_and_clashing_templates_become_routes() {
+        let json = r#"{"swagger": "2.0", "basePath": "/v1/", "paths": {"/c/{sha}.{type}": {}, "/c/{sha}": {},
+            "/d/{id}/{id}": {}, "/e/**": {}, "/f{?page}": {}, "/g h": {}, "/100%": {}, "x-note": 1}}"#;
+        assert_eq!(
+            paths(json, ""),
+            ["/v1/c/{sha}", "/v1/d/{id}/{id_}", "/v1/e/{id}", "/v1/f", "/v1/g%20h"]
+        );
+    }
+
+    #[test]
+    fn yaml_gives_its_base_path_unless_the_upstream_has_it() {
+        let yaml = "\u{feff}openapi: 3.1.0\r\nservers:\r\n- url: https://{host}/{v}\r\n  variables: {v: {default: v2}}\r\n\
+                    paths:\r\n  /a: {get: {responses: {200: {}}}}\r\n  /a: {}\r\n";
+        assert_eq!(
+            (paths(yaml, ""), paths(yaml, "/v2")),
+            (vec!["/v2/a".into()], vec!["/a".into()])
+        );
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_paths_give_a_file_that_passes_check(paths in prop::collection::vec(r#"[/a{}$.*:%?"\\é ]{0,8}"#, 0..6)) {
+            let paths = serde_json::Map::from_iter(paths.into_iter().map(|path| (path, Value::Null)));
+            let api = Api::parse(&serde_json::json!({ "openapi": "3.0.0", "paths": paths }).to_string(), "").unwrap();
+            let text = crate::learn::starter(&"http://127.0.0.1:1".parse().unwrap(), &api, false);
+            let settings = crate::config::Settings::parse("h.toml", &text, &|_| None);
+            prop_assert!(settings.is_ok(), "{text}\n{settings:?}");
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! A line of a journal, as the request that the proxy would see.
+
+use std::net::Ipv4Addr;
+
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
+use smallvec::SmallVec;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
+
+use crate::config::{Route, RouteTable};
+use crate::journal::Exchange;
+use crate::route::{Claims, Peer, Request, Target};
+
+/// Parameters after so many are not compared.
+pub const MAX_PARAMETERS: usize = 8;
+
+/// Digests of a request's path parameters, in the order of its route's pattern.
+pub type Parameters = SmallVec<[u64; 4]>;
+
+/// In microseconds since 1970.
+#[derive(Clone, Copy, Default)]
+pub struct Span {
+    pub start: u64,
+    pub end: u64,
+}
+
+pub struct Recorded<'a> {
+    pub exchange: &'a Exchange,
+    /// Its index in the table.
+    pub route: usize,
+    pub settings: &'a Route,
+    pub request: Request,
+    pub claims: Option<Claims>,
+    pub status: StatusCode,
+    pub response: HeaderMap,
+    pub span: Span,
+}
+
+pub fn route_of(exchange: &Exchange, table: &RouteTable) -> Option<(usize, Target)> {
+    let target = Target::new(exchange.host.parse().ok()?, exchange.url.parse().ok()?).ok()?;
+    Some((table.find(target.host_name(), target.path())?, target))
+}
+
+impl<'a> Recorded<'a> {
+    /// `None` if no route takes it.
+    pub fn new(exchange: &'a Exchange, table: &'a RouteTable) -> Option<Self> {
+        let (route, target) = route_of(exchange, table)?;
+        let (settings, mut headers) = (&*table.all[route], header_map(&exchange.headers));
+        settings.request_headers.remove_from(&mut headers);
+        let request = Request {
+            method: exchange.method.parse().ok()?,
+            version: Version::HTTP_11,
+            target,
+            headers,
+            peer: Peer { ip: Ipv4Addr::LOCALHOST.into(), tls: false },
+            extensions: Default::default(),
+        };
+        let status = StatusCode::from_u16(exchange.status).ok()?;
+        // No token is left to verify. The origin's word stands in for that.
+        let passes = settings.auth.is_some() && status != StatusCode::UNAUTHORIZED;
+        let claims = exchange.claims.as_ref().filter(|_| passes).and_then(|json| {
+            let mut claims = Claims::decode(json.get().as_bytes())?;
+            claims.subject =
+                claims.json("sub").map(|_| xxh3_128(json.get().as_bytes()).to_le_bytes());
+            Some(claims)
+        });
+        let (response, span) =
+            (header_map(&exchange.reply), Span { start: exchange.at, end: exchange.end() });
+        Some(Self { exchange, route, settings, request, claims, status, response, span })
+    }
+
+    pub fn parameters(&self) -> Parameters {
+        let value =
+            |name| self.settings.parameter(self.request.target.path(), name).unwrap_or_default();
+        self.settings
+            .pattern
+            .names()
+            .take(MAX_PARAMETERS)
+            .map(|name| xxh3_64(value(name).as_bytes()))
+            .collect()
+    }
+
+    /// A digest of its status and body. `None` if the reply does not show the resource.
+    pub fn reply(&self) -> Option<u64> {
+        let is_trouble = self.status.is_server_error()
+            || matches!(self.status.as_u16(), 304 | 408 | 412 | 416 | 429);
+        let body = self.exchange.body.as_ref().filter(|_| !is_trouble)?;
+        Some(xxh3_64_with_seed(body.as_bytes(), self.exchange.status.into()))
+    }
+}
+
+/// One number for several texts.
+pub fn digest<T: AsRef<[u8]>>(seed: u64, texts: impl IntoIterator<Item = T>) -> u64 {
+    texts.into_iter().fold(seed, |seed, text| xxh3_64_with_seed(text.as_ref(), seed))
+}
+
+fn header_map(lines: &[(String, String)]) -> HeaderMap {
+    let line = |(name, value): &(String, String)| {
+        Some((name.parse::<HeaderName>().ok()?, HeaderValue::from_bytes(value.as_bytes()).ok()?))
+    };
+    lines.iter().filter_map(line).collect()
+}

@@ -1,0 +1,192 @@
+//! From one route's evidence to the writes that must purge it. There are two principles:
+//!
+//! 1. No change is left without a cause.
+//! 2. A suspect stays a cause until enough unchanged reads have cleared it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::evidence::{Alibi, RouteEvidence, Shared, Suspect};
+use super::recorded::MAX_PARAMETERS;
+use crate::pattern::{Pattern, Segment};
+
+/// Below these, a route stays wide, and so does a kind of write.
+pub const LEAST_READS: u64 = 20;
+pub const LEAST_WRITES: u32 = 5;
+
+/// What clears a suspect.
+const CLEARING_READS: u32 = 8;
+const CLEARING_WRITES: u32 = 3;
+
+/// A suspect that fits a change at least this well, compared with the best, is a cause too.
+const RIVAL: f64 = 0.5;
+
+/// A write of some kind purges the route's entries that share these parameters with it.
+pub struct Rule {
+    pub shared: Shared,
+    /// Changes that it accounts for. With none, it stands only because it is not cleared.
+    pub changed: u32,
+    pub unchanged: u32,
+}
+
+/// The suspects that account for a route's changes.
+pub struct Causes {
+    /// With the number of changes that each accounts for.
+    all: BTreeMap<Suspect, u32>,
+    /// For each of the route's changes, its likeliest cause.
+    pub of_change: Vec<Option<Suspect>>,
+}
+
+impl Causes {
+    /// Again and again, takes the suspect after which a reply most often showed a change that is still
+    /// unexplained.
+    pub fn of(evidence: &RouteEvidence) -> Self {
+        let mut causes =
+            Self { all: BTreeMap::new(), of_change: vec![None; evidence.changes.len()] };
+        let mut unexplained = BTreeMap::<Suspect, BTreeSet<usize>>::new();
+        for (index, (suspects, _)) in evidence.changes.iter().enumerate() {
+            for &suspect in suspects {
+                unexplained.entry(suspect).or_default().insert(index);
+            }
+        }
+        let count = |changes: &BTreeSet<usize>| {
+            changes.iter().map(|&index| evidence.changes[index].1.count).sum::<u32>()
+        };
+        let fit = |suspect: &Suspect, changes: &BTreeSet<usize>| {
+            let changed = f64::from(count(changes));
+            changed
+                / (changed
+                    + f64::from(evidence.alibis.get(suspect).map_or(0, |alibi| alibi.unchanged))
+                    + 1.0)
+        };
+        loop {
+            let fits =
+                unexplained.iter().map(|(suspect, changes)| (fit(suspect, changes), *suspect));
+            let Some((best_fit, best)) = fits.max_by(|a, b| a.0.total_cmp(&b.0)) else {
+                return causes;
+            };
+            let explained = unexplained.remove(&best).unwrap_or_default();
+            causes.all.insert(best, count(&explained));
+            unexplained.retain(|suspect, changes| {
+                // The evidence cannot tell one that was there for all of these changes from the best.
+                if explained.is_subset(changes) && fit(suspect, &explained) >= best_fit * RIVAL {
+                    causes.all.insert(*suspect, count(&explained));
+                }
+                changes.retain(|index| !explained.contains(index));
+                !changes.is_empty()
+            });
+            explained.into_iter().for_each(|index| causes.of_change[index] = Some(best));
+        }
+    }
+}
+
+/// What one route's evidence says about one kind of write.
+pub struct Case {
+    causes: BTreeMap<Shared, u32>,
+    /// Of those that are not causes.
+    alibis: BTreeMap<Shared, Alibi>,
+    /// All that came before a change.
+    suspects: BTreeSet<Shared>,
+    unchanged: BTreeMap<Shared, u32>,
+}
+
+impl Case {
+    /// One for each kind of write.
+    pub fn all(evidence: &RouteEvidence, kinds: usize) -> Vec<Self> {
+        let empty = || Self {
+            causes: BTreeMap::new(),
+            alibis: BTreeMap::new(),
+            suspects: BTreeSet::new(),
+            unchanged: BTreeMap::new(),
+        };
+        let mut cases: Vec<_> = std::iter::repeat_with(empty).take(kinds).collect();
+        for (Suspect { kind, shared }, changed) in Causes::of(evidence).all {
+            cases[kind as usize].causes.insert(shared, changed);
+        }
+        for (suspect, alibi) in &evidence.alibis {
+            let case = &mut cases[suspect.kind as usize];
+            case.unchanged.insert(suspect.shared, alibi.unchanged);
+            if !case.causes.contains_key(&suspect.shared) {
+                case.alibis.insert(suspect.shared, *alibi);
+            }
+        }
+        for suspect in evidence.changes.iter().flat_map(|(suspects, _)| suspects) {
+            cases[suspect.kind as usize].suspects.insert(suspect.shared);
+        }
+        cases
+    }
+
+    /// `related` holds the pairs of parameters that name the same thing. Others may be equal by chance.
+    pub fn rules(&self, related: Shared) -> Vec<Rule> {
+        let seen = self.alibis.keys().copied().filter(|&shared| related.includes(shared));
+        let possible =
+            seen.chain(self.suspects.iter().copied()).chain([related, Shared::default()]);
+        // A write that changes nothing when it shares much with a read, changes nothing when it shares less.
+        let not_cleared =
+            possible.filter(|&shared| !self.are_cleared(|other| other.includes(shared)));
+        let kept: BTreeSet<_> = not_cleared
+            .chain(self.causes.keys().copied())
+            .map(|shared| self.widest(shared, related))
+            .collect();
+        let is_needed = |&&shared: &&Shared| {
+            kept.iter().all(|&other| other == shared || !shared.includes(other))
+        };
+        let sum = |counts: &BTreeMap<Shared, u32>, shared| {
+            counts.iter().filter(|(other, _)| other.includes(shared)).map(|(_, count)| count).sum()
+        };
+        let rule = |&shared| Rule {
+            shared,
+            changed: sum(&self.causes, shared),
+            unchanged: sum(&self.unchanged, shared),
+        };
+        kept.iter().filter(is_needed).map(rule).collect()
+    }
+
+    /// A parameter narrows a rule only if writes with another value of it are cleared.
+    fn widest(&self, mut shared: Shared, related: Shared) -> Shared {
+        let by_chance = shared.without(related);
+        for (read, write) in by_chance.pairs().chain(shared.without(by_chance).pairs()) {
+            let (narrow, wide) = (shared, shared.without(Shared::pair(read, write)));
+            if !self.are_cleared(|other| other.includes(wide) && !other.includes(narrow)) {
+                shared = wide;
+            }
+        }
+        shared
+    }
+
+    fn are_cleared(&self, is_meant: impl Fn(Shared) -> bool) -> bool {
+        let alibis =
+            || self.alibis.iter().filter(|(shared, _)| is_meant(**shared)).map(|(_, alibi)| alibi);
+        alibis().map(|alibi| u64::from(alibi.unchanged)).sum::<u64>() >= CLEARING_READS.into()
+            && alibis().any(|alibi| alibi.writes >= CLEARING_WRITES)
+    }
+}
+
+/// The pairs of parameters that follow the same words, as in `/users/{id}` and `/admin/users/{user}`, or
+/// that have the same name, if that says more than `id`.
+pub fn related(read: &Pattern, write: &Pattern) -> Shared {
+    let mut shared = Shared::default();
+    for (in_read, (place, name)) in places(read).enumerate() {
+        for (in_write, (other_place, other_name)) in places(write).enumerate() {
+            if place == other_place || (name == other_name && name != "id") {
+                shared = shared.with(Shared::pair(in_read, in_write));
+            }
+        }
+    }
+    shared
+}
+
+/// For each parameter: the last word before it and how far back that is, and its name.
+fn places<'a>(pattern: &'a Pattern) -> impl Iterator<Item = ((&'a str, usize), &'a str)> {
+    let mut place = ("", 0);
+    let parameter = move |segment: &'a Segment| match segment {
+        Segment::Literal(word) => {
+            place = (word.as_str(), 0);
+            None
+        }
+        Segment::Parameter(name) | Segment::Rest(name) => {
+            place.1 += 1;
+            Some((place, name.as_str()))
+        }
+    };
+    pattern.segments().iter().filter_map(parameter).take(MAX_PARAMETERS)
+}

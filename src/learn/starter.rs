@@ -1,0 +1,57 @@
+//! The configuration that `herdgate init` prints.
+
+use http::uri::Scheme;
+use toml_edit::Value;
+
+use super::{ALL, Api};
+use crate::config::values::OriginUrl;
+
+pub fn starter(upstream: &OriginUrl, api: &Api, ignore_origin: bool) -> String {
+    let mut text = format!(
+        "# Safe as it stands: any write purges everything, and no user gets another's reply.
+# For more hits, record traffic with `herdgate serve --record`, and run `herdgate learn` on it.
+
+[upstreams.api]
+url = {}
+",
+        Value::from(upstream.to_string())
+    );
+    if upstream.scheme == Scheme::HTTPS {
+        text += "# The origin is asked under its own name, and not under the client's.\npreserve_host = false\n";
+    }
+    text += &format!(
+        "
+[defaults]
+# A change that does not pass through herdgate shows after this time.
+ttl = \"5m\"
+# A copy for each credential, and one for all requests without any.
+scope = \"user\"
+cache_anonymous = true
+tags = [\"{ALL}\"]
+invalidates = [\"{ALL}\"]
+"
+    );
+    if !api.credential_headers.is_empty() {
+        let headers =
+            Value::from_iter(api.credential_headers.iter().map(|name| format!("header:{name}")));
+        text += &format!("identity = {headers}\n");
+    }
+    text += match ignore_origin {
+        true => {
+            "# Replies are stored whatever their Cache-Control says.\nignore_origin = [\"freshness\", \"no-store\", \"private\"]\n"
+        }
+        false => {
+            "# A reply that says private, no-store or no-cache is not reused. `init --ignore-origin` overrules that.\n"
+        }
+    };
+    if !api.paths.is_empty() {
+        let lines: String = api
+            .paths
+            .iter()
+            .map(|path| format!("    {},\n", Value::from(path.to_string())))
+            .collect();
+        text +=
+            &format!("\n# The paths of the OpenAPI document.\n[[routes]]\npath = [\n{lines}]\n");
+    }
+    text + "\n# Every other path.\n[[routes]]\npath = \"/{*rest}\"\n"
+}

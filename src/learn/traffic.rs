@@ -1,0 +1,100 @@
+//! What a first pass over the journals finds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use super::Progress;
+use super::journal_reader::{self, Line, Run};
+use super::path_tree::PathTree;
+use super::recorded::{self, Span};
+use crate::config::RouteTable;
+use crate::journal::Exchange;
+
+/// By which the clocks of two machines may differ, in microseconds.
+const CLOCK_SKEW: u64 = 100_000;
+
+#[derive(Default)]
+pub struct Traffic {
+    pub runs: Vec<Run>,
+    /// The lines that may purge something, as JSON, which is smaller than their parsed form.
+    purging: Vec<Box<[u8]>>,
+    /// Times in which anything may have been written.
+    pub gaps: Vec<Span>,
+    /// For each route of the table, its requests.
+    pub requests: Vec<u64>,
+    /// For each route that ends in `{*rest}`, what has stood there.
+    pub paths: BTreeMap<usize, PathTree>,
+    /// By how much each write and gap is widened on both sides.
+    pub margin: u64,
+    pub warnings: Vec<String>,
+}
+
+impl Traffic {
+    pub fn scan(
+        journals: &[PathBuf],
+        table: &RouteTable,
+        progress: Progress,
+    ) -> Result<Self, String> {
+        let mut traffic = Self { requests: vec![0; table.all.len()], ..Self::default() };
+        let (mut warnings, mut dropped, mut seen) = (Vec::new(), 0u64, BTreeSet::new());
+        // A file that is named twice would count twice.
+        for path in
+            journals.iter().filter(|path| seen.insert(path.canonicalize().unwrap_or(path.into())))
+        {
+            let runs = journal_reader::scan(path, &mut warnings, progress, |line| match line {
+                Line::Exchange(exchange) => traffic.note(&exchange, table),
+                Line::Gap(gap) => {
+                    dropped = dropped.saturating_add(gap.dropped);
+                    traffic.gaps.push(Span { start: gap.at, end: gap.at.saturating_add(gap.us) });
+                }
+                Line::Header(_) => {}
+            })?;
+            traffic.runs.extend(runs);
+        }
+        if traffic.requests.iter().all(|&count| count == 0) {
+            return Err(
+                "the journals hold no request for any route; record some traffic first".into()
+            );
+        }
+        // What happened before a recording began is not known.
+        let starts =
+            traffic.runs.iter().map(|run| Span { start: run.header.at, end: run.header.at });
+        traffic.gaps.extend(starts);
+        let differ = |of: fn(&Run) -> &String| {
+            traffic.runs.iter().map(of).collect::<BTreeSet<_>>().len() > 1
+        };
+        if differ(|run| &run.header.key) {
+            warnings.push(
+                "the journals were made with different keys, so their reads cannot be compared with each \
+                 other; give all instances the same HERDGATE_JOURNAL_KEY".into(),
+            );
+        }
+        if dropped > 0 {
+            warnings.push(format!(
+                "{dropped} lines are missing, so nothing is concluded across their gaps"
+            ));
+        }
+        let margin = if differ(|run| &run.header.machine) { CLOCK_SKEW } else { 0 };
+        Ok(Self { margin, warnings, ..traffic })
+    }
+
+    pub fn purging(&self) -> impl Iterator<Item = Exchange> {
+        self.purging.iter().filter_map(|json| serde_json::from_slice(json).ok())
+    }
+
+    fn note(&mut self, exchange: &Exchange, table: &RouteTable) {
+        let Some((index, target)) = recorded::route_of(exchange, table) else { return };
+        let route = &table.all[index];
+        self.requests[index] += 1;
+        let is_read =
+            matches!(exchange.method.as_str(), "GET" | "HEAD" | "OPTIONS") && !route.logout;
+        if !is_read || exchange.status == 401 {
+            self.purging.extend(serde_json::to_vec(exchange).ok().map(Into::into));
+        }
+        // Scanners try paths that the API does not have.
+        if route.pattern.is_open_ended() && exchange.status < 400 {
+            let rest = target.path().split('/').skip(route.pattern.segments().len());
+            self.paths.entry(index).or_default().insert(rest);
+        }
+    }
+}
