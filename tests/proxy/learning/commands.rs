@@ -127,19 +127,7 @@ async fn flags_win_over_the_file_also_after_a_reload() {
     let text = std::fs::read_to_string(&config).unwrap()
         + "[redis]\ncluster = ['redis://127.0.0.1:1']\nnamespace = 'kept'";
     std::fs::write(&config, text).unwrap();
-    let any = "127.0.0.1:0";
-    let node = Node::run(&[
-        "serve",
-        "-c",
-        config.to_str().unwrap(),
-        "--listen",
-        any,
-        "--admin-listen",
-        any,
-        "--redis",
-        &url,
-    ])
-    .await;
+    let node = Node::run(&["serve", "-c", config.to_str().unwrap(), "--redis", &url]).await;
     node.until_status("ready").await;
     assert!(redis.contains("kept:").await);
     node.admin(crate::lab::admin_post("/reload", &json!({}))).await.expect_status(200);

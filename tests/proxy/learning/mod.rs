@@ -39,7 +39,6 @@ impl Project {
     async fn serve(&self, config: &str, journal: Option<&str>) -> Node {
         let (config, journal) = (self.file(config), journal.map(|name| self.file(name)));
         let mut arguments = vec!["serve", "--config", config.to_str().unwrap()];
-        arguments.extend(["--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"]);
         arguments.extend(journal.iter().flat_map(|path| ["--record", path.to_str().unwrap()]));
         Node::run(&arguments).await
     }

@@ -87,9 +87,10 @@ async fn a_journal_that_cannot_be_written_blocks_no_request_and_marks_its_gap() 
     project.origin.on("/*", ok(""));
     let journal = project.file("journal");
     assert!(Command::new("mkfifo").arg(&journal).status().unwrap().success());
-    let opening = tokio::task::spawn_blocking(move || std::fs::File::open(journal).unwrap());
+    // Not a task, since the runtime would wait for it if the node failed to start.
+    let opening = std::thread::spawn(move || std::fs::File::open(journal).unwrap());
     let mut node = project.serve("first.toml", Some("journal")).await;
-    let pipe = opening.await.unwrap();
+    let pipe = opening.join().unwrap();
 
     let read = "GET /a HTTP/1.1\r\nHost: h\r\n\r\n";
     let pipelined =
