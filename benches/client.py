@@ -47,9 +47,9 @@ class Client:
         self.ask(method, path, body)
         return self.answer()
 
-    def ask(self, method: str, path: str, body: object = None) -> None:
-        """Sends `body`, if there is one, as JSON."""
-        head = f"{method} {path} HTTP/1.1\r\nHost: localhost\r\n"
+    def ask(self, method: str, path: str, body: object = None, lines: str = "") -> None:
+        """Sends `body`, if there is one, as JSON. `lines` are more headers."""
+        head = f"{method} {path} HTTP/1.1\r\nHost: localhost\r\n{lines}"
         payload = "" if body is None else json.dumps(body)
         if payload:
             head += f"Content-Type: application/json\r\nContent-Length: {len(payload)}\r\n"
@@ -64,9 +64,12 @@ class Client:
         while line := self._replies.readline().decode().strip():
             name, _, value = line.partition(": ")
             headers[name.lower()] = value
-        if "transfer-encoding" in headers:
-            raise RigError(f"the reply to {self._asked} is chunked")
         content = self._replies.read(int(headers.get("content-length", 0)))
+        while "transfer-encoding" in headers:
+            size = int(self._replies.readline(), 16)
+            content += self._replies.read(size + 2)[:-2]
+            if not size:
+                break
         return Response(int(status_line.split()[1]), headers.get("cache-status", ""), content)
 
 

@@ -5,18 +5,36 @@
 /brief/...    100 bytes with no lifetime
 /slow/...     after 300 ms, the monotonic clock at the moment of the reply, fresh for an hour
 /sized/N/...  N bytes, fresh for an hour
+/json/N/...   a JSON object of about N bytes, fresh for an hour
+/gzip/N/...   the same in gzip, to a request that accepts it
+/chunked/N/...  the same in chunks
+/private/N/...  the same with `no-store`
 any other     100 bytes, fresh for an hour
 
 A write, which must have no body, gets 204.
 """
 
 import asyncio
+import gzip
 import time
+from functools import cache
 
 from client import LOOPBACK
 
 SLOW_SECONDS = 0.3
 FRESH = b"200 OK\r\nCache-Control: max-age=3600"
+JSON = b"\r\nContent-Type: application/json"
+
+
+@cache
+def document(size: int) -> bytes:
+    rows = (b'{"id":%7d,"title":"%016x"}' % (row, row**5 % 2**64) for row in range(size // 42))
+    return b'{"owner":7,"rows":[%b]}' % b",".join(rows)
+
+
+@cache
+def zipped(size: int) -> bytes:
+    return gzip.compress(document(size), 1)
 
 
 class Origin(asyncio.Protocol):
@@ -37,9 +55,9 @@ class Origin(asyncio.Protocol):
                 self._reply(b"200 OK", b"%d" % Origin.calls)
             else:
                 Origin.calls += 1
-                self._read(path)
+                self._read(path, b"gzip" in head)
 
-    def _read(self, path: bytes) -> None:
+    def _read(self, path: bytes, accepts_gzip: bool) -> None:
         match path.split(b"/")[1:]:
             case [b"slow", *_]:
                 asyncio.get_running_loop().call_later(
@@ -49,6 +67,17 @@ class Origin(asyncio.Protocol):
                 self._reply(b"404 Not Found", b'{"error":"no such id"}')
             case [b"sized", size, *_]:
                 self._reply(FRESH, b"x" * int(size))
+            case [b"gzip", size, *_] if accepts_gzip:
+                self._reply(FRESH + JSON + b"\r\nContent-Encoding: gzip", zipped(int(size)))
+            case [b"json" | b"gzip", size, *_]:
+                self._reply(FRESH + JSON, document(int(size)))
+            case [b"private", size, *_]:
+                self._reply(b"200 OK\r\nCache-Control: no-store" + JSON, document(int(size)))
+            case [b"chunked", size, *_]:
+                head, body = FRESH + JSON + b"\r\nTransfer-Encoding: chunked", document(int(size))
+                self._transport.write(
+                    b"HTTP/1.1 %b\r\n\r\n%x\r\n%b\r\n0\r\n\r\n" % (head, len(body), body)
+                )
             case [b"brief", *_]:
                 self._reply(b"200 OK", b"x" * 100)
             case _:

@@ -38,7 +38,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Requests for {{ $labels.upstream }} are not being sent."
-          description: Its breaker is open, or it is too slow for `max_concurrent`.
+          description: Its breaker is open, or it is too slow for its limits.
 
       - alert: HerdgatePurgesUnconfirmed
         expr: sum by (job) (rate(herdgate_purges_total{result="unconfirmed"}[2m])) > 0

@@ -1,11 +1,13 @@
 //! Monotonic time that, unlike `Instant`, can lie before the process began, fits an atomic, and goes
 //! on while the machine is suspended. A read lease must end on time even then.
 
+use std::num::NonZeroU32;
 use std::ops::{Add, Sub};
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use backon::ExponentialBuilder;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use rustix::time::{ClockId, clock_gettime};
 
 #[cfg(target_os = "linux")]
@@ -18,6 +20,11 @@ pub const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_secs(1))
     .with_max_delay(Duration::from_secs(60))
     .without_max_times();
+
+/// For a warning that every request could cause: once a minute.
+pub fn log_limit() -> DefaultDirectRateLimiter {
+    RateLimiter::direct(Quota::per_minute(NonZeroU32::MIN))
+}
 
 /// Microseconds from the start of the machine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +48,11 @@ fn micros(duration: Duration) -> i64 {
 
 pub fn millis(duration: Duration) -> u64 {
     u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+}
+
+/// Rounded up, as for `Retry-After`.
+pub fn whole_seconds(duration: Duration) -> u32 {
+    duration.as_secs_f64().ceil() as u32
 }
 
 impl Add<Duration> for Moment {

@@ -10,6 +10,8 @@
 // In dependency order: a module imports only from those above it.
 mod clock;
 
+mod descriptors;
+
 mod policy;
 
 mod pattern;
@@ -19,6 +21,8 @@ mod config;
 mod route;
 
 mod purge;
+
+mod memory;
 
 mod entry;
 

@@ -1,6 +1,7 @@
 //! Finds the ids that a write has made, so that no filter denies them.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use axum::body::Body;
 use bytes::Bytes;
@@ -8,12 +9,11 @@ use http::{Response, StatusCode};
 use serde_json::value::RawValue;
 
 use super::LiveRoute;
-use super::read_body::peek;
+use super::read_body::peek_in_place;
 use crate::guard::Filter;
+use crate::memory::{Memory, SMALL_BODY};
 use crate::origin::OriginError;
 use crate::purge::Label;
-
-const MAX_REPLY: u64 = 64 << 10;
 
 /// For a write to `path` that may have taken effect. `named` holds that path and the reply's locations.
 pub async fn ids(
@@ -21,6 +21,7 @@ pub async fn ids(
     path: &str,
     named: &[String],
     answer: &mut Result<Response<Body>, OriginError>,
+    memory: &Arc<Memory>,
 ) -> Vec<Label> {
     let is_created = answer.as_ref().is_ok_and(|response| response.status() == StatusCode::CREATED);
     let (mut labels, mut body) = (Vec::new(), None);
@@ -31,7 +32,7 @@ pub async fn ids(
         let must_tell = is_unnamed && filter.is_collection(path);
         // Many frameworks send no `Location`. Any 201 may be one of ours, and an id too many is harmless.
         if body.is_none() && (must_tell || is_created) {
-            body = Some(small_body(answer).await.unwrap_or_default());
+            body = Some(small_body(answer, memory).await.unwrap_or_default());
         }
         let told = body.iter().flat_map(|body| ids_in(body, filter)).collect::<Vec<_>>();
         if (must_tell && told.is_empty()) || (is_unnamed && filter.has_action(path)) {
@@ -43,16 +44,14 @@ pub async fn ids(
     labels
 }
 
-async fn small_body(answer: &mut Result<Response<Body>, OriginError>) -> Option<Bytes> {
+async fn small_body(
+    answer: &mut Result<Response<Body>, OriginError>,
+    memory: &Arc<Memory>,
+) -> Option<Bytes> {
     // The id in a 202 is usually that of a job.
     let response =
         answer.as_mut().ok().filter(|response| matches!(response.status().as_u16(), 200 | 201))?;
-    let (whole, body) =
-        peek(std::mem::take(response.body_mut()), MAX_REPLY).await.unwrap_or_else(|error| {
-            (None, Body::from_stream(futures_util::stream::iter([Err::<Bytes, _>(error)])))
-        });
-    *response.body_mut() = body;
-    whole
+    peek_in_place(response.body_mut(), SMALL_BODY as u64, memory).await
 }
 
 /// The members that are named like the parameter in `exists`.

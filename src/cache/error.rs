@@ -1,7 +1,10 @@
 //! Why the cache has no response for a request.
 
+use std::time::Duration;
+
 use http::StatusCode;
 
+use crate::clock::whole_seconds;
 use crate::origin::OriginError;
 
 /// It becomes a `Problem` at the edge.
@@ -15,6 +18,18 @@ pub enum CacheError {
     RateLimited {
         retry_after: u32,
     },
+    /// The origin has answered another request like this one with 429.
+    Throttled {
+        retry_after: u32,
+    },
+    /// A page has no room for an uncached part.
+    MemoryBusy,
+}
+
+impl CacheError {
+    pub fn throttled(time: Duration) -> Self {
+        Self::Throttled { retry_after: whole_seconds(time).max(1) }
+    }
 }
 
 impl From<OriginError> for CacheError {

@@ -24,6 +24,7 @@ enum WireFailure {
     Origin(OriginError),
     Status(u16),
     Page(Bytes),
+    Throttled(u32),
 }
 
 impl From<OriginError> for Failure {
@@ -33,6 +34,13 @@ impl From<OriginError> for Failure {
 }
 
 impl Failure {
+    pub fn is_throttling(&self) -> bool {
+        match self {
+            Self::Error(error) => matches!(error, CacheError::Throttled { .. }),
+            Self::Page(page) => page.status == StatusCode::TOO_MANY_REQUESTS,
+        }
+    }
+
     /// For the waiters on other instances, unless the cause lies with this one.
     pub fn for_peers(&self) -> Option<Vec<u8>> {
         let encoded = match self {
@@ -40,6 +48,9 @@ impl Failure {
             Self::Error(CacheError::Origin(error)) if error.retry_after().is_some() => return None,
             Self::Error(CacheError::Origin(error)) => WireFailure::Origin(*error),
             Self::Error(CacheError::Status(status)) => WireFailure::Status(status.as_u16()),
+            Self::Error(CacheError::Throttled { retry_after }) => {
+                WireFailure::Throttled(*retry_after)
+            }
             Self::Error(_) => WireFailure::Origin(OriginError::Internal),
             Self::Page(page) => {
                 WireFailure::Page(page.encode(Moment::now()).unwrap_or_default().into())
@@ -55,6 +66,9 @@ impl Failure {
             WireFailure::Status(code) => {
                 let status = StatusCode::from_u16(code).ok().filter(StatusCode::is_server_error)?;
                 Some(Self::Error(CacheError::Status(status)))
+            }
+            WireFailure::Throttled(retry_after) => {
+                Some(Self::Error(CacheError::Throttled { retry_after }))
             }
             WireFailure::Page(page) => {
                 Some(Self::Page(Arc::new(Entry::decode(&page, Moment::now())?)))

@@ -100,14 +100,11 @@ impl Cache {
 
     /// Those in L1 with `text` in their URL or in a tag. It may go through all of L1, so it blocks.
     pub fn entries(&self, text: &str, most: usize, rules: PurgeRules) -> Vec<EntrySummary> {
-        let (purges, now) = (&self.fleet.purges, Moment::now());
+        let now = Moment::now();
         let matches = |entry: &Arc<Entry>| {
             entry.url.contains(text) || entry.tags.iter().any(|tag| tag.contains(text))
         };
-        // On a copy, because an entry that no key finds under these rules must not be noted as checked.
-        let validity =
-            |entry: &Entry| purges.validity(&entry.purge_meta.clone(), purges.now(), rules);
-        let summary = |entry: Arc<Entry>| match validity(&entry) {
+        let summary = |entry: Arc<Entry>| match self.validity_under(rules, &entry) {
             Validity::Purged => None,
             Validity::Valid if now < entry.expires() => {
                 Some(summarize(&entry, "l1", EntryState::Fresh))
@@ -137,6 +134,7 @@ impl Cache {
         metrics.instances.set(fleet.instances() as i64);
         metrics.degraded.set(fleet.is_degraded().into());
         metrics.memory_bytes.set(self.store.bytes().cast_signed());
+        metrics.memory_charged_bytes.set(self.memory.charged().cast_signed());
         metrics.memory_limit_bytes.set(self.store.max_size.cast_signed());
         metrics.memory_entries.set(self.store.keys().cast_signed());
     }

@@ -10,7 +10,7 @@ use tracing::{info, warn};
 use super::failure::Failure;
 use super::outcome::Outcome;
 use super::waiter::{Delivery, Waiter};
-use super::{Cache, CacheError, Lookup, ReadRequest};
+use super::{Cache, CacheError, ReadRequest};
 use crate::clock::{BACKOFF, Moment};
 use crate::entry::Entry;
 use crate::policy::Vary;
@@ -41,7 +41,7 @@ impl Cache {
                     let needed =
                         (slowest * 2).div_duration_f64(entry.expires().since(entry.received()));
                     read.refresh_ahead = needed.min(MOST_AHEAD).max(least_ahead);
-                    self.until_refresh_time(entry, &mut read).await;
+                    self.until_refresh_time(entry, &read).await;
                 }
                 Err(cause) => {
                     if backoff.is_none() {
@@ -74,26 +74,29 @@ impl Cache {
                 (Moment::now() < entry.expires()).then_some(entry).ok_or("expired".into())
             }
             Outcome::Uncacheable { reason, .. } => Err(reason.name().into()),
-            Outcome::Failed(Failure::Error(CacheError::Origin(error))) => Err(error.to_string()),
+            Outcome::Failed(Failure::Error(CacheError::Origin(error))) | Outcome::NoTurn(error) => {
+                Err(error.to_string())
+            }
             Outcome::Failed(_) | Outcome::Retry(_) => {
                 Err("the origin answered with an error".into())
             }
         }
     }
 
-    async fn until_refresh_time(&self, entry: Arc<Entry>, read: &mut ReadRequest) {
+    async fn until_refresh_time(&self, entry: Arc<Entry>, read: &ReadRequest) {
         // Not at once, whatever the origin has said.
         let refresh_time = entry.refresh_time(read.refresh_ahead).max(Moment::now() + TICK / 5);
+        // The body is L1's to keep or drop, or a long list would not be bounded by `max_size`.
+        let (purges, purge_meta) = (&self.fleet.purges, entry.purge_meta.clone());
+        drop(entry);
         loop {
             sleep(refresh_time.since(Moment::now()).min(TICK)).await;
-            read.arrived = self.fleet.purges.now();
-            if refresh_time <= Moment::now() || self.validity(&entry, read) != Validity::Valid {
+            let validity = purges.validity(&purge_meta, purges.now(), read.route.purge_rules);
+            if refresh_time <= Moment::now() || validity != Validity::Valid {
                 return;
             }
-            // Looking it up also keeps it popular with L1.
-            if let Lookup::Nothing = self.look_in_l1(read, Moment::now()) {
-                self.store.insert(read.keyed.key, &entry);
-            }
+            // So it is among the last that L1 would drop.
+            self.store.get(&read.keyed.key);
         }
     }
 }

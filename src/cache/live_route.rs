@@ -85,6 +85,7 @@ impl LiveRoute {
             head,
             body,
             purpose,
+            turn: None,
         }
     }
 }

@@ -9,7 +9,6 @@
 //!                         complete: store, unlock, wake the waiters
 //! ```
 
-mod body_budget;
 mod caller;
 mod created;
 mod error;
@@ -30,6 +29,7 @@ mod request_source;
 mod response;
 mod revoker;
 mod shared_body;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod verify;
@@ -48,6 +48,7 @@ pub use identify::Authenticator;
 pub use inspect::{EntryState, EntrySummary};
 pub use live_route::LiveRoute;
 pub use pass_through::{pass_through, tunnel};
+pub use read_body::{Buffered, buffer};
 pub use read_request::{Bypass, ReadRequest};
 pub use request_source::RequestSource;
 pub use response::CacheResponse;
@@ -55,12 +56,12 @@ pub use revoker::Revoker;
 
 use crate::clock::Moment;
 use crate::entry::Entry;
+use crate::memory::Memory;
 use crate::metrics::Metrics;
-use crate::origin::OriginError;
-use crate::policy::{CacheStatus, HitDetail, Reason};
+use crate::policy::{CacheStatus, Coding, HitDetail, Reason};
 use crate::redis::Fleet;
-use crate::store::{HitForMiss, Store};
-use body_budget::BodyBudget;
+use crate::route::Key;
+use crate::store::{HitForMiss, Store, Throttled};
 use flights::Flights;
 use lookup::Lookup;
 use waiter::Waiter;
@@ -73,10 +74,11 @@ const HANDOVER: Duration = Duration::from_secs(2);
 /// Both tiers and the fetches under way. It outlives reloads.
 #[derive(Clone)]
 pub struct Cache {
-    store: Store,
+    store: Arc<Store>,
     hit_for_miss: HitForMiss,
+    throttled: Throttled,
     flights: Arc<Flights>,
-    budget: Arc<BodyBudget>,
+    pub memory: Arc<Memory>,
     /// Work that outlives its request, and that a shutdown waits for.
     pub tasks: TaskTracker,
     /// Cuts that work short. A flight then releases its lock, and a write still purges.
@@ -98,11 +100,12 @@ impl Cache {
     pub fn start(max_size: u64, fleet: Fleet, metrics: Arc<Metrics>) -> Arc<Self> {
         let tasks = TaskTracker::new();
         Self {
-            store: Store::new(max_size),
+            store: Store::new(max_size, fleet.memory.clone()).into(),
+            throttled: Throttled::new(),
             hit_for_miss: HitForMiss::new(),
             abandon: CancellationToken::new(),
             flights: Arc::default(),
-            budget: BodyBudget::beside(max_size, metrics.body_bytes_in_flight.clone()),
+            memory: fleet.memory.clone(),
             revoker: Revoker::new(fleet.clone(), tasks.clone()).into(),
             tasks,
             fleet,
@@ -116,8 +119,7 @@ impl Cache {
         if max_size == self.store.max_size {
             return self.clone();
         }
-        let budget = BodyBudget::beside(max_size, self.metrics.body_bytes_in_flight.clone());
-        Self { store: self.store.resized(max_size), budget, ..Self::clone(self) }.with_maintenance()
+        Self { store: self.store.resized(max_size).into(), ..Self::clone(self) }.with_maintenance()
     }
 
     /// Ends the fetches and writes that remain, and leaves the fleet.
@@ -213,18 +215,23 @@ impl Cache {
     ) -> CacheResponse {
         let mut response = read.present(entry, Moment::now());
         if let Err(coding) = response {
-            // Detached, so that the work is done once even if this client leaves.
-            let (cache, content, key) = (self.clone(), entry.content.clone(), read.keyed.key);
-            let made = tokio::spawn(async move {
-                if let made @ 1.. = content.make(coding).await {
-                    cache.metrics.transcodings.inc_by(made);
-                    cache.store.reweigh(key);
-                }
-            });
-            made.await.ok();
+            self.make_coding(entry, read.keyed.key, coding).await;
             response = read.present(entry, Moment::now());
         }
-        CacheResponse::new(response.map_err(|_| CacheError::Origin(OriginError::Internal)), status)
+        let response = response.unwrap_or_else(|_| read.present_at_once(entry, &self.memory));
+        CacheResponse::new(Ok(response), status)
+    }
+
+    /// Detached, so that the work is done once even if this client leaves.
+    async fn make_coding(self: &Arc<Self>, entry: &Entry, key: Key, coding: Coding) {
+        let (cache, content) = (self.clone(), entry.content.clone());
+        let made = tokio::spawn(async move {
+            if let made @ 1.. = content.make(coding, &cache.memory).await {
+                cache.metrics.transcodings.inc_by(made);
+                cache.store.reweigh(key);
+            }
+        });
+        made.await.ok();
     }
 
     fn with_maintenance(self) -> Arc<Self> {

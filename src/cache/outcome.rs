@@ -6,6 +6,7 @@ use http::StatusCode;
 
 use super::failure::Failure;
 use crate::entry::Entry;
+use crate::origin::OriginError;
 use crate::policy::{HitDetail, Reason, Vary};
 
 #[derive(Clone)]
@@ -21,6 +22,8 @@ pub enum Outcome {
         credentials: bool,
     },
     Failed(Failure),
+    /// The origin is busy. Whoever may have the stale entry takes it, and the others try again.
+    NoTurn(OriginError),
 }
 
 /// Where an entry came from, for `Cache-Status`.

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use super::{CacheError, LiveRoute};
 use crate::route::Request;
 
-/// Says whose `rate_limit` a miss counts against.
+/// Says whose `rate_limit` a miss counts against, and how it is queued and stored.
 #[derive(Clone)]
 pub enum RequestSource {
     Client,
     /// A client of this route: a composed one, or one whose `auth` makes a check.
     Via(Arc<LiveRoute>),
-    /// Warming, `explain` and `write_through`, which are never limited.
+    /// Warming and `explain`, which are never limited.
     Operator,
+    /// `write_through`, which is not limited either, and queues with the writes.
+    Writer,
 }
 
 impl RequestSource {
@@ -24,11 +26,15 @@ impl RequestSource {
         }
     }
 
+    pub fn is_client(&self) -> bool {
+        matches!(self, Self::Client | Self::Via(_))
+    }
+
     pub fn charge_miss(&self, route: &LiveRoute, request: &Request) -> Result<(), CacheError> {
         let limiters = match self {
             Self::Client => [&route.limiter, &None],
             Self::Via(first) => [&first.limiter, &route.limiter],
-            Self::Operator => return Ok(()),
+            Self::Operator | Self::Writer => return Ok(()),
         };
         let charged =
             limiters.into_iter().flatten().try_for_each(|limiter| limiter.charge(request));

@@ -30,7 +30,9 @@ impl CacheResponse {
         match &self.result {
             Ok(response) => is_failure(response.status()),
             Err(CacheError::Origin(error)) => !error.is_clients(),
-            Err(CacheError::Status(_)) => true,
+            Err(CacheError::Status(_) | CacheError::Throttled { .. } | CacheError::MemoryBusy) => {
+                true
+            }
             Err(CacheError::NotCached | CacheError::RateLimited { .. }) => false,
         }
     }

@@ -42,7 +42,9 @@ impl Cache {
     }
 
     /// `None` where a difference would prove nothing.
-    async fn compare(&self, entry: &Entry, read: &ReadRequest) -> Option<Verdict> {
+    async fn compare(self: &Arc<Self>, entry: &Entry, read: &ReadRequest) -> Option<Verdict> {
+        // Two compressions of one body may differ.
+        self.make_coding(entry, read.keyed.key, Coding::Identity).await;
         if is_same_at_origin(entry, read).await? {
             return Some(Verdict::Same);
         }
@@ -73,8 +75,6 @@ impl Cache {
 }
 
 async fn is_same_at_origin(entry: &Entry, read: &ReadRequest) -> Option<bool> {
-    // Two compressions of one body may differ.
-    entry.content.clone().make(Coding::Identity).await;
     let stored = entry.content.get(Coding::Identity)??;
     if entry.content.form.is_none() && Coding::of_response(&entry.headers) != Some(Coding::Identity)
     {

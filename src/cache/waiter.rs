@@ -163,6 +163,15 @@ impl<'a> Waiter<'a> {
                 self.stale = self.stale.take().filter(|_| credentials);
                 None
             }
+            // A caller with credentials may have an allowance of its own.
+            Outcome::Failed(failure) if failure.is_throttling() && read.keyed.credentials => {
+                self.stop_sharing();
+                None
+            }
+            Outcome::NoTurn(error) => {
+                self.usable_stale()?;
+                Some(CacheResponse::failed(error.into(), self.forward_reason))
+            }
             Outcome::Failed(failure) => Some(self.response_from_failure(failure, is_leader).await),
             Outcome::Retry(_) => None,
         }
@@ -183,12 +192,14 @@ impl<'a> Waiter<'a> {
     async fn stale_if_error(&self, response: CacheResponse) -> CacheResponse {
         let has_failed = response.is_origin_failure()
             || matches!(response.result, Err(CacheError::RateLimited { .. }));
-        match &self.stale {
-            Some(stale) if has_failed && self.cache.may_serve_on_error(stale, &self.read) => {
-                self.cache.hit(stale, &self.read, HitDetail::StaleIfError).await
-            }
-            _ => response,
+        match has_failed.then(|| self.usable_stale()).flatten() {
+            Some(stale) => self.cache.hit(stale, &self.read, HitDetail::StaleIfError).await,
+            None => response,
         }
+    }
+
+    fn usable_stale(&self) -> Option<&Arc<Entry>> {
+        self.stale.as_ref().filter(|stale| self.cache.may_serve_on_error(stale, &self.read))
     }
 
     fn stop_sharing(&mut self) {

@@ -6,8 +6,10 @@ use axum::body::Body;
 use http::header::{CONTENT_LOCATION, HeaderMap, LOCATION};
 use http::{Method, Response};
 
+use super::read_body::peek_in_place;
 use super::{Cache, CacheError, CacheResponse, LiveRoute, ReadRequest, RequestSource, created};
 use crate::config::file::Scope;
+use crate::memory::{Memory, SMALL_BODY};
 use crate::origin::{OriginError, Purpose};
 use crate::policy::{ForwardDetail, ForwardReason, Forwarded, fields};
 use crate::protocol::Confirmation;
@@ -46,19 +48,27 @@ impl Cache {
         if let Some(claims) = claims.clone().filter(|_| route.recorder.is_some()) {
             outgoing.head.extensions.insert(claims);
         }
-        let announcement = self.fleet.announce_write(&route.settings.globals, route.origin.timeout);
+        let longest = route.origin.time_with_queue();
+        let announcement = self.fleet.announce_write(&route.settings.globals, longest);
         let answer = self.abandon.run_until_cancelled(route.send(outgoing)).await;
         let mut answer = answer.unwrap_or(Err(OriginError::Timeout));
-        let labels = outdated(&route, &request, claims.as_deref(), &mut answer).await;
+        let labels = outdated(&route, &request, claims.as_deref(), &mut answer, &self.memory).await;
         let rules = Label::record_rules(route.purge_rules);
         let changes: Vec<_> = labels.iter().copied().chain([rules]).map(Change::Purge).collect();
         let confirmed = labels.is_empty() || self.fleet.purge(&changes).await.complete;
         drop(announcement);
 
-        let replaced = matches!(request.method, Method::PUT | Method::PATCH)
-            && answer.as_ref().is_ok_and(|response| response.status().is_success());
-        if replaced && route.settings.write_through {
-            self.fetch_again(route, request).await;
+        if route.settings.write_through
+            && matches!(request.method, Method::PUT | Method::PATCH)
+            && let Some(response) = answer.as_mut().ok().filter(|it| it.status().is_success())
+        {
+            // The write keeps its slot at the origin until its reply has been read, and must not
+            // wait for a second slot before that.
+            let reply = peek_in_place(response.body_mut(), SMALL_BODY as u64, &self.memory).await;
+            let fetch = self.tasks.spawn(self.clone().fetch_again(route, request));
+            if reply.is_some() {
+                fetch.await.ok();
+            }
         }
         let detail = (!confirmed).then_some(ForwardDetail::PurgeUnconfirmed);
         CacheResponse::new(
@@ -84,7 +94,7 @@ impl Cache {
     }
 
     /// Reads what was written, as a reader with the writer's other headers would.
-    async fn fetch_again(self: &Arc<Self>, route: Arc<LiveRoute>, mut request: Request) {
+    async fn fetch_again(self: Arc<Self>, route: Arc<LiveRoute>, mut request: Request) {
         request.method = Method::GET;
         request.target.set_query("");
         fields::remove_where(&mut request.headers, |name| {
@@ -95,7 +105,7 @@ impl Cache {
                 || matches!(name.as_str(), "idempotency-key" | "origin" | "prefer")
         });
         let caller = self.identify(&route, &request, &RequestSource::Operator).await;
-        if let Ok(read) = ReadRequest::new(&route, request, caller, None, RequestSource::Operator) {
+        if let Ok(read) = ReadRequest::new(&route, request, caller, None, RequestSource::Writer) {
             self.read(read).await.until_stored().await;
         }
     }
@@ -107,6 +117,7 @@ async fn outdated(
     request: &Request,
     claims: Option<&Claims>,
     answer: &mut Result<Response<Body>, OriginError>,
+    memory: &Arc<Memory>,
 ) -> Vec<Label> {
     let (settings, path) = (&route.settings, request.target.path());
     let unknown = HeaderMap::new();
@@ -122,7 +133,7 @@ async fn outdated(
     if took_effect && request.method != Method::DELETE {
         let own = [path.to_owned()].into_iter().chain(settings.canonical_path(path));
         let paths: Vec<_> = own.chain(locations).collect();
-        labels.extend(created::ids(route, path, &paths, answer).await);
+        labels.extend(created::ids(route, path, &paths, answer, memory).await);
     }
     labels
 }

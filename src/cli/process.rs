@@ -35,6 +35,9 @@ pub fn run(
     // Spans are at the debug level, and are logged with their duration as they close.
     logs.with_span_events(FmtSpan::CLOSE).with_ansi(std::io::stderr().is_terminal()).init();
 
+    if let Err(error) = crate::descriptors::raise_limit() {
+        warn!(%error, "cannot raise the limit on open files");
+    }
     let threads = threads.map_or_else(std::thread::available_parallelism, Ok)?;
     // One thread needs no work stealing, which costs a hit a few per cent.
     let mut executor = if threads.get() == 1 {

@@ -1,21 +1,24 @@
 //! One part's JSON, and the response that all of them make.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::OnceLock;
+use std::sync::Arc;
 
 use axum::body::Body;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE};
 use http::{Response, StatusCode};
+use http_body::Body as _;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::cache::{CacheError, CacheResponse};
+use crate::cache::{CacheError, CacheResponse, buffer};
 use crate::config::file::Scope;
 use crate::config::{Part, Route};
+use crate::memory::Memory;
 use crate::policy::{
-    CacheStatus, ForwardDetail, ForwardReason, Forwarded, HitDetail, fields, is_negative,
+    CacheStatus, ForwardDetail, ForwardReason, Forwarded, HitDetail, Reason, fields, is_negative,
 };
 
 /// A larger page shares its parts' bytes with the cache, so that slow clients cost no copy each.
@@ -23,7 +26,6 @@ const MAX_COPIED: usize = 64 << 10;
 
 pub struct PartBody {
     json: Bytes,
-    parsed: OnceLock<Value>,
     status: CacheStatus,
     visibility: Visibility,
 }
@@ -32,7 +34,8 @@ pub enum PartError {
     Absent,
     /// A 401 or 403 on a route with `auth`, and its `WWW-Authenticate` lines.
     Refused(StatusCode, Vec<HeaderValue>),
-    RateLimited(CacheError),
+    /// One of our own limits, which the client is told about as on any route.
+    Limited(CacheError),
     Failed(String),
 }
 
@@ -44,12 +47,16 @@ enum Visibility {
 }
 
 impl PartBody {
-    pub async fn of(served: CacheResponse, route: &Route) -> Result<Self, PartError> {
+    pub async fn of(
+        served: CacheResponse,
+        route: &Route,
+        memory: &Arc<Memory>,
+    ) -> Result<Self, PartError> {
         let (is_substitute, status) = (served.is_substitute(), served.status);
         let (head, body) = match served.result {
             Ok(response) => response.into_parts(),
             Err(limited @ CacheError::RateLimited { .. }) => {
-                return Err(PartError::RateLimited(limited));
+                return Err(PartError::Limited(limited));
             }
             Err(CacheError::Origin(error)) => {
                 return Err(PartError::Failed(error.to_string()));
@@ -67,10 +74,16 @@ impl PartBody {
                 PartError::Failed(format!("the origin answered {}", head.status))
             });
         }
-        let limit = usize::try_from(route.max_object_size).unwrap_or(usize::MAX);
-        let body = axum::body::to_bytes(body, limit).await;
-        let body = body.map_err(|_| {
-            PartError::Failed("its body was cut, or is over max_object_size".into())
+        // A stored body is charged already, and the page shares it.
+        let body = if status.is_cached() && body.size_hint().exact().is_some() {
+            axum::body::to_bytes(body, usize::MAX).await.map_err(|_| Reason::TooLarge)
+        } else {
+            let buffered = buffer(body, route.max_object_size, None, memory).await;
+            buffered.map_or(Err(Reason::TooLarge), |buffered| buffered.whole)
+        };
+        let body = body.map_err(|reason| match reason {
+            Reason::MemoryBusy => PartError::Limited(CacheError::MemoryBusy),
+            _ => PartError::Failed("its body was cut, or is over max_object_size".into()),
         })?;
         let json = if head.status == StatusCode::NO_CONTENT {
             Bytes::from_static(b"null")
@@ -91,18 +104,25 @@ impl PartBody {
             }
             () => Visibility::Shared,
         };
-        Ok(Self { json, parsed: OnceLock::new(), status, visibility })
+        Ok(Self { json, status, visibility })
     }
 
     /// The string, integer or boolean at a dotted path such as `owner.id` or `tracks.0`.
     pub(super) fn field(&self, path: &str) -> Option<String> {
-        let root =
-            self.parsed.get_or_init(|| serde_json::from_slice(&self.json).unwrap_or_default());
-        let value = path.split('.').try_fold(root, |value, step| {
-            value.get(step).or_else(|| value.get(step.parse::<usize>().ok()?))
+        // One level at a time, as text: a tree of the whole part would be many times its size.
+        let json = path.split('.').try_fold(str::from_utf8(&self.json).ok()?, |json, step| {
+            let member = match serde_json::from_str::<HashMap<String, &RawValue>>(json) {
+                Ok(mut object) => object.remove(step),
+                Err(_) => {
+                    let list: Vec<&RawValue> = serde_json::from_str(json).ok()?;
+                    list.get(step.parse::<usize>().ok()?).copied()
+                }
+            };
+            member.map(RawValue::get)
         })?;
+        let value: Value = (!json.starts_with(['[', '{'])).then(|| json.parse().ok())??;
         match value {
-            Value::String(text) => Some(text.clone()),
+            Value::String(text) => Some(text),
             _ if value.is_i64() || value.is_u64() || value.is_boolean() => Some(value.to_string()),
             _ => None,
         }

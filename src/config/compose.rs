@@ -8,7 +8,7 @@ use crate::pattern::Template;
 
 const MAX_PARTS: usize = 32;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Part {
     pub name: String,
     pub path: Template,

@@ -1,9 +1,12 @@
 //! A configuration on disk, with the flags that win over it.
 
+use std::io::Read;
 use std::path::PathBuf;
 
 use super::values::{Address, RedisUrl};
 use super::{ConfigError, File, Settings, mistakes};
+
+const MAX_FILE_SIZE: u64 = 8 << 20;
 
 /// It is read again for each reload.
 #[derive(Clone)]
@@ -44,9 +47,14 @@ impl ConfigFile {
     }
 
     pub fn text(&self) -> Result<String, ConfigError> {
-        std::fs::read_to_string(&self.path).map_err(|error| {
-            ConfigError::new("", format!("cannot be read: {error}")).in_file(&self.name(), None)
-        })
+        let refusal = |message: String| ConfigError::new("", message).in_file(&self.name(), None);
+        let text = std::fs::File::open(&self.path)
+            .and_then(|file| std::io::read_to_string(file.take(MAX_FILE_SIZE + 1)))
+            .map_err(|error| refusal(format!("cannot be read: {error}")))?;
+        if text.len() as u64 > MAX_FILE_SIZE {
+            return Err(refusal("is larger than 8 MiB; is it the right file?".into()));
+        }
+        Ok(text)
     }
 
     /// As if the file held `text`.

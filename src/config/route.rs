@@ -96,45 +96,46 @@ impl Route {
     ) -> Self {
         let auth = keys.auth_name().and_then(|name| globals.auth.get_key_value(name));
         let auth = auth.map(|(name, auth)| RouteAuth::new(name, auth, keys));
-        let (rules, scope, mut keys) = (rules(keys), keys.effective_scope(), keys.clone());
+        let (rules, scope, mut identity) =
+            (rules(keys), keys.effective_scope(), keys.identity.clone());
         // A header that any `[auth]` table reads is a credential everywhere.
         let is_news = |from: &&Identity| role(from.header().as_str()) != Role::Credential;
         let sources = globals.auth_sources.iter().filter(is_news);
-        keys.identity.extend(sources.chain(auth.iter().map(|auth| &auth.from)).cloned());
+        identity.extend(sources.chain(auth.iter().map(|auth| &auth.from)).cloned());
         let route = Self {
             table: name.clone(),
             name,
             pattern: pattern.clone(),
-            host: keys.host.map(|host| host.0),
+            host: keys.host.clone().map(|host| host.0),
             upstream: upstream_name.clone(),
             preserve_host: upstream.preserve_host,
-            strip_prefix: keys.strip_prefix.map(|prefix| prefix.0),
-            request_headers: keys.request_headers,
-            response_headers: keys.response_headers,
+            strip_prefix: keys.strip_prefix.clone().map(|prefix| prefix.0),
+            request_headers: keys.request_headers.clone(),
+            response_headers: keys.response_headers.clone(),
             cache: keys.cache,
-            cache_methods: keys.cache_methods.into_iter().map(|method| method.0).collect(),
+            cache_methods: keys.cache_methods.iter().map(|method| method.0.clone()).collect(),
             max_object_size: keys.max_object_size.0,
             rules,
             scope,
             cache_anonymous: keys.cache_anonymous && scope == Scope::User && auth.is_none(),
-            identity: keys.identity,
+            identity,
             auth,
             check: None,
             logout: keys.logout,
             set_cookie: keys.set_cookie,
             honor_client_cache_control: keys.honor_client_cache_control,
-            key: keys.key,
-            tags: keys.tags,
+            key: keys.key.clone(),
+            tags: keys.tags.clone(),
             invalidate_on_write: keys.invalidate_on_write,
-            invalidates: keys.invalidates,
+            invalidates: keys.invalidates.clone(),
             write_through: keys.write_through,
-            version_header: keys.version_header.map(|name| name.0),
+            version_header: keys.version_header.clone().map(|name| name.0),
             when_degraded: keys.when_degraded,
             verify: keys.verify.0,
             refresh_ahead: keys.refresh_ahead.0,
-            fallback: keys.fallback.map(Fallback::from),
-            params: keys.params,
-            exists: keys.exists,
+            fallback: keys.fallback.clone().map(Fallback::from),
+            params: keys.params.clone(),
+            exists: keys.exists.clone(),
             rate_limit: keys.rate_limit,
             parts: Vec::new(),
             fingerprint: [0; 16],

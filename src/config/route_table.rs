@@ -100,12 +100,13 @@ impl RouteTable {
             {
                 table.query_filters.push(keys.key.clone());
             }
+            let parts = compose::parts(keys)
+                .map_err(|(key, message)| ConfigError::new(field(&key), message))?;
             let first = table.all.len();
             for pattern in &keys.path.0 {
                 let name = format!("{}{pattern}", keys.host.as_ref().map_or("", |host| &host.0));
                 let mut route = Route::new(name, pattern, keys, upstream, &globals);
-                route.parts = compose::parts(keys)
-                    .map_err(|(key, message)| ConfigError::new(field(&key), message))?;
+                route.parts.clone_from(&parts);
                 route.table = table.all.get(first).map_or(&route.name, |first| &first.name).clone();
                 table.add(route).map_err(|message| ConfigError::new(field("path"), message))?;
             }

@@ -61,6 +61,12 @@ pub(super) fn of(file: &File) -> Vec<Warning> {
             warn(format!("routes[{index}].request_headers"), message, false);
         }
     }
+    for (name, upstream) in &file.upstreams {
+        if upstream.quota.is_some() && upstream.health_path.is_some() {
+            let message = "each instance asks it every second, which `quota` does not count";
+            warn(format!("upstreams.{name}.health_path"), message.into(), false);
+        }
+    }
     for (name, auth) in &file.auth {
         if let Some((key, message)) = auth.jwt.as_ref().and_then(weakness) {
             warn(format!("auth.{name}.jwt.{key}"), message.into(), false);

@@ -1,18 +1,26 @@
 //! A stored body in the coding that the origin sent, and in each other one that has been asked for.
 
-use std::io::{self, Read};
 use std::sync::{Arc, LazyLock, OnceLock};
+use std::time::Duration;
 
+use axum::body::Body;
 use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
+use tokio::time::{Instant, timeout_at};
 
+use super::codec;
+use crate::memory::{Memory, SMALL_BODY};
 use crate::policy::Coding;
 
 /// Compression may take half the cores. The rest are for requests.
 static WORKERS: LazyLock<Semaphore> = LazyLock::new(|| {
     Semaphore::new(std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2)))
 });
+
+/// A body that finds no worker by then goes out as it is. A later hit tries again.
+const WAIT_TO_COMPRESS: Duration = Duration::from_millis(20);
 
 #[derive(Debug, Default)]
 pub struct Content {
@@ -37,14 +45,19 @@ impl Content {
     }
 
     /// Decodes it now, to learn whether it can be. If that fails or exceeds `limit`, it is left as it is.
-    pub async fn coded(bytes: Bytes, coding: Coding, limit: u64) -> Self {
-        let coded = bytes.clone();
-        let Some(plain) = off_thread(move || decode(&coded, coding, limit)).await else {
-            return Self::new(bytes, None);
+    pub async fn coded(bytes: Bytes, coding: Coding, limit: u64, memory: &Arc<Memory>) -> Self {
+        let is_small = bytes.len() <= SMALL_BODY;
+        let plain = is_small.then(|| codec::decode(&bytes, coding, limit.min(SMALL_BODY as u64)));
+        let (plain, coded) = (plain.flatten(), bytes.clone());
+        let length = match &plain {
+            Some(plain) => Some(plain.len() as u64),
+            None => in_turn(move || codec::decoded_length(&coded, coding, limit)).await,
         };
-        let content =
-            Self::new(bytes, Some(Representation { coding, decoded_length: plain.len() as u64 }));
-        content.others[Coding::Identity as usize].get_or_init(|| Some(plain));
+        let form = length.map(|decoded_length| Representation { coding, decoded_length });
+        let content = Self::new(bytes, form);
+        if let Some(plain) = plain {
+            content.keep(Coding::Identity, Some(memory.hold(plain)));
+        }
         content
     }
 
@@ -58,82 +71,102 @@ impl Content {
         }
     }
 
-    /// Makes that coding, unless another request has. Returns how many codings it had to make.
-    pub async fn make(self: Arc<Self>, wanted: Coding) -> u64 {
+    /// Makes that coding, unless another request has, or memory or workers are short. Returns how
+    /// many codings it has made.
+    pub async fn make(&self, wanted: Coding, memory: &Arc<Memory>) -> u64 {
+        let deadline = Instant::now() + WAIT_TO_COMPRESS;
         let _one_at_a_time = self.making.lock().await;
-        let mut made = 0;
-        for coding in [Coding::Identity, wanted] {
-            let (None, Some(form), Some(slot)) =
-                (self.get(coding), self.form, self.others.get(coding as usize))
-            else {
-                continue;
-            };
-            let (stored, plain) =
-                (self.bytes.clone(), self.get(Coding::Identity).flatten().cloned());
-            let result = off_thread(move || match coding {
-                Coding::Identity => decode(&stored, form.coding, form.decoded_length),
-                _ => encode(&plain?, coding),
-            });
-            let result = result.await;
-            slot.get_or_init(|| result);
-            made += 1;
-        }
-        made
+        let decoded = self.make_plain(memory).await;
+        let compressed = self.compress(wanted, deadline, memory).await;
+        u64::from(decoded.is_some()) + u64::from(compressed.is_some())
     }
 
+    async fn make_plain(&self, memory: &Arc<Memory>) -> Option<()> {
+        let form = self.form.filter(|_| self.get(Coding::Identity).is_none())?;
+        let room = memory.try_reserve(usize::try_from(form.decoded_length).ok()?, 0)?;
+        let coded = self.bytes.clone();
+        let decode = move || codec::decode(&coded, form.coding, form.decoded_length);
+        let plain = if room.bytes() <= SMALL_BODY { decode() } else { in_turn(decode).await };
+        self.keep(Coding::Identity, plain.map(|plain| room.attach(plain)))
+    }
+
+    async fn compress(
+        &self,
+        coding: Coding,
+        deadline: Instant,
+        memory: &Arc<Memory>,
+    ) -> Option<()> {
+        let plain = self.get(Coding::Identity).flatten()?.clone();
+        if self.get(coding).is_some() || (plain.len() > SMALL_BODY && memory.is_full()) {
+            return None;
+        }
+        let worker = timeout_at(deadline, WORKERS.acquire()).await.ok()?.ok()?;
+        let coded = off_thread(worker, move || codec::encode(&plain, coding)).await;
+        self.keep(coding, coded.map(|coded| memory.hold(coded)))
+    }
+
+    fn keep(&self, coding: Coding, body: Option<Bytes>) -> Option<()> {
+        self.others.get(coding as usize)?.set(body).ok()
+    }
+
+    /// Decodes it piece by piece for one client, when there is no room to hold the result.
+    pub fn decode_while_sending(&self, form: Representation, memory: &Arc<Memory>) -> Body {
+        let charge = memory.charge(codec::decoder_size(form));
+        let pieces = codec::decode_in_pieces(self.bytes.clone(), form.coding);
+        Body::from_stream(stream::iter(pieces).inspect(move |_| _ = &charge))
+    }
+
+    /// Of the body in all its codings.
     pub fn weight(&self) -> usize {
         let others = self.others.iter().filter_map(|other| other.get()?.as_ref());
-        size_of::<Self>() + self.bytes.len() + others.map(Bytes::len).sum::<usize>()
+        self.bytes.len() + others.map(Bytes::len).sum::<usize>()
     }
 }
 
-async fn off_thread(work: impl FnOnce() -> Option<Bytes> + Send + 'static) -> Option<Bytes> {
-    let _worker = WORKERS.acquire().await.ok()?;
+async fn in_turn<T: Send + 'static>(
+    work: impl FnOnce() -> Option<T> + Send + 'static,
+) -> Option<T> {
+    off_thread(WORKERS.acquire().await.ok()?, work).await
+}
+
+async fn off_thread<T: Send + 'static>(
+    _worker: SemaphorePermit<'_>,
+    work: impl FnOnce() -> Option<T> + Send + 'static,
+) -> Option<T> {
     tokio::task::spawn_blocking(work).await.ok()?
-}
-
-fn decode(coded: &[u8], coding: Coding, limit: u64) -> Option<Bytes> {
-    let reader: Box<dyn Read> = match coding {
-        Coding::Identity => Box::new(coded),
-        Coding::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(coded)),
-        Coding::Deflate => Box::new(flate2::bufread::ZlibDecoder::new(coded)),
-        Coding::Brotli => Box::new(brotli::Decompressor::new(coded, 8192)),
-    };
-    read_all(reader.take(limit.saturating_add(1))).ok().filter(|plain| plain.len() as u64 <= limit)
-}
-
-fn encode(plain: &[u8], coding: Coding) -> Option<Bytes> {
-    const BROTLI_QUALITY: u32 = 5;
-    const BROTLI_WINDOW_BITS: u32 = 20;
-    match coding {
-        Coding::Gzip => {
-            read_all(flate2::bufread::GzEncoder::new(plain, flate2::Compression::default())).ok()
-        }
-        Coding::Brotli => {
-            read_all(brotli::CompressorReader::new(plain, 8192, BROTLI_QUALITY, BROTLI_WINDOW_BITS))
-                .ok()
-        }
-        Coding::Identity | Coding::Deflate => None,
-    }
-}
-
-fn read_all(mut reader: impl Read) -> io::Result<Bytes> {
-    let mut all = Vec::new();
-    reader.read_to_end(&mut all)?;
-    Ok(all.into_boxed_slice().into())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn decoding_stops_at_the_limit() {
-        for coding in [Coding::Gzip, Coding::Brotli] {
-            let coded = encode(&[b'a'; 10_000], coding).unwrap();
-            assert_eq!(decode(&coded, coding, 10_000).unwrap(), [b'a'; 10_000].as_slice());
-            assert_eq!(decode(&coded, coding, 9_999), None);
-            assert_eq!(decode(&coded[..coded.len() - 1], coding, 10_000), None);
-        }
+    const LENGTH: usize = 1 << 20;
+
+    async fn zipped(memory: &Arc<Memory>) -> Content {
+        let coded = codec::encode(&vec![b'a'; LENGTH], Coding::Gzip).unwrap();
+        Content::coded(coded, Coding::Gzip, u64::MAX, memory).await
+    }
+
+    #[tokio::test]
+    async fn a_decoded_body_is_charged_and_needs_room() {
+        let memory = Memory::new(0);
+        let (content, all) = (zipped(&memory).await, memory.try_reserve(32 << 20, 0));
+        assert_eq!(content.make(Coding::Identity, &memory).await, 0);
+        let body = content.decode_while_sending(content.form.unwrap(), &memory);
+        assert_eq!(axum::body::to_bytes(body, LENGTH).await.unwrap(), vec![b'a'; LENGTH]);
+        drop(all);
+        assert_eq!(content.make(Coding::Identity, &memory).await, 1);
+        assert_eq!(memory.charged(), LENGTH as u64);
+    }
+
+    #[tokio::test]
+    async fn with_every_worker_busy_a_small_body_is_decoded_and_not_compressed() {
+        let memory = Memory::new(0);
+        let _busy = WORKERS.acquire().await;
+        let _rest = WORKERS.try_acquire_many(WORKERS.available_permits() as u32);
+        let coded = codec::encode(&[b'a'; 1000], Coding::Gzip).unwrap();
+        let content = Content::coded(coded, Coding::Gzip, 1000, &memory).await;
+        content.make(Coding::Brotli, &memory).await;
+        assert_eq!(content.get(Coding::Identity).flatten().map(Bytes::len), Some(1000));
     }
 }

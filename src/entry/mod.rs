@@ -1,5 +1,6 @@
 //! A stored response.
 
+mod codec;
 mod content;
 mod encoding;
 
@@ -107,6 +108,11 @@ impl Entry {
 
     /// Bytes of memory, as near as can be told.
     pub fn weight(&self) -> usize {
+        self.head_weight() + self.content.weight()
+    }
+
+    /// The same without its body.
+    pub fn head_weight(&self) -> usize {
         const PER_HEADER: usize = 160;
         let header = |(name, value): (&http::HeaderName, &HeaderValue)| {
             PER_HEADER + name.as_str().len() + value.len()
@@ -116,7 +122,7 @@ impl Entry {
             + size_of_val(&*self.purge_meta.labels)
             + tags
             + self.url.len()
-            + self.content.weight()
+            + size_of::<Content>()
             + self.headers.iter().map(header).sum::<usize>()
     }
 }

@@ -22,8 +22,9 @@ use crate::metrics::{FilterMeter, RouteMeter};
 use crate::origin::{Origin, OriginRequest, Purpose};
 use crate::policy::CacheMeta;
 use crate::purge::{Label, PurgeMeta};
-use crate::redis::{Claim, FetchLock, Fleet, Unlock, VariantKey};
+use crate::redis::{Claim, Declined, FetchLock, Fleet, Unlock, VariantKey};
 use crate::route::{Key, Request, RequestKey};
+use crate::store::ThrottleKey;
 
 /// Tombstones are taken in this often, long before the table could forget them.
 const TICK: Duration = Duration::from_millis(100);
@@ -98,11 +99,16 @@ impl FilterBuilder {
             (is_newer && filter.install(&entry, fleet) && Moment::now() < entry.expires())
                 .then_some(())
         };
-        let lock = match fleet.claim(&variant_key, seen, install).await {
+        let lock = match fleet
+            .claim(&variant_key, ThrottleKey { key: keyed.key, caller: 0 }, seen, install)
+            .await
+        {
             Claim::Found(()) => return Ok(()),
-            Claim::Failed(cause) => return Err(String::from_utf8_lossy(&cause).into()),
+            Claim::Declined(Declined::Failed(cause)) => {
+                return Err(String::from_utf8_lossy(&cause).into());
+            }
             Claim::Lock(lock) => lock,
-            Claim::HitForMiss(_) => FetchLock::local(),
+            Claim::Declined(_) => FetchLock::local(),
         };
         match timeout(BUILD_DEADLINE, self.build())
             .await
@@ -159,6 +165,7 @@ impl FilterBuilder {
             head: Request { headers, ..request },
             body: Body::empty(),
             purpose: Purpose::Fill,
+            turn: None,
         };
         let response = origin.send(request).await.map_err(|error| error.to_string())?;
         if response.status() != StatusCode::OK {

@@ -14,6 +14,8 @@ pub use route::{RouteMeter, Verdict};
 const ORIGIN_BUCKETS: [f64; 10] = [0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
 const REDIS_BUCKETS: [f64; 9] = [0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1.0];
 
+const BUILD_RESULTS: [&str; 2] = ["built", "failed"];
+
 type Labels<const N: usize> = [(&'static str, String); N];
 
 pub struct Metrics {
@@ -45,6 +47,7 @@ pub struct Metrics {
     pub redis_up: Gauge,
     pub redis_errors: Counter,
     pub memory_bytes: Gauge,
+    pub memory_charged_bytes: Gauge,
     pub transcodings: Counter,
     pub purges_confirmed: Counter,
     pub purges_unconfirmed: Counter,
@@ -167,9 +170,9 @@ impl Metrics {
             origin_shed: add(
                 to,
                 "origin_shed",
-                "Requests not sent, because of the breaker or max_concurrent",
+                "Requests not sent, because of the breaker or a limit",
             ),
-            origin_queued: add(to, "origin_queued", "Requests waiting because of max_concurrent"),
+            origin_queued: add(to, "origin_queued", "Requests waiting for their turn at an origin"),
             breaker_open: add(to, "breaker_open", "Whether a member's breaker is open"),
             member_healthy: add(to, "member_healthy", "Whether a member passes its health check"),
             filter_active: add(to, "filter_active", "Whether a filter denies ids just now"),
@@ -204,6 +207,11 @@ impl Metrics {
             ),
             transcodings: add(to, "transcodings", "Stored bodies compressed or decompressed"),
             memory_bytes: add(to, "memory_bytes", "Bytes held in L1"),
+            memory_charged_bytes: add(
+                to,
+                "memory_charged_bytes",
+                "Bytes of L1 and of all bodies held outside it",
+            ),
             registry,
         }
     }
@@ -232,14 +240,24 @@ impl Metrics {
         self.member_healthy.remove(&labels);
     }
 
+    pub fn forget_upstream(&self, name: &str) {
+        let labels = [("upstream", name.into())];
+        self.origin_failures.remove(&labels);
+        self.origin_shed.remove(&labels);
+        self.origin_queued.remove(&labels);
+    }
+
     pub fn forget_filter(&self, name: &str) {
         self.filter_active.remove(&[("filter", name.into())]);
         self.filter_bytes.remove(&[("filter", name.into())]);
+        for result in BUILD_RESULTS {
+            self.filter_builds.remove(&[("filter", name.into()), ("result", result.into())]);
+        }
     }
 
     pub fn filter(&self, name: &str) -> FilterMeter {
         let labels = [("filter", name.into())];
-        let [builds, failures] = ["built", "failed"].map(|result| {
+        let [builds, failures] = BUILD_RESULTS.map(|result| {
             self.filter_builds
                 .get_or_create_owned(&[("filter", name.into()), ("result", result.into())])
         });

@@ -6,7 +6,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
+use strum::VariantArray;
 
 use super::{Labels, Metrics};
 use crate::policy::{CacheStatus, ForwardReason, Forwarded, HitDetail, ProblemCode, Reason};
@@ -135,6 +137,25 @@ impl RouteMeter {
     pub fn reasons(&self) -> BTreeMap<&'static str, u64> {
         let counts = Reason::ALL.iter().zip(&self.reasons);
         counts.filter_map(|(reason, counter)| Some((reason.name(), counter.get()?.get()))).collect()
+    }
+}
+
+impl Metrics {
+    /// Drops the series of a route that a reload has removed.
+    pub fn forget_route(&self, name: &str) {
+        let forget =
+            |family: &Family<_, Counter>, label, values: &mut dyn Iterator<Item = &str>| {
+                values.for_each(|value| _ = family.remove(&labels(name, label, value)));
+            };
+        forget(&self.requests, "outcome", &mut OUTCOMES.into_iter());
+        forget(&self.verified, "result", &mut VERDICTS.into_iter());
+        forget(&self.uncached, "reason", &mut Reason::ALL.iter().map(|reason| reason.name()));
+        forget(&self.problems, "problem", &mut ProblemCode::VARIANTS.iter().map(Into::into));
+        let route = [("route", name.into())];
+        for family in [&self.degraded_replies, &self.fetches_saved, &self.origin_requests] {
+            family.remove(&route);
+        }
+        self.origin_seconds.remove(&route);
     }
 }
 

@@ -2,15 +2,22 @@
 
 use std::time::Duration;
 
+use super::endpoints::Endpoints;
 use crate::clock::Moment;
 use crate::config::file;
+use crate::route::Request;
 
 pub struct Breaker {
     settings: file::Breaker,
-    failures_in_a_row: u32,
+    /// The failures in a row, among the requests that it does not turn away.
+    run: Option<(u32, Endpoints)>,
     doubted_until: Moment,
-    /// Set while it is open.
-    next_probe: Option<Moment>,
+    open: Option<Open>,
+}
+
+struct Open {
+    endpoints: Endpoints,
+    next_probe: Moment,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,50 +28,72 @@ pub enum Admission {
 
 impl Breaker {
     pub fn new(settings: file::Breaker) -> Self {
-        Self { settings, failures_in_a_row: 0, doubted_until: Moment::default(), next_probe: None }
+        Self { settings, run: None, doubted_until: Moment::default(), open: None }
     }
 
-    pub fn is_open(&self) -> bool {
-        self.next_probe.is_some()
+    /// The requests that it turns away.
+    pub fn open_for(&self) -> Option<&Endpoints> {
+        self.open.as_ref().map(|open| &open.endpoints)
     }
 
     /// Its last request failed. The doubt lapses, or a pool that gets only writes would lose the
     /// member for good; it outlasts a cooldown, so that reads have the first try.
     pub fn is_in_doubt(&self, now: Moment) -> bool {
-        self.failures_in_a_row > 0 && now < self.doubted_until
+        now < self.doubted_until
     }
 
-    /// How long it is until a request would be admitted.
-    pub fn wait(&self, now: Moment) -> Duration {
-        self.next_probe.map_or(Duration::ZERO, |probe| probe.since(now))
+    /// How long it is until this request would be admitted.
+    pub fn wait(&self, request: &Request, now: Moment) -> Duration {
+        let open = self.open.as_ref().filter(|open| open.endpoints.cover(request));
+        open.map_or(Duration::ZERO, |open| open.next_probe.since(now))
     }
 
     /// The next probe is due a cooldown after this one began, so one that hangs blocks nothing.
-    pub fn admit(&mut self, now: Moment) -> Option<Admission> {
-        match &mut self.next_probe {
+    pub fn admit(&mut self, request: &Request, now: Moment) -> Option<Admission> {
+        match self.open.as_mut().filter(|open| open.endpoints.cover(request)) {
             None => Some(Admission::Ordinary),
-            Some(due) if *due <= now => {
-                *due = now + self.settings.cooldown.0;
+            Some(open) if open.next_probe <= now => {
+                open.next_probe = now + self.settings.cooldown.0;
                 Some(Admission::Probe)
             }
             Some(_) => None,
         }
     }
 
-    pub fn record(&mut self, admission: Admission, succeeded: bool, now: Moment) {
+    /// `failed` is what a failure speaks for.
+    pub fn record(
+        &mut self,
+        request: &Request,
+        admission: Admission,
+        failed: Option<Endpoints>,
+        now: Moment,
+    ) {
         // Requests from before it opened say nothing about the origin now.
-        if self.is_open() && admission == Admission::Ordinary {
+        if admission == Admission::Ordinary && self.open_for().is_some_and(|it| it.cover(request)) {
             return;
         }
-        if succeeded {
-            (self.failures_in_a_row, self.next_probe) = (0, None);
-        } else {
-            self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
-            self.doubted_until = now + self.settings.cooldown.0 * 2;
-            if self.failures_in_a_row >= self.settings.failures {
-                self.next_probe.get_or_insert(now + self.settings.cooldown.0);
-            }
+        let cooldown = self.settings.cooldown.0;
+        self.doubted_until = if failed.is_some() { now + cooldown * 2 } else { Moment::default() };
+        match (admission, failed) {
+            (Admission::Probe, None) => (self.open, self.run) = (None, None),
+            (Admission::Probe, Some(_)) => {}
+            (Admission::Ordinary, None) => self.run = None,
+            (Admission::Ordinary, Some(endpoints)) => self.extend_run(endpoints, now),
         }
+    }
+
+    fn extend_run(&mut self, failed: Endpoints, now: Moment) {
+        let (count, endpoints) = match self.run.take() {
+            Some((count, earlier)) => (count + 1, earlier.merged(failed)),
+            None => (1, failed),
+        };
+        if count < self.settings.failures {
+            self.run = Some((count, endpoints));
+            return;
+        }
+        let earlier = self.open.take().map(|open| open.endpoints);
+        let endpoints = earlier.into_iter().fold(endpoints, Endpoints::merged);
+        self.open = Some(Open { endpoints, next_probe: now + self.settings.cooldown.0 });
     }
 }
 
@@ -77,24 +106,39 @@ mod tests {
         Moment::default() + Duration::from_secs(seconds)
     }
 
-    fn after(results: &[bool]) -> Breaker {
+    /// A path that ends in `!` fails.
+    fn after(paths: &str) -> Breaker {
         let mut breaker = Breaker::new(file::Breaker { failures: 2, ..Default::default() });
-        results.iter().for_each(|succeeded| breaker.record(Ordinary, *succeeded, at(0)));
+        for path in paths.split(' ') {
+            let request = Request::get(path.trim_end_matches('!'), "");
+            let failed = path.ends_with('!').then(|| Endpoints::of(&request));
+            breaker.record(&request, Ordinary, failed, at(0));
+        }
         breaker
+    }
+
+    fn open_after(paths: &str) -> Option<String> {
+        after(paths).open_for().map(Endpoints::to_string)
     }
 
     #[test]
     fn only_failures_in_a_row_open_it() {
-        assert!(!after(&[false, true, false]).is_open());
-        assert!(after(&[false, false, true]).is_open());
+        assert_eq!(open_after("/a! /a /a!"), None);
+        assert_eq!(open_after("/a! /a! /a").unwrap(), "GET /a");
+    }
+
+    #[test]
+    fn it_takes_another_whole_run_to_open_it_for_more() {
+        assert_eq!(open_after("/a! /a! /b! /c /b!").unwrap(), "GET /a");
+        assert_eq!(open_after("/a! /a! /b! /a! /b!").unwrap(), "/**");
     }
 
     #[test]
     fn one_probe_goes_in_each_cooldown_until_one_succeeds() {
-        let mut breaker = after(&[false, false]);
-        let admitted = [4, 5, 9, 10].map(|second| breaker.admit(at(second)));
+        let (mut breaker, request) = (after("/a! /a!"), Request::get("/a", ""));
+        let admitted = [4, 5, 9, 10].map(|second| breaker.admit(&request, at(second)));
         assert_eq!(admitted, [None, Some(Probe), None, Some(Probe)]);
-        breaker.record(Probe, true, at(11));
-        assert_eq!(breaker.admit(at(11)), Some(Ordinary));
+        breaker.record(&request, Probe, None, at(11));
+        assert_eq!(breaker.admit(&request, at(11)), Some(Ordinary));
     }
 }

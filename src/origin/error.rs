@@ -4,6 +4,8 @@ use std::error::Error;
 
 use serde::{Deserialize, Serialize};
 
+use crate::descriptors;
+
 /// Sent between instances by position: add new ones at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 pub enum OriginError {
@@ -27,6 +29,10 @@ pub enum OriginError {
     BreakerOpen { retry_after: u32 },
     #[error("Too many requests are waiting for the origin.")]
     Busy,
+    #[error("The origin's quota is used up.")]
+    OverQuota { retry_after: u32 },
+    #[error("This proxy has no file descriptor left for a connection to the origin.")]
+    NoDescriptor,
 }
 
 impl OriginError {
@@ -37,8 +43,10 @@ impl OriginError {
     /// In seconds, for a request that this instance chose not to send.
     pub fn retry_after(self) -> Option<u32> {
         match self {
-            Self::BreakerOpen { retry_after } => Some(retry_after.max(1)),
-            Self::Busy => Some(1),
+            Self::BreakerOpen { retry_after } | Self::OverQuota { retry_after } => {
+                Some(retry_after.max(1))
+            }
+            Self::Busy | Self::NoDescriptor => Some(1),
             _ => None,
         }
     }
@@ -55,6 +63,9 @@ impl OriginError {
         };
         match causes().find_map(|cause| cause.downcast_ref()) {
             Some(&error) => error,
+            None if causes().any(|c| c.downcast_ref().is_some_and(descriptors::is_shortage)) => {
+                Self::NoDescriptor
+            }
             None if causes().any(connecting) => Self::Unreachable,
             None if causes().any(|c| c.downcast_ref().is_some_and(hyper::Error::is_parse)) => {
                 Self::Malformed

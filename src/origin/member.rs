@@ -12,10 +12,12 @@ use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use super::breaker::{Admission, Breaker};
+use super::endpoints::Endpoints;
 use crate::clock::Moment;
 use crate::config::file;
 use crate::config::values::OriginUrl;
 use crate::metrics::MemberMeter;
+use crate::route::Request;
 
 /// Below the five seconds after which Node.js, uvicorn and Apache close an idle connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
@@ -77,7 +79,11 @@ impl Member {
     }
 
     pub fn is_breaker_open(&self) -> bool {
-        self.breaker.lock().is_open()
+        self.breaker.lock().open_for().is_some()
+    }
+
+    pub fn breaker_open_for(&self) -> Option<String> {
+        self.breaker.lock().open_for().map(Endpoints::to_string)
     }
 
     pub(super) fn set_health(&self, health: Result<(), String>) {
@@ -91,17 +97,25 @@ impl Member {
         }
     }
 
-    /// `failure` says what went wrong.
-    pub(super) fn record(&self, admission: Admission, failure: Option<String>) {
-        let mut breaker = self.breaker.lock();
-        let was_open = breaker.is_open();
-        breaker.record(admission, failure.is_none(), Moment::now());
-        if breaker.is_open() != was_open {
-            self.meter.breaker_open.set(breaker.is_open().into());
+    /// A failure comes with what it speaks for, and its cause.
+    pub(super) fn record(
+        &self,
+        request: &Request,
+        admission: Admission,
+        failure: Option<(Endpoints, String)>,
+    ) {
+        let (mut breaker, (failed, cause)) = (self.breaker.lock(), failure.unzip());
+        let before = breaker.open_for().cloned();
+        breaker.record(request, admission, failed, Moment::now());
+        if breaker.open_for() != before.as_ref() {
+            self.meter.breaker_open.set(breaker.open_for().is_some().into());
             let (upstream, member) = (&self.upstream, self.url.to_string());
-            match failure {
-                Some(cause) => {
-                    warn!(upstream, member, cause, "the breaker is open; only probes are sent")
+            match breaker.open_for().map(Endpoints::to_string) {
+                Some(requests) => {
+                    warn!(
+                        upstream,
+                        member, requests, cause, "the breaker is open; only probes are sent"
+                    )
                 }
                 None => info!(upstream, member, "the breaker is closed"),
             }
@@ -127,12 +141,12 @@ mod tests {
         for (url, is_replaced) in
             [("http://localhost:1", true), ("http://127.0.0.1:1", false), ("http://[::1]:1", false)]
         {
-            let url = crate::config::values::OneOrMore(vec![url.parse().unwrap()]);
-            let settings = file::Upstream { url, ..Default::default() };
-            let metrics = &crate::metrics::Metrics::new();
-            let upstream =
-                crate::origin::Upstream::new("api", &settings, "fleet", metrics).unwrap();
-            let (member, now) = (&upstream.members()[0], Moment::now());
+            let connector =
+                crate::origin::tls::connector(HttpConnector::new(), false, None).unwrap();
+            let meter = crate::metrics::Metrics::new().member("api", url);
+            let member =
+                Member::new("api", url.parse().unwrap(), connector, Default::default(), meter);
+            let now = Moment::now();
             let first = member.client(now);
             assert!(Arc::ptr_eq(&first, &member.client(now + NAME_LIFETIME / 2)));
             assert_eq!(!Arc::ptr_eq(&first, &member.client(now + NAME_LIFETIME)), is_replaced);

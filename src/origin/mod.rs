@@ -3,12 +3,13 @@
 mod application;
 mod breaker;
 mod download;
+mod endpoints;
 mod error;
 mod forward;
 mod health;
-mod limit;
 mod member;
 mod pool;
+mod queue;
 mod timed_body;
 pub mod tls;
 mod upstream;
@@ -28,11 +29,13 @@ pub use download::Download;
 pub use error::OriginError;
 pub use forward::{CDN_LOOP, REQUEST_ID, new_request_id};
 pub use member::Member;
+pub use queue::{Lane, Turn};
 pub use timed_body::TimedBody;
 pub use upstream::Upstream;
 
 use crate::config::{Route, file};
 use crate::metrics::{Metrics, RouteMeter};
+use crate::redis::Fleet;
 use crate::route::Request;
 
 /// Where a route's requests go: an upstream, or the application that `CacheLayer` wraps.
@@ -42,7 +45,8 @@ pub struct Origin {
     pub upstream: Option<Arc<Upstream>>,
     /// To the response head, between two pieces of a body, and for a whole fill.
     pub timeout: Duration,
-    /// Background fetches get half of `max_concurrent`, so that they cannot crowd out clients.
+    queue_timeout: Duration,
+    /// Background fetches get half of the slots, so that they cannot crowd out clients.
     background: Arc<Semaphore>,
 }
 
@@ -53,6 +57,8 @@ pub struct OriginRequest {
     pub head: Request,
     pub body: Body,
     pub purpose: Purpose,
+    /// From `Origin::admit`. Without one, the request waits for its turn when it is sent.
+    pub turn: Option<Turn>,
 }
 
 /// Why the origin is asked.
@@ -69,17 +75,32 @@ impl Origin {
     pub fn new(
         name: &str,
         settings: &file::Upstream,
-        fleet_name: &str,
+        fleet: &Fleet,
         metrics: &Metrics,
     ) -> Result<Self, String> {
         let upstream = (!settings.is_application())
-            .then(|| Upstream::new(name, settings, fleet_name, metrics).map(Arc::new));
-        let background = (settings.max_concurrent as usize).div_ceil(2).min(Semaphore::MAX_PERMITS);
+            .then(|| Upstream::new(name, settings, fleet, metrics).map(Arc::new));
+        let slots = settings.max_concurrent.min(settings.fleet_max_concurrent.unwrap_or(u32::MAX));
+        let background = (slots as usize).div_ceil(2).min(Semaphore::MAX_PERMITS);
         Ok(Self {
             upstream: upstream.transpose()?,
             timeout: settings.timeout.0,
+            queue_timeout: settings.queue_timeout.0,
             background: Semaphore::new(background).into(),
         })
+    }
+
+    /// The longest that a fetch can take.
+    pub fn time_with_queue(&self) -> Duration {
+        self.queue_timeout + self.timeout
+    }
+
+    /// Waits for a turn, for a caller whose clock must start after that. Without a lane it does not wait.
+    pub async fn admit(&self, request: &Request, lane: Option<Lane>) -> Result<Turn, OriginError> {
+        match &self.upstream {
+            Some(upstream) => upstream.admit(request, lane).await,
+            None => Ok(Turn::default()),
+        }
     }
 
     /// Resolves once the response head has arrived.

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::breaker::Admission;
 use super::{Member, OriginError};
-use crate::clock::Moment;
+use crate::clock::{Moment, whole_seconds};
+use crate::route::Request;
 
 pub struct Pool {
     pub members: Vec<Arc<Member>>,
@@ -23,55 +24,67 @@ impl Pool {
     }
 
     /// A request that cannot be sent twice keeps away from a member in doubt, if there is another.
-    pub fn pick(&self, may_retry: bool, now: Moment) -> Result<Selection<'_>, OriginError> {
+    pub fn pick(
+        &self,
+        request: &Request,
+        may_retry: bool,
+        now: Moment,
+    ) -> Result<Selection<'_>, OriginError> {
         let turn = self.turn.fetch_add(1, Ordering::Relaxed);
         let safest = || {
-            self.first(turn, now, |member| {
+            self.first(request, turn, now, |member| {
                 member.is_healthy() && (may_retry || !member.breaker.lock().is_in_doubt(now))
             })
         };
         // Should every health check fail, the checks may be what is broken.
         let picked = safest()
-            .or_else(|| self.first(turn, now, Member::is_healthy))
-            .or_else(|| self.first(turn, now, |_| true));
-        picked.ok_or_else(|| self.refusal(now))
+            .or_else(|| self.first(request, turn, now, Member::is_healthy))
+            .or_else(|| self.first(request, turn, now, |_| true));
+        picked.ok_or_else(|| self.refusal(request, now))
     }
 
-    pub fn pick_other(&self, failed: &Member, now: Moment) -> Option<Selection<'_>> {
+    pub fn pick_other(
+        &self,
+        request: &Request,
+        failed: &Member,
+        now: Moment,
+    ) -> Option<Selection<'_>> {
         let is_other = |member: &Member| !std::ptr::eq(member, failed) && member.is_healthy();
         let turn = fastrand::usize(..);
-        self.first(turn, now, |member| is_other(member) && !member.breaker.lock().is_in_doubt(now))
-            .or_else(|| self.first(turn, now, is_other))
+        self.first(request, turn, now, |member| {
+            is_other(member) && !member.breaker.lock().is_in_doubt(now)
+        })
+        .or_else(|| self.first(request, turn, now, is_other))
     }
 
     /// Refuses at once what `pick` would refuse, without using up a probe.
-    pub fn check(&self, now: Moment) -> Result<(), OriginError> {
-        match self.refusal(now) {
+    pub fn check(&self, request: &Request, now: Moment) -> Result<(), OriginError> {
+        match self.refusal(request, now) {
             OriginError::BreakerOpen { retry_after: 0 } => Ok(()),
             refusal => Err(refusal),
         }
     }
 
-    fn refusal(&self, now: Moment) -> OriginError {
-        let wait = self.members.iter().map(|member| member.breaker.lock().wait(now)).min();
-        OriginError::BreakerOpen {
-            retry_after: wait.unwrap_or_default().as_secs_f64().ceil() as u32,
-        }
+    fn refusal(&self, request: &Request, now: Moment) -> OriginError {
+        let wait = self.members.iter().map(|member| member.breaker.lock().wait(request, now)).min();
+        OriginError::BreakerOpen { retry_after: whole_seconds(wait.unwrap_or_default()) }
     }
 
     /// Takes turns among the suitable ones, so that they share the load of one that is out.
     fn first(
         &self,
+        request: &Request,
         turn: usize,
         now: Moment,
         suits: impl Fn(&Member) -> bool,
     ) -> Option<Selection<'_>> {
-        let is_ready =
-            |member: &&Arc<Member>| suits(member) && member.breaker.lock().wait(now).is_zero();
+        let is_ready = |member: &&Arc<Member>| {
+            suits(member) && member.breaker.lock().wait(request, now).is_zero()
+        };
         let ready: smallvec::SmallVec<[_; 8]> = self.members.iter().filter(is_ready).collect();
         let (earlier, later) = ready.split_at(turn.checked_rem(ready.len())?);
         later.iter().chain(earlier).find_map(|member| {
-            Some(Selection { member, admission: member.breaker.lock().admit(now)? })
+            Some(Selection { member, admission: member.breaker.lock().admit(request, now)? })
         })
     }
 }

@@ -11,8 +11,7 @@ use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
 use tokio::time::{Sleep, sleep};
 
-use super::OriginError;
-use super::limit::Permit;
+use super::{OriginError, Turn};
 use crate::clock::{Moment, SharedMoment};
 
 /// A body that fails if its sender stalls, or if it grows past its allowance.
@@ -25,26 +24,18 @@ pub struct TimedBody<B> {
     when_stalled: OriginError,
     when_broken: OriginError,
     /// Given back with the last byte.
-    permit: Option<Permit>,
+    turn: Option<Turn>,
 }
 
 impl<B> TimedBody<B> {
-    pub(super) fn download(body: B, time_limit: Duration, permit: Option<Permit>) -> Self {
+    pub(super) fn download(body: B, time_limit: Duration, turn: Option<Turn>) -> Self {
         let (when_stalled, when_broken) = (OriginError::Timeout, OriginError::Broken);
-        Self {
-            body,
-            time_limit,
-            stall: None,
-            allowance: u64::MAX,
-            when_stalled,
-            when_broken,
-            permit,
-        }
+        Self { body, time_limit, stall: None, allowance: u64::MAX, when_stalled, when_broken, turn }
     }
 
     pub fn upload(body: B, time_limit: Duration, allowance: u64) -> Self {
         let (when_stalled, when_broken) = (OriginError::UploadTooSlow, OriginError::UploadBroken);
-        Self { body, time_limit, stall: None, allowance, when_stalled, when_broken, permit: None }
+        Self { body, time_limit, stall: None, allowance, when_stalled, when_broken, turn: None }
     }
 }
 
@@ -68,7 +59,7 @@ impl<B: http_body::Body<Data = Bytes> + Unpin> http_body::Body for TimedBody<B> 
         };
         self.stall = None;
         if frame.is_none() || self.body.is_end_stream() {
-            self.permit = None;
+            self.turn = None;
         }
         Poll::Ready(frame.map(|frame| {
             let frame = frame.map_err(|_| self.when_broken)?;

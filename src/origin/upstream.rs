@@ -11,8 +11,9 @@ use hyper::body::Incoming;
 use hyper_util::client::legacy::connect::HttpConnector;
 use parking_lot::Mutex;
 
-use super::limit::{ConcurrencyLimit, Permit};
+use super::endpoints::Endpoints;
 use super::pool::{Pool, Selection};
+use super::queue::{Lane, Queue, Turn};
 use super::{
     Member, OriginError, OriginRequest, TimedBody, error, forward, health, timed_body, tls,
 };
@@ -20,6 +21,7 @@ use crate::clock::Moment;
 use crate::config::{Route, file};
 use crate::metrics::{Metrics, RouteMeter, UpstreamMeter};
 use crate::policy::fields;
+use crate::redis::Fleet;
 use crate::route::Request;
 
 /// Failures are counted one by one, and logged no more often than this.
@@ -33,7 +35,7 @@ pub struct Upstream {
     timeout: Duration,
     pub(super) fleet_name: HeaderValue,
     pool: Pool,
-    limit: ConcurrencyLimit,
+    queue: Queue,
     next_log: Mutex<Moment>,
     meter: UpstreamMeter,
 }
@@ -64,7 +66,7 @@ impl Upstream {
     pub fn new(
         name: &str,
         settings: &file::Upstream,
-        fleet_name: &str,
+        fleet: &Fleet,
         metrics: &Metrics,
     ) -> Result<Self, String> {
         let mut tcp = HttpConnector::new();
@@ -96,9 +98,9 @@ impl Upstream {
             base: settings.url.0.first().map(|url| url.base.clone()).unwrap_or_default(),
             preserve_host: settings.preserve_host,
             timeout: settings.timeout.0,
-            fleet_name: fleet_name.parse().map_err(|_| "the namespace cannot go in a header")?,
+            fleet_name: fleet.name.parse().map_err(|_| "the namespace cannot go in a header")?,
             pool: Pool::new(members),
-            limit: ConcurrencyLimit::new(settings.max_concurrent, meter.queued.clone()),
+            queue: Queue::new(settings, fleet.limit(name, settings), meter.queued.clone()),
             next_log: Mutex::default(),
             meter,
         })
@@ -121,10 +123,15 @@ impl Upstream {
 
     /// Returns once the response head has arrived.
     pub(super) async fn send(&self, request: OriginRequest) -> Result<Response<Body>, OriginError> {
-        let OriginRequest { route, meter, mut head, body, .. } = request;
+        let OriginRequest { route, meter, mut head, body, turn, .. } = request;
+        let lane = if route.is_write(&head.method) { Lane::Writes } else { Lane::Reads };
+        let turn = match turn {
+            Some(turn) => turn,
+            None => self.admit(&head, Some(lane)).await?,
+        };
         let may_retry = head.method.is_safe() && body.is_end_stream();
-        let (permit, first) =
-            self.admit(may_retry).await.inspect_err(|_| _ = self.meter.shed.inc())?;
+        let first = self.pool.pick(&head, may_retry, Moment::now());
+        let first = first.inspect_err(|_| _ = self.meter.shed.inc())?;
         let headers = std::mem::take(&mut head.headers);
         let again = may_retry.then(|| headers.clone());
         let exchange =
@@ -132,24 +139,32 @@ impl Upstream {
         let mut last = first;
         let mut attempt = self.attempt(&exchange, last.member, headers, body).await;
         if let Some(again) = again.filter(|_| is_worth_retrying(&attempt)) {
-            let other = self.pool.pick_other(last.member, Moment::now());
+            let other = self.pool.pick_other(&head, last.member, Moment::now());
             // The origin may close an idle connection just as we reuse it, which is no failure of its own.
-            if other.is_some() || matches!(attempt, Err((OriginError::Broken, _))) {
+            if (other.is_some() || matches!(attempt, Err((OriginError::Broken, _))))
+                && self.queue.may_retry().await
+            {
                 if let Some(other) = other {
-                    self.record(&std::mem::replace(&mut last, other), &attempt);
+                    self.record(&head, &std::mem::replace(&mut last, other), &attempt);
                 }
                 attempt = self.attempt(&exchange, last.member, again, Body::empty()).await;
             }
         }
         meter.time_origin(Moment::now().since(exchange.began));
-        self.record(&last, &attempt);
-        attempt.map(|response| self.received(response, permit)).map_err(|(error, _)| error)
+        self.record(&head, &last, &attempt);
+        attempt.map(|response| self.received(response, turn)).map_err(|(error, _)| error)
     }
 
-    async fn admit(&self, may_retry: bool) -> Result<(Permit, Selection<'_>), OriginError> {
-        self.pool.check(Moment::now())?;
-        let permit = self.limit.enter().await?;
-        Ok((permit, self.pool.pick(may_retry, Moment::now())?))
+    pub(super) async fn admit(
+        &self,
+        request: &Request,
+        lane: Option<Lane>,
+    ) -> Result<Turn, OriginError> {
+        let turn = match self.pool.check(request, Moment::now()) {
+            Ok(()) => self.queue.enter(lane).await,
+            Err(refusal) => Err(refusal),
+        };
+        turn.inspect_err(|_| _ = self.meter.shed.inc())
     }
 
     async fn attempt(
@@ -178,11 +193,15 @@ impl Upstream {
         Ok(response)
     }
 
-    fn record(&self, pick: &Selection, attempt: &Attempt) {
+    fn record(&self, request: &Request, pick: &Selection, attempt: &Attempt) {
         let cause = match attempt {
             Ok(response) if is_gateway_error(response.status()) => response.status().to_string(),
-            Ok(_) => return pick.member.record(pick.admission, None),
+            Ok(_) => return pick.member.record(request, pick.admission, None),
             Err((error, _)) if error.is_clients() => return,
+            Err((OriginError::NoDescriptor, _)) => {
+                self.meter.shed.inc();
+                return;
+            }
             Err((_, cause)) => cause.clone(),
         };
         self.meter.failures.inc();
@@ -192,13 +211,16 @@ impl Upstream {
             tracing::warn!(upstream = self.name, member = %pick.member.url, cause, "an origin request failed");
         }
         drop(next_log);
-        // Like a 500, a malformed reply may be one endpoint's alone.
-        if !matches!(attempt, Err((OriginError::Malformed | OriginError::Internal, _))) {
-            pick.member.record(pick.admission, Some(cause));
-        }
+        let endpoints = match attempt {
+            // Like a 500, these come from an origin that is at work.
+            Err((OriginError::Malformed | OriginError::Internal, _)) => return,
+            Err((OriginError::Unreachable, _)) => Endpoints::ALL,
+            _ => Endpoints::of(request),
+        };
+        pick.member.record(request, pick.admission, Some((endpoints, cause)));
     }
 
-    fn received(&self, response: Response<Incoming>, permit: Permit) -> Response<Body> {
+    fn received(&self, response: Response<Incoming>, turn: Turn) -> Response<Body> {
         let (head, body) = response.into_parts();
         let mut headers = head.headers;
         // RFC 9112, section 6.3: beside `Transfer-Encoding`, a length is not to be believed.
@@ -219,7 +241,7 @@ impl Upstream {
             Response::new(if fields::is_event_stream(&headers) || body.is_end_stream() {
                 Body::new(body)
             } else {
-                Body::new(TimedBody::download(body, self.timeout, Some(permit)))
+                Body::new(TimedBody::download(body, self.timeout, Some(turn)))
             });
         *response.status_mut() = head.status;
         *response.headers_mut() = headers;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::StatusCode;
-use http::header::{ETAG, HeaderMap, HeaderName, LAST_MODIFIED, SET_COOKIE};
+use http::header::{DATE, ETAG, HeaderMap, HeaderName, LAST_MODIFIED, RETRY_AFTER, SET_COOKIE};
 use serde::{Deserialize, Serialize};
 
 use super::directives::Directives;
@@ -11,6 +11,8 @@ use super::{Reason, ResponseTiming, fields, freshness};
 
 /// How long an expired entry is kept just so that it can be revalidated.
 const KEPT_FOR_REVALIDATION: Duration = Duration::from_secs(60);
+
+const LONGEST_THROTTLE: Duration = Duration::from_secs(3600);
 
 /// What the operator says about a route's responses.
 #[derive(Clone, Debug, Default)]
@@ -81,9 +83,9 @@ pub struct ResponseHead<'a> {
     to_credentials: bool,
 }
 
-/// Statuses that mean "the origin is in trouble" (RFC 5861, section 4).
+/// Statuses that mean "the origin is in trouble" (RFC 5861, section 4), or "not so fast".
 pub fn is_failure(status: StatusCode) -> bool {
-    matches!(status.as_u16(), 500 | 502 | 503 | 504)
+    matches!(status.as_u16(), 429 | 500 | 502 | 503 | 504)
 }
 
 /// Statuses that mean "there is no such thing".
@@ -122,8 +124,8 @@ impl<'a> ResponseHead<'a> {
     /// `chance`, from 0 to 1, picks the jitter.
     pub fn meta(&self, chance: f64) -> Result<CacheMeta, Reason> {
         self.check_impersonal()?;
-        // These answer one request's own conditions or range.
-        if matches!(self.status.as_u16(), ..200 | 206 | 304 | 412 | 416) {
+        // These answer one request's own conditions or range. RFC 6585 forbids storing a 429.
+        if matches!(self.status.as_u16(), ..200 | 206 | 304 | 412 | 416 | 429) {
             return Err(Reason::Status);
         }
         let age_on_arrival = freshness::age_on_arrival(self.headers, self.timing);
@@ -149,6 +151,17 @@ impl<'a> ResponseHead<'a> {
             return Err(Reason::Expired);
         }
         Ok(meta)
+    }
+
+    /// How long a 429 asks to be left alone.
+    pub fn throttles_for(&self) -> Option<Duration> {
+        let value = self.headers.get(RETRY_AFTER).filter(|_| self.status == 429)?;
+        let until_date = || {
+            let now = fields::date(self.headers, DATE).unwrap_or(self.timing.received);
+            fields::date(self.headers, RETRY_AFTER)?.duration_since(now).ok()
+        };
+        let time = fields::number(value.as_bytes()).map(Duration::from_secs).or_else(until_date)?;
+        Some(time.min(LONGEST_THROTTLE)).filter(|time| !time.is_zero())
     }
 
     /// Whether those who waited may see an error page that will not be stored.

@@ -1,7 +1,7 @@
 //! The names of the errors that herdgate answers with itself.
 
 /// Clients see it as `detail` in `Cache-Status` and as `code` in the body.
-#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantArray)]
 #[strum(serialize_all = "kebab-case")]
 pub enum ProblemCode {
     // The request is refused.
@@ -28,11 +28,17 @@ pub enum ProblemCode {
     OriginClosed,
     OriginError,
     OriginMalformed,
+    OriginQuota,
+    OriginThrottled,
     OriginTimeout,
     OriginUnreachable,
     PartFailed,
     PartNotFound,
     PartRefused,
+
+    // This instance is short of something.
+    MemoryBusy,
+    OutOfDescriptors,
 
     // In the admin API.
     BadConfig,

@@ -108,8 +108,8 @@ reasons! {
         "The body was not complete within the upstream's `timeout`."
         "Raise `timeout` on the upstream.",
     MemoryBusy "memory-busy"
-        "Too many large bodies were on their way in or out at once."
-        "Raise `memory.max_size`, of which they get a quarter.",
+        "There was no room for it: large bodies were on their way in or out, or L1 is too small."
+        "Raise `memory.max_size`.",
     LockLost "lease-lost"
         "The fetch lock ran out or vanished during the fetch, so a newer reply may be stored."
         "Raise `redis.lease_ttl`, and see that Redis does not evict keys.",

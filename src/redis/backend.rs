@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 
 use super::link::RedisLink;
 use super::log::LogDriver;
 use super::names::KeyNames;
 use super::negative_quota::NegativeQuota;
+use super::room::Room;
 use crate::clock::Moment;
 use crate::metrics::Metrics;
 use crate::protocol::Follower;
@@ -23,11 +24,12 @@ pub struct RedisBackend {
     pub log: Arc<LogDriver>,
     pub lock_ttl: Duration,
     pub confirm_timeout: Duration,
-    /// Flights to wake, by token.
-    pub claimants: Mutex<HashMap<String, Arc<Notify>>>,
+    /// Whom a message wakes, by token.
+    pub wakeups: Mutex<HashMap<String, Arc<Notify>>>,
     pub negative_quota: Mutex<NegativeQuota>,
-    pub commit_room: Arc<Semaphore>,
-    /// Of fetch locks that were dropped.
+    pub commit_room: Room,
+    pub read_room: Room,
+    /// Of fetch locks and slots that were dropped.
     pub releases: TaskTracker,
     pub metrics: Arc<Metrics>,
 }
@@ -43,7 +45,7 @@ impl RedisBackend {
     pub fn receive(&self, message: &str) {
         match message.strip_prefix("wake ") {
             Some(token) => {
-                self.claimants.lock().get(token).into_iter().for_each(|flight| flight.notify_one())
+                self.wakeups.lock().get(token).into_iter().for_each(|woken| woken.notify_one())
             }
             None => self.log.update(|follower, now| follower.handle_message(message, now)),
         }

@@ -22,10 +22,7 @@ pub(super) const REDIS_FULL: &str = "redis-full";
 const RELEASED: &str = "";
 const HIT_FOR_MISS: &str = "pass";
 const FAILED: &str = "failed";
-
-/// Bytes of bodies on their way to Redis at once. Each is copied several times, and delays all behind it.
-pub(super) const COMMIT_ROOM: u32 = 1 << 20;
-const NEVER_QUEUED: u32 = 64 << 10;
+const UNSHARED: &str = "unshared";
 
 /// The right to fetch one key for the fleet. Dropping it releases it, even in a panic.
 pub struct FetchLock(Kind);
@@ -51,6 +48,8 @@ pub(super) struct LockOwner {
 pub enum Unlock {
     /// The next in line fetches.
     Plain,
+    /// The same, but this fetch had nothing to share. After two such, those who wait stop queueing.
+    Unshared,
     /// Each fetches for itself.
     HitForMiss(Reason),
     /// The same for a 404, as long as Redis has room for those.
@@ -81,31 +80,30 @@ impl FetchLock {
         Self(Kind::Held(owner, AbortOnDropHandle::new(watchdog)))
     }
 
-    /// Stores the entry in L2, if Redis will have it, and unlocks.
-    pub async fn commit(mut self, entry: &Entry) -> Result<(), LockLost> {
+    /// Stores the entry in L2 and unlocks. `false` if Redis would not have it.
+    pub async fn commit(mut self, entry: &Entry) -> Result<bool, LockLost> {
         let room = match &self.0 {
-            Kind::Local => return Ok(()),
+            Kind::Local => return Ok(false),
             Kind::WithoutLock(owner) => owner.room_for(entry).await,
             Kind::Held(owner, _) => owner.room_for(entry).await,
         };
-        match &self.take() {
-            Kind::Held(owner, _) if room.is_err() => {
-                owner.release(HIT_FOR_MISS, REDIS_FULL.as_bytes(), None).await
+        let kind = self.take();
+        let committed = match (&kind, &room) {
+            (Kind::Local, _) | (_, Err(_)) => Err(LinkError::Full),
+            (Kind::WithoutLock(owner), _) => owner.commit(entry).await,
+            (Kind::Held(owner, _), _) => owner.commit(entry).await,
+        };
+        match (&kind, committed) {
+            (Kind::Held(owner, _), Ok(false)) => {
+                owner.backend.metrics.leases_lost.inc();
+                return Err(LockLost);
             }
-            Kind::WithoutLock(owner) if room.is_ok() => drop(owner.commit(entry).await),
-            Kind::Local | Kind::WithoutLock(_) => {}
-            Kind::Held(owner, _) => match owner.commit(entry).await {
-                Ok(true) | Err(LinkError::Unavailable) => {}
-                Ok(false) => {
-                    owner.backend.metrics.leases_lost.inc();
-                    return Err(LockLost);
-                }
-                Err(LinkError::Full) => {
-                    owner.release(HIT_FOR_MISS, REDIS_FULL.as_bytes(), None).await
-                }
-            },
+            (Kind::Held(owner, _), Err(LinkError::Full)) => {
+                owner.release(HIT_FOR_MISS, REDIS_FULL.as_bytes(), None).await;
+            }
+            _ => {}
         }
-        Ok(())
+        Ok(committed == Ok(true))
     }
 
     /// Stores nothing, and wakes the waiters on other instances.
@@ -114,7 +112,8 @@ impl FetchLock {
         let has_room = || owner.backend.has_room_for_negative(0, HitForMiss::LIFETIME);
         let (outcome, payload, replaced) = match &unlock {
             Unlock::Plain => (RELEASED, &[][..], None),
-            Unlock::NegativeHitForMiss(_) if !has_room() => (RELEASED, &[][..], None),
+            Unlock::Unshared => (UNSHARED, &[][..], None),
+            Unlock::NegativeHitForMiss(_) if !has_room() => (UNSHARED, &[][..], None),
             Unlock::HitForMiss(reason) | Unlock::NegativeHitForMiss(reason) => {
                 (HIT_FOR_MISS, reason.name().as_bytes(), None)
             }
@@ -167,12 +166,8 @@ impl LockOwner {
     }
 
     async fn room_for(&self, entry: &Entry) -> Result<Option<OwnedSemaphorePermit>, Elapsed> {
-        let bytes = u32::try_from(entry.content.bytes.len()).unwrap_or(u32::MAX);
-        if bytes <= NEVER_QUEUED {
-            return Ok(None);
-        }
-        let room = self.backend.commit_room.clone().acquire_many_owned(bytes.min(COMMIT_ROOM));
-        timeout(self.backend.link.connect_timeout(), room).await.map(Result::ok)
+        let room = self.backend.commit_room.enter(entry.content.bytes.len());
+        timeout(self.backend.link.connect_timeout(), room).await
     }
 
     async fn commit(&self, entry: &Entry) -> Result<bool, LinkError> {

@@ -8,7 +8,7 @@ use arc_swap::ArcSwapOption;
 use futures_util::future::{join_all, try_join_all, try_join3};
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
-use redis::{Cmd, FromRedisValue, Pipeline, RedisError, RedisResult, Value};
+use redis::{Cmd, FromRedisValue, Pipeline, RedisError, RedisResult, ToRedisArgs, Value};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -132,7 +132,7 @@ impl RedisLink {
         &self,
         lane: Traffic,
         script: &Script,
-        keys: &[String],
+        keys: &[impl AsRef<str> + ToRedisArgs],
         arguments: impl Fn(&mut Cmd) -> &mut Cmd,
     ) -> Result<T, LinkError> {
         let session = self.session.load_full().ok_or(LinkError::Unavailable)?;
@@ -141,7 +141,7 @@ impl RedisLink {
             arguments(command.arg(script).arg(keys.len()).arg(keys));
             command
         };
-        let key = keys.first().map_or("", String::as_str);
+        let key = keys.first().map_or("", AsRef::as_ref);
         let mut reply = self.call(&session, lane, command("EVALSHA", &script.hash), key).await;
         if reply.as_ref().is_err_and(|error| error.code() == Some("NOSCRIPT")) {
             reply = self.call(&session, lane, command("EVAL", &script.source), key).await;

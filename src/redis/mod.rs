@@ -1,6 +1,7 @@
 //! The Redis driver: connections, topologies, scripts, L2 and the fetch lock. Start at [`Fleet`].
 
 mod backend;
+mod call_window;
 mod connect;
 mod fetch_lock;
 mod fleet;
@@ -8,13 +9,14 @@ mod link;
 mod log;
 mod names;
 mod negative_quota;
+mod room;
 mod scripts;
 mod subscription;
 
 use std::sync::Arc;
 
 pub use fetch_lock::{FetchLock, LockLost, Unlock};
-pub use fleet::{Claim, Fleet, VariantKey};
+pub use fleet::{Claim, Declined, Fleet, FleetLimit, FleetTurn, VariantKey};
 
 use crate::config::{RouteTable, file};
 use crate::protocol::Timing;

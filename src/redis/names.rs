@@ -4,6 +4,7 @@ use super::VariantKey;
 use crate::config::file;
 use crate::config::values::Namespace;
 use crate::protocol::LogKeys;
+use crate::store::ThrottleKey;
 
 pub struct KeyNames {
     namespace: Namespace,
@@ -29,6 +30,18 @@ impl KeyNames {
 
     pub fn writes(&self) -> String {
         format!("{}:v1:writes", self.namespace.0)
+    }
+
+    /// An upstream's slots, its calls and the instances that wait. Its name may hold anything.
+    pub fn limits(&self, upstream: &str) -> [String; 3] {
+        let digest = &blake3::hash(upstream.as_bytes()).to_hex()[..16];
+        ["slots", "calls", "line"]
+            .map(|part| format!("{}:v1:{{upstream:{digest}}}:{part}", self.namespace.0))
+    }
+
+    /// In the Cluster slot of the key's entries.
+    pub fn throttle(&self, ThrottleKey { key, caller }: ThrottleKey) -> String {
+        format!("{}:v1:{{{key}}}:throttle:{caller:x}", self.namespace.0)
     }
 
     /// The entries, the fetch lock, its waiters and the hit-for-miss marker. The braces keep them in one Cluster slot.

@@ -42,3 +42,7 @@ pub static MEMBERS: LazyLock<Script> =
     LazyLock::new(|| Script::even_when_full(include_str!("lua/members.lua")));
 pub static WRITES: LazyLock<Script> =
     LazyLock::new(|| Script::even_when_full(include_str!("lua/writes.lua")));
+pub static THROTTLE: LazyLock<Script> =
+    LazyLock::new(|| Script::even_when_full(include_str!("lua/throttle.lua")));
+pub static TURN: LazyLock<Script> =
+    LazyLock::new(|| Script::even_when_full(include_str!("lua/turn.lua")));

@@ -6,8 +6,9 @@ use std::time::{Duration, SystemTime};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use http::header::{AUTHORIZATION, COOKIE, HeaderMap, HeaderValue};
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Role, cookies, role, role_on};
+use super::{Key, Role, cookies, role, role_on};
 use crate::config::values::Identity;
 use crate::config::{Globals, Route};
 use crate::policy::{Reason, fields};
@@ -56,6 +57,13 @@ pub fn identifying<'a>(globals: &'a Globals, headers: &'a HeaderMap) -> Vec<Cow<
     found.dedup();
     found.truncate(MAX_IDENTIFYING);
     found
+}
+
+/// Tells callers apart under one key, in whatever order their headers came.
+pub fn digest(route: &Route, headers: &HeaderMap, key: &Key) -> u64 {
+    let lines = headers.iter().filter(|(name, _)| role_on(route, name) == Role::Credential);
+    let digests = lines.map(|(_, line)| blake3::keyed_hash(&key.0, line.as_bytes()));
+    digests.fold(0, |sum: u64, digest| sum.wrapping_add(xxh3_64(digest.as_bytes())))
 }
 
 /// What stays the same however a credential is spelled, so without its scheme. For a JWT it is the

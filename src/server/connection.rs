@@ -14,7 +14,7 @@ use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::{Service, service_fn};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::timeout;
@@ -23,8 +23,9 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::active_streams::ActiveStreams;
 use super::socket::{ConnectionFlags, Socket};
+use super::streams::{ActiveStreams, StreamExecutor};
+use crate::descriptors::Use;
 
 const MAX_HEAD: u32 = 64 << 10;
 const MAX_STREAMS: u32 = 200;
@@ -57,6 +58,7 @@ impl<S> Handler for S where
 pub struct ConnectionSettings {
     pub client_timeout: Duration,
     pub tls: Option<Arc<rustls::ServerConfig>>,
+    pub usage: Use,
 }
 
 pub struct Connection {
@@ -116,12 +118,13 @@ impl Connection {
         }
     }
 
-    /// hyper has no timeout for an HTTP/2 client that idles, or that grants no room for its responses.
     async fn serve_http2(self, socket: Socket, service: impl Handler) {
         let busy = ActiveStreams::default();
         let watcher = busy.clone();
         let service = service_fn(move |request| watcher.during(service.call(request)));
-        let mut http = http2::Builder::new(TokioExecutor::new());
+        let mut http = http2::Builder::new(StreamExecutor {
+            client_timeout: self.settings_now.client_timeout,
+        });
         http.timer(TokioTimer::new())
             .max_header_list_size(MAX_HEAD)
             .max_concurrent_streams(MAX_STREAMS)

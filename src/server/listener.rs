@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
@@ -13,10 +14,14 @@ use tokio_util::task::TaskTracker;
 use tracing::warn;
 
 use super::connection::{Connection, ConnectionSettings, Handler};
-use super::socket::ConnectionFlags;
+use super::socket::{ConnectionFlags, turn_away};
+use crate::clock::log_limit;
+use crate::descriptors::{self, Use};
 use crate::route::Peer;
 
 const MAX_CONNECTIONS: usize = 100_000;
+/// Each holds a descriptor of the reserve for a moment.
+const MAX_BEING_REFUSED: usize = 16;
 const BACKLOG: u32 = 4096;
 
 /// Closing an idle connection races with its next request. One that is in use sends that request
@@ -64,6 +69,7 @@ impl Listener {
         let settings_now = || ConnectionSettings {
             client_timeout: crate::config::file::Server::default().client_timeout.0,
             tls: None,
+            usage: Use::Admin,
         };
         self.serve(settings_now, |_, _| TowerToHyperService::new(router.clone()), shutdown).await;
     }
@@ -77,21 +83,37 @@ impl Listener {
     ) {
         let _counted = shutdown.connections.token();
         let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        let start = |stream: TcpStream, peer: SocketAddr, permit| {
-            stream.set_nodelay(true).ok();
-            let (settings_now, flags) = (settings_now(), Arc::<ConnectionFlags>::default());
-            let service = service_for(
-                Peer { ip: peer.ip().to_canonical(), tls: settings_now.tls.is_some() },
-                flags.clone(),
-            );
-            let connection =
-                Connection { settings_now, flags, closing: shutdown.closing.child_token() };
-            shutdown.connections.spawn(connection.serve(stream, permit, service));
-        };
+        let start =
+            |stream: TcpStream, peer: SocketAddr, settings_now: ConnectionSettings, permit| {
+                stream.set_nodelay(true).ok();
+                let flags = Arc::<ConnectionFlags>::default();
+                let service = service_for(
+                    Peer { ip: peer.ip().to_canonical(), tls: settings_now.tls.is_some() },
+                    flags.clone(),
+                );
+                let connection =
+                    Connection { settings_now, flags, closing: shutdown.closing.child_token() };
+                shutdown.connections.spawn(connection.serve(stream, permit, service));
+            };
         let accept = async {
-            while let Ok(permit) = permits.clone().acquire_owned().await {
-                let (stream, peer) = self.accept().await;
-                start(stream, peer, permit);
+            let (refusals, log_limit) = (Arc::new(Semaphore::new(MAX_BEING_REFUSED)), log_limit());
+            while let Ok(refusal) = refusals.clone().acquire_owned().await {
+                let ((stream, peer), settings_now) = (self.accept().await, settings_now());
+                match permits.clone().try_acquire_owned() {
+                    Ok(permit) if descriptors::may_keep(&stream, settings_now.usage) => {
+                        start(stream, peer, settings_now, permit);
+                    }
+                    _ => {
+                        if log_limit.check().is_ok() {
+                            warn!(
+                                "new connections are refused; raise the hard limit on open files"
+                            );
+                        }
+                        if settings_now.tls.is_none() {
+                            tokio::spawn(turn_away(stream).map(|()| drop(refusal)));
+                        }
+                    }
+                }
             }
         };
         shutdown.no_more.run_until_cancelled(accept).await;
@@ -101,7 +123,7 @@ impl Listener {
         for (stream, peer) in std::iter::from_fn(|| socket.accept().ok()).take(BACKLOG as usize) {
             let stream = stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream));
             if let (Ok(stream), Ok(permit)) = (stream, permits.clone().try_acquire_owned()) {
-                start(stream, peer, permit);
+                start(stream, peer, settings_now(), permit);
             }
         }
     }

@@ -1,10 +1,10 @@
 //! Listeners and connections.
 
-mod active_streams;
 mod connection;
 mod head_scanner;
 mod listener;
 mod socket;
+mod streams;
 
 use std::future::ready;
 use std::sync::Arc;
@@ -18,6 +18,7 @@ use tower::Service;
 
 pub use listener::{Listener, Shutdown};
 
+use crate::descriptors::Use;
 use crate::policy::ProblemCode;
 use crate::service::{Instance, Problem, ProxyService};
 use connection::ConnectionSettings;
@@ -29,6 +30,9 @@ pub async fn serve(listener: Listener, instance: Arc<Instance>, shutdown: Shutdo
         ConnectionSettings {
             client_timeout: settings.server.client_timeout.0,
             tls: settings.tls.clone(),
+            usage: Use::Client(
+                settings.upstreams.values().map(|it| u64::from(it.max_concurrent)).sum(),
+            ),
         }
     };
     let service_for = |peer, flags: Arc<socket::ConnectionFlags>| {

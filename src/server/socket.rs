@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::{Sleep, sleep};
+use tokio::time::{Sleep, sleep, timeout};
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
@@ -20,6 +20,9 @@ use super::head_scanner::HeadScanner;
 
 const HEAD_TOO_SLOW: &[u8] = b"HTTP/1.1 408 Request Timeout\r\n\
     cache-status: herdgate; detail=head-too-slow\r\ncontent-length: 0\r\nconnection: close\r\n\r\n";
+
+const NO_DESCRIPTOR: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\n\
+    cache-status: herdgate; detail=out-of-descriptors\r\ncontent-length: 0\r\nconnection: close\r\n\r\n";
 
 /// Below this, copying costs less than the kernel's longer way for a vectored write.
 const FLATTEN_UP_TO: usize = 4096;
@@ -44,6 +47,17 @@ pub struct Socket {
     flags: Arc<ConnectionFlags>,
     /// Held here so that a tunnel, which outlives its HTTP connection, still counts.
     _place: OwnedSemaphorePermit,
+}
+
+/// For a connection that cannot be kept.
+pub async fn turn_away(mut stream: TcpStream) {
+    const TIME_LIMIT: Duration = Duration::from_millis(250);
+    // Closing with the request unread would reset the connection, and the reply could be lost.
+    let refuse = async {
+        stream.read_buf(&mut Vec::with_capacity(16 << 10)).await?;
+        stream.write_all(NO_DESCRIPTOR).await
+    };
+    timeout(TIME_LIMIT, refuse).await.ok();
 }
 
 impl Socket {

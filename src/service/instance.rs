@@ -14,6 +14,7 @@ use crate::cache::Cache;
 use crate::clock::Moment;
 use crate::config::{ConfigFile, Settings};
 use crate::journal::Recorder;
+use crate::memory::Memory;
 use crate::metrics::Metrics;
 use crate::redis::{Fleet, Routes};
 
@@ -79,7 +80,8 @@ impl Instance {
     ) -> Result<Arc<Self>, String> {
         let (metrics, routes) =
             (Arc::new(Metrics::new()), Routes::new(settings.routes.clone().into()));
-        let fleet = Fleet::join(settings.redis.as_ref(), routes.clone(), &metrics).await;
+        let memory = Memory::new(settings.memory.max_size.0);
+        let fleet = Fleet::join(settings.redis.as_ref(), routes.clone(), memory, &metrics).await;
         let cache = Cache::start(settings.memory.max_size.0, fleet, metrics);
         let pipeline = ArcSwap::from_pointee(Pipeline::new(settings, &cache, environment, None)?);
         Ok(Arc::new(Self { pipeline, file: file.into(), routes, started: Moment::now() }))

@@ -113,6 +113,12 @@ impl From<OriginError> for Problem {
                 (StatusCode::SERVICE_UNAVAILABLE, ProblemCode::BreakerOpen)
             }
             OriginError::Busy => (StatusCode::SERVICE_UNAVAILABLE, ProblemCode::OriginBusy),
+            OriginError::OverQuota { .. } => {
+                (StatusCode::SERVICE_UNAVAILABLE, ProblemCode::OriginQuota)
+            }
+            OriginError::NoDescriptor => {
+                (StatusCode::SERVICE_UNAVAILABLE, ProblemCode::OutOfDescriptors)
+            }
         };
         Self { retry_after: error.retry_after(), ..Self::new(status, code, error.to_string()) }
     }
@@ -133,6 +139,22 @@ impl From<CacheError> for Problem {
                     StatusCode::TOO_MANY_REQUESTS,
                     ProblemCode::RateLimited,
                     "Too many requests have missed the cache.",
+                )
+            },
+            CacheError::Throttled { retry_after } => Self {
+                retry_after: Some(retry_after),
+                ..Self::new(
+                    StatusCode::TOO_MANY_REQUESTS,
+                    ProblemCode::OriginThrottled,
+                    "The origin has asked for a pause in requests like this one.",
+                )
+            },
+            CacheError::MemoryBusy => Self {
+                retry_after: Some(1),
+                ..Self::new(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    ProblemCode::MemoryBusy,
+                    "There is no memory to assemble this page just now.",
                 )
             },
             CacheError::Status(status) => Self::new(

@@ -102,3 +102,11 @@ async fn instances_given_the_same_redis_on_the_command_line_share_a_cache() {
     first.get("/menu").await.expect_stored();
     second.get("/menu").await.expect_body("soup").expect_hit_in("l2");
 }
+
+#[test]
+fn a_huge_file_is_refused_unread() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().set_len(1 << 32).unwrap();
+    let output = crate::lab::herdgate().arg("check").arg(file.path()).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("larger than 8 MiB"), "{output:?}");
+}

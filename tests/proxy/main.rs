@@ -29,6 +29,7 @@ mod one_fetch;
 mod operations;
 mod origin_failures;
 mod outages;
+mod overload;
 mod purge_api;
 mod purge_cli;
 mod purge_outages;

@@ -14,7 +14,7 @@ use crate::entry::Entry;
 use crate::origin::OriginError;
 use crate::policy::{HitDetail, Reason};
 use crate::purge::Validity;
-use crate::redis::Claim;
+use crate::redis::{Claim, Declined};
 
 /// A wait covers the holder's fetch and that of one who takes over, each to its deadline.
 const FETCHES_TO_WAIT: u32 = 2;
@@ -28,25 +28,23 @@ impl Flight {
             return Ok(Claim::Found(result));
         }
         let (cache, key) = (self.cache.clone(), self.variant_key.clone());
+        let caller = self.read.throttle_key();
         if self.mode == FlightMode::Unshared {
-            return Ok(Claim::Lock(cache.fleet.without_lock(&key)));
+            return Ok(cache.fleet.without_lock(&key, caller).await);
         }
-        let time_limit =
-            self.read.route.origin.timeout * FETCHES_TO_WAIT + cache.fleet.takeover_time();
+        let fetch_time = self.read.route.origin.time_with_queue();
+        let time_limit = fetch_time * FETCHES_TO_WAIT + cache.fleet.takeover_time();
         let seen = self.previous.first().map(|entry| entry.id);
-        let claim =
-            cache.fleet.claim(&key, seen, |entry, waited| self.check_l2_entry(entry, waited));
+        let accept = |entry, waited| self.check_l2_entry(entry, waited);
+        let claim = cache.fleet.claim(&key, caller, seen, accept);
         timeout(time_limit, claim).await.map_err(|_| OriginError::Timeout)
     }
 
     /// `None` if the entry does not end the flight, so that the claim goes on.
     fn check_l2_entry(&mut self, entry: Entry, has_waited: bool) -> Option<FillResult> {
-        if !self.cache.budget.may_keep(entry.content.bytes.len()) {
-            return Some(FillResult::Uncacheable(Reason::MemoryBusy, Consequence::None));
-        }
         let entry = self.take_from_redis(entry);
         // Even one that will not do tells later requests what the key varies by.
-        self.cache.store.insert(self.variant_key.keyed.key, &entry);
+        self.cache.store.insert(self.variant_key.keyed.key, &entry, self.read.demand());
         // What was fetched while we waited is ours even if its body outlasted its lifetime.
         if has_waited
             && self.read.may_have(&entry)
@@ -77,11 +75,26 @@ impl Flight {
         }
     }
 
-    /// Another instance has left a hit-for-miss marker.
-    pub(super) fn marked_by_peer(&self, reason: Reason) -> Fill {
-        if self.mode == FlightMode::CacheOnly {
-            return FillResult::NotFetched(Failure::Error(CacheError::NotCached)).into();
+    /// The fleet has neither an entry nor the lock for us.
+    pub(super) async fn declined(&self, reason: Declined) -> Fill {
+        let for_themselves = |reason| FillResult::Uncacheable(reason, Consequence::None).into();
+        match reason {
+            Declined::Failed(failure) => self.failed_on_peer(&failure).await,
+            _ if self.mode == FlightMode::CacheOnly => {
+                FillResult::NotFetched(Failure::Error(CacheError::NotCached)).into()
+            }
+            Declined::HitForMiss(reason) => self.marked_by_peer(reason),
+            Declined::Unshareable => for_themselves(Reason::Status),
+            Declined::NoRoom => for_themselves(Reason::MemoryBusy),
+            Declined::Throttled(time) => {
+                self.cache.throttled.insert(self.read.throttle_key(), time);
+                self.throttled(time)
+            }
         }
+    }
+
+    /// Another instance has left a hit-for-miss marker.
+    fn marked_by_peer(&self, reason: Reason) -> Fill {
         let outdates_entries = match reason {
             Reason::Expired => self.previous.iter().all(|entry| entry.meta.is_reusable()),
             Reason::TooSlow => false,
@@ -93,7 +106,7 @@ impl Flight {
     }
 
     /// The fetch that we waited for has failed.
-    pub(super) async fn failed_on_peer(&self, encoded: &[u8]) -> Fill {
+    async fn failed_on_peer(&self, encoded: &[u8]) -> Fill {
         let failure = match Failure::decode(encoded) {
             Failure::Page(page) => {
                 let mut page = Arc::unwrap_or_clone(page);
@@ -105,13 +118,10 @@ impl Flight {
         FillResult::NotFetched(failure).into()
     }
 
-    /// Adds what Redis is not told, and counts the body.
+    /// Adds what Redis is not told.
     fn take_from_redis(&self, mut entry: Entry) -> Arc<Entry> {
         entry.url = self.read.request.target.shown().into();
         self.read.tie_to_credentials(&mut entry);
-        if let Some(content) = Arc::get_mut(&mut entry.content) {
-            content.bytes = self.cache.budget.keep(std::mem::take(&mut content.bytes));
-        }
         Arc::new(entry)
     }
 }

@@ -24,16 +24,28 @@ impl Flight {
     /// 2. Wake the waiters.
     /// 3. Let out the last byte of a body that is streaming, so that whoever has all of it finds it stored.
     pub(super) async fn complete(self, fill: Fill, lock: FetchLock, leader: Leader) {
-        let Fill { result, mut leader_response, open_body } = fill;
-        let has_failed = matches!(result, FillResult::Failed(..) | FillResult::NotFetched(_));
+        let Fill { result, mut leader_response, open_body, throttled_for } = fill;
+        let has_failed =
+            matches!(
+                result,
+                FillResult::Failed(..) | FillResult::NotFetched(_) | FillResult::NoTurn(_)
+            ) || leader_response.as_ref().is_some_and(CacheResponse::is_origin_failure);
+        if let Some(time) = throttled_for {
+            self.cache.throttled.insert(self.read.throttle_key(), time);
+            self.cache.fleet.throttle(self.read.throttle_key(), time).await;
+        }
         let credentials = self.read.keyed.credentials;
         let outcome = match result {
             FillResult::Found(entry, source) => Outcome::Entry(entry, source),
             FillResult::NotFetched(failure) => Outcome::Failed(failure),
             FillResult::Retry(vary, reason) => {
                 reason.into_iter().for_each(|reason| self.note_for_explain(reason));
-                lock.unlock(Unlock::Plain).await;
+                lock.unlock(reason.map_or(Unlock::Plain, |_| Unlock::Unshared)).await;
                 Outcome::Retry(vary)
+            }
+            FillResult::NoTurn(error) => {
+                lock.unlock(Unlock::Plain).await;
+                Outcome::NoTurn(error)
             }
             FillResult::Fetched { entry, status, withheld } => {
                 let stored = self.store(&entry, lock).await;
@@ -54,13 +66,13 @@ impl Flight {
                 match failure {
                     // One user's fetch may fail for being that user's, so the others try for themselves.
                     Failure::Error(error) if credentials && self.mode.is_joinable() => {
-                        lock.unlock(Unlock::Plain).await;
+                        lock.unlock(Unlock::Unshared).await;
                         leader_response
                             .get_or_insert(CacheResponse::failed(error, self.forward_reason));
                         Outcome::Uncacheable { reason: Reason::Credentials, credentials }
                     }
                     failure => {
-                        lock.unlock(failure.for_peers().map_or(Unlock::Plain, Unlock::Failed))
+                        lock.unlock(failure.for_peers().map_or(Unlock::Unshared, Unlock::Failed))
                             .await;
                         Outcome::Failed(failure)
                     }
@@ -80,7 +92,7 @@ impl Flight {
     /// Into L2, which also unlocks, and then into L1.
     async fn store(&self, entry: &Arc<Entry>, lock: FetchLock) -> Result<(), Reason> {
         let (keyed, variant) = (&self.variant_key.keyed, self.variant_key.variant);
-        let stored = if self.has_seen_newer_version(entry) {
+        let in_l2 = if self.has_seen_newer_version(entry) {
             lock.unlock(Unlock::Plain).await;
             Err(Reason::OlderVersion)
         } else if entry.meta.is_reusable() {
@@ -93,13 +105,13 @@ impl Flight {
                 self.cache.hit_for_miss.mark(keyed, variant, Reason::Expired);
             }
             lock.unlock(Unlock::Replaced(Reason::Expired, variant)).await;
-            Ok(())
+            Ok(false)
         };
-        match stored {
-            Ok(()) => self.cache.store.insert(keyed.key, entry),
-            Err(reason) => self.note_for_explain(reason),
-        }
-        stored
+        let stored = in_l2.and_then(|in_l2| {
+            let in_l1 = self.cache.store.insert(keyed.key, entry, self.read.demand());
+            (in_l1 || in_l2).then_some(()).ok_or(Reason::MemoryBusy)
+        });
+        stored.inspect_err(|&reason| self.note_for_explain(reason))
     }
 
     /// A replica of the origin that lags behind must not replace what a better one has told us.
@@ -118,7 +130,7 @@ impl Flight {
         let unlock = match consequence {
             Consequence::None => {
                 self.note_for_explain(reason);
-                return Unlock::Plain;
+                return Unlock::Unshared;
             }
             Consequence::HitForMiss => Unlock::HitForMiss(reason),
             Consequence::Replaces(status) => {

@@ -1,7 +1,7 @@
 //! A flight's second step: ask the origin, and decide from the response's head who may have it.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use axum::body::Body;
 use http::header::{IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, RANGE, SET_COOKIE};
@@ -13,11 +13,11 @@ use super::{Flight, FlightMode};
 use crate::cache::failure::Failure;
 use crate::cache::flights::Leader;
 use crate::cache::read_body::peek;
-use crate::cache::{CacheError, CacheResponse};
+use crate::cache::{Buffered, CacheError, CacheResponse, RequestSource};
 use crate::clock::Moment;
 use crate::config::file::{Scope, SetCookie};
 use crate::entry::{Entry, storable_headers};
-use crate::origin::{OriginError, OriginRequest};
+use crate::origin::{Lane, OriginError, OriginRequest, Turn};
 use crate::policy::{
     Forwarded, Reason, ResponseHead, ResponseTiming, fields, is_failure, may_be_personal,
     validators,
@@ -43,11 +43,15 @@ impl Flight {
         if let Some(check) = &read.route.settings.check {
             return Box::pin(self.fetch_claims(check)).await;
         }
+        let turn = match self.wait_for_turn().await {
+            Ok(turn) => turn,
+            Err(refusal) => return *refusal,
+        };
         let deadline = Instant::now() + read.route.origin.timeout;
         // Before the origin is asked: a purge from here on may be one that its answer has missed.
         let checkpoint = self.cache.fleet.purges.checkpoint();
         let OriginResponse { response, timing, revalidated } =
-            match self.revalidate_or_get(checkpoint).await {
+            match self.revalidate_or_get(checkpoint, turn).await {
                 Ok(response) => response,
                 Err(error) => return error.into(),
             };
@@ -55,11 +59,12 @@ impl Flight {
         let head =
             ResponseHead::new(status, response.headers(), timing, rules, read.keyed.credentials);
         let earlier_tags = revalidated.as_ref().map_or(&[][..], |entry| &entry.tags);
+        let throttled_for = head.throttles_for();
 
-        match (self.admit(&head, checkpoint, earlier_tags), &revalidated) {
+        let fill = match (self.admit(&head, checkpoint, earlier_tags), &revalidated) {
             (Ok(entry), Some(earlier)) => {
                 let withheld = withheld_fields(&head);
-                let entry = read.with_body_of(entry, earlier, &self.cache.metrics).await.into();
+                let entry = read.with_body_of(entry, earlier, &self.cache).await.into();
                 FillResult::Fetched { entry, status: StatusCode::NOT_MODIFIED, withheld }.into()
             }
             (Ok(entry), None) => {
@@ -69,35 +74,72 @@ impl Flight {
             (Err(reason), Some(earlier)) => {
                 self.revalidated_for_leader(earlier, response.headers(), reason).await
             }
-            // One user's error says nothing about what another would get.
-            (Err(reason), None) if is_failure(status) && reason != Reason::Credentials => {
+            (Err(reason), None) if self.fails_everyone(status, reason) => {
                 let meta = head.meta_for_waiters();
                 let page = meta.and_then(|meta| read.new_entry(&head, meta, checkpoint, &[]));
                 // A framework's error page may show the request, and its token with it.
                 let page = page.ok().filter(|_| read.route.settings.shared_credential().is_none());
-                self.error_response(page, response, reason).await
+                self.error_response(page, response, reason, throttled_for).await
             }
             (Err(reason), None) => self.private_response(response, reason),
-        }
+        };
+        Fill { throttled_for, ..fill }
+    }
+
+    /// One user's error says nothing about what another would get, and nor does one user's 429.
+    fn fails_everyone(&self, status: StatusCode, reason: Reason) -> bool {
+        let is_personal = reason == Reason::Credentials
+            || (status == StatusCode::TOO_MANY_REQUESTS && self.read.has_unkeyed_credentials());
+        is_failure(status) && !is_personal
     }
 
     fn refuse_to_fetch(&self) -> Option<Fill> {
-        let error = match self.mode {
-            FlightMode::Refresh => return None,
-            FlightMode::CacheOnly => CacheError::NotCached,
-            FlightMode::Shared | FlightMode::Unshared => self.read.charge_miss().err()?,
+        let throttled = self.cache.throttled.remaining(&self.read.throttle_key());
+        let error = match (self.mode, throttled) {
+            (FlightMode::CacheOnly, _) => CacheError::NotCached,
+            (_, Some(time)) => return Some(self.throttled(time)),
+            (FlightMode::Refresh, None) => return None,
+            (FlightMode::Shared | FlightMode::Unshared, None) => self.read.charge_miss().err()?,
         };
-        // Another waiter may be within its own rate limit.
+        Some(self.refuse_leader(error))
+    }
+
+    /// The origin's `Retry-After` has this long to run, for the leader's credentials.
+    pub(super) fn throttled(&self, time: Duration) -> Fill {
+        let error = CacheError::throttled(time);
+        if self.read.has_unkeyed_credentials() {
+            return self.refuse_leader(error);
+        }
+        FillResult::NotFetched(Failure::Error(error)).into()
+    }
+
+    /// Another waiter may be within its own limits.
+    fn refuse_leader(&self, error: CacheError) -> Fill {
         let retry = FillResult::Retry(self.variant_key.vary.clone(), None);
-        Some(Fill::for_leader(retry, CacheResponse::failed(error, self.forward_reason)))
+        Fill::for_leader(retry, CacheResponse::failed(error, self.forward_reason))
+    }
+
+    /// With a stale entry at hand, clients are not kept waiting in the origin's queue.
+    async fn wait_for_turn(&self) -> Result<Turn, Box<Fill>> {
+        let lane = match &self.read.source {
+            RequestSource::Writer => Some(Lane::Writes),
+            source if source.is_client() && self.stale_entry().is_some() => None,
+            _ => Some(Lane::Reads),
+        };
+        let turn = self.read.route.origin.admit(&self.read.request, lane).await;
+        turn.map_err(|error| match lane {
+            None if self.mode.is_joinable() => Box::new(FillResult::NoTurn(error).into()),
+            _ => Box::new(error.into()),
+        })
     }
 
     /// Asks whether the previous entry still holds, if it can, and otherwise for the whole response.
     async fn revalidate_or_get(
         &self,
         checkpoint: Checkpoint,
+        turn: Turn,
     ) -> Result<OriginResponse, OriginError> {
-        let mut request = self.read.shared_fetch();
+        let mut request = OriginRequest { turn: Some(turn), ..self.read.shared_fetch() };
         // One that may be purged is not revalidated: the origin's validators may have missed the change.
         let may_revalidate = |entry: &&Arc<Entry>| {
             entry.status == StatusCode::OK
@@ -181,15 +223,19 @@ impl Flight {
         page: Option<Entry>,
         response: Response<Body>,
         reason: Reason,
+        throttled_for: Option<Duration>,
     ) -> Fill {
         let (head, body) = response.into_parts();
-        let (whole, body) = match peek(body, MAX_ERROR_PAGE).await {
+        let Buffered { whole, body } = match peek(body, MAX_ERROR_PAGE, &self.cache.memory).await {
             Ok(peeked) => peeked,
             Err(error) => return error.into(),
         };
-        let failure = match page.zip(whole) {
+        let failure = match page.zip(whole.ok()) {
             Some((page, whole)) => {
-                Failure::Page(self.read.with_body(page, whole, &self.cache.metrics).await.into())
+                Failure::Page(self.read.with_body(page, whole, &self.cache).await.into())
+            }
+            None if head.status == StatusCode::TOO_MANY_REQUESTS => {
+                Failure::Error(CacheError::throttled(throttled_for.unwrap_or_default()))
             }
             None => Failure::Error(CacheError::Status(head.status)),
         };
@@ -217,7 +263,8 @@ impl Flight {
         }
         let answers_one_request = match status.as_u16() {
             401 | 403 => self.read.route.settings.scope != Scope::User,
-            206 | 304 | 400 | 406 | 408 | 415 | 416 | 429 | 431 => reason == Reason::Status,
+            206 | 304 | 400 | 406 | 408 | 415 | 416 | 431 => reason == Reason::Status,
+            429 => true,
             _ => false,
         };
         let consequence = match () {

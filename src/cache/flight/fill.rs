@@ -1,12 +1,12 @@
 //! What the steps of a flight return.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use http::{HeaderMap, StatusCode};
 
 use crate::cache::CacheResponse;
-use crate::cache::body_budget::Reservation;
 use crate::cache::failure::Failure;
 use crate::cache::outcome::EntrySource;
 use crate::cache::shared_body::BodyWriter;
@@ -20,6 +20,8 @@ pub struct Fill {
     /// What only the request that started the flight may see.
     pub leader_response: Option<CacheResponse>,
     pub open_body: Option<OpenBody>,
+    /// The `Retry-After` of a 429.
+    pub throttled_for: Option<Duration>,
 }
 
 /// What the claim or the fetch came to.
@@ -31,6 +33,8 @@ pub enum FillResult {
     Retry(Vary, Option<Reason>),
     /// This flight did not ask the origin, and has no entry.
     NotFetched(Failure),
+    /// The fetch would have had to queue, and there is a stale entry to serve instead.
+    NoTurn(OriginError),
     Fetched {
         entry: Arc<Entry>,
         /// The origin's own, which for a revalidated entry is 304.
@@ -57,7 +61,6 @@ pub enum Consequence {
 /// A body that waiters may already be reading.
 pub struct OpenBody {
     pub writer: BodyWriter,
-    pub reservation: Reservation,
     pub rest: Rest,
 }
 
@@ -71,7 +74,7 @@ pub enum Rest {
 
 impl From<FillResult> for Fill {
     fn from(result: FillResult) -> Self {
-        Self { result, leader_response: None, open_body: None }
+        Self { result, leader_response: None, open_body: None, throttled_for: None }
     }
 }
 
@@ -89,7 +92,6 @@ impl Fill {
 
 impl OpenBody {
     pub async fn finish(self) {
-        drop(self.reservation);
         match self.rest {
             Rest::Ended(end) => self.writer.end(end),
             Rest::Relay(body) => self.writer.relay(body).await,

@@ -95,12 +95,11 @@ impl Flight {
     async fn run(mut self, leader: Leader) {
         let _counted = GaugeGuard::within(&self.cache.metrics.flights);
         let (fill, lock) = match self.claim().instrument(debug_span!("lock")).await {
-            Ok(Claim::Found(result)) => (result.into(), FetchLock::local()),
-            Ok(Claim::HitForMiss(reason)) => (self.marked_by_peer(reason), FetchLock::local()),
-            Ok(Claim::Failed(failure)) => (self.failed_on_peer(&failure).await, FetchLock::local()),
             Ok(Claim::Lock(lock)) => {
                 (Box::pin(self.fetch(&leader).instrument(debug_span!("fetch"))).await, lock)
             }
+            Ok(Claim::Found(result)) => (result.into(), FetchLock::local()),
+            Ok(Claim::Declined(reason)) => (self.declined(reason).await, FetchLock::local()),
             Err(error) => (Fill::from(FillResult::NotFetched(error.into())), FetchLock::local()),
         };
         self.complete(fill, lock, leader).await;

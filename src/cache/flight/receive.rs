@@ -31,18 +31,18 @@ impl Flight {
         leader: &Leader,
     ) -> Fill {
         let (status, length) = (entry.status, fields::content_length(response.headers()));
-        let (mut body, mut reservation) = (response.into_body(), self.cache.budget.reservation());
-        let writer = BodyWriter::new(length, status, self.read.clone());
+        let mut body = response.into_body();
+        let mut writer = BodyWriter::new(length, status, self.read.clone(), &self.cache);
 
         let soon = deadline.min(Instant::now() + STREAM_AFTER);
-        let mut read = writer.read_from(&mut body, &mut reservation, soon).await;
+        let mut read = writer.read_from(&mut body, soon).await;
         if read == TOO_SLOW {
             // Once part of a body has gone out, it is too late to fall back on a stale one.
             let has_stale = self.stale_entry().is_some();
             if !has_stale && withheld.is_empty() {
                 leader.stream(Arc::new(entry.clone()), writer.share());
             }
-            read = writer.read_from(&mut body, &mut reservation, deadline).await;
+            read = writer.read_from(&mut body, deadline).await;
             if has_stale && read == TOO_SLOW {
                 read = Err(OriginError::Timeout);
             }
@@ -50,8 +50,8 @@ impl Flight {
 
         let (fill, rest) = match read {
             Ok(BodyRead::Complete) => {
-                let whole = writer.whole(&self.cache.budget);
-                let entry = self.read.with_body(entry, whole, &self.cache.metrics).await.into();
+                let whole = writer.whole();
+                let entry = self.read.with_body(entry, whole, &self.cache).await.into();
                 (FillResult::Fetched { entry, status, withheld }.into(), Rest::Ended(Ok(())))
             }
             Ok(BodyRead::Stopped(reason)) => {
@@ -69,6 +69,6 @@ impl Flight {
             }
             Err(error) => (error.into(), Rest::Ended(Err(error))),
         };
-        Fill { open_body: Some(OpenBody { writer, reservation, rest }), ..fill }
+        Fill { open_body: Some(OpenBody { writer, rest }), ..fill }
     }
 }

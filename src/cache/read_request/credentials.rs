@@ -9,10 +9,22 @@ use crate::config::file::Scope;
 use crate::entry::Entry;
 use crate::purge::{Label, PurgeMeta, PurgeTable, tags};
 use crate::route::{FilledTags, credentials};
+use crate::store::ThrottleKey;
 
 impl ReadRequest {
     pub fn is_caller_degraded(&self) -> bool {
         self.caller.as_ref().is_some_and(|caller| caller.degraded)
+    }
+
+    /// Requests with other credentials may have the same key, and wait for this one's fetch.
+    pub fn has_unkeyed_credentials(&self) -> bool {
+        self.keyed.credentials || self.route.settings.shared_credential().is_some()
+    }
+
+    pub fn throttle_key(&self) -> ThrottleKey {
+        let (route, key) = (&self.route.settings, self.keyed.key);
+        let digest = || credentials::digest(route, &self.request.headers, &key);
+        ThrottleKey { key, caller: if self.has_unkeyed_credentials() { digest() } else { 0 } }
     }
 
     pub fn has_expired_token(&self) -> bool {

@@ -19,6 +19,7 @@ use crate::policy::{Accepted, ForwardReason, Forwarded, Reason, RequestDirective
 use crate::purge::Sequence;
 use crate::redis::VariantKey;
 use crate::route::{Request, RequestKey, Role, key_read, role};
+use crate::store::Demand;
 
 /// A request that the cache may answer, with its key.
 #[derive(Clone)]
@@ -37,7 +38,7 @@ pub struct ReadRequest {
     pub(super) arrived: Sequence,
     /// An entry with less than this share of its lifetime left needs a refresh.
     pub(super) refresh_ahead: f64,
-    source: RequestSource,
+    pub(super) source: RequestSource,
 }
 
 /// A request that must go to the origin as it came.
@@ -83,6 +84,10 @@ impl ReadRequest {
 
     pub fn charge_miss(&self) -> Result<(), CacheError> {
         self.source.charge_miss(&self.route, &self.request)
+    }
+
+    pub fn demand(&self) -> Demand {
+        if self.source.is_client() { Demand::Unknown } else { Demand::Proven }
     }
 
     pub fn may_have(&self, entry: &Entry) -> bool {

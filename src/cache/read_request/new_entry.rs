@@ -7,10 +7,10 @@ use http::StatusCode;
 use http::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue, VARY};
 
 use super::ReadRequest;
+use crate::cache::Cache;
 use crate::clock::Moment;
 use crate::config::Check;
 use crate::entry::{Content, Entry, Representation, storable_headers};
-use crate::metrics::Metrics;
 use crate::policy::{CacheMeta, Coding, Reason, ResponseHead, Vary, coding, fields};
 use crate::purge::{Checkpoint, Label, PurgeMeta, entry_labels, tags};
 use crate::route::{Claims, FilledTags};
@@ -84,7 +84,7 @@ impl ReadRequest {
         entry_labels(&self.route.settings, self.route.purge_rules, read, filled, status)
     }
 
-    pub async fn with_body(&self, mut entry: Entry, body: Bytes, metrics: &Metrics) -> Entry {
+    pub async fn with_body(&self, mut entry: Entry, body: Bytes, cache: &Cache) -> Entry {
         let length = body.len() as u64;
         entry.content = Arc::new(match Coding::of_response(&entry.headers) {
             Some(coding @ Coding::Identity) => Content::new(
@@ -93,8 +93,9 @@ impl ReadRequest {
                     .then_some(Representation { coding, decoded_length: length }),
             ),
             Some(coding) if coding::may_transform(&entry.headers) => {
-                metrics.transcodings.inc();
-                Content::coded(body, coding, self.route.settings.max_object_size).await
+                cache.metrics.transcodings.inc();
+                let limit = self.route.settings.max_object_size;
+                Content::coded(body, coding, limit, &cache.memory).await
             }
             _ => Content::new(body, None),
         });
@@ -104,14 +105,9 @@ impl ReadRequest {
     }
 
     /// For an entry that a 304 has renewed. It keeps the codings that were made for the old one.
-    pub async fn with_body_of(
-        &self,
-        mut entry: Entry,
-        earlier: &Entry,
-        metrics: &Metrics,
-    ) -> Entry {
+    pub async fn with_body_of(&self, mut entry: Entry, earlier: &Entry, cache: &Cache) -> Entry {
         if earlier.content.form.is_some() && !coding::may_transform(&entry.headers) {
-            return self.with_body(entry, earlier.content.bytes.clone(), metrics).await;
+            return self.with_body(entry, earlier.content.bytes.clone(), cache).await;
         }
         entry.content = earlier.content.clone();
         self.resolve_vary(&mut entry, earlier.content.form.is_some());

@@ -1,5 +1,7 @@
 //! Fits a stored response to one client: its coding, its conditions and its range.
 
+use std::sync::Arc;
+
 use axum::body::Body;
 use bytes::Bytes;
 use http::header::{
@@ -9,14 +11,42 @@ use http::{Response, StatusCode};
 
 use super::ReadRequest;
 use crate::clock::Moment;
-use crate::entry::Entry;
+use crate::entry::{Entry, Representation};
+use crate::memory::Memory;
 use crate::policy::range::{self, Part};
 use crate::policy::{Accepted, Coding, HeaderValueCache, coding, fields, validators};
 
 impl ReadRequest {
     /// Fails with the coding that has to be made first.
     pub fn present(&self, entry: &Entry, now: Moment) -> Result<Response<Body>, Coding> {
-        let recoding = self.recoding(entry);
+        self.present_in(self.recoding(entry), entry, now)
+    }
+
+    /// For when the coding that the client likes best cannot be made just now.
+    pub fn present_at_once(&self, entry: &Entry, memory: &Arc<Memory>) -> Response<Body> {
+        let now = Moment::now();
+        let is_unfit = |form: &Representation| {
+            form.coding != Coding::Identity
+                && (self.range().is_some()
+                    || !Accepted::of(&self.request.headers).allows(form.coding))
+        };
+        let unfit = entry.content.form.filter(is_unfit);
+        self.present_in(unfit.map(|_| Coding::Identity), entry, now).unwrap_or_else(|coding| {
+            let body = unfit.map(|form| entry.content.decode_while_sending(form, memory));
+            let length = unfit.map(|form| form.decoded_length);
+            let mut response = respond(entry, now, body.unwrap_or_default());
+            relabel(response.headers_mut(), coding);
+            response.headers_mut().extend(length.map(|length| (CONTENT_LENGTH, length.into())));
+            response
+        })
+    }
+
+    fn present_in(
+        &self,
+        recoding: Option<Coding>,
+        entry: &Entry,
+        now: Moment,
+    ) -> Result<Response<Body>, Coding> {
         if recoding.is_none() && !self.personal {
             return Ok(respond(entry, now, entry.content.bytes.clone().into()));
         }

@@ -1,21 +1,19 @@
 //! The bytes of a shared body that are in memory, and how far each reader has come.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::Bytes;
 
+use crate::memory::{ChargedBuffer, Memory};
 use crate::origin::OriginError;
 
 /// The most that a reader gets at once.
 pub const CHUNK: usize = 64 << 10;
 
-/// How much is kept of a body that will not be stored.
-pub const WINDOW: usize = 2 << 20;
-
-#[derive(Default)]
 pub struct Buffer {
     /// From offset `start` on.
-    pub arriving: BytesMut,
+    pub arriving: ChargedBuffer,
     start: u64,
     /// Of all that came before `start`, for as long as anyone could be left behind.
     dropped: blake3::Hasher,
@@ -35,6 +33,20 @@ pub struct Prefix {
 }
 
 impl Buffer {
+    pub fn new(memory: &Arc<Memory>) -> Self {
+        Self {
+            arriving: ChargedBuffer::new(memory),
+            start: 0,
+            dropped: blake3::Hasher::new(),
+            whole: None,
+            end: None,
+            closed_to_readers: false,
+            next_reader: 0,
+            offsets: HashMap::new(),
+            left_behind: HashMap::new(),
+        }
+    }
+
     fn held(&self) -> &[u8] {
         self.whole.as_deref().unwrap_or(&self.arriving)
     }
@@ -57,8 +69,9 @@ impl Buffer {
         self.start = slowest;
     }
 
-    pub fn drop_slow_readers(&mut self) {
-        let cutoff = self.end_offset().saturating_sub(WINDOW as u64 / 2);
+    /// Measured from the fastest, so the last reader always stays: for it alone nothing is hashed.
+    pub fn drop_readers_behind(&mut self, lag: usize) {
+        let cutoff = self.offsets.values().max().unwrap_or(&0).saturating_sub(lag as u64);
         let slow_readers: Vec<_> = self.offsets.extract_if(|_, offset| *offset < cutoff).collect();
         for (reader, length) in slow_readers {
             let digest =
@@ -82,7 +95,7 @@ impl Buffer {
             return self.end.map_or(Next::Wait, Next::End);
         }
         self.offsets.insert(reader, self.start + to as u64);
-        Next::PartBody(match &self.whole {
+        Next::Piece(match &self.whole {
             Some(whole) => whole.slice(from..to),
             None => Bytes::copy_from_slice(&self.arriving[from..to]),
         })
@@ -94,7 +107,40 @@ impl Buffer {
 pub enum Next {
     #[default]
     Wait,
-    PartBody(Bytes),
+    Piece(Bytes),
     Resume(Prefix),
     End(Result<(), OriginError>),
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_reader_that_is_left_behind_knows_just_what_it_was_sent(
+            steps in prop::collection::vec((0..8, 0..3u64), 0..40),
+        ) {
+            let (mut buffer, mut body) = (Buffer::new(&Memory::new(0)), Vec::new());
+            buffer.offsets.extend([(0, 0), (1, 0), (2, 0)]);
+            for (step, reader) in steps {
+                match step {
+                    0 => drop(buffer.offsets.remove(&reader)),
+                    1 => buffer.drop_readers_behind(10),
+                    2..5 => {
+                        body.extend([body.len() as u8; 20]);
+                        buffer.arriving.push(&body[body.len() - 20..]);
+                    }
+                    _ => if let Next::Resume(sent) = buffer.next_for(reader, None) {
+                        prop_assert_eq!(sent.digest, blake3::hash(&body[..sent.length as usize]));
+                    },
+                }
+                buffer.drop_what_all_have_read();
+            }
+        }
+    }
 }

@@ -40,7 +40,7 @@ impl BodyReader {
             self.changes.mark_unchanged();
             match self.body.update(|buffer| buffer.next_for(self.id, self.body.length)) {
                 Next::Wait => self.changes.changed().await.map_err(|_| OriginError::Internal)?,
-                Next::PartBody(chunk) => {
+                Next::Piece(chunk) => {
                     self.body.reader_moved.notify_one();
                     return Ok(Some(chunk));
                 }

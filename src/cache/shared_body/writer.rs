@@ -4,103 +4,134 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use http::StatusCode;
-use tokio::time::{Instant, timeout};
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::SharedBody;
-use super::buffer::{Buffer, CHUNK, WINDOW};
-use crate::cache::ReadRequest;
-use crate::cache::body_budget::{BodyBudget, Reservation};
-use crate::cache::read_body::{BodyRead, next_data, read_until};
+use super::buffer::{Buffer, CHUNK};
+use crate::cache::read_body::{BodyRead, next_data};
+use crate::cache::{Cache, ReadRequest};
+use crate::memory::Memory;
 use crate::origin::OriginError;
 use crate::policy::Reason;
+
+/// How much is kept of a body that will not be stored, and how much while memory is short.
+const WINDOW: usize = 2 << 20;
+const NARROW_WINDOW: usize = 4 * CHUNK;
 
 /// What a reader gets to clear half of a full window, so none holds the others below 10 MiB/s.
 const SLOW_READER_GRACE: Duration = Duration::from_millis(100);
 
 /// The flight's end of a shared body. Dropping it ends the readers, whatever has happened to the flight.
-pub struct BodyWriter(Arc<SharedBody>);
+pub struct BodyWriter {
+    shared: Arc<SharedBody>,
+    memory: Arc<Memory>,
+    /// The gauge of bytes on their way to the store, and this body's part of it.
+    in_flight: (Gauge, i64),
+}
 
 impl BodyWriter {
-    pub fn new(length: Option<u64>, status: StatusCode, read: Arc<ReadRequest>) -> Self {
-        let (buffer, reader_moved) = Default::default();
-        Self(Arc::new(SharedBody { length, status, read, buffer, reader_moved }))
+    pub fn new(
+        length: Option<u64>,
+        status: StatusCode,
+        read: Arc<ReadRequest>,
+        cache: &Cache,
+    ) -> Self {
+        let (buffer, reader_moved) =
+            (watch::Sender::new(Buffer::new(&cache.memory)), Notify::new());
+        Self {
+            shared: Arc::new(SharedBody { length, status, read, buffer, reader_moved }),
+            memory: cache.memory.clone(),
+            in_flight: (cache.metrics.body_bytes_in_flight.clone(), 0),
+        }
     }
 
     pub fn share(&self) -> Arc<SharedBody> {
-        self.0.clone()
+        self.shared.clone()
     }
 
     /// One more reader, after which none is admitted: the body's start is about to be dropped.
     pub fn last_reader(&self) -> Option<Body> {
-        let reader = self.0.reader();
-        self.0.update(|buffer| buffer.closed_to_readers = true);
+        let reader = self.shared.reader();
+        self.shared.update(|buffer| buffer.closed_to_readers = true);
         reader
     }
 
+    /// Reads a body that may be stored. While it waits for memory, so does the origin.
     pub async fn read_from(
-        &self,
+        &mut self,
         body: &mut Body,
-        reservation: &mut Reservation,
         deadline: Instant,
     ) -> Result<BodyRead, OriginError> {
-        let limit = self.0.read.route.settings.max_object_size;
-        // A body of unknown length asks just once more, for all that it may need. Were it to grow by
-        // steps, several could each hold a part of the budget and wait for the rest.
-        let mut wanted = self.0.length.unwrap_or(0);
-        loop {
-            if !reservation.grow_to(wanted).await {
-                return Ok(BodyRead::Stopped(Reason::MemoryBusy));
+        let stated = self.shared.length.and_then(|length| usize::try_from(length).ok());
+        let mut has_room = self.grow_to(stated).await;
+        while has_room {
+            let Ok(data) = timeout_at(deadline, next_data(body)).await else {
+                return Ok(BodyRead::Stopped(Reason::TooSlow));
+            };
+            let Some(data) = data? else { return Ok(BodyRead::Complete) };
+            let (length, size) = {
+                let arriving = &self.shared.buffer.borrow().arriving;
+                (arriving.len() + data.len(), arriving.size_for(data.len()))
+            };
+            let is_too_large = length as u64 > self.shared.read.route.settings.max_object_size;
+            has_room = !is_too_large && self.grow_to(size).await;
+            self.append(&data, has_room);
+            if is_too_large {
+                return Ok(BodyRead::Stopped(Reason::TooLarge));
             }
-            if let Some(length) = self.0.length.and_then(|length| usize::try_from(length).ok()) {
-                self.0.update(|buffer| {
-                    buffer.arriving.reserve(length.saturating_sub(buffer.arriving.len()))
-                });
-            }
-            let stopped =
-                read_until(body, reservation.size().min(limit), deadline, |data| self.append(data))
-                    .await;
-            if stopped != Ok(BodyRead::Stopped(Reason::TooLarge))
-                || self.0.buffer.borrow().end_offset() > limit
-            {
-                return stopped;
-            }
-            wanted = limit;
         }
+        Ok(BodyRead::Stopped(Reason::MemoryBusy))
     }
 
-    fn append(&self, data: &[u8]) -> usize {
-        self.0.buffer.send_modify(|buffer| buffer.arriving.extend_from_slice(data));
-        self.0.buffer.borrow().arriving.len()
+    async fn grow_to(&mut self, size: Option<usize>) -> bool {
+        let allocated = self.shared.buffer.borrow().arriving.allocated();
+        let Some(size) = size.filter(|size| *size > allocated) else { return true };
+        let Some(room) = self.memory.reserve(size, allocated).await else { return false };
+        self.shared.update(|buffer| buffer.arriving.move_to(room));
+        self.count_in_flight(size);
+        true
+    }
+
+    fn count_in_flight(&mut self, bytes: usize) {
+        let (gauge, own) = &mut self.in_flight;
+        gauge.inc_by(bytes as i64 - std::mem::replace(own, bytes as i64));
+    }
+
+    /// The last piece of a body that will not be stored must not double its allocation.
+    fn append(&self, data: &[u8], may_double: bool) {
+        self.shared.buffer.send_modify(|Buffer { arriving, .. }| {
+            if !may_double {
+                arriving.move_to(self.memory.charge(arriving.len() + data.len()));
+            }
+            arriving.push(data);
+        });
     }
 
     /// The complete body, in an allocation of its own size.
-    pub fn whole(&self, budget: &Arc<BodyBudget>) -> Bytes {
-        self.0.update(|buffer| {
-            let whole =
-                Bytes::from(Vec::from(std::mem::take(&mut buffer.arriving)).into_boxed_slice());
-            buffer.whole.insert(budget.keep(whole)).clone()
-        })
+    pub fn whole(&self) -> Bytes {
+        self.shared.update(|buffer| buffer.whole.insert(buffer.arriving.take()).clone())
     }
 
     pub fn end(&self, end: Result<(), OriginError>) {
-        self.0.buffer.send_modify(|buffer| {
+        self.shared.buffer.send_modify(|buffer| {
             buffer.end.get_or_insert(end);
             buffer.closed_to_readers |= end.is_err();
         });
     }
 
     /// Passes on the rest of a body that will not be stored, for as long as anyone reads it.
-    pub async fn relay(&self, mut body: Body) {
+    pub async fn relay(mut self, mut body: Body) {
+        self.count_in_flight(0);
         // Gives back what was reserved for the whole body.
-        if self.0.length.is_some() {
-            self.0.update(|buffer| buffer.arriving = BytesMut::from(&buffer.arriving[..]));
-        }
+        self.shared.update(|buffer| buffer.arriving.shrink_to_fit());
         let end = async {
             while self.wait_for_readers().await? {
                 let Some(data) = next_data(&mut body).await? else { break };
-                self.append(&data);
+                self.append(&data, true);
             }
             Ok(())
         };
@@ -112,30 +143,32 @@ impl BodyWriter {
         let fastest_is_near = |buffer: &Buffer| {
             buffer.offsets.values().max().is_none_or(|&at| buffer.end_offset() - at < CHUNK as u64)
         };
-        let time_limit = self.0.read.route.origin.timeout;
+        let time_limit = self.shared.read.route.origin.timeout;
         timeout(time_limit, self.until(fastest_is_near)).await.map_err(|_| OriginError::Timeout)?;
-        if self.0.buffer.borrow().arriving.len() > WINDOW {
-            timeout(SLOW_READER_GRACE, self.until(|buffer| buffer.arriving.len() <= WINDOW / 2))
+        let window = if self.memory.is_full() { NARROW_WINDOW } else { WINDOW };
+        if self.shared.buffer.borrow().arriving.len() > window {
+            timeout(SLOW_READER_GRACE, self.until(|buffer| buffer.arriving.len() <= window / 2))
                 .await
                 .ok();
-            self.0.update(Buffer::drop_slow_readers);
+            self.shared.update(|buffer| buffer.drop_readers_behind(window / 2));
         }
-        Ok(!self.0.buffer.borrow().offsets.is_empty())
+        Ok(!self.shared.buffer.borrow().offsets.is_empty())
     }
 
     async fn until(&self, reached: impl Fn(&Buffer) -> bool) {
-        while !self.0.update(|buffer| {
+        while !self.shared.update(|buffer| {
             buffer.drop_what_all_have_read();
             reached(buffer)
         }) {
-            self.0.reader_moved.notified().await;
+            self.shared.reader_moved.notified().await;
         }
     }
 }
 
 impl Drop for BodyWriter {
     fn drop(&mut self) {
-        if self.0.buffer.borrow().end.is_none() {
+        self.count_in_flight(0);
+        if self.shared.buffer.borrow().end.is_none() {
             self.end(Err(OriginError::Internal));
         }
     }

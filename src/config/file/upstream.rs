@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::at_least;
 use crate::config::ConfigError;
-use crate::config::values::{Certificates, ConfigDuration, OneOrMore, OriginUrl, Url};
+use crate::config::values::{Certificates, ConfigDuration, OneOrMore, OriginUrl, Rate, Url};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a named table, like [upstreams.api]")]
@@ -25,6 +25,12 @@ pub struct Upstream {
     pub timeout: ConfigDuration,
     /// Requests at the origin from this instance.
     pub max_concurrent: u32,
+    /// Requests at the origin from the whole fleet.
+    pub fleet_max_concurrent: Option<u32>,
+    /// Calls from the whole fleet in any such period, writes included.
+    pub quota: Option<Rate>,
+    /// How long a request waits for its turn under any of these limits.
+    pub queue_timeout: ConfigDuration,
     /// Stops sending to a member that keeps failing.
     pub breaker: Breaker,
     /// Asked of each member every second.
@@ -40,6 +46,9 @@ impl Default for Upstream {
             connect_timeout: ConfigDuration::seconds(3),
             timeout: ConfigDuration::seconds(60),
             max_concurrent: 256,
+            fleet_max_concurrent: None,
+            quota: None,
+            queue_timeout: ConfigDuration::seconds(15),
             breaker: Breaker::default(),
             health_path: None,
         }
@@ -94,6 +103,11 @@ impl Upstream {
                 "is for TLS; write https:// in the URL, or remove this key",
             ),
             (self.max_concurrent == 0, "max_concurrent", "must be at least 1"),
+            (
+                self.fleet_max_concurrent == Some(0),
+                "fleet_max_concurrent",
+                "must be at least 1; remove it for no limit",
+            ),
             (
                 self.breaker.failures == 0,
                 "breaker.failures",

@@ -11,6 +11,7 @@ use uuid::Uuid;
 
 use crate::clock::{Moment, millis};
 use crate::entry::Entry;
+use crate::memory::{Memory, SMALL_BODY};
 use crate::metrics::GaugeGuard;
 use crate::policy::{Reason, Variant, Vary};
 use crate::protocol::Follower;
@@ -18,10 +19,14 @@ use crate::redis::fetch_lock::{LockOwner, REDIS_FULL};
 use crate::redis::link::{LinkError, Traffic};
 use crate::redis::{FetchLock, Fleet, RedisBackend, scripts};
 use crate::route::RequestKey;
+use crate::store::ThrottleKey;
 
 /// The poll that backs up a lost wake-up slows from the first to the second as the wait goes on.
 const FIRST_POLL: Duration = Duration::from_millis(250);
 const SLOWEST_POLL: Duration = Duration::from_secs(1);
+
+/// One refusal may be that of one bad request. After two, waiting in line only adds up the origin's times.
+const MAX_UNSHARED: u32 = 2;
 
 /// What one flight is for: a key, and a variant under the `Vary` that is known so far.
 #[derive(Clone)]
@@ -36,16 +41,28 @@ pub enum Claim<T> {
     /// The caller has accepted an entry from L2.
     Found(T),
     Lock(FetchLock),
+    Declined(Declined),
+}
+
+/// Why a claim has brought neither an entry nor the lock.
+pub enum Declined {
     /// The last response could not be shared.
     HitForMiss(Reason),
     /// The fetch that we waited for has failed. Holds what its maker gave to `Unlock::Failed`.
     Failed(Bytes),
+    /// The fetches that we waited for had nothing to share.
+    Unshareable,
+    /// The origin's `Retry-After` has this long to run.
+    Throttled(Duration),
+    /// There is no memory for the entry in L2.
+    NoRoom,
 }
 
 /// One claim's side of the claim script.
 struct Claimant {
     backend: Arc<RedisBackend>,
     keys: [String; 4],
+    throttle: String,
     variant: String,
     vary: String,
     token: String,
@@ -61,9 +78,12 @@ enum ClaimReply {
     Held {
         remaining: Duration,
     },
+    /// An entry of this many bytes, which is sent only once there is room for it.
+    Large(usize),
+    /// The fetch that we waited for had nothing to share.
+    Unshared,
     Lock(FetchLock),
-    HitForMiss(Reason),
-    Failed(Bytes),
+    Declined(Declined),
 }
 
 impl Fleet {
@@ -75,6 +95,7 @@ impl Fleet {
     pub async fn claim<T>(
         &self,
         key: &VariantKey,
+        throttle: ThrottleKey,
         seen: Option<u64>,
         mut accept: impl FnMut(Entry, bool) -> Option<T>,
     ) -> Claim<T> {
@@ -82,10 +103,14 @@ impl Fleet {
         let backend =
             self.backend.as_ref().filter(|backend| backend.log.read(Follower::is_following));
         let Some(backend) = backend else { return Claim::Lock(FetchLock::local()) };
-        let mut claimant = Claimant::new(backend, key, seen);
-        let mut waiting = None;
+        let mut claimant = Claimant::new(backend, key, throttle, seen);
+        let (mut waiting, mut unshared, mut large) = (None, 0, None);
         loop {
-            match claimant.ask().await {
+            let reply = match large.take() {
+                Some(length) => Box::pin(claimant.ask_for_large(length, &self.memory)).await,
+                None => claimant.ask(SMALL_BODY, &self.memory).await,
+            };
+            match reply {
                 Ok(ClaimReply::Entry(Some(mut entry))) => {
                     self.adopt(&mut entry).await;
                     if let Some(found) = accept(*entry, waiting.is_some()) {
@@ -101,29 +126,39 @@ impl Fleet {
                     timeout(poll.min(lock_expiry), claimant.woken.notified()).await.ok();
                 }
                 Ok(ClaimReply::Lock(lock)) => return Claim::Lock(lock),
-                Ok(ClaimReply::HitForMiss(reason)) => return Claim::HitForMiss(reason),
-                Ok(ClaimReply::Failed(failure)) => return Claim::Failed(failure),
+                Ok(ClaimReply::Large(length)) => large = Some(length),
+                Ok(ClaimReply::Unshared) if unshared + 1 < MAX_UNSHARED => unshared += 1,
+                Ok(ClaimReply::Unshared) => return Claim::Declined(Declined::Unshareable),
+                Ok(ClaimReply::Declined(reason)) => return Claim::Declined(reason),
                 Err(_) => return Claim::Lock(FetchLock::local()),
             }
         }
     }
 
     /// For a fetch that waits for no one, and keeps no one waiting.
-    pub fn without_lock(&self, key: &VariantKey) -> FetchLock {
-        self.backend.clone().map_or_else(FetchLock::local, |backend| {
-            FetchLock::without_lock(backend.names.of(key), backend)
-        })
+    pub async fn without_lock<T>(&self, key: &VariantKey, throttle: ThrottleKey) -> Claim<T> {
+        let Some(backend) = self.backend.clone() else { return Claim::Lock(FetchLock::local()) };
+        match backend.throttle(throttle, None).await {
+            Some(time) => Claim::Declined(Declined::Throttled(time)),
+            None => Claim::Lock(FetchLock::without_lock(backend.names.of(key), backend)),
+        }
     }
 }
 
 impl Claimant {
     /// Registers for wake-ups before anything is asked, so that none can slip through.
-    fn new(backend: &Arc<RedisBackend>, key: &VariantKey, seen: Option<u64>) -> Self {
+    fn new(
+        backend: &Arc<RedisBackend>,
+        key: &VariantKey,
+        throttle: ThrottleKey,
+        seen: Option<u64>,
+    ) -> Self {
         let (token, woken) = (Uuid::new_v4().to_string(), Arc::new(Notify::new()));
-        backend.claimants.lock().insert(token.clone(), woken.clone());
+        backend.wakeups.lock().insert(token.clone(), woken.clone());
         Self {
             backend: backend.clone(),
             keys: backend.names.of(key),
+            throttle: backend.names.throttle(throttle),
             variant: key.variant.to_string(),
             vary: key.vary.to_string(),
             seen: seen.map(|id| format!("{id:016x}")).unwrap_or_default(),
@@ -132,19 +167,37 @@ impl Claimant {
         }
     }
 
-    async fn ask(&mut self) -> Result<ClaimReply, LinkError> {
+    async fn ask_for_large(
+        &mut self,
+        length: usize,
+        memory: &Arc<Memory>,
+    ) -> Result<ClaimReply, LinkError> {
+        let _room = self.backend.read_room.enter(length).await;
+        let Some(_on_its_way) = memory.reserve(length, 0).await else {
+            return Ok(ClaimReply::Declined(Declined::NoRoom));
+        };
+        self.ask(length, memory).await
+    }
+
+    async fn ask(
+        &mut self,
+        max_length: usize,
+        memory: &Arc<Memory>,
+    ) -> Result<ClaimReply, LinkError> {
         let backend = &self.backend;
-        let reply = backend.link.run(Traffic::Bulk, &scripts::CLAIM, &self.keys, |call| {
+        let [entries, lock, waiters, marker] = &self.keys;
+        let keys = [entries, lock, waiters, marker, &self.throttle];
+        let reply = backend.link.run(Traffic::Bulk, &scripts::CLAIM, &keys, |call| {
             call.arg(&self.variant).arg(&self.vary).arg(&self.seen).arg(&self.token);
-            call.arg(millis(backend.lock_ttl)).arg(&backend.names.own_channel)
+            call.arg(millis(backend.lock_ttl)).arg(&backend.names.own_channel).arg(max_length)
         });
-        let (kind, name, milliseconds, payload): (String, Vec<u8>, u64, Vec<u8>) = reply.await?;
-        let time = Duration::from_millis(milliseconds);
+        let (kind, name, number, payload): (String, Vec<u8>, u64, Vec<u8>) = reply.await?;
+        let time = Duration::from_millis(number);
         Ok(match kind.as_str() {
             "entry" => {
                 write!(self.seen, " {}", String::from_utf8_lossy(&name)).ok();
                 ClaimReply::Entry(
-                    Entry::decode(&payload.into(), Moment::now() - time).map(Box::new),
+                    Entry::decode(&memory.hold(payload.into()), Moment::now() - time).map(Box::new),
                 )
             }
             "held" => ClaimReply::Held { remaining: time },
@@ -153,9 +206,14 @@ impl Claimant {
                 keys: self.keys.clone(),
                 token: self.token.clone(),
             })),
-            "failed" => ClaimReply::Failed(payload.into()),
+            "large" => ClaimReply::Large(usize::try_from(number).unwrap_or(usize::MAX)),
+            "unshared" => ClaimReply::Unshared,
+            "throttled" => ClaimReply::Declined(Declined::Throttled(time)),
+            "failed" => ClaimReply::Declined(Declined::Failed(payload.into())),
             "pass" if name == REDIS_FULL.as_bytes() => ClaimReply::Lock(FetchLock::local()),
-            "pass" => ClaimReply::HitForMiss(Reason::named(&name).unwrap_or(Reason::NoStore)),
+            "pass" => ClaimReply::Declined(Declined::HitForMiss(
+                Reason::named(&name).unwrap_or(Reason::NoStore),
+            )),
             _ => return Err(LinkError::Unavailable),
         })
     }
@@ -163,6 +221,6 @@ impl Claimant {
 
 impl Drop for Claimant {
     fn drop(&mut self) {
-        self.backend.claimants.lock().remove(&self.token);
+        self.backend.wakeups.lock().remove(&self.token);
     }
 }

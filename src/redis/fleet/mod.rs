@@ -2,26 +2,30 @@
 
 mod claim;
 mod inspect;
+mod limit;
+mod throttle;
 mod writes;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
-pub use claim::{Claim, VariantKey};
+pub use claim::{Claim, Declined, VariantKey};
+pub use limit::{FleetLimit, FleetTurn};
 
 use super::backend::RedisBackend;
 use super::link::{RedisLink, Traffic};
 use super::log::LogDriver;
 use super::names::KeyNames;
-use super::{Routes, fetch_lock, scripts, subscription, timing};
+use super::room::Room;
+use super::{Routes, scripts, subscription, timing};
 use crate::clock::Moment;
 use crate::config::file;
 use crate::entry::Entry;
+use crate::memory::Memory;
 use crate::metrics::Metrics;
 use crate::protocol::{Confirmation, Follower, Health, Sentinels, member_id};
 use crate::purge::{Change, PurgeTable};
@@ -34,6 +38,8 @@ use crate::purge::{Change, PurgeTable};
 pub struct Fleet {
     backend: Option<Arc<RedisBackend>>,
     pub purges: Arc<PurgeTable>,
+    /// Entries from L2 are charged to it.
+    pub memory: Arc<Memory>,
     own_writes: writes::OwnWrites,
     metrics: Arc<Metrics>,
     /// What the fleet calls itself in `CDN-Loop`.
@@ -43,7 +49,12 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    pub async fn join(redis: Option<&file::Redis>, routes: Routes, metrics: &Arc<Metrics>) -> Self {
+    pub async fn join(
+        redis: Option<&file::Redis>,
+        routes: Routes,
+        memory: Arc<Memory>,
+        metrics: &Arc<Metrics>,
+    ) -> Self {
         let random = Uuid::new_v4().as_u64_pair().1;
         let instance = member_id(&gethostname::gethostname().to_string_lossy(), random);
         let (purges, metrics) = (Arc::new(PurgeTable::new()), metrics.clone());
@@ -53,6 +64,7 @@ impl Fleet {
                 name: format!("herdgate.{random:016x}"),
                 instance,
                 purges,
+                memory,
                 own_writes: Arc::default(),
                 metrics,
             };
@@ -73,9 +85,10 @@ impl Fleet {
             log: log.clone(),
             lock_ttl: redis.lease_ttl.0,
             confirm_timeout: redis.confirm_timeout.0,
-            claimants: Mutex::default(),
+            wakeups: Mutex::default(),
             negative_quota: Mutex::default(),
-            commit_room: Semaphore::new(fetch_lock::COMMIT_ROOM as usize).into(),
+            commit_room: Room::new(),
+            read_room: Room::new(),
             releases: TaskTracker::new(),
             metrics: metrics.clone(),
         });
@@ -87,6 +100,7 @@ impl Fleet {
             backend: Some(backend),
             instance,
             purges,
+            memory,
             own_writes: Arc::default(),
             metrics,
         }

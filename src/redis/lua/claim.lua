@@ -1,7 +1,7 @@
--- Answers a flight with an entry that it has not seen, the failure that it waited for, a hit-for-miss marker,
--- the lock, or how long another holder has left. Safe to repeat.
-local entries, lock, waiters, hit_for_miss = unpack(KEYS)
-local variant, vary, seen, token, lock_ms, channel = unpack(ARGV)
+-- Answers a flight with an entry that it has not seen, the end of the fetch that it waited for, the origin's
+-- Retry-After, a hit-for-miss marker, the lock, or how long another holder has left. Safe to repeat.
+local entries, lock, waiters, hit_for_miss, throttle = unpack(KEYS)
+local variant, vary, seen, token, lock_ms, channel, max_length = unpack(ARGV)
 
 -- Something else's value under one of our names must not block the key for ever.
 local function read(command, key, ...)
@@ -17,6 +17,8 @@ end
 local function unseen(name, stamp)
   local id, written = string.match(stamp or '', '^(%x+) (%d+)$')
   if not id or string.find(seen, id, 1, true) then return nil end
+  local length = redis.call('HSTRLEN', entries, 'entry:' .. name)
+  if length > tonumber(max_length) then return { 'large', '', length, '' } end
   local entry = redis.call('HGET', entries, 'entry:' .. name)
   if not entry then return nil end
   local time = redis.call('TIME')
@@ -32,10 +34,14 @@ if not found and latest and latest_vary ~= vary then
 end
 if found then return found end
 
-if read('HGET', waiters, token) == 'failed' then
+local ending = read('HGET', waiters, token)
+if ending == 'failed' or ending == 'unshared' then
   redis.call('HDEL', waiters, token)
-  return { 'failed', '', 0, redis.call('HGET', waiters, 'failure') or '' }
+  return { ending, '', 0, redis.call('HGET', waiters, 'failure') or '' }
 end
+
+local throttled = redis.call('PTTL', throttle)
+if throttled > 0 then return { 'throttled', '', throttled, '' } end
 
 local reason = read('GET', hit_for_miss)
 if reason then return { 'pass', reason, 0, '' } end

@@ -51,14 +51,14 @@ redis.call('DEL', lock)
 local waiting, failed = redis.call('HGETALL', waiters), false
 for i = 1, #waiting, 2 do
   local waiter, channel = waiting[i], waiting[i + 1]
-  if waiter == 'failure' or channel == 'failed' then
+  if waiter == 'failure' or channel == 'failed' or channel == 'unshared' then
     -- Left from the fetch before this one, by a waiter that has gone.
     redis.call('HDEL', waiters, waiter)
   else
     -- Only those who waited for this fetch learn of its failure: a later request tries afresh.
     failed = outcome == 'failed'
-    if failed then
-      redis.call('HSET', waiters, waiter, 'failed')
+    if failed or outcome == 'unshared' then
+      redis.call('HSET', waiters, waiter, outcome)
     else
       redis.call('HDEL', waiters, waiter)
     end

@@ -188,12 +188,14 @@ impl Pipeline {
                         Some(PurgeExplanation { paths, tags, credential: settings.logout });
                 }
             }
-            (Dispatch::Read, _) => match read_body(&request.method, asked.body.into()).await? {
-                ReadBody::Keyed(body) => {
-                    self.trace_read(route, request, body, asked.fetch, explanation).await?
+            (Dispatch::Read, _) => {
+                match read_body(&request.method, asked.body.into(), &self.cache.memory).await? {
+                    ReadBody::Keyed(body) => {
+                        self.trace_read(route, request, body, asked.fetch, explanation).await?
+                    }
+                    ReadBody::Unkeyable(_) => explanation.say_uncached(Reason::RequestBody),
                 }
-                ReadBody::Unkeyable(_) => explanation.say_uncached(Reason::RequestBody),
-            },
+            }
         }
         Ok(())
     }

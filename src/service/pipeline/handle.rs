@@ -196,7 +196,8 @@ impl Pipeline {
                 later(async move { Ok(pipeline.cache.write(route, request, body).await) })
             }
             (Dispatch::Read, _) => later(async move {
-                let body = request_body::read_body(&request.method, body).await?;
+                let body =
+                    request_body::read_body(&request.method, body, &pipeline.cache.memory).await?;
                 pipeline.read(&route, request, body, RequestSource::Client).await
             }),
         })

@@ -9,11 +9,9 @@ mod respond;
 mod status;
 mod warm;
 
-use std::collections::BTreeMap;
-use std::num::NonZeroU32;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use governor::Quota;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
@@ -23,6 +21,7 @@ pub use handle::{ResponseFuture, protocol_wanted};
 use super::{Environment, Problem};
 use crate::auth::Verifier;
 use crate::cache::{Authenticator, Cache, LiveRoute};
+use crate::clock::log_limit;
 use crate::config::{Auth, Route, Settings, Source};
 use crate::guard::{Filter, FilterBuilder, RateLimiter};
 use crate::metrics::RouteMeter;
@@ -61,7 +60,7 @@ impl Pipeline {
                 .filter(|earlier| earlier.settings.upstreams.get(name) == Some(keys))
             {
                 Some(earlier) => earlier.origins[name].clone(),
-                None => Origin::new(name, keys, &cache.fleet.name, &cache.metrics)
+                None => Origin::new(name, keys, &cache.fleet, &cache.metrics)
                     .map_err(|error| format!("upstream `{name}`: {error}"))?,
             };
             origins.insert(name.clone(), origin);
@@ -94,6 +93,10 @@ impl Pipeline {
             .iter()
             .map(|route| pipeline.live_route(route, &mut limiters).into())
             .collect();
+        pipeline.cache.memory.set_max_size(pipeline.settings.memory.max_size.0);
+        pipeline.in_background(
+            pipeline.cache.clone().sweep_for_ever(pipeline.settings.routes.purge_rules),
+        );
         pipeline.start_filter_builders();
         pipeline.keep_warm();
         pipeline.settings.warnings.iter().for_each(|warning| warn!("{}", warning.finding));
@@ -158,7 +161,7 @@ impl Pipeline {
             authenticator: auth.and_then(|auth| self.authenticators.get(&auth.name)).cloned(),
             revoker: self.cache.revoker.clone(),
             recorder,
-            log_limit: governor::RateLimiter::direct(Quota::per_minute(NonZeroU32::MIN)),
+            log_limit: log_limit(),
         }
     }
 
@@ -184,6 +187,14 @@ impl Pipeline {
         }
     }
 
+    fn meter_names(&self) -> impl Iterator<Item = &str> {
+        let checks = self.authenticators.values().filter_map(|authenticator| match authenticator {
+            Authenticator::Check(route) => Some(route),
+            Authenticator::Jwt(_) => None,
+        });
+        self.routes.iter().chain(checks).map(|route| route.settings.name.as_str())
+    }
+
     fn in_background(&self, work: impl Future<Output = ()> + Send + 'static) {
         self.cache.tasks.spawn(self.retired.child_token().run_until_cancelled_owned(work));
     }
@@ -195,7 +206,14 @@ impl Pipeline {
 
     pub(super) fn retire_for(&self, successor: &Self) {
         self.retire();
+        let kept: BTreeSet<_> = successor.meter_names().collect();
+        for name in self.meter_names().filter(|name| !kept.contains(name)) {
+            self.cache.metrics.forget_route(name);
+        }
         for (name, upstream) in &self.settings.upstreams {
+            if !successor.origins.contains_key(name) {
+                self.cache.metrics.forget_upstream(name);
+            }
             let kept = successor.settings.upstreams.get(name).map_or(&[][..], |next| &next.url.0);
             for url in upstream.url.0.iter().filter(|url| !kept.contains(url)) {
                 self.cache.metrics.forget_member(name, &url.to_string());

@@ -51,7 +51,9 @@ impl Pipeline {
                 Err(Problem::new(status, ProblemCode::PartRefused, detail)
                     .with_challenges(challenges))
             }
-            Err((_, PartError::RateLimited(error))) => Ok(failed(error)),
+            Err((_, PartError::Limited(error))) => {
+                Ok(failed(error).or_fallback(settings.fallback.as_ref()))
+            }
             Err(_) if settings.fallback.is_some() => {
                 Ok(failed(CacheError::Status(StatusCode::BAD_GATEWAY))
                     .or_fallback(settings.fallback.as_ref()))
@@ -93,7 +95,7 @@ impl Pipeline {
                 self.read(route, request, ReadBody::Keyed(None), source).await.map_err(failed)?
             }
             Dispatch::PassThrough => {
-                source.charge_miss(route, &request).map_err(PartError::RateLimited)?;
+                source.charge_miss(route, &request).map_err(PartError::Limited)?;
                 let status = Forwarded::because(ForwardReason::Method);
                 pass_through(route, request, Body::empty(), status).await
             }
@@ -102,8 +104,8 @@ impl Pipeline {
         route.meter.count(&served.status, served.degraded);
         degraded.fetch_or(served.degraded, Ordering::Relaxed);
         // A body may trickle for ever, and a page cannot pass it on as it comes.
-        let piece = timeout(route.origin.timeout, PartBody::of(served, &route.settings)).await;
-        piece.map_err(|_| {
+        let piece = PartBody::of(served, &route.settings, &self.cache.memory);
+        timeout(route.origin.timeout, piece).await.map_err(|_| {
             PartError::Failed("its body took longer than the upstream's timeout".into())
         })?
     }

@@ -1,17 +1,19 @@
 //! A request's body: its limits, and whether it can go into the key.
 
+use std::sync::Arc;
+
 use axum::body::Body;
-use bytes::{Bytes, BytesMut};
-use futures_util::{StreamExt, stream};
+use bytes::Bytes;
 use http::Method;
 use http_body::Body as _;
-use http_body_util::BodyExt;
 
+use crate::cache::{Buffered, buffer};
 use crate::config::file::Server;
+use crate::memory::Memory;
 use crate::origin::{OriginError, TimedBody};
 
 /// A POST or QUERY with a larger body is not cached.
-const MAX_KEYED_BODY: usize = 256 << 10;
+const MAX_KEYED_BODY: u64 = 256 << 10;
 
 /// The body of a read.
 pub enum ReadBody {
@@ -29,7 +31,11 @@ pub fn limited(body: Body, server: &Server) -> Result<Body, OriginError> {
     }
 }
 
-pub async fn read_body(method: &Method, mut body: Body) -> Result<ReadBody, OriginError> {
+pub async fn read_body(
+    method: &Method,
+    body: Body,
+    memory: &Arc<Memory>,
+) -> Result<ReadBody, OriginError> {
     if matches!(*method, Method::GET | Method::HEAD) {
         return Ok(if body.is_end_stream() {
             ReadBody::Keyed(None)
@@ -37,19 +43,6 @@ pub async fn read_body(method: &Method, mut body: Body) -> Result<ReadBody, Orig
             ReadBody::Unkeyable(body)
         });
     }
-    if body.size_hint().lower() > MAX_KEYED_BODY as u64 {
-        return Ok(ReadBody::Unkeyable(body));
-    }
-    let mut held = BytesMut::new();
-    while let Some(frame) = body.frame().await {
-        held.extend_from_slice(
-            &frame.map_err(|error| OriginError::of(&error))?.into_data().unwrap_or_default(),
-        );
-        if held.len() > MAX_KEYED_BODY {
-            return Ok(ReadBody::Unkeyable(Body::from_stream(
-                stream::iter([Ok(held.freeze())]).chain(body.into_data_stream()),
-            )));
-        }
-    }
-    Ok(ReadBody::Keyed(Some(held.freeze())))
+    let Buffered { whole, body } = buffer(body, MAX_KEYED_BODY, None, memory).await?;
+    Ok(whole.map_or(ReadBody::Unkeyable(body), |whole| ReadBody::Keyed(Some(whole))))
 }

@@ -27,7 +27,7 @@ impl Pipeline {
             .filter_map(|(name, origin)| Some((name, origin.upstream.as_ref()?)));
         let upstreams = upstreams.flat_map(|(name, upstream)| {
             upstream.members().iter().map(move |member| {
-                json!({ "upstream": name, "url": member.url.to_string(), "healthy": member.is_healthy(), "breaker_open": member.is_breaker_open() })
+                json!({ "upstream": name, "url": member.url.to_string(), "healthy": member.is_healthy(), "breaker_open": member.is_breaker_open(), "breaker_open_for": member.breaker_open_for() })
             })
         });
         let filters = self.filters.iter().map(|filter| {

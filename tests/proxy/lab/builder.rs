@@ -5,11 +5,9 @@ use toml::{Table, Value};
 
 use super::{Authority, Deployment, Lab, Origin, Topology};
 
-/// The breaker and `max_concurrent` are out of the way unless a test sets them.
 const NODE_DEFAULTS: &str = "
     server = { listen = '127.0.0.1:0', threads = 2 }
     admin = { listen = '127.0.0.1:0' }
-    upstreams.origin = { max_concurrent = 100000, breaker.failures = 100000 }
 ";
 
 /// Long enough that a loaded machine trips none. Locks and memberships also outlast every wait in

@@ -125,6 +125,17 @@ impl Lab {
         .await;
     }
 
+    /// Waits until Redis lists this many flights as waiting for the fetch that is under way.
+    pub async fn until_listed_as_waiting(&self, flights: usize) {
+        until(&format!("{flights} flights to be listed"), async || {
+            let lists: Vec<String> = self.redis().query("KEYS", "*:waiters:*").await;
+            let Some(list) = lists.first() else { return false };
+            let channels: Vec<String> = self.redis().query("HVALS", list).await;
+            channels.iter().filter(|channel| channel.contains(':')).count() == flights
+        })
+        .await;
+    }
+
     /// Waits until no node is fetching and Redis holds no lock.
     pub async fn until_idle(&self) {
         for node in &self.nodes {

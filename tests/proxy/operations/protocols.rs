@@ -129,3 +129,25 @@ async fn an_http2_client_is_dropped_for_not_reading_and_not_for_a_slow_origin() 
     gate.open();
     assert_eq!(patient.await.unwrap().1, "stew");
 }
+
+#[tokio::test]
+async fn a_stalled_stream_gives_its_slot_back_while_its_connection_is_in_use() {
+    let config = "server.client_timeout = '1s'\nupstreams.origin.max_concurrent = 1";
+    let lab = Lab::builder().without_redis().config(config).start().await;
+    lab.origin.on("/hit", ok("soup").max_age(600));
+    lab.origin.on("/large", ok(vec![0; 16 << 20]));
+    let mut sender =
+        speak_http2(TcpStream::connect(lab.first().proxy_address()).await.unwrap()).await;
+    lab.first().get("/hit").await.expect_stored();
+    let large = http::Request::get("http://api.test/large").body("".into()).unwrap();
+    let _unread = sender.send_request(large).await.unwrap();
+
+    lab.origin.on("/miss", ok("stew"));
+    let miss = lab.first().spawn_get("/miss");
+    until("the miss to get its turn", async || {
+        exchange(sender.clone(), http::Request::get("http://api.test/hit"), "").await;
+        miss.is_answered()
+    })
+    .await;
+    miss.await.expect_body("stew");
+}

@@ -102,8 +102,7 @@ async fn reasons_in_the_credential() {
 async fn the_reason_while_recording() {
     let (mut lab, folder) =
         (Lab::builder().nodes(0).without_redis().start().await, TempDir::new().unwrap());
-    let (journal, any) = (folder.path().join("journal"), "127.0.0.1:0");
-    let flags = ["--upstream", &lab.origin.url(), "--listen", any, "--admin-listen", any];
+    let (journal, flags) = (folder.path().join("journal"), ["--upstream", &lab.origin.url()]);
     lab.nodes.push(
         Node::run(&[&["serve", "--record", journal.to_str().unwrap()], &flags[..]].concat()).await,
     );
@@ -161,10 +160,8 @@ async fn reasons_in_the_fleet() {
 async fn reasons_in_the_body() {
     let lab = Lab::builder().without_redis().config(ROUTES).start().await;
     let (node, gate) = (lab.first(), Gate::default());
-    // Past its first 64 KiB, a body of unknown length takes room for all that it may need.
-    lab.origin.on("/filler", ok([0; 100_000]).max_age(60).drip_until(&gate));
+    lab.origin.on("/filler", ok("x").max_age(60).wait_at(&gate).body(vec![0; 33 << 20]));
     let _filler = node.open(get("/filler")).await;
-    node.until_metric("herdgate_body_bytes_in_flight", 16 << 20).await;
     lab.origin.on("/memory-busy", ok([0; 100_000]).max_age(60));
     expect_agreement(&lab, "memory-busy", &node.get("/memory-busy").await, json!({})).await;
 

@@ -16,7 +16,8 @@ async fn an_open_breaker_serves_stale_sheds_the_rest_and_sends_nothing() {
     let node = lab.first();
     store_stale(&lab, "/warm").await;
     lab.origin.on("/*", status(503));
-    for _ in 0..10 {
+    node.get("/other").await.expect_status(503);
+    for _ in 0..9 {
         node.get("/warm").await.expect_body("stale").expect_says("detail=stale-if-error");
     }
     expect_shed(&node.get("/cold").await, "breaker-open");
@@ -76,6 +77,25 @@ async fn one_endpoints_errors_do_not_open_it() {
         }
     }
     lab.origin.expect_calls(10);
+}
+
+#[tokio::test]
+async fn a_failing_endpoint_opens_it_for_that_endpoint_alone() {
+    for (failing, shown) in
+        [("/v1/search?q=#", "GET /v1/search"), ("/v1/users/#/feed", "GET /v1/users/*/feed")]
+    {
+        let lab = lab("10m", "routes = [{ path = '/{*rest}' }]").await;
+        let (node, path) = (lab.first(), |word| failing.replace('#', word));
+        lab.origin.on("/*", status(503));
+        for word in ["ann", "ben", "cat"] {
+            node.get(&path(word)).await.expect_status(503);
+        }
+        lab.origin.on("/*", echo);
+        node.get("/v1/users/ann").await.expect_stored();
+        node.send(request("PUT", &path("ann"))).await.expect_status(200);
+        expect_shed(&node.get(&path("dan")).await, "breaker-open");
+        assert_eq!(node.status().await["upstreams"][0]["breaker_open_for"], shown);
+    }
 }
 
 #[tokio::test]

@@ -1,11 +1,10 @@
-//! More data than there is room for, in Redis and in flight.
+//! More data than there is room for in Redis.
 
-use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use serde_json::json;
 
 use super::support::{expect_one_cache, until_logged};
-use crate::lab::{Call, Gate, Lab, get, ok, until};
+use crate::lab::{Call, Lab, ok, until};
 
 const MIB: usize = 1 << 20;
 
@@ -53,27 +52,4 @@ async fn waves_of_short_lived_urls_under_one_tag_leave_nothing_behind() {
     }
     let commands: String = redis.query("INFO", "commandstats").await;
     assert!(!commands.contains("cmdstat_scan") && !commands.contains("cmdstat_keys"), "{commands}");
-}
-
-#[tokio::test]
-async fn bodies_beyond_the_budget_stream_through_unstored() {
-    const IN_FLIGHT: &str = "herdgate_body_bytes_in_flight";
-    // So the budget is 16 MiB, which two of these bodies take.
-    let lab = Lab::builder().without_redis().config("memory.max_size = '64MiB'").start().await;
-    let (node, gate, body) = (lab.first(), Gate::default(), vec![b'x'; 7 * MIB]);
-    let stalling = ok(&body[1..]).max_age(600).header("Content-Type", "image/png").wait_at(&gate);
-    lab.origin.on("/large/*", stalling.body("x"));
-    lab.origin.on("/small", ok("soup").max_age(600));
-    let within = [node.open(get("/large/1")).await, node.open(get("/large/2")).await];
-    until("both to have room", async || node.metric(IN_FLIGHT).await > 13 * MIB).await;
-
-    let beyond = node.open(get("/large/3")).await;
-    node.get("/small").await.expect_stored();
-    assert!(node.metric(IN_FLIGHT).await <= 16 * MIB);
-    gate.open();
-    beyond.finish().await.expect_body(&body).expect_not_stored("memory-busy");
-    for response in join_all(within.map(|download| download.finish())).await {
-        response.expect_body(&body).expect_stored();
-    }
-    node.until_metric(IN_FLIGHT, 0).await;
 }

@@ -4,7 +4,6 @@ mod breaker;
 mod fallback;
 mod memory;
 mod pools;
-mod queue;
 mod refresh;
 mod sentinels;
 pub mod support;

@@ -1,0 +1,141 @@
+#!/usr/bin/env python3
+"""Measures memory under a mixed overload, and L1's hit rate against plain LRU."""
+
+import json
+import random
+import socket
+import sys
+import time
+from collections import Counter, OrderedDict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from itertools import accumulate
+from pathlib import Path
+
+from client import LOOPBACK, Client, require
+from parts import parser_for, run_parts, verdict
+from rig import HERE, MIB, Instance, fleet, herdgate, running, scratch
+
+SIZES = [1 << power for power in range(10, 23, 2)]
+CODINGS = ["", "", "Accept-Encoding: gzip\r\n", "Accept-Encoding: gzip, br\r\n"]
+CLIENTS = 16
+SLOW_CLIENTS = 60
+IDLE_SECONDS = 15
+
+
+def mixed_paths(total_bytes: int) -> list[str]:
+    """About the same number of bytes in each size."""
+    kinds = ["json", "gzip", "chunked", "page", "private-page"]
+    return [
+        f"/{kinds[number % len(kinds)]}/{size}/{number}"
+        for size in SIZES
+        for number in range(min(total_bytes // len(SIZES) // size, 10_000))
+    ]
+
+
+def mixed_config(max_mib: int) -> str:
+    warm = [f"/json/60000/warm-{number}" for number in range(max_mib * MIB * 2 // 60_000)]
+    return f"""
+        memory.max_size = '{max_mib}MiB'
+        upstreams.origin.preserve_host = false
+        [[routes]]
+        path = '/{{*rest}}'
+        keep_warm = {json.dumps(warm[:10_000])}
+        [[routes]]
+        path = '/page/{{size}}/{{id}}'
+        compose.album.path = '/json/{{size}}/part-{{id}}'
+        compose.owner.path = '/json/1024/{{album.owner}}'
+        [[routes]]
+        path = '/private-page/{{size}}/{{id}}'
+        compose.report.path = '/private/{{size}}/{{id}}'
+    """
+
+
+def stall(port: int, path: str) -> socket.socket:
+    """A client that asks, and never reads."""
+    connection = socket.socket()
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    connection.connect((LOOPBACK, port))
+    connection.sendall(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+    return connection
+
+
+def read_all(port: int, paths: list[str]) -> Counter[int]:
+    dice, statuses = random.Random(paths[0]), Counter[int]()
+    with closing(Client(port)) as client:
+        for path in paths:
+            client.ask("GET", path, lines=dice.choice(CODINGS))
+            statuses[client.answer().status] += 1
+    return statuses
+
+
+def memory(binary: Path, max_mib: int) -> bool:
+    paths, dice = mixed_paths(12 * max_mib * MIB), random.Random(1)
+    total = sum(int(path.split("/")[2]) for path in paths) / MIB
+    print(f"memory: {total:.0f} MiB of data, max_size {max_mib} MiB, {SLOW_CLIENTS} slow clients")
+    with fleet(binary, 1, mixed_config(max_mib)) as running_fleet:
+        (instance,) = running_fleet.instances
+        port, statuses = instance.proxy_port, Counter[int]()
+        with ExitStack() as slow, ThreadPoolExecutor(CLIENTS) as pool:
+            for with_slow_clients in (False, True):
+                dice.shuffle(paths)
+                shares = [pool.submit(read_all, port, paths[n::CLIENTS]) for n in range(CLIENTS)]
+                large = [path for path in paths if int(path.split("/")[2]) >= MIB]
+                for path in large[:SLOW_CLIENTS] if with_slow_clients else []:
+                    slow.enter_context(stall(port, path))
+                statuses += sum((share.result() for share in shares), Counter[int]())
+        require(set(statuses) <= {200, 503}, f"the statuses were {statuses}")
+        peak = instance.process.peak_resident_mib()
+        time.sleep(IDLE_SECONDS)
+        idle = instance.process.resident_mib()
+        print(f"  statuses {dict(statuses)}; {idle:.0f} MiB when idle with L1 full")
+    target = 1.5 * max_mib + 64
+    return verdict(peak <= target and idle < peak, f"peak {peak:.0f} MiB, target {target:.0f} MiB")
+
+
+@contextmanager
+def alone(binary: Path, max_mib: int) -> Iterator[Instance]:
+    with running(sys.executable, HERE / "origin.py") as origin, scratch() as directory:
+        port = origin.until_logged(r"port (\d+)\n")[1]
+        file = directory / "herdgate.toml"
+        file.write_text(
+            f"server.listen = '{LOOPBACK}:0'\nadmin.listen = '{LOOPBACK}:0'\n"
+            f"upstreams.origin.url = 'http://{LOOPBACK}:{port}'\nmemory.max_size = '{max_mib}MiB'"
+        )
+        with herdgate(binary, "serve", "--config", file) as instance:
+            yield instance
+
+
+def zipf(binary: Path, max_mib: int, exponent: float) -> bool:
+    """The LRU is charged for bodies alone, and herdgate for all that it holds."""
+    dice, keys, reads = random.Random(1), 5000, 30_000
+    sizes = [int(1024 * 1024 ** dice.random()) for _ in range(keys)]
+    weights = list(accumulate(1 / rank**exponent for rank in range(1, keys + 1)))
+    lru: OrderedDict[int, int] = OrderedDict()
+    hits = lru_hits = held = 0
+    with alone(binary, max_mib) as instance, closing(Client(instance.proxy_port)) as client:
+        for key in dice.choices(range(keys), cum_weights=weights, k=reads):
+            hits += client.send("GET", f"/sized/{sizes[key]}/{key}").says("hit")
+            lru_hits += key in lru
+            held += sizes[key] - lru.pop(key, 0)
+            lru[key] = sizes[key]
+            while held > max_mib * MIB:
+                held -= lru.popitem(last=False)[1]
+    print(f"zipf: exponent {exponent}, {sum(sizes) / MIB:.0f} MiB of data, L1 of {max_mib} MiB")
+    return verdict(hits >= lru_hits, f"{hits / reads:.1%} hits, and {lru_hits / reads:.1%} for LRU")
+
+
+def main() -> int:
+    parser = parser_for(__doc__, ["memory", "zipf"])
+    parser.add_argument("--max-size", type=int, default=64, help="of L1, in MiB")
+    given = parser.parse_args()
+    parts = {
+        "memory": lambda: memory(given.binary, given.max_size),
+        "zipf": lambda: sum(zipf(given.binary, given.max_size, power) for power in (0.8, 1)) == 2,
+    }
+    return run_parts(parts, given.only)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

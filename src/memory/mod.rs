@@ -1,0 +1,177 @@
+//! The one account that every held body is charged to, for as long as it lives.
+//!
+//! L1 keeps itself within `max_size`. A body can also be held outside it: while it arrives, while a
+//! page uses it, or by a slow client after L1 has let it go. The account bounds the sum.
+
+mod buffer;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+pub use buffer::ChargedBuffer;
+
+use crate::clock::{Moment, SharedMoment};
+
+/// A body of up to this size is never refused, and never waits behind a larger one.
+pub const SMALL_BODY: usize = 64 << 10;
+
+const MIN_HEADROOM: u64 = 32 << 20;
+
+/// A body waits for room only while others come and go. Stalled clients free nothing.
+const STANDSTILL: Duration = Duration::from_secs(2);
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+
+pub struct Memory {
+    max_size: AtomicU64,
+    charged: AtomicU64,
+    /// When a large body last got room, or gave it back.
+    moved: SharedMoment,
+    freed: Notify,
+}
+
+/// Bytes on the account. Dropping it gives them back.
+pub struct Charge {
+    memory: Arc<Memory>,
+    bytes: usize,
+}
+
+struct ChargedBytes(Bytes, #[expect(dead_code, reason = "works by being dropped")] Charge);
+
+impl Memory {
+    pub fn new(max_size: u64) -> Arc<Self> {
+        let (charged, moved, freed) = Default::default();
+        Arc::new(Self { max_size: max_size.into(), charged, moved, freed })
+    }
+
+    pub fn set_max_size(&self, max_size: u64) {
+        self.max_size.store(max_size, Ordering::Relaxed);
+    }
+
+    pub fn charged(&self) -> u64 {
+        self.charged.load(Ordering::Relaxed)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.charged() >= self.limit()
+    }
+
+    fn limit(&self) -> u64 {
+        let max_size = self.max_size.load(Ordering::Relaxed);
+        max_size.saturating_add((max_size / 4).max(MIN_HEADROOM))
+    }
+
+    /// For bytes that exist already, so it cannot be refused.
+    pub fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
+        self.charged.fetch_add(bytes as u64, Ordering::Relaxed);
+        Charge { memory: self.clone(), bytes }
+    }
+
+    /// The same body, charged until the last slice of it is dropped.
+    pub fn hold(self: &Arc<Self>, body: Bytes) -> Bytes {
+        self.charge(body.len()).attach(body)
+    }
+
+    /// `replacing` is what the caller has been charged so far, and will give back.
+    pub fn try_reserve(self: &Arc<Self>, bytes: usize, replacing: usize) -> Option<Charge> {
+        if bytes <= SMALL_BODY {
+            return Some(self.charge(bytes));
+        }
+        let fits = |charged: u64| {
+            let others = charged.saturating_sub(replacing as u64);
+            // The second lets in a body that is larger than all the headroom, alone.
+            let fits = others.saturating_add(bytes as u64) <= self.limit()
+                || others <= self.max_size.load(Ordering::Relaxed);
+            fits.then(|| charged.checked_add(bytes as u64))?
+        };
+        self.charged.fetch_update(Ordering::Relaxed, Ordering::Relaxed, fits).ok()?;
+        self.moved.set(Moment::now());
+        Some(Charge { memory: self.clone(), bytes })
+    }
+
+    /// Like `try_reserve`, but waits for as long as that is worth it.
+    pub async fn reserve(self: &Arc<Self>, bytes: usize, replacing: usize) -> Option<Charge> {
+        let deadline = Moment::now() + LONGEST_WAIT;
+        loop {
+            let freed = pin!(self.freed.notified());
+            if let Some(charge) = self.try_reserve(bytes, replacing) {
+                return Some(charge);
+            }
+            match deadline.min(self.moved.get() + STANDSTILL).since(Moment::now()) {
+                Duration::ZERO => return None,
+                patience => timeout(patience, freed).await.ok(),
+            };
+        }
+    }
+}
+
+impl Charge {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn attach(self, body: Bytes) -> Bytes {
+        Bytes::from_owner(ChargedBytes(body, self))
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.memory.charged.fetch_sub(self.bytes as u64, Ordering::Relaxed);
+        if self.bytes > SMALL_BODY {
+            self.memory.moved.set(Moment::now());
+            self.memory.freed.notify_waiters();
+        }
+    }
+}
+
+impl AsRef<[u8]> for ChargedBytes {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    #[test]
+    fn a_body_is_charged_until_its_last_slice_is_gone() {
+        let memory = Memory::new(0);
+        let slice = memory.hold(vec![0; 1000].into()).slice(..1);
+        assert_eq!(memory.charged(), 1000);
+        drop(slice);
+        assert_eq!(memory.charged(), 0);
+    }
+
+    #[test]
+    fn a_full_account_refuses_only_large_bodies() {
+        let memory = Memory::new(8 << 20);
+        let _held = memory.try_reserve(40 * MIB, 0).unwrap();
+        assert!(memory.try_reserve(MIB, 0).is_none());
+        assert!(memory.try_reserve(SMALL_BODY, 0).is_some());
+    }
+
+    #[test]
+    fn a_body_larger_than_the_headroom_fits_alone_and_may_grow() {
+        let memory = Memory::new(8 << 20);
+        let _held = memory.try_reserve(100 * MIB, 0).unwrap();
+        assert!(memory.try_reserve(100 * MIB, 0).is_none());
+        assert!(memory.try_reserve(200 * MIB, 100 * MIB).is_some());
+    }
+
+    #[tokio::test]
+    async fn a_waiting_body_gets_the_room_that_another_gives_back() {
+        let memory = Memory::new(0);
+        let held = memory.try_reserve(32 * MIB, 0);
+        let (waited, ()) = tokio::join!(biased; memory.reserve(MIB, 0), async { drop(held) });
+        assert!(waited.is_some());
+    }
+}

@@ -1,0 +1,101 @@
+//! The wait for a turn at an upstream, under `max_concurrent` and the fleet's limits.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+
+use super::OriginError;
+use crate::clock::{Moment, whole_seconds};
+use crate::config::file;
+use crate::metrics::GaugeGuard;
+use crate::redis::{FleetLimit, FleetTurn};
+
+/// In each lane.
+const MAX_QUEUED: usize = 10_000;
+
+/// The first of each lane take turns, so that neither can starve the other.
+#[derive(Clone, Copy)]
+pub enum Lane {
+    Reads,
+    Writes,
+}
+
+/// The right to one request at the origin. It is held until the response's body has ended.
+#[derive(Default)]
+pub struct Turn {
+    _slot: Option<OwnedSemaphorePermit>,
+    _fleet: Option<FleetTurn>,
+}
+
+pub struct Queue {
+    slots: Arc<Semaphore>,
+    fleet: Option<Arc<FleetLimit>>,
+    /// Each lane's free places, and the right to be its first. tokio hands both out in order.
+    lanes: [(Semaphore, Mutex<()>); 2],
+    time_limit: Duration,
+    queued: Gauge,
+}
+
+impl Queue {
+    pub fn new(settings: &file::Upstream, fleet: Option<Arc<FleetLimit>>, queued: Gauge) -> Self {
+        let slots = (settings.max_concurrent as usize).min(Semaphore::MAX_PERMITS);
+        Self {
+            slots: Semaphore::new(slots).into(),
+            fleet,
+            lanes: [(); 2].map(|()| (Semaphore::new(MAX_QUEUED), Mutex::new(()))),
+            time_limit: settings.queue_timeout.0,
+            queued,
+        }
+    }
+
+    /// Without a lane, the request does not wait.
+    pub async fn enter(&self, lane: Option<Lane>) -> Result<Turn, OriginError> {
+        let turn = match (self.at_once().await, lane) {
+            (None, Some(lane)) => Box::pin(self.wait(lane)).await,
+            (turn, _) => turn,
+        };
+        turn.ok_or_else(|| {
+            match self.fleet.as_ref().map(|fleet| whole_seconds(fleet.exhausted_for())) {
+                Some(retry_after @ 1..) => OriginError::OverQuota { retry_after },
+                _ => OriginError::Busy,
+            }
+        })
+    }
+
+    /// A second attempt keeps its slot, but is another call to the quota.
+    pub async fn may_retry(&self) -> bool {
+        let Some(fleet) = &self.fleet else { return true };
+        Box::pin(fleet.may_retry()).await
+    }
+
+    async fn at_once(&self) -> Option<Turn> {
+        if self.lanes.iter().any(|(places, _)| places.available_permits() < MAX_QUEUED) {
+            return None;
+        }
+        let slot = self.slots.clone().try_acquire_owned().ok()?;
+        let fleet = match &self.fleet {
+            Some(fleet) => Some(Box::pin(fleet.try_turn()).await?),
+            None => None,
+        };
+        Some(Turn { _slot: Some(slot), _fleet: fleet })
+    }
+
+    async fn wait(&self, lane: Lane) -> Option<Turn> {
+        let (places, first) = &self.lanes[lane as usize];
+        let (_place, _counted) = (places.try_acquire().ok()?, GaugeGuard::within(&self.queued));
+        let deadline = Moment::now() + self.time_limit;
+        let in_turn = async {
+            let _first = first.lock().await;
+            let slot = self.slots.clone().acquire_owned().await.ok()?;
+            let fleet = match &self.fleet {
+                Some(fleet) => Some(fleet.turn_before(deadline).await?),
+                None => None,
+            };
+            Some(Turn { _slot: Some(slot), _fleet: fleet })
+        };
+        timeout(self.time_limit, in_turn).await.ok()?
+    }
+}

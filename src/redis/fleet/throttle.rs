@@ -1,0 +1,33 @@
+//! Tells the fleet of an origin's `Retry-After`. A claim on the key finds it.
+
+use std::time::Duration;
+
+use crate::clock::millis;
+use crate::redis::link::Traffic;
+use crate::redis::{Fleet, RedisBackend, scripts};
+use crate::store::ThrottleKey;
+
+impl Fleet {
+    /// These keys count as 404s do, since anyone can make up URLs.
+    pub async fn throttle(&self, key: ThrottleKey, time: Duration) {
+        if let Some(backend) = self.backend.as_ref().filter(|it| it.has_room_for_negative(0, time))
+        {
+            backend.throttle(key, Some(time)).await;
+        }
+    }
+}
+
+impl RedisBackend {
+    /// Starts it if a time is given, and returns what is left of it.
+    pub(super) async fn throttle(
+        &self,
+        key: ThrottleKey,
+        time: Option<Duration>,
+    ) -> Option<Duration> {
+        let keys = [self.names.throttle(key)];
+        let left = self
+            .link
+            .run(Traffic::Control, &scripts::THROTTLE, &keys, |call| call.arg(time.map(millis)));
+        left.await.ok().filter(|left| *left > 0).map(Duration::from_millis)
+    }
+}

@@ -1,0 +1,7 @@
+//! Too many clients, too much data, or an origin that asks for less.
+
+mod descriptors;
+mod fleet_limits;
+mod memory;
+mod queue;
+mod throttling;
