@@ -22,6 +22,7 @@ const HIGHEST_LIMIT: u64 = 1 << 20;
 pub enum Use {
     /// With the number of connections that the origins may need.
     Client(u64),
+    Origin,
     Admin,
 }
 
@@ -38,6 +39,7 @@ pub fn may_keep(socket: &impl AsRawFd, usage: Use) -> bool {
     let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let reserved = match usage {
         Use::Client(for_origins) => CORE_RESERVE + ADMIN_RESERVE + for_origins.min(limit / 3),
+        Use::Origin => CORE_RESERVE + ADMIN_RESERVE,
         Use::Admin => CORE_RESERVE,
     };
     u64::from(socket.as_raw_fd().unsigned_abs()) < limit - reserved.min(limit / 2)

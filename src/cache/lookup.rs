@@ -90,6 +90,11 @@ impl Cache {
         }
     }
 
+    /// Whatever the client has said.
+    pub(super) fn is_fresh(&self, entry: &Entry, read: &ReadRequest) -> bool {
+        Moment::now() < entry.expires() && self.validity(entry, read) == Validity::Valid
+    }
+
     pub(super) fn validity(&self, entry: &Entry, read: &ReadRequest) -> Validity {
         self.validity_at(entry, read, read.arrived)
     }

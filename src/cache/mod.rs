@@ -15,6 +15,7 @@ mod error;
 mod failure;
 mod flight;
 mod flights;
+mod graphql;
 mod identify;
 mod inspect;
 mod keep_warm;
@@ -44,6 +45,7 @@ use tokio_util::task::TaskTracker;
 
 pub use caller::Caller;
 pub use error::CacheError;
+pub use graphql::{MAX_KEYED_BODY, operation_in};
 pub use identify::Authenticator;
 pub use inspect::{EntryState, EntrySummary};
 pub use live_route::LiveRoute;

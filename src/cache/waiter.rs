@@ -45,11 +45,20 @@ impl<'a> Waiter<'a> {
     pub fn for_miss(cache: &'a Arc<Cache>, read: Arc<ReadRequest>, found: Lookup) -> Self {
         let vary = found.vary();
         let (forward_reason, stale) = match found {
+            Lookup::Expired(stale)
+                if read.directives.is_some() && cache.is_fresh(&stale, &read) =>
+            {
+                (ForwardReason::Request, Some(stale))
+            }
             Lookup::Expired(stale) => (ForwardReason::Stale, Some(stale)),
             Lookup::OtherVariant(_) => (ForwardReason::VaryMiss, None),
             _ => (ForwardReason::UriMiss, None),
         };
-        let mode = if read.only_if_cached() { FlightMode::CacheOnly } else { FlightMode::Shared };
+        let mode = match () {
+            () if read.only_if_cached() => FlightMode::CacheOnly,
+            () if read.is_better_sent_as_it_came() => FlightMode::Unshared,
+            () => FlightMode::Shared,
+        };
         Self { cache, read, forward_reason, vary, stale, mode, flights_joined: 0 }
     }
 

@@ -44,7 +44,7 @@ impl Cache {
     ) -> CacheResponse {
         // Before the write, which may be the logout that ends the credential.
         let claims = self.claims_for_purge(&route, &request).await;
-        let mut outgoing = route.origin_request(request.clone(), body, Purpose::PassThrough);
+        let mut outgoing = route.origin_request(request.clone(), body, Purpose::Write);
         if let Some(claims) = claims.clone().filter(|_| route.recorder.is_some()) {
             outgoing.head.extensions.insert(claims);
         }
@@ -152,10 +152,10 @@ pub(super) fn paths_named(
         if request.is_known_as(target.host_name()) || route.origin.is_known_as(target.host_name()) {
             // The origin may spell it as clients do, or as we do when we ask it.
             paths.push(target.path().to_owned());
-            let prefix = route.settings.strip_prefix.as_deref().unwrap_or_default();
-            paths.extend(
-                route.origin.below_base(target.path()).map(|rest| format!("{prefix}{rest}")),
-            );
+            let below = route.origin.below_base(target.path());
+            let prefix = route.settings.strip_prefix.as_ref();
+            paths.extend(prefix.zip(below).map(|(prefix, rest)| format!("{prefix}{rest}")));
+            paths.extend(below.filter(|rest| *rest != target.path()).map(Into::into));
         }
     }
     paths

@@ -78,9 +78,11 @@ pub async fn serve(
     started(public.address, admin.address);
 
     let (proxy_shutdown, admin_shutdown) = (Shutdown::default(), Shutdown::default());
-    tokio::spawn(
-        admin.serve_router(crate::admin::router(instance.clone()), admin_shutdown.clone()),
-    );
+    tokio::spawn(server::serve_router(
+        admin,
+        crate::admin::router(instance.clone()),
+        admin_shutdown.clone(),
+    ));
     tokio::spawn(server::serve(public, instance.clone(), proxy_shutdown.clone()));
     loop {
         tokio::select! {

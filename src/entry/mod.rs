@@ -1,6 +1,6 @@
 //! A stored response.
 
-mod codec;
+pub mod codec;
 mod content;
 mod encoding;
 

@@ -1,6 +1,6 @@
 //! `rate_limit`: a burst of the full count, and then an even pace.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
@@ -11,10 +11,10 @@ use governor::state::{InMemoryState, NotKeyed};
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 
+use crate::clock::whole_seconds;
 use crate::config::file::{Per, RateLimit};
 use crate::config::values::{Network, Rate};
-use crate::policy::fields;
-use crate::route::Request;
+use crate::route::{Request, forwarded};
 
 /// The one that has been quiet for longest is forgotten, and starts afresh.
 const MAX_CLIENTS: u64 = 50_000;
@@ -55,27 +55,14 @@ impl<C: Clock + Clone + Default + Send + Sync + 'static> RateLimiter<C> {
         let new_bucket = || Bucket::direct_with_clock(self.quota, self.clock.clone()).into();
         let bucket = self.clients.get_with(self.client(request), new_bucket);
         let refusal = bucket.check().map_err(|until| until.wait_time_from(self.clock.now()));
-        refusal.map_err(|wait| (wait.as_secs_f64().ceil() as u32).max(1))
+        refusal.map_err(|wait| whole_seconds(wait).max(1))
     }
 
-    /// The nearest hop that is not a trusted proxy: whatever it says of earlier ones may be made up.
     fn client(&self, request: &Request) -> IpAddr {
         if self.settings.per == Per::Route {
             return Ipv4Addr::UNSPECIFIED.into();
         }
-        let parse = |hop: &[u8]| {
-            let hop = str::from_utf8(hop).ok()?;
-            hop.parse().or_else(|_| hop.parse().map(|with_port: SocketAddr| with_port.ip())).ok()
-        };
-        let hops: Vec<_> = fields::list(&request.headers, "x-forwarded-for").collect();
-        let mut client = request.peer.ip;
-        for hop in hops.into_iter().rev().map_while(parse) {
-            if !Network::any_holds(&self.trusted, client) {
-                break;
-            }
-            client = IpAddr::to_canonical(&hop);
-        }
-        match client {
+        match forwarded::client(request, &self.trusted) {
             // One subscriber usually has a whole /64.
             IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
             address => address,

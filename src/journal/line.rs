@@ -43,6 +43,9 @@ pub struct Exchange {
     /// The digest of the request's body.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sent: Option<String>,
+    /// It is, or may be, a GraphQL mutation.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub mutates: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub claims: Option<Box<RawValue>>,
     /// It has a token that is past its `exp`.

@@ -15,6 +15,7 @@ use super::line::{self, Exchange};
 use super::tee::Tee;
 use crate::config::Route;
 use crate::origin::{OriginError, OriginRequest};
+use crate::policy::graphql::{self, Operation};
 use crate::policy::{fields, validators};
 use crate::route::{Claims, Request, credentials};
 
@@ -31,7 +32,8 @@ pub struct Recording {
     /// As the client sent it.
     pub request: Request,
     exchange: Exchange,
-    sent: Arc<OnceLock<String>>,
+    /// The digest of the request's body, and whether that may hold a mutation.
+    sent: Arc<OnceLock<(String, bool)>>,
     /// The reply's headers, once it has come.
     response: Option<HeaderMap>,
     json: Option<Vec<u8>>,
@@ -39,7 +41,7 @@ pub struct Recording {
 
 impl Recording {
     pub fn begin(recorder: &Arc<Recorder>, outgoing: &mut OriginRequest) -> Self {
-        let (request, sent) = (outgoing.head.clone(), Arc::<OnceLock<String>>::default());
+        let (request, sent) = (outgoing.head.clone(), Arc::<OnceLock<_>>::default());
         // As the cache would, ask for a whole body that can be compared.
         outgoing.head.headers.remove(ACCEPT_ENCODING);
         if request.method == Method::GET {
@@ -49,8 +51,16 @@ impl Recording {
         }
         if !outgoing.body.is_end_stream() {
             let (body, sent) = (std::mem::take(&mut outgoing.body), sent.clone());
-            outgoing.body = Tee::around(body, recorder.digester.hasher(), 0, move |seen| {
-                sent.get_or_init(|| text_of(&seen.hasher));
+            let (is_post, query) =
+                (request.method == Method::POST, request.target.query().map(String::from));
+            let copied = if is_post { MAX_COMPARED } else { 0 };
+            outgoing.body = Tee::around(body, recorder.digester.hasher(), copied, move |seen| {
+                let mutates = |body: &Vec<u8>| {
+                    graphql::in_body(&query.unwrap_or_default(), body) >= Some(Operation::Unknown)
+                };
+                sent.get_or_init(|| {
+                    (text_of(&seen.hasher), is_post && seen.copy.as_ref().is_none_or(mutates))
+                });
             });
         }
         let expiry = credentials::expiry(&outgoing.route, &request.headers);
@@ -124,7 +134,8 @@ impl Drop for Recording {
             host: request.target.host().to_str().unwrap_or_default().into(),
             url: hide(request.target.resource().as_str()),
             headers: digester.request_headers(route, headers, response),
-            sent: self.sent.get().cloned(),
+            sent: self.sent.get().map(|(digest, _)| digest.clone()),
+            mutates: self.sent.get().is_some_and(|(_, mutates)| *mutates),
             claims: digester.claims(route, headers, claims),
             reply: digester.response_headers(response),
             locations: exchange.locations.iter().map(|path| hide(path)).collect(),

@@ -70,8 +70,9 @@ impl<'a> Analysis<'a> {
 
     fn observe(&mut self, exchange: &Exchange, journal: u64) {
         let Some(mut recorded) = Recorded::new(exchange, self.table) else { return };
+        let is_write = recorded.is_write();
         let Recorded { settings, request, claims, .. } = &mut recorded;
-        if settings.is_write(&request.method) || !settings.cache_methods.contains(&request.method) {
+        if is_write || !settings.cache_methods.contains(&request.method) {
             return;
         }
         let body = (!matches!(exchange.method.as_str(), "GET" | "HEAD"))

@@ -68,6 +68,10 @@ impl<'a> Recorded<'a> {
         Some(Self { exchange, route, settings, request, claims, status, response, span })
     }
 
+    pub fn is_write(&self) -> bool {
+        self.exchange.mutates || self.settings.is_write(&self.request.method)
+    }
+
     pub fn parameters(&self) -> Parameters {
         let value =
             |name| self.settings.parameter(self.request.target.path(), name).unwrap_or_default();

@@ -41,7 +41,7 @@ impl Writes {
         let mut purges: HashMap<_, SmallVec<_>> = HashMap::new();
         for exchange in traffic.purging() {
             let Some(recorded) = Recorded::new(&exchange, table) else { continue };
-            let is_write = recorded.settings.is_write(&recorded.request.method);
+            let is_write = recorded.is_write();
             for label in purged_by(&recorded, is_write) {
                 purges.entry(label).or_default().push(recorded.span.end);
             }

@@ -70,7 +70,10 @@ impl RouteMeter {
             CacheStatus::Forwarded(forwarded) => match forwarded.why {
                 ForwardReason::Bypass => bypass,
                 ForwardReason::Method => method,
-                ForwardReason::UriMiss | ForwardReason::VaryMiss | ForwardReason::Stale => miss,
+                ForwardReason::UriMiss
+                | ForwardReason::VaryMiss
+                | ForwardReason::Stale
+                | ForwardReason::Request => miss,
             },
         };
         outcome.inc();

@@ -80,7 +80,7 @@ impl Application {
         let call = AssertUnwindSafe(service.oneshot(request)).catch_unwind();
         let result = match purpose {
             Purpose::Fill => timeout(time_limit, call).await.map_err(|_| OriginError::Timeout)?,
-            Purpose::PassThrough => call.await,
+            Purpose::PassThrough | Purpose::Write => call.await,
         };
         meter.time_origin(Moment::now().since(began));
         let Ok(response) = result.map_err(|_| OriginError::Internal)?;

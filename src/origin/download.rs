@@ -13,7 +13,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use tokio::time::timeout;
 
-use super::member::Connector;
+use super::tls::Connector;
 use super::{error, tls};
 use crate::config::values::Certificates;
 

@@ -57,17 +57,11 @@ impl OriginError {
 
     /// An error that one of our own bodies raised is found again among the causes.
     pub fn of(error: &(dyn Error + 'static)) -> Self {
-        let causes = || std::iter::successors(Some(error), |&error| error.source());
-        let connecting = |cause: &(dyn Error + 'static)| {
-            cause.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect)
-        };
-        match causes().find_map(|cause| cause.downcast_ref()) {
+        match causes(error).find_map(|cause| cause.downcast_ref()) {
             Some(&error) => error,
-            None if causes().any(|c| c.downcast_ref().is_some_and(descriptors::is_shortage)) => {
-                Self::NoDescriptor
-            }
-            None if causes().any(connecting) => Self::Unreachable,
-            None if causes().any(|c| c.downcast_ref().is_some_and(hyper::Error::is_parse)) => {
+            None if causes(error)
+                .any(|it| it.downcast_ref().is_some_and(hyper::Error::is_parse)) =>
+            {
                 Self::Malformed
             }
             None => Self::Broken,
@@ -75,7 +69,42 @@ impl OriginError {
     }
 }
 
+/// An error with its cause, for the log.
+pub struct Failure {
+    pub error: OriginError,
+    pub cause: String,
+}
+
+impl Failure {
+    pub fn because(error: OriginError, cause: impl Into<String>) -> Self {
+        Self { error, cause: cause.into() }
+    }
+
+    pub fn of(error: &(dyn Error + 'static)) -> Self {
+        Self::because(OriginError::of(error), cause(error))
+    }
+
+    pub fn connecting(error: impl Error + 'static) -> Self {
+        let is_ours =
+            causes(&error).any(|it| it.downcast_ref().is_some_and(descriptors::is_shortage));
+        Self::because(
+            if is_ours { OriginError::NoDescriptor } else { OriginError::Unreachable },
+            cause(&error),
+        )
+    }
+}
+
+impl From<OriginError> for Failure {
+    fn from(error: OriginError) -> Self {
+        Self::because(error, error.to_string())
+    }
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
 /// The innermost error, which is the one that names the cause.
 pub fn cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+    causes(error).last().unwrap_or(error).to_string()
 }

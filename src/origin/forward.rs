@@ -4,24 +4,23 @@ use std::time::SystemTime;
 
 use axum::body::Body;
 use http::header::{
-    DATE, EXPECT, FORWARDED, HOST, HeaderName, HeaderValue, TRANSFER_ENCODING, VIA,
+    CONTENT_LENGTH, DATE, EXPECT, FORWARDED, HOST, HeaderName, HeaderValue, TRANSFER_ENCODING, VIA,
 };
-use http::{HeaderMap, Uri, Version};
+use http::uri::{PathAndQuery, Scheme};
+use http::{HeaderMap, Method, Version};
 use http_body::Body as _;
 
 use super::{OriginError, Upstream};
 use crate::config::Route;
-use crate::config::values::OriginUrl;
+use crate::config::values::{OriginUrl, default_port};
 use crate::policy::{fields, validators};
-use crate::route::Request;
+use crate::route::forwarded::{self, FORWARDED_FOR, FORWARDED_HOST, FORWARDED_PROTO};
+use crate::route::{Request, Target};
 
 pub const CDN_LOOP: HeaderName = HeaderName::from_static("cdn-loop");
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
-const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const FORWARDED_PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
 const FORWARDED_PREFIX: HeaderName = HeaderName::from_static("x-forwarded-prefix");
-const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
 pub fn head(
     upstream: &Upstream,
@@ -41,15 +40,24 @@ pub fn head(
         for name in [FORWARDED_HOST, FORWARDED_PORT, FORWARDED] {
             headers.remove(name);
         }
+        headers.insert(HOST, own_host(url));
     }
     // hyper takes a GET of unknown length to have no body.
     if !body.is_end_stream() && body.size_hint().exact().is_none() {
         headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
     }
+    // HTTP/2 needs no length for an empty body, and some servers answer 411 without one.
+    let takes_body = matches!(request.method, Method::POST | Method::PUT | Method::PATCH);
+    if request.version == Version::HTTP_2 && takes_body && body.is_end_stream() {
+        headers.entry(CONTENT_LENGTH).or_insert(0.into());
+    }
     let scheme = if request.peer.tls { "https" } else { "http" };
     headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static(scheme));
     if let Ok(address) = request.peer.ip.to_string().try_into() {
         fields::extend_list(&mut headers, FORWARDED_FOR, &address);
+    }
+    if let Some(own) = headers.get(FORWARDED).and_then(|_| forwarded::element(request.peer.ip)) {
+        fields::extend_list(&mut headers, FORWARDED, &own);
     }
     fields::extend_list(&mut headers, VIA, &via(request.version));
     fields::extend_list(&mut headers, CDN_LOOP, &upstream.fleet_name);
@@ -58,34 +66,40 @@ pub fn head(
     headers.remove(EXPECT);
     validators::unmark(&mut headers);
 
-    let mut path = request.target.path();
     if let Some(prefix) = &route.strip_prefix {
-        path = path.strip_prefix(prefix).filter(|rest| !rest.is_empty()).unwrap_or("/");
         let earlier = headers.get(FORWARDED_PREFIX).map_or(&[][..], HeaderValue::as_bytes);
         let all = [earlier, prefix.as_bytes()].concat();
         fields::set(&mut headers, FORWARDED_PREFIX, all);
     }
     route.request_headers.apply(&mut headers);
 
-    let resource = match request.target.query() {
-        query
-            if url.base.is_empty()
-                && route.strip_prefix.is_none()
-                && query == request.target.resource().query() =>
-        {
-            request.target.resource().clone()
-        }
-        Some(query) => {
-            format!("{}{path}?{query}", url.base).try_into().map_err(|_| OriginError::Internal)?
-        }
-        None => format!("{}{path}", url.base).try_into().map_err(|_| OriginError::Internal)?,
-    };
-    let uri = Uri::builder().scheme(url.scheme.clone()).authority(url.authority.clone());
     let (mut head, ()) = http::Request::new(()).into_parts();
-    head.uri = uri.path_and_query(resource).build().map_err(|_| OriginError::Internal)?;
+    head.uri = resource(&request.target, route, url).ok_or(OriginError::Internal)?.into();
     head.method = request.method.clone();
     head.headers = headers;
     Ok((head, body))
+}
+
+fn resource(target: &Target, route: &Route, url: &OriginUrl) -> Option<PathAndQuery> {
+    let is_mapped = !url.base.is_empty() || route.strip_prefix.is_some();
+    if target.is_whole_server() || (!is_mapped && target.spelling().is_none()) {
+        return Some(target.resource().clone());
+    }
+    let mut path = target.spelling().unwrap_or(target.path());
+    if let Some(prefix) = &route.strip_prefix {
+        // By segments, since the client may have spelled the prefix with escapes.
+        let after = path.match_indices('/').nth(prefix.matches('/').count());
+        path = after.map_or("/", |(slash, _)| &path[slash..]);
+    }
+    let (mark, query) = target.resource().query().map_or(("", ""), |query| ("?", query));
+    [&url.base, path, mark, query].concat().try_into().ok()
+}
+
+/// The server's own name, as a client would send it in `Host`.
+pub fn own_host(url: &OriginUrl) -> HeaderValue {
+    let has_usual_port = url.port() == default_port(url.scheme == Scheme::HTTPS);
+    let host = if has_usual_port { url.authority.host() } else { url.authority.as_str() };
+    HeaderValue::from_str(host).unwrap_or(HeaderValue::from_static("localhost"))
 }
 
 /// RFC 9110, section 6.6.1: whoever stores or forwards a response without a date adds one.

@@ -4,11 +4,10 @@ use std::sync::Weak;
 use std::time::Duration;
 
 use axum::body::Body;
-use http::header::USER_AGENT;
+use http::header::{HOST, USER_AGENT};
 use tokio::time::{sleep, timeout};
 
-use super::{Member, error};
-use crate::clock::Moment;
+use super::{Member, forward};
 
 const PAUSE: Duration = Duration::from_secs(1);
 const FAILURES_TO_DROP: u32 = 2;
@@ -30,14 +29,11 @@ pub async fn watch(member: Weak<Member>, path: String, time_limit: Duration) {
 }
 
 async fn check(member: &Member, path: &str) -> Result<(), String> {
+    let request = http::Request::get(format!("{}{path}", member.url.base));
     let request =
-        http::Request::get(format!("{}{path}", member.url)).header(USER_AGENT, "herdgate-health");
+        request.header(HOST, forward::own_host(&member.url)).header(USER_AGENT, "herdgate-health");
     let request = request.body(Body::empty()).map_err(|error| error.to_string())?;
-    let response = member
-        .client(Moment::now())
-        .request(request)
-        .await
-        .map_err(|error| error::cause(&error))?;
+    let response = member.client.send(request).await.map_err(|failure| failure.cause)?;
     let status = response.status();
     // Read to its end, so that the connection can be used again.
     axum::body::to_bytes(Body::new(response.into_body()), MAX_BODY).await.ok();

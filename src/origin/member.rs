@@ -2,16 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
-use axum::body::Body;
-use hyper_rustls::HttpsConnector;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use super::breaker::{Admission, Breaker};
+use super::client::Client;
+use super::connect::Connector;
 use super::endpoints::Endpoints;
 use crate::clock::Moment;
 use crate::config::file;
@@ -19,24 +16,10 @@ use crate::config::values::OriginUrl;
 use crate::metrics::MemberMeter;
 use crate::route::Request;
 
-/// Below the five seconds after which Node.js, uvicorn and Apache close an idle connection.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
-
-/// A name is looked up only for a new connection, and a busy one would never be replaced.
-const NAME_LIFETIME: Duration = Duration::from_secs(10);
-
-/// For each connection, so it is also the limit on a response head.
-const MAX_BUFFER: usize = 128 << 10;
-
-pub type Connector = HttpsConnector<HttpConnector>;
-type Client = hyper_util::client::legacy::Client<Connector, Body>;
-
 pub struct Member {
     upstream: String,
     pub url: OriginUrl,
-    connector: Connector,
-    /// With the time at which to replace it, for a DNS name.
-    client: Mutex<(Arc<Client>, Option<Moment>)>,
+    pub(super) client: Arc<Client>,
     pub(super) breaker: Mutex<Breaker>,
     healthy: AtomicBool,
     meter: MemberMeter,
@@ -47,31 +30,19 @@ impl Member {
         upstream: &str,
         url: OriginUrl,
         connector: Connector,
-        breaker: file::Breaker,
+        settings: &file::Upstream,
         meter: MemberMeter,
     ) -> Self {
-        let is_name =
-            url.authority.host().trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_err();
-        let client = (client(&connector), is_name.then(|| Moment::now() + NAME_LIFETIME));
         meter.healthy.set(1);
         meter.breaker_open.set(0);
         Self {
             upstream: upstream.into(),
+            client: Client::start(url.clone(), connector, settings),
             url,
-            connector,
-            client: client.into(),
-            breaker: Breaker::new(breaker).into(),
+            breaker: Breaker::new(settings.breaker).into(),
             healthy: true.into(),
             meter,
         }
-    }
-
-    pub(super) fn client(&self, now: Moment) -> Arc<Client> {
-        let mut current = self.client.lock();
-        if current.1.is_some_and(|end| end <= now) {
-            *current = (client(&self.connector), Some(now + NAME_LIFETIME));
-        }
-        current.0.clone()
     }
 
     pub fn is_healthy(&self) -> bool {
@@ -119,37 +90,6 @@ impl Member {
                 }
                 None => info!(upstream, member, "the breaker is closed"),
             }
-        }
-    }
-}
-
-fn client(connector: &Connector) -> Arc<Client> {
-    hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .pool_idle_timeout(IDLE_TIMEOUT)
-        .http1_max_buf_size(MAX_BUFFER)
-        .build(connector.clone())
-        .into()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn only_the_connections_to_a_name_are_replaced() {
-        for (url, is_replaced) in
-            [("http://localhost:1", true), ("http://127.0.0.1:1", false), ("http://[::1]:1", false)]
-        {
-            let connector =
-                crate::origin::tls::connector(HttpConnector::new(), false, None).unwrap();
-            let meter = crate::metrics::Metrics::new().member("api", url);
-            let member =
-                Member::new("api", url.parse().unwrap(), connector, Default::default(), meter);
-            let now = Moment::now();
-            let first = member.client(now);
-            assert!(Arc::ptr_eq(&first, &member.client(now + NAME_LIFETIME / 2)));
-            assert_eq!(!Arc::ptr_eq(&first, &member.client(now + NAME_LIFETIME)), is_replaced);
         }
     }
 }

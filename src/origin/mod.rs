@@ -2,6 +2,8 @@
 
 mod application;
 mod breaker;
+mod client;
+mod connect;
 mod download;
 mod endpoints;
 mod error;
@@ -10,6 +12,7 @@ mod health;
 mod member;
 mod pool;
 mod queue;
+mod response;
 mod timed_body;
 pub mod tls;
 mod upstream;
@@ -67,6 +70,8 @@ pub enum Purpose {
     /// The response may be stored, and others may be waiting for it.
     Fill,
     PassThrough,
+    /// It queues with the writes, and is never sent twice.
+    Write,
 }
 
 type ResponseFuture = BoxFuture<'static, Result<Response<Body>, OriginError>>;

@@ -1,13 +1,23 @@
 //! Which certificates an HTTPS origin may present.
 
-use hyper_rustls::{ConfigBuilderExt, HttpsConnectorBuilder};
-use hyper_util::client::legacy::connect::HttpConnector;
-use rustls::{ClientConfig, RootCertStore};
+use std::sync::Arc;
 
-use super::member::Connector;
+use hyper_rustls::{ConfigBuilderExt, HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::HttpConnector;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+};
+
 use crate::config::values::Certificates;
 
-/// For `http://` and, with `uses_tls`, for `https://`. `ca` takes the place of the system's roots.
+/// For the clients that are not an upstream's.
+pub type Connector = HttpsConnector<HttpConnector>;
+
+/// For `http://` and, with `uses_tls`, for `https://`.
 pub fn connector(
     mut tcp: HttpConnector,
     uses_tls: bool,
@@ -18,20 +28,91 @@ pub fn connector(
     Ok(builder.https_or_http().enable_http1().wrap_connector(tcp))
 }
 
-fn client_config(uses_tls: bool, ca: Option<&Certificates>) -> Result<ClientConfig, String> {
-    let provider = rustls::crypto::aws_lc_rs::default_provider();
-    let builder = ClientConfig::builder_with_provider(provider.into());
+/// `ca` takes the place of the system's roots.
+pub fn client_config(uses_tls: bool, ca: Option<&Certificates>) -> Result<ClientConfig, String> {
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let builder = ClientConfig::builder_with_provider(provider.clone());
     let builder =
         builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
-    // The system's roots cost memory, and a machine that needs none may have none.
-    let builder = if uses_tls && ca.is_none() {
-        builder.with_native_roots().map_err(|error| error.to_string())?
-    } else {
-        let mut roots = RootCertStore::empty();
-        for certificate in ca.iter().flat_map(|ca| &ca.parsed) {
-            roots.add(certificate.clone()).map_err(|error| format!("ca: {error}"))?;
+    let builder = match ca {
+        Some(ca) => {
+            let verifier = OwnRoots::new(ca, provider).map_err(|error| format!("ca: {error}"))?;
+            builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier))
         }
-        builder.with_root_certificates(roots)
+        None if uses_tls => builder.with_native_roots().map_err(|error| error.to_string())?,
+        // The system's roots cost memory, and a machine that needs none may have none.
+        None => builder.with_root_certificates(RootCertStore::empty()),
     };
     Ok(builder.with_no_client_auth())
+}
+
+/// The usual checks, but a server may also present one of the roots itself. `openssl req -x509` marks
+/// a self-signed certificate as an authority, and webpki refuses that for a server.
+#[derive(Debug)]
+struct OwnRoots {
+    roots: Vec<CertificateDer<'static>>,
+    usual: Arc<WebPkiServerVerifier>,
+}
+
+impl OwnRoots {
+    fn new(
+        ca: &Certificates,
+        provider: Arc<CryptoProvider>,
+    ) -> Result<Self, Box<dyn std::error::Error>> {
+        let mut store = RootCertStore::empty();
+        ca.parsed.iter().try_for_each(|certificate| store.add(certificate.clone()))?;
+        let usual = WebPkiServerVerifier::builder_with_provider(store.into(), provider).build()?;
+        Ok(Self { roots: ca.parsed.clone(), usual })
+    }
+}
+
+impl ServerCertVerifier for OwnRoots {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer,
+        chain: &[CertificateDer],
+        name: &ServerName,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        match self.usual.verify_server_cert(own, chain, name, ocsp, now) {
+            // webpki has checked its dates by the time it says this.
+            Err(Error::InvalidCertificate(CertificateError::Other(_)))
+                if self.roots.contains(own) =>
+            {
+                match verify_server_name(&own.try_into()?, name) {
+                    // One with only a common name is known well enough by being listed.
+                    Err(Error::InvalidCertificate(CertificateError::NotValidForNameContext {
+                        presented,
+                        ..
+                    })) if presented.is_empty() => Ok(()),
+                    checked => checked,
+                }
+                .map(|()| ServerCertVerified::assertion())
+            }
+            verified => verified,
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.usual.verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.usual.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.usual.supported_verify_schemes()
+    }
 }

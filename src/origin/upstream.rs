@@ -4,20 +4,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use http::header::{CONNECTION, HeaderValue, UPGRADE, VIA};
+use http::header::{HeaderValue, UPGRADE};
+use http::uri::Authority;
 use http::{HeaderMap, Response, StatusCode};
 use http_body::Body as _;
-use hyper::body::Incoming;
-use hyper_util::client::legacy::connect::HttpConnector;
 use parking_lot::Mutex;
 
+use super::connect::Connector;
 use super::endpoints::Endpoints;
+use super::error::Failure;
 use super::pool::{Pool, Selection};
 use super::queue::{Lane, Queue, Turn};
 use super::{
-    Member, OriginError, OriginRequest, TimedBody, error, forward, health, timed_body, tls,
+    Member, OriginError, OriginRequest, Purpose, TimedBody, forward, health, response, timed_body,
+    tls,
 };
 use crate::clock::Moment;
+use crate::config::values::default_port;
 use crate::config::{Route, file};
 use crate::metrics::{Metrics, RouteMeter, UpstreamMeter};
 use crate::policy::fields;
@@ -48,17 +51,20 @@ struct Exchange<'a> {
     began: Moment,
 }
 
-/// An error comes with its cause, for the log.
-type Attempt = Result<Response<Incoming>, (OriginError, String)>;
+type Attempt = Result<Response<Body>, Failure>;
 
 fn is_gateway_error(status: StatusCode) -> bool {
     matches!(status.as_u16(), 502..=504)
 }
 
+fn error_of(attempt: &Attempt) -> Option<OriginError> {
+    attempt.as_ref().err().map(|failure| failure.error)
+}
+
 fn is_worth_retrying(attempt: &Attempt) -> bool {
     match attempt {
         Ok(response) => is_gateway_error(response.status()),
-        Err((error, _)) => matches!(error, OriginError::Broken | OriginError::Unreachable),
+        Err(failure) => matches!(failure.error, OriginError::Broken | OriginError::Unreachable),
     }
 }
 
@@ -69,20 +75,13 @@ impl Upstream {
         fleet: &Fleet,
         metrics: &Metrics,
     ) -> Result<Self, String> {
-        let mut tcp = HttpConnector::new();
-        tcp.set_nodelay(true);
-        tcp.set_connect_timeout(Some(settings.connect_timeout.0));
-        let connector = tls::connector(tcp, settings.uses_tls(), settings.ca.as_ref())?;
+        let tls = tls::client_config(settings.uses_tls(), settings.ca.as_ref())?;
+        let connector = Connector::new(tls, settings.connect_timeout.0);
         let mut members = Vec::new();
         for url in &settings.url.0 {
             let meter = metrics.member(name, &url.to_string());
-            let member = Arc::new(Member::new(
-                name,
-                url.clone(),
-                connector.clone(),
-                settings.breaker,
-                meter,
-            ));
+            let member =
+                Arc::new(Member::new(name, url.clone(), connector.clone(), settings, meter));
             if let Some(path) = &settings.health_path {
                 tokio::spawn(health::watch(
                     Arc::downgrade(&member),
@@ -112,24 +111,35 @@ impl Upstream {
             .any(|member| member.url.authority.host().eq_ignore_ascii_case(host_name))
     }
 
+    /// Whether a URL with this authority names one of its servers.
+    pub fn listens_at(&self, authority: &str, is_https: bool) -> bool {
+        let Ok(authority) = authority.parse::<Authority>() else { return false };
+        let port = authority.port_u16().unwrap_or(default_port(is_https));
+        let mut urls = self.members().iter().map(|member| &member.url);
+        urls.any(|url| {
+            url.port() == port && url.authority.host().eq_ignore_ascii_case(authority.host())
+        })
+    }
+
     pub fn members(&self) -> &[Arc<Member>] {
         &self.pool.members
     }
 
     /// What follows the base path in one of the origin's own paths.
     pub fn below_base<'a>(&self, path: &'a str) -> Option<&'a str> {
-        path.strip_prefix(&self.base).filter(|rest| rest.starts_with('/'))
+        let rest = path.strip_prefix(&self.base)?;
+        Some(if rest.is_empty() { "/" } else { rest }).filter(|rest| rest.starts_with('/'))
     }
 
     /// Returns once the response head has arrived.
     pub(super) async fn send(&self, request: OriginRequest) -> Result<Response<Body>, OriginError> {
-        let OriginRequest { route, meter, mut head, body, turn, .. } = request;
-        let lane = if route.is_write(&head.method) { Lane::Writes } else { Lane::Reads };
+        let OriginRequest { route, meter, mut head, body, turn, purpose } = request;
+        let lane = if purpose == Purpose::Write { Lane::Writes } else { Lane::Reads };
         let turn = match turn {
             Some(turn) => turn,
             None => self.admit(&head, Some(lane)).await?,
         };
-        let may_retry = head.method.is_safe() && body.is_end_stream();
+        let may_retry = purpose != Purpose::Write && head.method.is_safe() && body.is_end_stream();
         let first = self.pool.pick(&head, may_retry, Moment::now());
         let first = first.inspect_err(|_| _ = self.meter.shed.inc())?;
         let headers = std::mem::take(&mut head.headers);
@@ -141,7 +151,7 @@ impl Upstream {
         if let Some(again) = again.filter(|_| is_worth_retrying(&attempt)) {
             let other = self.pool.pick_other(&head, last.member, Moment::now());
             // The origin may close an idle connection just as we reuse it, which is no failure of its own.
-            if (other.is_some() || matches!(attempt, Err((OriginError::Broken, _))))
+            if (other.is_some() || error_of(&attempt) == Some(OriginError::Broken))
                 && self.queue.may_retry().await
             {
                 if let Some(other) = other {
@@ -152,7 +162,7 @@ impl Upstream {
         }
         meter.time_origin(Moment::now().since(exchange.began));
         self.record(&head, &last, &attempt);
-        attempt.map(|response| self.received(response, turn)).map_err(|(error, _)| error)
+        attempt.map(|response| self.timed(response, turn)).map_err(|failure| failure.error)
     }
 
     pub(super) async fn admit(
@@ -174,35 +184,32 @@ impl Upstream {
         headers: HeaderMap,
         body: Body,
     ) -> Attempt {
-        let plain = |error: OriginError| (error, error.to_string());
         let (head, body) =
-            forward::head(self, &member.url, exchange.route, exchange.request, headers, body)
-                .map_err(plain)?;
+            forward::head(self, &member.url, exchange.route, exchange.request, headers, body)?;
         let may_switch = head.headers.contains_key(UPGRADE);
         let (body, sent) = timed_body::watch_upload(body, exchange.began);
         exchange.meter.origin_requests.inc();
-        let response = member.client(exchange.began).request(http::Request::from_parts(head, body));
         let response = tokio::select! {
             biased;
-            response = response => response.map_err(|error| (OriginError::of(&error), error::cause(&error)))?,
-            () = sent.quiet_for(self.timeout) => return Err(plain(OriginError::Timeout)),
+            response = member.client.send(http::Request::from_parts(head, body)) => response?,
+            () = sent.quiet_for(self.timeout) => return Err(OriginError::Timeout.into()),
         };
         if response.status() == StatusCode::SWITCHING_PROTOCOLS && !may_switch {
-            return Err(plain(OriginError::Malformed));
+            return Err(OriginError::Malformed.into());
         }
-        Ok(response)
+        response::end_to_end(response)
     }
 
     fn record(&self, request: &Request, pick: &Selection, attempt: &Attempt) {
         let cause = match attempt {
             Ok(response) if is_gateway_error(response.status()) => response.status().to_string(),
             Ok(_) => return pick.member.record(request, pick.admission, None),
-            Err((error, _)) if error.is_clients() => return,
-            Err((OriginError::NoDescriptor, _)) => {
+            Err(failure) if failure.error.is_clients() => return,
+            Err(Failure { error: OriginError::NoDescriptor, .. }) => {
                 self.meter.shed.inc();
                 return;
             }
-            Err((_, cause)) => cause.clone(),
+            Err(failure) => failure.cause.clone(),
         };
         self.meter.failures.inc();
         let (now, mut next_log) = (Moment::now(), self.next_log.lock());
@@ -211,41 +218,20 @@ impl Upstream {
             tracing::warn!(upstream = self.name, member = %pick.member.url, cause, "an origin request failed");
         }
         drop(next_log);
-        let endpoints = match attempt {
+        let endpoints = match error_of(attempt) {
             // Like a 500, these come from an origin that is at work.
-            Err((OriginError::Malformed | OriginError::Internal, _)) => return,
-            Err((OriginError::Unreachable, _)) => Endpoints::ALL,
+            Some(OriginError::Malformed | OriginError::Internal) => return,
+            Some(OriginError::Unreachable) => Endpoints::ALL,
             _ => Endpoints::of(request),
         };
         pick.member.record(request, pick.admission, Some((endpoints, cause)));
     }
 
-    fn received(&self, response: Response<Incoming>, turn: Turn) -> Response<Body> {
-        let (head, body) = response.into_parts();
-        let mut headers = head.headers;
-        // RFC 9112, section 6.3: beside `Transfer-Encoding`, a length is not to be believed.
-        if headers.contains_key(http::header::TRANSFER_ENCODING) {
-            headers.remove(http::header::CONTENT_LENGTH);
-        }
-        let protocol =
-            headers.remove(UPGRADE).filter(|_| head.status == StatusCode::SWITCHING_PROTOCOLS);
-        fields::remove_hop_by_hop(&mut headers);
-        if let Some(protocol) = protocol {
-            headers
-                .extend([(UPGRADE, protocol), (CONNECTION, HeaderValue::from_static("upgrade"))]);
-        }
-        headers.append(VIA, forward::via(head.version));
-        forward::ensure_date(&mut headers);
+    fn timed(&self, response: Response<Body>, turn: Turn) -> Response<Body> {
         // An event stream may rightly be silent for long.
-        let mut response =
-            Response::new(if fields::is_event_stream(&headers) || body.is_end_stream() {
-                Body::new(body)
-            } else {
-                Body::new(TimedBody::download(body, self.timeout, Some(turn)))
-            });
-        *response.status_mut() = head.status;
-        *response.headers_mut() = headers;
-        *response.extensions_mut() = head.extensions;
-        response
+        if response.body().is_end_stream() || fields::is_event_stream(response.headers()) {
+            return response;
+        }
+        response.map(|body| Body::new(TimedBody::download(body, self.timeout, Some(turn))))
     }
 }

@@ -1,4 +1,4 @@
-//! The one spelling of a path that routes, keys and the origin all see (RFC 3986, section 6.2.2).
+//! The one spelling of a path that routes, keys and shared fetches all see (RFC 3986, section 6.2.2).
 
 use std::borrow::Cow;
 

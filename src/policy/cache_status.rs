@@ -63,6 +63,8 @@ pub enum ForwardReason {
     UriMiss,
     VaryMiss,
     Stale,
+    /// There is a fresh entry, and the client has declined it.
+    Request,
 }
 
 impl HitDetail {

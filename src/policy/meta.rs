@@ -98,6 +98,15 @@ pub fn may_be_personal(status: StatusCode) -> bool {
     matches!(status.as_u16(), 302 | 303 | 307 | 400..) && !is_negative(status)
 }
 
+/// How long a 429 asks to be left alone.
+pub fn throttles_for(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
+    let value = (status == StatusCode::TOO_MANY_REQUESTS).then(|| headers.get(RETRY_AFTER))??;
+    let until_date =
+        || fields::date(headers, RETRY_AFTER)?.duration_since(fields::date(headers, DATE)?).ok();
+    let time = fields::number(value.as_bytes()).map(Duration::from_secs).or_else(until_date)?;
+    Some(time.min(LONGEST_THROTTLE)).filter(|time| !time.is_zero())
+}
+
 impl<'a> ResponseHead<'a> {
     pub fn new(
         status: StatusCode,
@@ -151,17 +160,6 @@ impl<'a> ResponseHead<'a> {
             return Err(Reason::Expired);
         }
         Ok(meta)
-    }
-
-    /// How long a 429 asks to be left alone.
-    pub fn throttles_for(&self) -> Option<Duration> {
-        let value = self.headers.get(RETRY_AFTER).filter(|_| self.status == 429)?;
-        let until_date = || {
-            let now = fields::date(self.headers, DATE).unwrap_or(self.timing.received);
-            fields::date(self.headers, RETRY_AFTER)?.duration_since(now).ok()
-        };
-        let time = fields::number(value.as_bytes()).map(Duration::from_secs).or_else(until_date)?;
-        Some(time.min(LONGEST_THROTTLE)).filter(|time| !time.is_zero())
     }
 
     /// Whether those who waited may see an error page that will not be stored.

@@ -5,6 +5,7 @@ pub mod coding;
 mod directives;
 pub mod fields;
 mod freshness;
+pub mod graphql;
 mod header_value_cache;
 mod meta;
 mod problem_code;
@@ -20,7 +21,9 @@ pub use coding::{Accepted, Coding};
 pub use directives::make_private;
 pub use freshness::ResponseTiming;
 pub use header_value_cache::HeaderValueCache;
-pub use meta::{CacheMeta, CacheRules, ResponseHead, is_failure, is_negative, may_be_personal};
+pub use meta::{
+    CacheMeta, CacheRules, ResponseHead, is_failure, is_negative, may_be_personal, throttles_for,
+};
 pub use problem_code::ProblemCode;
 pub use reason::Reason;
 pub use request_directives::RequestDirectives;

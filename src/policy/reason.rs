@@ -77,6 +77,15 @@ reasons! {
     Precondition "precondition"
         "Only the origin can answer `If-Match` or `If-Unmodified-Since`."
         "Leave those headers out of reads.",
+    AsSent "as-sent"
+        "A shared fetch would be a GET for the path's normal spelling, and its reply could not be shared. So the request went on as it came."
+        "Spell the path as `explain` shows it, or use GET, to see why that reply is not stored.",
+    GraphqlOperation "graphql-operation"
+        "It is GraphQL, and it is not known to hold only queries."
+        "Send the whole document with each query, or send persisted queries by GET.",
+    GraphqlErrors "graphql-errors"
+        "The reply to a GraphQL query has `errors`."
+        "Nothing: the next reply without them is stored.",
     Status "status"
         "The origin answered with a status that no `ttl` applies to."
         "`ttl` covers 200, 203 and 204, and `negative_ttl` 404 and 410; for others the origin must send `max-age`.",

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use http::header::{COOKIE, FORWARDED, HeaderMap, HeaderName};
+use http::Method;
+use http::header::{COOKIE, FORWARDED, HeaderName};
 use smallvec::SmallVec;
 
 use super::{Claims, Request, Role, cookies, query, role};
@@ -47,12 +48,18 @@ pub fn key_read(
         return Err(Reason::CacheOff);
     }
     let ClassifiedHeaders { mut keyed, credentials, dropped, personal } =
-        classify_headers(route, &request.headers, body.is_some())?;
-    if route.scope == Scope::User && credentials.is_empty() && !route.cache_anonymous {
+        classify_headers(route, request, body.is_some())?;
+    // A browser sends no credentials with a preflight.
+    let is_preflight = request.method == Method::OPTIONS && credentials.is_empty();
+    if route.scope == Scope::User
+        && credentials.is_empty()
+        && !route.cache_anonymous
+        && !is_preflight
+    {
         return Err(Reason::NoCredentials);
     }
     let mut material = KeyMaterial(SmallVec::from_slice(&route.fingerprint));
-    if let Some(auth) = &route.auth {
+    if let Some(auth) = route.auth.as_ref().filter(|_| !is_preflight) {
         material.add_claims(auth, claims?)?;
         if let Identity::Cookie(name) = &auth.from
             && ignores_cookies(route)
@@ -88,7 +95,7 @@ pub struct KeyReport {
 }
 
 pub fn report(route: &Route, request: &Request, has_body: bool) -> KeyReport {
-    let mut classified = classify_headers(route, &request.headers, has_body).unwrap_or_default();
+    let mut classified = classify_headers(route, request, has_body).unwrap_or_default();
     if let Some(from) = route.shared_credential() {
         let has_other_cookies = matches!(from, Identity::Cookie(own) if !ignores_cookies(route)
             && cookies::except(&request.headers, own).next().is_some());
@@ -123,10 +130,10 @@ struct ClassifiedHeaders {
 
 fn classify_headers(
     route: &Route,
-    headers: &HeaderMap,
+    request: &Request,
     has_body: bool,
 ) -> Result<ClassifiedHeaders, Reason> {
-    let mut classified = ClassifiedHeaders::default();
+    let (mut classified, headers) = (ClassifiedHeaders::default(), &request.headers);
     for name in headers.keys() {
         let among = |names: &[Name]| names.iter().any(|listed| listed.0 == name);
         let list = match role_on(route, name) {
@@ -154,6 +161,7 @@ fn classify_headers(
             Role::Unknown
                 if route.rules.overrule_origin()
                     || route.auth.is_some()
+                    || request.method == Method::OPTIONS
                     || (has_body && name.as_str().starts_with("content-")) =>
             {
                 &mut classified.keyed

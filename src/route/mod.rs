@@ -3,6 +3,7 @@
 mod claims;
 pub mod cookies;
 pub mod credentials;
+pub mod forwarded;
 mod key;
 mod location;
 pub mod params;

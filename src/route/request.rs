@@ -1,7 +1,8 @@
-//! A request head in the one form that routes, keys and the origin all see.
+//! A request head in the one form that routes, keys and shared fetches all see.
 
 use std::borrow::Cow;
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 
 use http::header::{COOKIE, HOST, HeaderMap, HeaderValue};
 use http::uri::PathAndQuery;
@@ -28,6 +29,8 @@ pub struct Target {
     host: HeaderValue,
     /// A normal path, and the query as it was sent.
     resource: PathAndQuery,
+    /// What was sent, where its path only has other escapes than the normal one.
+    spelling: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug)]
@@ -67,6 +70,9 @@ impl Request {
             fields::remove_where(&mut headers, |name| is_from_proxy(name.as_str()));
         }
         let target = Target::new(host, head.uri)?;
+        if target.is_whole_server() && head.method != Method::OPTIONS {
+            return Err(RequestError::Path);
+        }
         Ok(Self {
             method: head.method,
             version: head.version,
@@ -125,15 +131,38 @@ fn take_host(
 impl Target {
     pub fn new(host: HeaderValue, uri: Uri) -> Result<Self, RequestError> {
         let resource = uri.into_parts().path_and_query.ok_or(RequestError::Path)?;
-        Ok(Self {
-            host: normal_host(host).ok_or(RequestError::Host)?,
-            resource: normal_resource(resource)?,
-        })
+        let host = normal_host(host).ok_or(RequestError::Host)?;
+        let Some(normal) = normal_resource(&resource)? else {
+            return Ok(Self { host, resource, spelling: None });
+        };
+        // An origin may resolve dot segments and backslashes to a path that another route guards.
+        let path = resource.path();
+        let is_harmless =
+            !path.contains('\\') && normal::escapes(path).is_some_and(|it| it == normal.path());
+        Ok(Self { host, spelling: is_harmless.then(|| path.into()), resource: normal })
     }
 
     /// Another resource on the same host.
     pub fn with_resource(&self, resource: PathAndQuery) -> Self {
-        Self { host: self.host.clone(), resource }
+        Self { host: self.host.clone(), resource, spelling: None }
+    }
+
+    /// The `*` of `OPTIONS *`.
+    pub fn is_whole_server(&self) -> bool {
+        self.resource == "*"
+    }
+
+    /// The path as it came, if the origin may see that and it is not the normal one.
+    pub fn spelling(&self) -> Option<&str> {
+        self.spelling.as_deref()
+    }
+
+    /// For a fetch that stands for every spelling.
+    pub fn normalize(&mut self) {
+        self.spelling = None;
+        if self.resource.query() == Some("") {
+            self.set_query("");
+        }
     }
 
     pub fn host(&self) -> &HeaderValue {
@@ -196,17 +225,22 @@ fn normal_host(host: HeaderValue) -> Option<HeaderValue> {
     Some(host)
 }
 
-fn normal_resource(resource: PathAndQuery) -> Result<PathAndQuery, RequestError> {
+/// `None` if it is normal already.
+fn normal_resource(resource: &PathAndQuery) -> Result<Option<PathAndQuery>, RequestError> {
     if resource.as_str().len() > MAX_TARGET_LENGTH {
         return Err(RequestError::TooLong);
     }
-    let Cow::Owned(mut normal) = normal::path(resource.path()).ok_or(RequestError::Path)? else {
-        return Ok(resource);
+    if resource == "*" {
+        return Ok(None);
+    }
+    let mut normal = match normal::path(resource.path()).ok_or(RequestError::Path)? {
+        Cow::Owned(normal) if normal != resource.path() => normal,
+        _ => return Ok(None),
     };
     if let Some(query) = resource.query() {
         normal.extend(["?", query]);
     }
-    normal.try_into().map_err(|_| RequestError::Path)
+    normal.try_into().map(Some).map_err(|_| RequestError::Path)
 }
 
 #[cfg(test)]

@@ -1,16 +1,19 @@
 //! One client's connection: TLS if there is any, and then HTTP/1 or HTTP/2.
 
 use std::convert::Infallible;
+use std::future::ready;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use axum::body::Body;
-use futures_util::FutureExt;
 use futures_util::future::Either::{Left, Right};
 use futures_util::future::select;
-use http::{Request, Response};
+use futures_util::{FutureExt, TryFutureExt};
+use http::header::{CONNECTION, HeaderValue, UPGRADE};
+use http::{Request, Response, StatusCode};
+use http_body::Body as _;
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::{Service, service_fn};
@@ -23,11 +26,13 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::head::{MAX_FIELDS, MAX_HEAD, Refusal};
+use super::inbound::REFUSED_METHOD;
 use super::socket::{ConnectionFlags, Socket};
 use super::streams::{ActiveStreams, StreamExecutor};
 use crate::descriptors::Use;
+use crate::service::Problem;
 
-const MAX_HEAD: u32 = 64 << 10;
 const MAX_STREAMS: u32 = 200;
 
 /// Bounds what is buffered for one connection or stream, in each direction.
@@ -55,6 +60,9 @@ impl<S> Handler for S where
 {
 }
 
+/// Answers a request that hyper never gets to see.
+pub type Refuse = Arc<dyn Fn(Problem) -> Response<Body> + Send + Sync>;
+
 pub struct ConnectionSettings {
     pub client_timeout: Duration,
     pub tls: Option<Arc<rustls::ServerConfig>>,
@@ -65,6 +73,7 @@ pub struct Connection {
     pub settings_now: ConnectionSettings,
     pub flags: Arc<ConnectionFlags>,
     pub closing: CancellationToken,
+    pub refuse: Refuse,
 }
 
 impl Connection {
@@ -94,10 +103,26 @@ impl Connection {
     }
 
     async fn serve_http1(self, socket: Socket, service: impl Handler) {
+        let (flags, refuse) = (self.flags, self.refuse);
+        let service = service_fn(move |request: Request<Incoming>| {
+            if let Some(&Refusal { status, code, detail }) = flags.refusal.get()
+                && request.method() == REFUSED_METHOD
+            {
+                return Left(ready(Ok(refuse(Problem::new(status, code, detail)))));
+            }
+            let is_plain =
+                request.body().is_end_stream() && !request.headers().contains_key(UPGRADE);
+            let flags = (!is_plain).then(|| flags.clone());
+            Right(service.call(request).map_ok(move |mut response| {
+                flags.into_iter().for_each(|flags| note_response(&mut response, &flags));
+                response
+            }))
+        });
+        // The socket keeps the time limit on a head.
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new())
-            .header_read_timeout(self.settings_now.client_timeout)
-            .max_header_size(MAX_HEAD as usize)
+        http.header_read_timeout(None)
+            .half_close(true)
+            .max_headers(MAX_FIELDS)
             .max_buf_size(MAX_BUFFER);
         let mut connection =
             pin!(http.serve_connection(TokioIo::new(socket), service).with_upgrades());
@@ -106,15 +131,9 @@ impl Connection {
         let _relay = AbortOnDropHandle::new(tokio::spawn(
             self.closing.cancelled_owned().map(|()| close.send(())),
         ));
-        match select(&mut connection, closing).await {
-            Left((ended, _)) => self
-                .flags
-                .timed_out
-                .store(ended.is_err_and(|error| error.is_timeout()), Ordering::Relaxed),
-            Right(_) => {
-                connection.as_mut().graceful_shutdown();
-                connection.await.ok();
-            }
+        if let Right(_) = select(&mut connection, closing).await {
+            connection.as_mut().graceful_shutdown();
+            connection.await.ok();
         }
     }
 
@@ -126,7 +145,7 @@ impl Connection {
             client_timeout: self.settings_now.client_timeout,
         });
         http.timer(TokioTimer::new())
-            .max_header_list_size(MAX_HEAD)
+            .max_header_list_size(MAX_HEAD as u32)
             .max_concurrent_streams(MAX_STREAMS)
             .max_send_buf_size(MAX_BUFFER);
         let mut connection = pin!(http.serve_connection(TokioIo::new(socket), service));
@@ -147,5 +166,14 @@ impl Connection {
             said_goodbye = true;
             connection.as_mut().graceful_shutdown();
         }
+    }
+}
+
+fn note_response(response: &mut Response<Body>, flags: &ConnectionFlags) {
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        flags.is_tunnel.store(true, Ordering::Relaxed);
+    } else if flags.is_uploading.load(Ordering::Relaxed) {
+        // The rest of the upload may never be read, so the client must not send another request here.
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -13,10 +12,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::warn;
 
-use super::connection::{Connection, ConnectionSettings, Handler};
-use super::socket::{ConnectionFlags, turn_away};
+use super::connection::{Connection, ConnectionSettings, Handler, Refuse};
+use super::socket::turn_away;
 use crate::clock::log_limit;
-use crate::descriptors::{self, Use};
+use crate::descriptors;
 use crate::route::Peer;
 
 const MAX_CONNECTIONS: usize = 100_000;
@@ -65,20 +64,12 @@ impl Listener {
         bind().map_err(|error| format!("cannot listen on {address}: {error}"))
     }
 
-    pub async fn serve_router(self, router: axum::Router, shutdown: Shutdown) {
-        let settings_now = || ConnectionSettings {
-            client_timeout: crate::config::file::Server::default().client_timeout.0,
-            tls: None,
-            usage: Use::Admin,
-        };
-        self.serve(settings_now, |_, _| TowerToHyperService::new(router.clone()), shutdown).await;
-    }
-
     /// Accepts connections until the shutdown begins. Each is served with the settings that are in force when it opens.
     pub async fn serve<S: Handler>(
         self,
         settings_now: impl Fn() -> ConnectionSettings,
-        service_for: impl Fn(Peer, Arc<ConnectionFlags>) -> S,
+        service_for: impl Fn(Peer) -> S,
+        refuse: Refuse,
         shutdown: Shutdown,
     ) {
         let _counted = shutdown.connections.token();
@@ -86,13 +77,11 @@ impl Listener {
         let start =
             |stream: TcpStream, peer: SocketAddr, settings_now: ConnectionSettings, permit| {
                 stream.set_nodelay(true).ok();
-                let flags = Arc::<ConnectionFlags>::default();
-                let service = service_for(
-                    Peer { ip: peer.ip().to_canonical(), tls: settings_now.tls.is_some() },
-                    flags.clone(),
-                );
+                let tls = settings_now.tls.is_some();
+                let service = service_for(Peer { ip: peer.ip().to_canonical(), tls });
+                let (closing, refuse) = (shutdown.closing.child_token(), refuse.clone());
                 let connection =
-                    Connection { settings_now, flags, closing: shutdown.closing.child_token() };
+                    Connection { settings_now, flags: Arc::default(), closing, refuse };
                 shutdown.connections.spawn(connection.serve(stream, permit, service));
             };
         let accept = async {

@@ -1,25 +1,23 @@
 //! Listeners and connections.
 
+mod body_framing;
 mod connection;
-mod head_scanner;
+mod head;
+mod inbound;
 mod listener;
 mod socket;
 mod streams;
 
-use std::future::ready;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
-use futures_util::future::Either::Left;
-use http::StatusCode;
-use http::header::TRANSFER_ENCODING;
 use hyper::service::service_fn;
+use hyper_util::service::TowerToHyperService;
 use tower::Service;
 
 pub use listener::{Listener, Shutdown};
 
+use crate::config::file::Server;
 use crate::descriptors::Use;
-use crate::policy::ProblemCode;
 use crate::service::{Instance, Problem, ProxyService};
 use connection::ConnectionSettings;
 
@@ -35,19 +33,20 @@ pub async fn serve(listener: Listener, instance: Arc<Instance>, shutdown: Shutdo
             ),
         }
     };
-    let service_for = |peer, flags: Arc<socket::ConnectionFlags>| {
+    let service_for = |peer| {
         let service = ProxyService { instance: instance.clone(), peer };
-        service_fn(move |request: http::Request<_>| {
-            if flags.ambiguous_framing.load(Ordering::Relaxed)
-                && request.headers().contains_key(TRANSFER_ENCODING)
-            {
-                let detail = "A request has Content-Length or Transfer-Encoding, not both.";
-                let problem =
-                    Problem::new(StatusCode::BAD_REQUEST, ProblemCode::BadFraming, detail);
-                return Left(ready(Ok(service.instance.pipeline.load().refuse(problem))));
-            }
-            (&service).call(request)
-        })
+        service_fn(move |request| (&service).call(request))
     };
-    listener.serve(settings_now, service_for, shutdown).await;
+    let counted = instance.clone();
+    let refuse = Arc::new(move |problem| counted.pipeline.load().refuse(problem));
+    listener.serve(settings_now, service_for, refuse, shutdown).await;
+}
+
+/// For the admin API, and the demo's backend.
+pub async fn serve_router(listener: Listener, router: axum::Router, shutdown: Shutdown) {
+    let client_timeout = Server::default().client_timeout.0;
+    let settings_now = || ConnectionSettings { client_timeout, tls: None, usage: Use::Admin };
+    let service_for = |_| TowerToHyperService::new(router.clone());
+    let refuse = Arc::new(|problem: Problem| problem.response());
+    listener.serve(settings_now, service_for, refuse, shutdown).await;
 }

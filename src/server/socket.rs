@@ -1,13 +1,12 @@
-//! A client's socket, which gives up on a client who has stopped reading.
+//! A client's socket as hyper sees it: with time limits, checked request heads, and a lingering close.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll, Waker, ready};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
 use smallvec::SmallVec;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
@@ -15,11 +14,11 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Sleep, sleep, timeout};
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
+use tokio_util::io::poll_read_buf;
 
-use super::head_scanner::HeadScanner;
-
-const HEAD_TOO_SLOW: &[u8] = b"HTTP/1.1 408 Request Timeout\r\n\
-    cache-status: herdgate; detail=head-too-slow\r\ncontent-length: 0\r\nconnection: close\r\n\r\n";
+use super::head::Refusal;
+use super::inbound::Inbound;
+use crate::clock::Moment;
 
 const NO_DESCRIPTOR: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\n\
     cache-status: herdgate; detail=out-of-descriptors\r\ncontent-length: 0\r\nconnection: close\r\n\r\n";
@@ -27,11 +26,19 @@ const NO_DESCRIPTOR: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 
 /// Below this, copying costs less than the kernel's longer way for a vectored write.
 const FLATTEN_UP_TO: usize = 4096;
 
+const READ_SIZE: usize = 2048;
+
+/// How long a client may go on sending after its reply, and how long it may be silent meanwhile.
+const LINGER: Duration = Duration::from_secs(30);
+const LINGER_SILENCE: Duration = Duration::from_secs(2);
+
 /// What a socket, its connection's task and its requests tell each other.
 #[derive(Default)]
 pub struct ConnectionFlags {
-    pub ambiguous_framing: AtomicBool,
-    pub timed_out: AtomicBool,
+    pub refusal: OnceLock<Refusal>,
+    /// The client has yet to send all of the current request.
+    pub is_uploading: AtomicBool,
+    pub is_tunnel: AtomicBool,
     pub wrote: AtomicBool,
 }
 
@@ -39,11 +46,18 @@ type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 pub struct Socket {
     stream: Stream,
-    /// Read to tell the protocol, and not yet handed on.
-    ahead: Bytes,
+    inbound: Inbound,
     time_limit: Duration,
+    /// When the last bytes were written, or the connection began.
+    last_write: Moment,
+    /// For waits on the reading side. It is set again only when it has run out too early.
+    timer: Pin<Box<Sleep>>,
+    /// Runs while a write is stuck.
     stall: Option<Pin<Box<Sleep>>>,
-    head: HeadScanner,
+    /// When the client closed its side.
+    half_closed: Option<Moment>,
+    /// When we closed ours, and when the client was last heard after that.
+    lingering: Option<(Moment, Moment)>,
     flags: Arc<ConnectionFlags>,
     /// Held here so that a tunnel, which outlives its HTTP connection, still counts.
     _place: OwnedSemaphorePermit,
@@ -69,10 +83,13 @@ impl Socket {
     ) -> Self {
         Self {
             stream,
-            ahead: Bytes::new(),
+            inbound: Inbound::new(),
             time_limit,
+            last_write: Moment::now(),
+            timer: Box::pin(sleep(time_limit)),
             stall: None,
-            head: HeadScanner::default(),
+            half_closed: None,
+            lingering: None,
             flags,
             _place: permit,
         }
@@ -81,14 +98,94 @@ impl Socket {
     /// Whether the client speaks HTTP/2. With TLS it has said so already, but this holds for both.
     pub async fn opens_with_preface(&mut self) -> io::Result<bool> {
         const PREFACE: &[u8] = b"PRI * HTTP/2.0";
-        let mut start = Vec::with_capacity(1024);
-        while start.len() < PREFACE.len() && PREFACE.starts_with(&start) {
-            if self.stream.read_buf(&mut start).await? == 0 {
+        while self.inbound.unread.len() < PREFACE.len() && PREFACE.starts_with(&self.inbound.unread)
+        {
+            if std::future::poll_fn(|context| self.poll_fill(context)).await? == 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
-        self.ahead = start.into();
-        Ok(self.ahead.starts_with(PREFACE))
+        let is_http2 = self.inbound.unread.starts_with(PREFACE);
+        if is_http2 {
+            self.inbound.stop_parsing();
+        }
+        Ok(is_http2)
+    }
+
+    fn poll_fill(&mut self, context: &mut Context) -> Poll<io::Result<usize>> {
+        self.inbound.unread.reserve(READ_SIZE);
+        poll_read_buf(Pin::new(&mut self.stream), context, &mut self.inbound.unread)
+    }
+
+    fn poll_deadline(&mut self, context: &mut Context, deadline: Moment) -> Poll<()> {
+        loop {
+            ready!(self.timer.as_mut().poll(context));
+            match deadline.since(Moment::now()) {
+                Duration::ZERO => return Poll::Ready(()),
+                left => self.timer.set(sleep(left)),
+            }
+        }
+    }
+
+    fn poll_request(
+        &mut self,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        loop {
+            if let Err(refusal) = self.inbound.clear() {
+                self.flags.refusal.get_or_init(|| refusal);
+            }
+            if self.inbound.hand_over(buffer) {
+                return Poll::Ready(Ok(()));
+            }
+            if self.inbound.data_ahead() >= buffer.remaining() {
+                let before = buffer.filled().len();
+                ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
+                self.inbound.note_body(&buffer.filled()[before..]);
+                return Poll::Ready(Ok(()));
+            }
+            if !self.inbound.is_between_requests() {
+                self.inbound.unread.reserve(buffer.remaining());
+            }
+            match self.poll_fill(context)? {
+                Poll::Ready(0) => return Poll::Ready(Ok(())),
+                Poll::Ready(_) => {}
+                Poll::Pending if !self.inbound.is_between_requests() => return Poll::Pending,
+                Poll::Pending => {
+                    if self.inbound.unread.is_empty()
+                        && self.inbound.unread.capacity() > 4 * READ_SIZE
+                    {
+                        self.inbound.unread = Default::default();
+                    }
+                    ready!(self.poll_deadline(context, self.last_write + self.time_limit));
+                    // An idle connection is closed without a word.
+                    if self.inbound.unread.is_empty() {
+                        return Poll::Ready(Ok(()));
+                    }
+                    self.flags.refusal.get_or_init(|| Refusal::TOO_SLOW);
+                    self.inbound.refuse();
+                }
+            }
+        }
+    }
+
+    /// A client that closes its side may still want its reply, so hyper does not watch for that. One
+    /// that has gone for good looks the same, so it is given `client_timeout` between two writes.
+    fn watch_client(&mut self, context: &mut Context) -> io::Result<()> {
+        if self.half_closed.is_none()
+            && self.inbound.is_between_requests()
+            && self.inbound.unread.is_empty()
+        {
+            let Poll::Ready(count) = self.poll_fill(context)? else { return Ok(()) };
+            self.half_closed = (count == 0).then(Moment::now);
+            // hyper may be waiting for just this.
+            context.waker().wake_by_ref();
+        }
+        let deadline = self.half_closed.map(|closed| closed.max(self.last_write) + self.time_limit);
+        match deadline.map(|deadline| self.poll_deadline(context, deadline)) {
+            Some(Poll::Ready(())) => Err(io::ErrorKind::TimedOut.into()),
+            _ => Ok(()),
+        }
     }
 
     fn note_write(
@@ -97,7 +194,7 @@ impl Socket {
         written: Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
         if written.is_ready() {
-            self.head = HeadScanner::default();
+            self.last_write = Moment::now();
             self.flags.wrote.store(true, Ordering::Relaxed);
         }
         self.watch(context, written)
@@ -118,17 +215,24 @@ impl Socket {
         );
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
-}
 
-impl Drop for Socket {
-    fn drop(&mut self) {
-        if self.head.is_partway() && self.flags.timed_out.load(Ordering::Relaxed) {
-            // One attempt, without waiting: this client has had its time.
-            drop(
-                Pin::new(&mut self.stream)
-                    .poll_write(&mut Context::from_waker(Waker::noop()), HEAD_TOO_SLOW),
-            );
+    /// Closing with bytes unread resets the connection, and a client that is still sending would
+    /// lose its reply (RFC 9112, section 9.6).
+    fn poll_linger(&mut self, context: &mut Context) -> Poll<io::Result<()>> {
+        while let Some((began, heard)) = self.lingering {
+            self.inbound.unread.clear();
+            self.inbound.unread.reserve(16 * READ_SIZE);
+            match self.poll_fill(context) {
+                Poll::Ready(Ok(1..)) if Moment::now() < began + LINGER => {
+                    self.lingering = Some((began, Moment::now()));
+                }
+                Poll::Ready(_) => break,
+                Poll::Pending => {
+                    return self.poll_deadline(context, heard + LINGER_SILENCE).map(Ok);
+                }
+            }
         }
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -138,16 +242,12 @@ impl AsyncRead for Socket {
         context: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
-        if self.ahead.is_empty() {
-            ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
-        } else {
-            let count = self.ahead.len().min(buffer.remaining());
-            buffer.put_slice(&self.ahead.split_to(count));
+        if self.flags.is_tunnel.load(Ordering::Relaxed) {
+            self.inbound.stop_parsing();
         }
-        self.head.see(&buffer.filled()[before..]);
-        self.flags.ambiguous_framing.store(self.head.is_ambiguous(), Ordering::Relaxed);
-        Poll::Ready(Ok(()))
+        let read = self.poll_request(context, buffer);
+        self.flags.is_uploading.store(!self.inbound.is_between_requests(), Ordering::Relaxed);
+        read
     }
 }
 
@@ -180,7 +280,11 @@ impl AsyncWrite for Socket {
         true
     }
 
+    /// hyper calls this whenever it runs, also while it waits for a response.
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        if !self.flags.is_tunnel.load(Ordering::Relaxed) {
+            self.watch_client(context)?;
+        }
         // A plain socket is always flushed, which says nothing about a write that is stuck.
         if let Either::Left(_) = self.stream {
             return Poll::Ready(Ok(()));
@@ -190,7 +294,14 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        let closed = Pin::new(&mut self.stream).poll_shutdown(context);
-        self.watch(context, closed)
+        if self.lingering.is_none() {
+            let closed = Pin::new(&mut self.stream).poll_shutdown(context);
+            ready!(self.watch(context, closed))?;
+            if self.inbound.is_unfinished() && !self.flags.is_tunnel.load(Ordering::Relaxed) {
+                self.lingering = Some((Moment::now(), Moment::now()));
+                self.timer.set(sleep(LINGER_SILENCE));
+            }
+        }
+        self.poll_linger(context)
     }
 }

@@ -6,7 +6,7 @@ use axum::body::Body;
 use http::header::{
     ALLOW, CACHE_CONTROL, CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE,
 };
-use http::{Response, StatusCode};
+use http::{Method, Response, StatusCode};
 
 use crate::cache::CacheError;
 use crate::origin::OriginError;
@@ -52,6 +52,17 @@ impl Problem {
         Self::new(StatusCode::NOT_FOUND, ProblemCode::NoRoute, "No route matches this request.")
     }
 
+    /// The request may go no further, so we are the server that it asks about.
+    pub fn last_forward(method: &Method) -> Self {
+        let status =
+            if method == Method::OPTIONS { StatusCode::OK } else { StatusCode::NOT_IMPLEMENTED };
+        Self::new(
+            status,
+            ProblemCode::MaxForwards,
+            "Max-Forwards is 0, and this proxy does not echo requests.",
+        )
+    }
+
     pub fn only_get() -> Self {
         Self {
             allow: Some("GET, HEAD"),
@@ -64,6 +75,9 @@ impl Problem {
     }
 
     pub fn response(&self) -> Response<Body> {
+        if self.status.is_success() {
+            return Response::new(Body::empty());
+        }
         let body = serde_json::json!({
             "type": "about:blank",
             "title": self.status.canonical_reason(),

@@ -200,7 +200,8 @@ async fn thousands_of_slow_keys_need_no_more_redis_connections_or_channels() {
     const KEYS: usize = 5000;
     // Small enough for a listener's backlog.
     const WAVE: usize = 500;
-    let lab = Lab::with_nodes(2).await;
+    let limit = format!("upstreams.origin.max_concurrent = {KEYS}");
+    let lab = Lab::builder().nodes(2).config(&limit).start().await;
     let gate = lab.origin.hold("/items/*", |call: &Call| ok(call.path()).max_age(60));
     let footprint = async || (lab.redis().connections().await, lab.redis().channels().await);
     // A node listens before it has subscribed. Each has a channel of its own, and they share one.

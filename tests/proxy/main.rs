@@ -39,6 +39,7 @@ mod redis_failures;
 mod routing;
 mod standalone;
 mod tags;
+mod transparency;
 mod unshareable;
 mod vary;
 mod versions;

@@ -20,7 +20,7 @@ use crate::entry::{Entry, storable_headers};
 use crate::origin::{Lane, OriginError, OriginRequest, Turn};
 use crate::policy::{
     Forwarded, Reason, ResponseHead, ResponseTiming, fields, is_failure, may_be_personal,
-    validators,
+    throttles_for, validators,
 };
 use crate::purge::{Checkpoint, Validity};
 
@@ -47,6 +47,9 @@ impl Flight {
             Ok(turn) => turn,
             Err(refusal) => return *refusal,
         };
+        if self.mode == FlightMode::Unshared && read.is_changed_by_sharing() {
+            return Box::pin(self.fetch_as_it_came(turn)).await;
+        }
         let deadline = Instant::now() + read.route.origin.timeout;
         // Before the origin is asked: a purge from here on may be one that its answer has missed.
         let checkpoint = self.cache.fleet.purges.checkpoint();
@@ -59,7 +62,7 @@ impl Flight {
         let head =
             ResponseHead::new(status, response.headers(), timing, rules, read.keyed.credentials);
         let earlier_tags = revalidated.as_ref().map_or(&[][..], |entry| &entry.tags);
-        let throttled_for = head.throttles_for();
+        let throttled_for = throttles_for(status, response.headers());
 
         let fill = match (self.admit(&head, checkpoint, earlier_tags), &revalidated) {
             (Ok(entry), Some(earlier)) => {
@@ -131,6 +134,23 @@ impl Flight {
             None if self.mode.is_joinable() => Box::new(FillResult::NoTurn(error).into()),
             _ => Box::new(error.into()),
         })
+    }
+
+    /// Its reply is not stored, since the origin may tell this request from those that share its key.
+    async fn fetch_as_it_came(&self, turn: Turn) -> Fill {
+        let read = &self.read;
+        let response =
+            match read.route.send(OriginRequest { turn: Some(turn), ..read.as_it_came() }).await {
+                Ok(response) => response,
+                Err(error) => return error.into(),
+            };
+        let reason = if read.keyed.credentials { Reason::Credentials } else { Reason::AsSent };
+        let throttled_for = throttles_for(response.status(), response.headers());
+        let response = self.not_stored(response.status(), response, reason);
+        Fill {
+            throttled_for,
+            ..Fill::for_leader(FillResult::Uncacheable(reason, Consequence::None), response)
+        }
     }
 
     /// Asks whether the previous entry still holds, if it can, and otherwise for the whole response.
@@ -247,7 +267,14 @@ impl Flight {
         let status = response.status();
         let result = self.uncacheable(status, reason);
         // Asking again is cheaper than sending all of a large body to a leader that wants a part.
-        if reason == Reason::TooLarge && self.read.range().is_some() && self.mode.is_joinable() {
+        let wants_less = reason == Reason::TooLarge && self.read.range().is_some();
+        // A GET's head answers a HEAD, unless the origin has objected to the GET.
+        let may_differ = self.read.request.target.spelling().is_some()
+            || (self.read.is_changed_by_sharing() && status.is_client_error());
+        if (wants_less || may_differ)
+            && self.mode.is_joinable()
+            && matches!(result, FillResult::Uncacheable(..))
+        {
             return result.into();
         }
         self.read.apply_conditions(&mut response);

@@ -10,11 +10,12 @@ use tokio::time::Instant;
 use super::Flight;
 use super::fill::{Consequence, Fill, FillResult, OpenBody, Rest};
 use crate::cache::flights::Leader;
+use crate::cache::graphql;
 use crate::cache::read_body::BodyRead;
 use crate::cache::shared_body::BodyWriter;
 use crate::entry::Entry;
 use crate::origin::OriginError;
-use crate::policy::{Reason, fields};
+use crate::policy::{Forwarded, Reason, fields};
 
 /// A body that comes this soon after its head is served whole, so that a cut one is a clean error.
 const STREAM_AFTER: Duration = Duration::from_millis(20);
@@ -34,12 +35,14 @@ impl Flight {
         let mut body = response.into_body();
         let mut writer = BodyWriter::new(length, status, self.read.clone(), &self.cache);
 
+        // Only the whole reply shows whether it reports errors, which may be the leader's alone.
+        let is_graphql = self.read.is_graphql();
         let soon = deadline.min(Instant::now() + STREAM_AFTER);
         let mut read = writer.read_from(&mut body, soon).await;
         if read == TOO_SLOW {
             // Once part of a body has gone out, it is too late to fall back on a stale one.
             let has_stale = self.stale_entry().is_some();
-            if !has_stale && withheld.is_empty() {
+            if !has_stale && !is_graphql && withheld.is_empty() {
                 leader.stream(Arc::new(entry.clone()), writer.share());
             }
             read = writer.read_from(&mut body, deadline).await;
@@ -51,8 +54,17 @@ impl Flight {
         let (fill, rest) = match read {
             Ok(BodyRead::Complete) => {
                 let whole = writer.whole();
-                let entry = self.read.with_body(entry, whole, &self.cache).await.into();
-                (FillResult::Fetched { entry, status, withheld }.into(), Rest::Ended(Ok(())))
+                let mut entry = self.read.with_body(entry, whole, &self.cache).await;
+                let fill = if is_graphql && graphql::has_errors(&entry) {
+                    entry.headers.extend(withheld);
+                    let reason = Reason::GraphqlErrors;
+                    let status = Forwarded::fetched(self.forward_reason, status, Err(reason));
+                    let response = self.cache.present(&entry, &self.read, status).await;
+                    Fill::for_leader(FillResult::Uncacheable(reason, Consequence::None), response)
+                } else {
+                    FillResult::Fetched { entry: entry.into(), status, withheld }.into()
+                };
+                (fill, Rest::Ended(Ok(())))
             }
             Ok(BodyRead::Stopped(reason)) => {
                 let leader_response = writer.last_reader().map(|reader| {

@@ -11,11 +11,13 @@ use bytes::Bytes;
 use http::Method;
 use http::header::{ACCEPT_ENCODING, HeaderValue};
 
-use super::{CacheError, CacheResponse, Caller, LiveRoute, RequestSource, pass_through};
-use crate::config::file::WhenDegraded;
+use super::{CacheError, CacheResponse, Caller, LiveRoute, RequestSource, operation_in};
+use crate::config::file::{Scope, WhenDegraded};
 use crate::entry::Entry;
 use crate::origin::{OriginRequest, Purpose};
-use crate::policy::{Accepted, ForwardReason, Forwarded, Reason, RequestDirectives, Vary, fields};
+use crate::policy::{
+    Accepted, ForwardReason, Forwarded, Reason, RequestDirectives, Vary, fields, graphql,
+};
 use crate::purge::Sequence;
 use crate::redis::VariantKey;
 use crate::route::{Request, RequestKey, Role, key_read, role};
@@ -109,8 +111,8 @@ impl ReadRequest {
         if let Err(error) = allowed {
             return CacheResponse::failed(error, ForwardReason::Bypass);
         }
-        let body = self.body.map(Body::from).unwrap_or_default();
-        pass_through(&self.route, self.request, body, Forwarded::bypass(reason)).await
+        let response = self.route.send(self.as_it_came()).await;
+        CacheResponse::new(response.map_err(CacheError::Origin), Forwarded::bypass(reason))
     }
 
     pub fn variant_key(&self, vary: Vary) -> VariantKey {
@@ -118,9 +120,36 @@ impl ReadRequest {
         VariantKey { keyed: self.keyed, vary, variant }
     }
 
+    /// Whether a shared fetch would have another method or path than the client sent. An origin
+    /// that signs its requests takes that for a forgery.
+    pub fn is_changed_by_sharing(&self) -> bool {
+        self.request.method == Method::HEAD || self.request.target.spelling().is_some()
+    }
+
+    /// Whether that change is all but sure to be in vain.
+    pub fn is_better_sent_as_it_came(&self) -> bool {
+        let is_own_head =
+            self.request.method == Method::HEAD && self.route.settings.scope == Scope::User;
+        is_own_head || (self.keyed.credentials && self.is_changed_by_sharing())
+    }
+
+    pub fn is_graphql(&self) -> bool {
+        let query = self.request.target.query().unwrap_or_default();
+        match &self.body {
+            Some(body) => operation_in(&self.request, body).is_some(),
+            None => !query.is_empty() && graphql::in_url(query).is_some(),
+        }
+    }
+
+    pub fn as_it_came(&self) -> OriginRequest {
+        let body = self.body.clone().map(Body::from).unwrap_or_default();
+        self.route.origin_request(self.request.clone(), body, Purpose::PassThrough)
+    }
+
     /// The request without what concerns this client alone.
     pub fn shared_fetch(&self) -> OriginRequest {
         let mut head = self.request.clone();
+        head.target.normalize();
         fields::remove_where(&mut head.headers, |name| role(name.as_str()) == Role::Personal);
         let coding = Accepted::of(&head.headers).for_origin();
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static(coding.name()));

@@ -34,7 +34,11 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         let listener = Listener::bind(arguments.backend_only.unwrap_or(Address::loopback(0)).0)?;
         let backend = listener.address;
         let delay = if arguments.learn { Duration::from_millis(1) } else { backend::DELAY };
-        tokio::spawn(listener.serve_router(backend::router(delay), Shutdown::default()));
+        tokio::spawn(crate::server::serve_router(
+            listener,
+            backend::router(delay),
+            Shutdown::default(),
+        ));
         if arguments.learn {
             return learning::run(backend).await;
         }

@@ -22,7 +22,7 @@ pub use route::*;
 pub use upstream::*;
 
 use super::ConfigError;
-use super::values::{AccessLog, Address, ConfigDuration, Network, Size, Tls, Token};
+use super::values::{AccessLog, Address, ConfigDuration, Network, Size, Tls, Token, WebOrigin};
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
@@ -57,6 +57,8 @@ pub struct Server {
     pub threads: Option<NonZeroUsize>,
     /// Whose `X-Forwarded-*` headers are kept.
     pub trusted_proxies: Vec<Network>,
+    /// Web origins whose scripts may read the replies that herdgate makes itself.
+    pub cors_origins: Vec<WebOrigin>,
     /// For requests and routes that name none.
     pub default_upstream: Option<String>,
     /// A line on standard output for each request.
@@ -79,6 +81,7 @@ impl Default for Server {
             listen: Address::loopback(8080),
             threads: None,
             trusted_proxies: Vec::new(),
+            cors_origins: Vec::new(),
             default_upstream: None,
             access_log: AccessLog::Off,
             tls: None,

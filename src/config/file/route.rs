@@ -61,7 +61,7 @@ pub struct Route {
     pub set_cookie: SetCookie,
     /// Whether clients' `no-cache`, `max-age` and the like count.
     pub honor_client_cache_control: bool,
-    /// POST and QUERY are cached by their body.
+    /// POST and QUERY are cached by their body, and OPTIONS by what a preflight asks.
     pub cache_methods: Vec<ReadMethod>,
     /// What goes into the key.
     pub key: KeyRules,

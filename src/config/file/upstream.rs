@@ -1,6 +1,7 @@
 //! An `[upstreams.NAME]` table.
 
 use std::path::Path;
+use std::time::Duration;
 
 use http::uri::Scheme;
 use schemars::JsonSchema;
@@ -19,10 +20,12 @@ pub struct Upstream {
     pub preserve_host: bool,
     /// Replaces the system's roots for `https://`.
     pub ca: Option<Certificates>,
-    /// Also for a health check.
+    /// With the TLS handshake. Also for a health check.
     pub connect_timeout: ConfigDuration,
     /// To the response head, and for a whole fill.
     pub timeout: ConfigDuration,
+    /// Of a pooled connection. Keep it below the origin's own.
+    pub idle_timeout: ConfigDuration,
     /// Requests at the origin from this instance.
     pub max_concurrent: u32,
     /// Requests at the origin from the whole fleet.
@@ -45,6 +48,8 @@ impl Default for Upstream {
             ca: None,
             connect_timeout: ConfigDuration::seconds(3),
             timeout: ConfigDuration::seconds(60),
+            // gunicorn closes after two seconds, and does not say so.
+            idle_timeout: ConfigDuration(Duration::from_millis(1500)),
             max_concurrent: 256,
             fleet_max_concurrent: None,
             quota: None,

@@ -76,6 +76,7 @@ typed! {
     Network: "a network, like \"10.0.0.0/8\"",
     HostName: "a host, like \"api.example.com\"",
     OriginUrl: "a URL, like \"http://127.0.0.1:3000\"",
+    WebOrigin: "a scheme and a host, like \"https://app.example.com\", or \"*\"",
     RedisUrl: "a URL, like \"redis://127.0.0.1:6379\"",
     Namespace: "a name, like \"herdgate\"",
     Identity: "\"header:NAME\" or \"cookie:NAME\"",

@@ -115,7 +115,7 @@ impl Tls {
         });
         let mut config = config
             .map_err(|error| ("key", format!("cannot be used with this certificate: {error}")))?;
-        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
         Ok(config)
     }
 }

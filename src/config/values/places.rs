@@ -116,6 +116,43 @@ pub fn is_host_and_port(authority: &Authority) -> bool {
         && (port == Some("") || authority.port_u16().is_some())
 }
 
+impl OriginUrl {
+    /// Without the brackets of an IPv6 address.
+    pub fn bare_host(&self) -> &str {
+        self.authority.host().trim_matches(['[', ']'])
+    }
+
+    pub fn port(&self) -> u16 {
+        self.authority.port_u16().unwrap_or(default_port(self.scheme == Scheme::HTTPS))
+    }
+}
+
+pub fn default_port(is_https: bool) -> u16 {
+    if is_https { 443 } else { 80 }
+}
+
+/// As a browser sends it in `Origin`, or `*`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WebOrigin(pub String);
+
+impl FromStr for WebOrigin {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let serialize = |url: url::Url| {
+            let is_bare =
+                url.path().len() <= 1 && url.query().is_none() && !text.contains(['*', '@', '#']);
+            let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+            is_bare.then_some(format!("{}://{}{port}", url.scheme(), url.host_str()?))
+        };
+        let origin =
+            if text == "*" { Some(text.into()) } else { text.parse().ok().and_then(serialize) };
+        origin.map(Self).ok_or_else(|| {
+            format!("`{text}` is not a web origin; write it like \"https://app.example.com\", without a path, or \"*\" for all")
+        })
+    }
+}
+
 impl fmt::Display for OriginUrl {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}://{}{}", self.scheme, self.authority, self.base)

@@ -152,10 +152,10 @@ impl FromStr for ReadMethod {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let known = [Method::GET, Method::HEAD, Method::POST, Method::QUERY];
+        let known = [Method::GET, Method::HEAD, Method::POST, Method::QUERY, Method::OPTIONS];
         let method = known.into_iter().find(|method| text.eq_ignore_ascii_case(method.as_str()));
         method.map(Self).ok_or_else(|| {
-            format!("`{text}` cannot be cached; choose from GET, HEAD, POST and QUERY")
+            format!("`{text}` cannot be cached; choose from GET, HEAD, POST, QUERY and OPTIONS")
         })
     }
 }

@@ -159,45 +159,43 @@ impl Pipeline {
                     .collect();
             }
             (_, Some(_)) => explanation.say_uncached(Reason::Upgrade),
-            (dispatch @ (Dispatch::PassThrough | Dispatch::Write), _) => {
-                let effect = match dispatch {
-                    Dispatch::Write if settings.invalidate_on_write => {
-                        "is a write: it goes to the origin, and purges"
-                    }
-                    Dispatch::Write => {
-                        "is a write: it goes to the origin, and does not purge its path"
-                    }
-                    _ => "goes to the origin",
-                };
-                explanation.say(
-                    "uncached",
-                    format!("{} {effect}.", request.method),
-                    Some("`cache_methods` can list GET, HEAD, POST and QUERY."),
-                );
-                explanation.reason = Some("method");
-                if let Dispatch::Write = dispatch {
-                    let claims = self.cache.claims_for_purge(route, &request).await;
-                    let WritePurge { paths, tags, .. } =
-                        WritePurge::of(settings, &request, claims.as_deref(), &[]);
-                    let tags = tags
-                        .tags
-                        .into_iter()
-                        .chain(tags.unfilled.iter().map(ToString::to_string))
-                        .collect();
-                    explanation.purges =
-                        Some(PurgeExplanation { paths, tags, credential: settings.logout });
-                }
-            }
+            (Dispatch::PassThrough, _) => explanation.say_method(&request, "goes to the origin"),
+            (Dispatch::Write, _) => self.trace_write(route, &request, explanation).await,
             (Dispatch::Read, _) => {
-                match read_body(&request.method, asked.body.into(), &self.cache.memory).await? {
+                match read_body(&request, asked.body.into(), &self.cache.memory).await? {
                     ReadBody::Keyed(body) => {
                         self.trace_read(route, request, body, asked.fetch, explanation).await?
                     }
-                    ReadBody::Unkeyable(_) => explanation.say_uncached(Reason::RequestBody),
+                    ReadBody::Uncached(_, reason) => explanation.say_uncached(reason),
+                    ReadBody::Write(_, doubt) => {
+                        self.trace_write(route, &request, explanation).await;
+                        explanation.hint = None;
+                        doubt.into_iter().for_each(|reason| explanation.say_uncached(reason));
+                    }
                 }
             }
         }
         Ok(())
+    }
+
+    async fn trace_write(
+        &self,
+        route: &Arc<LiveRoute>,
+        request: &Request,
+        explanation: &mut Explanation,
+    ) {
+        let settings = &route.settings;
+        let effect = match settings.invalidate_on_write {
+            true => "is a write: it goes to the origin, and purges",
+            false => "is a write: it goes to the origin, and does not purge its path",
+        };
+        explanation.say_method(request, effect);
+        let claims = self.cache.claims_for_purge(route, request).await;
+        let WritePurge { paths, tags, .. } =
+            WritePurge::of(settings, request, claims.as_deref(), &[]);
+        let tags =
+            tags.tags.into_iter().chain(tags.unfilled.iter().map(ToString::to_string)).collect();
+        explanation.purges = Some(PurgeExplanation { paths, tags, credential: settings.logout });
     }
 
     async fn trace_read(
@@ -312,6 +310,12 @@ impl Pipeline {
 impl Explanation {
     fn say(&mut self, state: &'static str, summary: String, hint: Option<&str>) {
         (self.state, self.summary, self.hint) = (state, summary, hint.map(Into::into));
+    }
+
+    fn say_method(&mut self, request: &Request, effect: &str) {
+        let hint = "`cache_methods` can list GET, HEAD, POST, QUERY and OPTIONS.";
+        self.say("uncached", format!("{} {effect}.", request.method), Some(hint));
+        self.reason = Some("method");
     }
 
     fn say_uncached(&mut self, reason: Reason) {

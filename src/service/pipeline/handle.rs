@@ -9,12 +9,13 @@ use axum::body::Body;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::future::Either::{self, Left, Right};
-use http::header::{TRANSFER_ENCODING, UPGRADE};
+use http::header::{MAX_FORWARDS, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderValue, Method, Response, StatusCode};
 use hyper::upgrade::OnUpgrade;
 use tracing::field::Empty;
 use tracing::{Instrument, debug_span};
 
+use super::links::PublicAddress;
 use super::request_body::{self, ReadBody};
 use super::respond::{self, Finisher};
 use super::{Pipeline, Problem};
@@ -24,9 +25,10 @@ use crate::cache::{
 };
 use crate::config::values::Network;
 use crate::origin::CDN_LOOP;
-use crate::policy::{ForwardReason, Forwarded, ProblemCode, Reason, fields};
+use crate::policy::graphql::{self, Operation};
+use crate::policy::{CacheStatus, ForwardReason, Forwarded, ProblemCode, Reason, fields};
 use crate::purge::Label;
-use crate::route::{Peer, Request, Target, params};
+use crate::route::{Peer, Request, Target, forwarded, params};
 
 /// A hit is ready at once. Anything else has a future of its own size, on the heap.
 type MaybeReady<T> = Either<Ready<T>, BoxFuture<'static, T>>;
@@ -55,30 +57,26 @@ impl Pipeline {
         // Paths and queries stay out of it, since they may hold credentials.
         let span = debug_span!("request", method = %head.method, route = Empty);
         let _entered = span.enter();
-        let mut finisher = Finisher::new(self.begin_line(&mut head, peer.ip), &head);
+        let mut finisher = Finisher::new(self.begin_line(&mut head, peer.ip), &head, self);
         let upgrade = (head.extensions.remove::<OnUpgrade>())
             .and_then(|client| Some((protocol_wanted(&head, body.is_none())?, client)));
-        // An application decides for itself which of its proxies' headers to believe.
-        let trusted = self.is_in_application
-            || Network::any_holds(&self.settings.server.trusted_proxies, peer.ip);
-        let (route, request) = match self.route(head, peer, trusted) {
+        let is_from_proxy = Network::any_holds(&self.settings.server.trusted_proxies, peer.ip);
+        let (route, request) = match self.route(head, peer, is_from_proxy) {
             Ok(routed) => routed,
-            Err(problem) => return Left(ready(Ok(finisher.apply(self.refuse(problem), self)))),
+            Err(problem) => return Left(ready(Ok(finisher.refuse(problem, self)))),
         };
-        finisher.name_route(route);
+        finisher.note_route(route, PublicAddress::of(&request, is_from_proxy));
         span.record("route", route.settings.name.as_str());
         let result = match self.serve(route, request, body, upgrade) {
             Ok(Left(done)) => done.into_inner(),
             Err(problem) => Err(problem),
             Ok(Right(work)) => {
                 let (pipeline, route) = (self.clone(), route.clone());
-                let respond = async move {
-                    Ok(finisher.apply(respond::on_route(work.await, &route), &pipeline))
-                };
+                let respond = async move { Ok(finisher.respond(work.await, &route, &pipeline)) };
                 return later(respond.instrument(span.clone()));
             }
         };
-        Left(ready(Ok(finisher.apply(respond::on_route(result, route), self))))
+        Left(ready(Ok(finisher.respond(result, route, self))))
     }
 
     pub fn refuse(&self, problem: Problem) -> Response<Body> {
@@ -89,7 +87,7 @@ impl Pipeline {
         &self,
         head: http::request::Parts,
         peer: Peer,
-        trusted: bool,
+        is_from_proxy: bool,
     ) -> Result<(&Arc<LiveRoute>, Request), Problem> {
         if head.method == Method::CONNECT {
             return Err(Problem::new(
@@ -106,7 +104,14 @@ impl Pipeline {
                 "The only transfer coding is chunked.",
             ));
         }
-        let mut request = Request::new(head, peer, trusted)?;
+        // An application decides for itself which of its proxies' headers to believe.
+        let mut request = Request::new(head, peer, is_from_proxy || self.is_in_application)?;
+        if is_from_proxy {
+            forwarded::spell_out(&mut request.headers, &self.settings.server.trusted_proxies);
+        }
+        if !self.is_in_application {
+            count_forward(&mut request)?;
+        }
         // Otherwise it would wait for the fetch lock that it holds itself.
         if !self.is_in_application
             && fields::list(&request.headers, CDN_LOOP)
@@ -122,7 +127,8 @@ impl Pipeline {
     }
 
     pub(super) fn route_of(&self, target: &Target) -> Option<&Arc<LiveRoute>> {
-        self.routes.get(self.settings.routes.find(target.host_name(), target.path())?)
+        let path = if target.is_whole_server() { "/" } else { target.path() };
+        self.routes.get(self.settings.routes.find(target.host_name(), path)?)
     }
 
     /// Turns away a read that cannot succeed, before any cache or origin is touched.
@@ -150,14 +156,20 @@ impl Pipeline {
         request: &Request,
     ) -> Result<Dispatch, Problem> {
         let is_get = matches!(request.method, Method::GET | Method::HEAD);
-        let is_read = route.settings.cache_methods.contains(&request.method);
-        if is_get || is_read {
+        let is_read = route.settings.cache_methods.contains(&request.method)
+            && !request.target.is_whole_server();
+        if is_get || (is_read && request.method != Method::OPTIONS) {
             self.screen(route, request)?;
         }
+        let query =
+            request.target.query().filter(|query| is_get && graphql::may_mutate_in_url(query));
+        let operation = query.and_then(graphql::in_url);
         match route.settings.parts.is_empty() {
             false if is_get => Ok(Dispatch::Compose),
             false => Err(Problem::only_get()),
             true if route.settings.is_write(&request.method) => Ok(Dispatch::Write),
+            true if operation == Some(Operation::Mutation) => Ok(Dispatch::Write),
+            true if operation == Some(Operation::Uncacheable) => Ok(Dispatch::PassThrough),
             true if is_read && route.origin.can_fill(request) => Ok(Dispatch::Read),
             true => Ok(Dispatch::PassThrough),
         }
@@ -196,8 +208,7 @@ impl Pipeline {
                 later(async move { Ok(pipeline.cache.write(route, request, body).await) })
             }
             (Dispatch::Read, _) => later(async move {
-                let body =
-                    request_body::read_body(&request.method, body, &pipeline.cache.memory).await?;
+                let body = request_body::read_body(&request, body, &pipeline.cache.memory).await?;
                 pipeline.read(&route, request, body, RequestSource::Client).await
             }),
         })
@@ -213,8 +224,11 @@ impl Pipeline {
     ) -> MaybeReady<Result<CacheResponse, Problem>> {
         let body = match body {
             ReadBody::Keyed(body) => body,
-            ReadBody::Unkeyable(body) => {
-                return bypass(route, Bypass(Reason::RequestBody, request.into()), body, &source);
+            ReadBody::Uncached(body, reason) => {
+                return bypass(route, Bypass(reason, request.into()), body, &source);
+            }
+            ReadBody::Write(body, doubt) => {
+                return write_in_place_of_read(&self.cache, route, request, body, doubt);
             }
         };
         let known = match route.settings.cache {
@@ -257,6 +271,44 @@ fn read_as(
             })
         }
     }
+}
+
+/// `doubt` says why it could not be told from a read. It then counts against `rate_limit` like one.
+fn write_in_place_of_read(
+    cache: &Arc<Cache>,
+    route: &Arc<LiveRoute>,
+    request: Request,
+    body: Body,
+    doubt: Option<Reason>,
+) -> MaybeReady<Result<CacheResponse, Problem>> {
+    let (cache, route) = (cache.clone(), route.clone());
+    later(async move {
+        if let Some(Err(limited)) =
+            doubt.map(|_| RequestSource::Client.charge_miss(&route, &request))
+        {
+            return Ok(CacheResponse::failed(limited, ForwardReason::Bypass));
+        }
+        let mut response = cache.write(route, request, body).await;
+        // `purge-unconfirmed` is the more important detail.
+        if let (CacheStatus::Forwarded(Forwarded { detail: None, .. }), Some(reason)) =
+            (response.status, doubt)
+        {
+            response.status = Forwarded::bypass(reason).into();
+        }
+        Ok(response)
+    })
+}
+
+/// RFC 9110, section 7.6.2.
+fn count_forward(request: &mut Request) -> Result<(), Problem> {
+    let applies = matches!(request.method, Method::OPTIONS | Method::TRACE);
+    let left = applies.then(|| fields::number(request.headers.get(MAX_FORWARDS)?.as_bytes()));
+    match left.flatten().map(|left| left.checked_sub(1)) {
+        Some(None) => return Err(Problem::last_forward(&request.method)),
+        Some(Some(left)) => request.headers.insert(MAX_FORWARDS, left.into()),
+        None => None,
+    };
+    Ok(())
 }
 
 fn bypass(

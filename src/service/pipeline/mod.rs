@@ -1,8 +1,10 @@
 //! One configuration at work: its routes, origins and filters. `handle` has the steps of a request.
 
 mod access_log;
+mod cors;
 mod explain;
 mod handle;
+mod links;
 mod page;
 mod request_body;
 mod respond;

@@ -6,6 +6,8 @@ use http::{Method, Response, Version};
 use http_body::Body as _;
 
 use super::access_log::AccessLogLine;
+use super::cors::Cors;
+use super::links::PublicAddress;
 use super::{Pipeline, Problem};
 use crate::cache::{CacheResponse, LiveRoute};
 use crate::config::file::Scope;
@@ -17,26 +19,65 @@ pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 /// What is still needed of a request when its response is ready.
 pub struct Finisher {
     line: Option<Box<AccessLogLine>>,
+    cors: Option<Box<Cors>>,
+    public: Option<PublicAddress>,
     head_only: bool,
     is_http1: bool,
 }
 
 impl Finisher {
-    pub fn new(line: Option<Box<AccessLogLine>>, head: &http::request::Parts) -> Self {
+    pub fn new(
+        line: Option<Box<AccessLogLine>>,
+        head: &http::request::Parts,
+        pipeline: &Pipeline,
+    ) -> Self {
         Self {
             line,
+            cors: Cors::of(head, &pipeline.settings.server.cors_origins),
+            public: None,
             head_only: head.method == Method::HEAD,
             is_http1: head.version < Version::HTTP_2,
         }
     }
 
-    pub fn name_route(&mut self, route: &LiveRoute) {
+    pub fn note_route(&mut self, route: &LiveRoute, public: PublicAddress) {
+        self.public = Some(public);
         if let Some(line) = &mut self.line {
             line.route.clone_from(&route.settings.name);
         }
     }
 
-    pub fn apply(self, mut response: Response<Body>, pipeline: &Pipeline) -> Response<Body> {
+    /// For a request that got as far as no route.
+    pub fn refuse(self, problem: Problem, pipeline: &Pipeline) -> Response<Body> {
+        self.finish(pipeline.refuse(problem), true, pipeline)
+    }
+
+    pub fn respond(
+        self,
+        mut served: Result<CacheResponse, Problem>,
+        route: &LiveRoute,
+        pipeline: &Pipeline,
+    ) -> Response<Body> {
+        let is_substitute = served.as_ref().map_or(true, CacheResponse::is_substitute);
+        if let (Ok(CacheResponse { result: Ok(response), .. }), Some(public)) =
+            (&mut served, &self.public)
+        {
+            pipeline.map_links(response.headers_mut(), route, public);
+        }
+        let is_ours = is_substitute || !route.settings.parts.is_empty();
+        self.finish(on_route(served, is_substitute, route), is_ours, pipeline)
+    }
+
+    fn finish(
+        self,
+        mut response: Response<Body>,
+        is_ours: bool,
+        pipeline: &Pipeline,
+    ) -> Response<Body> {
+        if is_ours && !pipeline.settings.server.cors_origins.is_empty() {
+            Cors::announce(&mut response);
+            self.cors.into_iter().for_each(|cors| cors.allow(&mut response));
+        }
         if self.head_only {
             drop_body(&mut response);
         }
@@ -50,8 +91,11 @@ impl Finisher {
     }
 }
 
-pub fn on_route(served: Result<CacheResponse, Problem>, route: &LiveRoute) -> Response<Body> {
-    let is_ours = served.as_ref().map_or(true, CacheResponse::is_substitute);
+fn on_route(
+    served: Result<CacheResponse, Problem>,
+    is_substitute: bool,
+    route: &LiveRoute,
+) -> Response<Body> {
     let mut response = match served {
         Err(problem) => refusal(&problem, &route.meter),
         Ok(CacheResponse { result: Ok(response), status, degraded }) => {
@@ -76,7 +120,7 @@ pub fn on_route(served: Result<CacheResponse, Problem>, route: &LiveRoute) -> Re
     let (is_private, no_store) =
         (route.settings.scope == Scope::User || page_says(b"private"), page_says(b"no-store"));
     route.settings.response_headers.apply(response.headers_mut());
-    if is_ours || no_store {
+    if is_substitute || no_store {
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     } else if is_private {
         make_private(response.headers_mut());

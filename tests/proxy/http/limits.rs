@@ -23,14 +23,14 @@ async fn a_url_over_8192_bytes_gets_414() {
 }
 
 #[tokio::test]
-async fn a_head_over_64_kib_or_100_fields_gets_431() {
+async fn a_head_over_64_kib_or_1000_fields_gets_431() {
     let lab = alone("").await;
     lab.origin.on("/menu", ok("soup"));
     let long = |length| format!("X-Long: {}\r\n", "a".repeat(length));
     // `Host` is one more.
     let many = |count| (0..count).map(|index| format!("X-{index}: 1\r\n")).collect::<String>();
     for (fields, code) in
-        [(long(63 * 1024), 200), (long(65 * 1024), 431), (many(99), 200), (many(100), 431)]
+        [(long(63 * 1024), 200), (long(65 * 1024), 431), (many(999), 200), (many(1000), 431)]
     {
         assert_eq!(status_of(&lab, "GET /menu", &fields, "").await, code, "{} bytes", fields.len());
     }

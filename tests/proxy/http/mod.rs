@@ -1,6 +1,6 @@
 //! HTTP as the RFCs define it: what is cached and for whom, and what a proxy owes both its sides.
 
-mod support;
+pub mod support;
 
 mod body_keys;
 mod client_directives;

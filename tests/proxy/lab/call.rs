@@ -30,12 +30,17 @@ impl Call {
             .reduce(|all, value| format!("{all}, {value}"))
     }
 
+    /// With names in lower case.
+    pub fn lines(&self) -> Vec<(String, String)> {
+        self.headers.iter().map(|(name, value)| (name.to_lowercase(), value.clone())).collect()
+    }
+
     pub(super) async fn read(stream: &mut BufReader<TcpStream>) -> io::Result<Self> {
         let mut head = Vec::new();
         while !head.ends_with(b"\r\n\r\n") {
             head.extend(read_line(stream).await?);
         }
-        let mut headers = [httparse::EMPTY_HEADER; 128];
+        let mut headers = [httparse::EMPTY_HEADER; 1024];
         let mut parsed = httparse::Request::new(&mut headers);
         parsed.parse(&head).expect("the proxy sent a malformed request");
 

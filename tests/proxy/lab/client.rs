@@ -4,12 +4,14 @@ use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use axum::body::Body;
 use bytes::Bytes;
 use http::header::HOST;
-use http::{HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue, Version};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper_util::rt::TokioIo;
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::task::AbortHandle;
@@ -31,12 +33,35 @@ pub fn request(method: &str, target: &str) -> Request {
 #[derive(Clone)]
 pub struct Request(http::Request<Full<Bytes>>);
 
+#[derive(Clone)]
+struct WithoutLength;
+
 impl Request {
     /// Sets a header, replacing any of that name.
     pub fn header(mut self, name: &str, value: &str) -> Self {
         self.0
             .headers_mut()
             .insert(HeaderName::try_from(name).unwrap(), HeaderValue::try_from(value).unwrap());
+        self
+    }
+
+    /// Adds a header, beside any of that name.
+    pub fn line(mut self, name: &'static str, value: &str) -> Self {
+        self.0.headers_mut().append(
+            HeaderName::try_from(name).unwrap(),
+            HeaderValue::from_bytes(value.as_bytes()).unwrap(),
+        );
+        self
+    }
+
+    pub fn version(mut self, version: Version) -> Self {
+        *self.0.version_mut() = version;
+        self
+    }
+
+    /// Sends the body in chunks, or in HTTP/2 frames alone.
+    pub fn without_length(mut self) -> Self {
+        self.0.extensions_mut().insert(WithoutLength);
         self
     }
 
@@ -68,9 +93,21 @@ impl Request {
     async fn start(self, address: SocketAddr) -> Download {
         let what = self.description();
         let stream = TokioIo::new(connect(address).await);
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.unwrap();
-        let connection = AbortOnDropHandle::new(tokio::spawn(connection));
-        let reply = sender.send_request(self.0).await;
+        let mut request = match self.0.extensions().get::<WithoutLength>() {
+            Some(_) => self.0.map(|body| Body::from_stream(body.into_data_stream())),
+            None => self.0.map(Body::new),
+        };
+        let (connection, reply) = if request.version() == Version::HTTP_2 {
+            let host = request.headers_mut().remove(HOST).unwrap();
+            *request.uri_mut() =
+                format!("http://{}{}", host.to_str().unwrap(), request.uri()).parse().unwrap();
+            let (mut sender, connection) =
+                http2::handshake(TokioExecutor::new(), stream).await.unwrap();
+            (AbortOnDropHandle::new(tokio::spawn(connection)), sender.send_request(request).await)
+        } else {
+            let (mut sender, connection) = http1::handshake(stream).await.unwrap();
+            (AbortOnDropHandle::new(tokio::spawn(connection)), sender.send_request(request).await)
+        };
         let (head, body) =
             reply.unwrap_or_else(|error| panic!("{what} did not come: {error:?}")).into_parts();
         Download { response: Response { head, body: Vec::new() }, body, _connection: connection }

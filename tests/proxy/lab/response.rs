@@ -39,6 +39,11 @@ impl Response {
             .reduce(|all, value| format!("{all}, {value}"))
     }
 
+    pub fn lines(&self) -> Vec<(String, String)> {
+        let text = |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into();
+        self.head.headers.iter().map(|(name, value)| (name.to_string(), text(value))).collect()
+    }
+
     #[track_caller]
     pub fn age(&self) -> i64 {
         let age = self.header("Age");

@@ -26,10 +26,23 @@ impl Authority {
         let names = CertificateParams::new(["localhost".into(), "127.0.0.1".into()]).unwrap();
         let certificate = names.signed_by(&key, &issuer).unwrap();
 
+        Self::of([issuer.pem(), certificate.pem(), key.serialize_pem()])
+    }
+
+    /// One certificate that is also the authority, as `openssl req -x509` makes it.
+    pub fn self_signed(names: &[&str], last_year: i32) -> Self {
+        let mut own =
+            CertificateParams::new(Vec::from_iter(names.iter().map(|&it| it.into()))).unwrap();
+        (own.is_ca, own.not_after) =
+            (IsCa::Ca(BasicConstraints::Unconstrained), rcgen::date_time_ymd(last_year, 1, 1));
+        let key = KeyPair::generate().unwrap();
+        let certificate = own.self_signed(&key).unwrap().pem();
+        Self::of([certificate.clone(), certificate, key.serialize_pem()])
+    }
+
+    fn of(files: [String; 3]) -> Self {
         let authority = Self(TempDir::new().unwrap());
-        for (name, pem) in
-            [("ca", issuer.pem()), ("cert", certificate.pem()), ("key", key.serialize_pem())]
-        {
+        for (name, pem) in ["ca", "cert", "key"].into_iter().zip(files) {
             std::fs::write(authority.file(name), pem).unwrap();
         }
         authority

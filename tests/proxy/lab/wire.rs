@@ -25,6 +25,14 @@ impl Wire {
         let _ = within_deadline("the peer to read", self.0.write_all(bytes.as_ref())).await;
     }
 
+    pub async fn send_all(&mut self, bytes: impl AsRef<[u8]>) {
+        within_deadline("the peer to read", self.0.write_all(bytes.as_ref())).await.unwrap();
+    }
+
+    pub async fn half_close(&mut self) {
+        self.0.shutdown().await.unwrap();
+    }
+
     /// Reads up to and including `end`, and no further.
     pub async fn read_through(&mut self, end: &str) -> String {
         let mut read = Vec::new();
@@ -60,9 +68,13 @@ impl BareOrigin {
         Self(ports::listen())
     }
 
+    pub fn address(&self) -> SocketAddr {
+        self.0.local_addr().unwrap()
+    }
+
     /// Puts it in place of the lab's scripted origin.
     pub fn config(&self) -> String {
-        format!("upstreams.origin.url = 'http://{}'", self.0.local_addr().unwrap())
+        format!("upstreams.origin.url = 'http://{}'", self.address())
     }
 
     pub async fn accept(&self) -> Wire {

@@ -72,6 +72,7 @@ async fn both_versions_share_entries_over_tls_and_a_reload_brings_a_new_certific
     assert!(mismatched.expect_admin_problem(400).text().contains("server.tls.key"));
     lab.first().reload(&serving(&new, &new)).await.expect_status(200);
     assert!(connect(&lab, &old, "h2").await.is_err());
+    assert!(connect(&lab, &new, "http/1.0").await.is_ok());
     assert!(exchange(sender, read(), "").await.0.contains("hit"));
 
     let (mut stream, mut reply) = (connect(&lab, &new, "http/1.1").await.unwrap(), String::new());

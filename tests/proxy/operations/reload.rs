@@ -74,7 +74,7 @@ async fn breakers_and_limits_keep_their_state_unless_they_change() {
     lab.origin.on("/*", status(503));
     node.get("/1").await.expect_status(503);
     node.reload("").await.expect_status(200);
-    node.get("/2").await.expect_says("detail=breaker-open");
+    node.get("/1").await.expect_says("detail=breaker-open");
 
     let other = Origin::start();
     other.on("/*", ok("soup"));

@@ -28,7 +28,8 @@ async fn share_of_first(lab: &Lab, method: &str) -> usize {
 #[tokio::test]
 async fn members_take_turns_and_a_read_is_retried_on_another() {
     let second = Origin::start();
-    let lab = pool(&second.url(), "").await;
+    // The breaker would spare the second member its retries.
+    let lab = pool(&second.url(), "breaker.failures = 100").await;
     second.on("/*", ok("second"));
     assert_eq!(share_of_first(&lab, "GET").await, 5);
     for failure in [status(502), status(503), status(504), reset()] {

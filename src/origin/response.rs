@@ -1,0 +1,74 @@
+//! Takes from an origin's response what belongs to its connection, so that it fits any other.
+
+use std::io;
+
+use async_compression::tokio::bufread::{GzipDecoder, ZlibDecoder};
+use axum::body::Body;
+use futures_util::TryStreamExt;
+use http::header::{CONNECTION, CONTENT_LENGTH, HeaderValue, TRANSFER_ENCODING, UPGRADE, VIA};
+use http::{HeaderMap, Response, StatusCode};
+use http_body::Body as _;
+use tokio_util::io::{ReaderStream, StreamReader};
+
+use super::client::OriginBody;
+use super::error::{Failure, OriginError};
+use super::forward;
+use crate::policy::fields;
+
+pub fn end_to_end(response: Response<OriginBody>) -> Result<Response<Body>, Failure> {
+    let (mut head, body) = response.into_parts();
+    let body = without_transfer_coding(Body::new(body), &head.headers)?;
+    let headers = &mut head.headers;
+    state_length_once(headers, head.status);
+    let names_protocol =
+        matches!(head.status, StatusCode::SWITCHING_PROTOCOLS | StatusCode::UPGRADE_REQUIRED);
+    let protocol = names_protocol.then(|| fields::joined(headers, UPGRADE, ", "));
+    fields::remove_hop_by_hop(headers);
+    if let Some(protocol) = protocol.filter(|protocol| !protocol.is_empty()) {
+        fields::set(headers, UPGRADE, protocol);
+        headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+    }
+    headers.append(VIA, forward::via(std::mem::take(&mut head.version)));
+    forward::ensure_date(headers);
+    Ok(Response::from_parts(head, body))
+}
+
+/// HTTP/2 clients refuse a length on a 204, and one that is repeated.
+fn state_length_once(headers: &mut HeaderMap, status: StatusCode) {
+    let lengths = || fields::list(headers, CONTENT_LENGTH);
+    let is_plain = lengths().nth(1).is_none() && fields::content_length(headers).is_some();
+    let has_no_body = matches!(status.as_u16(), ..200 | 204 | 304);
+    if has_no_body || !is_plain {
+        let length = lengths().next().and_then(fields::number);
+        match length.filter(|_| !has_no_body) {
+            Some(length) => headers.insert(CONTENT_LENGTH, length.into()),
+            None => headers.remove(CONTENT_LENGTH),
+        };
+    }
+}
+
+/// hyper undoes `chunked` alone. A name that is no coding at all is passed over, as curl does.
+fn without_transfer_coding(body: Body, headers: &HeaderMap) -> Result<Body, Failure> {
+    let is_coding = |name: &Vec<u8>| {
+        matches!(
+            &name[..],
+            b"gzip" | b"x-gzip" | b"deflate" | b"br" | b"zstd" | b"compress" | b"x-compress"
+        )
+    };
+    let names = fields::list(headers, TRANSFER_ENCODING).map(<[u8]>::to_ascii_lowercase);
+    let mut codings = names.filter(is_coding);
+    let Some(coding) = codings.next().filter(|_| !body.is_end_stream()) else { return Ok(body) };
+    let coded = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
+    match (&coding[..], codings.next()) {
+        (b"gzip" | b"x-gzip", None) => {
+            let mut decoder = GzipDecoder::new(coded);
+            decoder.multiple_members(true);
+            Ok(Body::from_stream(ReaderStream::new(decoder)))
+        }
+        (b"deflate", None) => Ok(Body::from_stream(ReaderStream::new(ZlibDecoder::new(coded)))),
+        _ => Err(Failure::because(
+            OriginError::Malformed,
+            "its Transfer-Encoding is not gzip, deflate or chunked",
+        )),
+    }
+}

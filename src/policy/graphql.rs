@@ -1,0 +1,177 @@
+//! GraphQL has one URL for reads and writes, and reports a failure as a 200.
+//!
+//! No setting says where it is spoken. A request that does not look like GraphQL is left alone, and one
+//! that might hide a mutation is taken for one.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use apollo_parser::Parser;
+use apollo_parser::cst::{Definition, OperationDefinition};
+use memchr::memmem::find;
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+const MAX_DEPTH: usize = 100;
+const MAX_TOKENS: usize = 50_000;
+
+/// Of several in one request, the greatest counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Operation {
+    Query,
+    /// A subscription, or a broken document with no mutation in it.
+    Uncacheable,
+    /// It may be a mutation.
+    Unknown,
+    Mutation,
+}
+
+/// What one request, or one member of a batch, says. Some servers ignore the case of names.
+#[derive(Clone, Default)]
+struct Parameters {
+    documents: Vec<String>,
+    names: Vec<String>,
+    has_variables: bool,
+    has_id: bool,
+    is_persisted: bool,
+}
+
+/// For a request without a body. Servers must not run a mutation for a GET, so only one in plain sight counts.
+pub fn in_url(query: &str) -> Option<Operation> {
+    let mut parameters = Parameters::default();
+    parameters.add_form(query.as_bytes());
+    let parsed =
+        parameters.documents.iter().filter_map(|text| parse(text, &parameters.names)).max();
+    parsed.or(parameters.is_persisted.then_some(Operation::Query))
+}
+
+/// Whether `in_url` could find anything but a query. It is quick enough for every hit.
+pub fn may_mutate_in_url(query: &str) -> bool {
+    query.contains(['{', '%']) && {
+        let decoded: Cow<[u8]> = percent_encoding::percent_decode_str(query).into();
+        find(&decoded, b"mutation").or(find(&decoded, b"subscription")).is_some()
+    }
+}
+
+/// Clients do not always state the right media type, so the body's own shape decides.
+pub fn in_body(query: &str, body: &[u8]) -> Option<Operation> {
+    type Object<'a> = BTreeMap<String, &'a RawValue>;
+    let mut shared = Parameters::default();
+    shared.add_form(query.as_bytes());
+    let batch = serde_json::from_slice::<Object>(body).map(|one| vec![one]);
+    if let Ok(batch) = batch.or_else(|_| serde_json::from_slice::<Vec<Object>>(body)) {
+        let of_member = |object: &Object| {
+            let mut parameters = shared.clone();
+            for (name, value) in object {
+                let text = serde_json::from_str::<String>(value.get()).ok();
+                parameters.add(name, text.as_deref(), value.get());
+            }
+            parameters.operation()
+        };
+        let operations: Vec<_> = batch.iter().map(of_member).collect();
+        // In a batch of GraphQL, a member that is not recognised may be anything.
+        operations.iter().flatten().next()?;
+        return operations.into_iter().map(|it| it.unwrap_or(Operation::Unknown)).max();
+    }
+    let is_upload = find(body, b"name=\"operations\"").or(find(body, b"name=\"query\"")).is_some();
+    let mut form = shared.clone();
+    form.add_form(body);
+    shared.documents.push(String::from_utf8_lossy(body).into());
+    let known = |operation: &Operation| *operation != Operation::Unknown;
+    let (as_form, as_text) = (form.operation(), shared.operation());
+    is_upload.then_some(Operation::Unknown).or(as_text.filter(known).max(as_form)).or(as_text)
+}
+
+/// Whether a response to a query reports any error, or cannot be read.
+pub fn has_errors(body: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct Response {
+        errors: Option<Vec<serde::de::IgnoredAny>>,
+    }
+    let responses = match body.trim_ascii_start() {
+        [b'[', ..] => serde_json::from_slice(body),
+        _ => serde_json::from_slice(body).map(|one: Response| vec![one]),
+    };
+    match responses {
+        Ok(all) => {
+            all.iter().any(|response| response.errors.as_ref().is_some_and(|it| !it.is_empty()))
+        }
+        Err(_) => find(body, b"\"errors\"").is_some(),
+    }
+}
+
+impl Parameters {
+    fn add_form(&mut self, form: &[u8]) {
+        url::form_urlencoded::parse(form)
+            .for_each(|(name, value)| self.add(&name, Some(&value), &value));
+    }
+
+    /// `text` is the value if that is a string, and `raw` is the value as it was sent.
+    fn add(&mut self, name: &str, text: Option<&str>, raw: &str) {
+        let text = text.filter(|text| !text.is_empty());
+        match name.to_ascii_lowercase().as_str() {
+            "query" | "mutation" => self.documents.extend(text.map(Into::into)),
+            "operationname" => self.names.extend(text.map(Into::into)),
+            "variables" => self.has_variables = true,
+            "id" | "hash" | "operationid" => self.has_id = true,
+            "documentid" | "doc_id" | "queryid" => self.is_persisted |= text.is_some(),
+            "extensions" => {
+                self.is_persisted |=
+                    raw.parse::<Value>().is_ok_and(|it| it["persistedQuery"].is_object())
+            }
+            _ => {}
+        }
+    }
+
+    fn operation(&self) -> Option<Operation> {
+        let is_graphql =
+            self.is_persisted || !self.names.is_empty() || (self.has_variables && self.has_id);
+        let of_document = |text: &String| {
+            let has_braces = text.contains('{');
+            let looks_like_one = ["{", "query", "subscription", "fragment", "#"]
+                .iter()
+                .any(|it| text.trim_start().starts_with(it));
+            match parse(text, &self.names) {
+                None if has_braces && text.contains("mutation") => Some(Operation::Unknown),
+                None if has_braces && looks_like_one => Some(Operation::Uncacheable),
+                // Some clients send a stored document's hash here.
+                None if is_graphql || self.has_variables => Some(Operation::Unknown),
+                parsed => parsed,
+            }
+        };
+        self.documents
+            .iter()
+            .filter_map(of_document)
+            .max()
+            .or(is_graphql.then_some(Operation::Unknown))
+    }
+}
+
+/// `None` unless it is a valid document with an operation in it.
+fn parse(text: &str, names: &[String]) -> Option<Operation> {
+    text.contains('{').then_some(())?;
+    let tree = Parser::new(text).recursion_limit(MAX_DEPTH).token_limit(MAX_TOKENS).parse();
+    let definitions = tree.errors().next().is_none().then(|| tree.document().definitions())?;
+    let operations: Vec<_> = definitions
+        .filter_map(|definition| match definition {
+            Definition::OperationDefinition(operation) => Some(operation),
+            _ => None,
+        })
+        .collect();
+    let is_named = |operation: &&OperationDefinition| {
+        operation.name().is_some_and(|own| names.iter().any(|name| *name == own.text().as_str()))
+    };
+    operations.iter().filter(is_named).map(kind).max().or_else(|| operations.iter().map(kind).max())
+}
+
+fn kind(operation: &OperationDefinition) -> Operation {
+    match operation.operation_type() {
+        Some(word) if word.mutation_token().is_some() => Operation::Mutation,
+        Some(word) if word.subscription_token().is_some() => Operation::Uncacheable,
+        _ => Operation::Query,
+    }
+}
+
+#[cfg(test)]
+mod tests;

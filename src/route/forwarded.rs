@@ -1,0 +1,95 @@
+//! What trusted proxies before us say about the client: `X-Forwarded-*`, or `Forwarded` (RFC 7239).
+
+use std::net::{IpAddr, SocketAddr};
+
+use http::header::{FORWARDED, HeaderMap, HeaderName, HeaderValue};
+
+use super::Request;
+use crate::config::values::Network;
+use crate::policy::fields;
+
+pub const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+pub const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+pub const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
+/// Spells `Forwarded` out as the `X-Forwarded-*` fields that are missing, which all else goes by.
+pub fn spell_out(headers: &mut HeaderMap, trusted: &[Network]) {
+    if !headers.contains_key(FORWARDED) {
+        return;
+    }
+    let line = fields::joined(headers, FORWARDED, ",");
+    let hops: Vec<_> = fields::members(&line).collect();
+    let address = |hop: &[u8]| parameter(hop, b"for").and_then(address_in);
+    let is_trusted = |hop: &&[u8]| address(hop).is_some_and(|ip| Network::any_holds(trusted, ip));
+    // Whatever stands before the first stranger may be that stranger's own words.
+    let own = &hops[hops.iter().rposition(|hop| !is_trusted(hop)).unwrap_or(0)..];
+    let first =
+        |name| own.iter().find_map(|hop| parameter(hop, name)).map(<[u8]>::to_ascii_lowercase);
+    let addresses: Vec<_> = own.iter().filter_map(|hop| Some(address(hop)?.to_string())).collect();
+    let said = [
+        (FORWARDED_FOR, (!addresses.is_empty()).then(|| addresses.join(", ").into())),
+        (FORWARDED_HOST, first(b"host")),
+        (FORWARDED_PROTO, first(b"proto")),
+    ];
+    for (name, value) in said {
+        if let Some(value) = value.and_then(|value| HeaderValue::try_from(value).ok()) {
+            headers.entry(name).or_insert(value);
+        }
+    }
+}
+
+/// Our own element of `Forwarded`.
+pub fn element(peer: IpAddr) -> Option<HeaderValue> {
+    let node = if peer.is_ipv6() { format!("\"[{peer}]\"") } else { peer.to_string() };
+    format!("for={node}").try_into().ok()
+}
+
+/// The nearest hop that is not a trusted proxy: whatever it says of earlier ones may be made up.
+pub fn client(request: &Request, trusted: &[Network]) -> IpAddr {
+    let hops: Vec<_> = fields::list(&request.headers, FORWARDED_FOR).collect();
+    let mut client = request.peer.ip;
+    for hop in hops.into_iter().rev().map_while(address_in) {
+        if !Network::any_holds(trusted, client) {
+            break;
+        }
+        client = hop;
+    }
+    client
+}
+
+fn parameter<'a>(hop: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
+    let mut pairs = hop.split(|&byte| byte == b';').map(|pair| fields::split_once(pair, b'='));
+    let value = pairs.find(|(own, _)| own.eq_ignore_ascii_case(name))?.1?;
+    Some(value.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(value))
+}
+
+fn address_in(node: &[u8]) -> Option<IpAddr> {
+    let node = str::from_utf8(node).ok()?;
+    let with_port = || node.parse().map(|address: SocketAddr| address.ip());
+    node.trim_matches(['[', ']']).parse().or_else(|_| with_port()).ok().map(|ip| ip.to_canonical())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_trusted_proxies_have_said_is_spelled_out() {
+        let spelled = |lines| {
+            let mut headers = fields::parse(lines);
+            spell_out(&mut headers, &["10.0.0.0/8".parse().unwrap()]);
+            headers.remove(FORWARDED);
+            headers
+        };
+        assert_eq!(
+            spelled(
+                "forwarded: for=1.1.1.1;host=evil, For=\"[2001:db8::1]:80\";Proto=HTTPS\nforwarded: for=10.0.0.1;proto=http"
+            ),
+            fields::parse("x-forwarded-for: 2001:db8::1, 10.0.0.1\nx-forwarded-proto: https")
+        );
+        assert_eq!(
+            spelled("forwarded: for=_hidden;proto=https;host=\"a:1\"\nx-forwarded-proto: http"),
+            fields::parse("x-forwarded-proto: http\nx-forwarded-host: a:1")
+        );
+    }
+}
