@@ -11,6 +11,7 @@ RUN apt-get update \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=build /src/target/release/herdgate /usr/local/bin/herdgate
 USER 65532:65532
+ENV HERDGATE_CONFIG=/etc/herdgate/herdgate.toml
 EXPOSE 8080 9090
 ENTRYPOINT ["herdgate"]
-CMD ["serve", "--config", "/etc/herdgate/herdgate.toml"]
+CMD ["serve"]

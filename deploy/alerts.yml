@@ -3,7 +3,11 @@ groups:
   - name: herdgate
     rules:
       - alert: HerdgateDown
-        expr: up{job="herdgate"} == 0
+        # Any target that has had herdgate's metrics, whatever its job is called, or one that never answered.
+        expr: |
+          up == 0 and on (job, instance) last_over_time(herdgate_instances[1d])
+            or up{job="herdgate"} == 0
+            or up{app_kubernetes_io_name="herdgate"} == 0
         for: 2m
         labels: { severity: critical }
         annotations:

@@ -44,6 +44,7 @@ const NAMES: &[&str] = &[
     "cache-group-invalidation",
     "cache-tag",
     "surrogate-key",
+    "surrogate-control",
     "cookie",
     "set-cookie",
     "authorization",

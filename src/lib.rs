@@ -12,6 +12,8 @@ mod clock;
 
 mod descriptors;
 
+mod trace;
+
 mod policy;
 
 mod pattern;

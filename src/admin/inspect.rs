@@ -1,4 +1,4 @@
-//! `/explain` and `/entries`.
+//! `/explain`, `/show` and `/entries`.
 
 use std::sync::Arc;
 
@@ -39,6 +39,22 @@ pub async fn explain_json(
     Input(question): Input<ExplainRequest>,
 ) -> Result<impl IntoResponse, Problem> {
     pipeline.explain(question).await.map(Json).map_err(bad_input)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ShowRequest {
+    url: String,
+    #[serde(default)]
+    headers: Vec<String>,
+}
+
+pub async fn show(
+    State(pipeline): Live,
+    Input(ShowRequest { url, headers }): Input<ShowRequest>,
+) -> Result<impl IntoResponse, Problem> {
+    let question = ExplainRequest { url, headers, ..ExplainRequest::default() };
+    pipeline.show(question).await.map(Json).map_err(bad_input)
 }
 
 #[derive(Deserialize)]

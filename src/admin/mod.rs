@@ -38,6 +38,7 @@ pub fn router(instance: Arc<Instance>) -> Router {
         .route("/reload", post(reload))
         .route("/status", get(async |State(Admin(instance))| Json(instance.status().await)))
         .route("/entries", get(inspect::entries))
+        .route("/show", post(inspect::show))
         .route("/explain", get(inspect::explain_query).post(inspect::explain_json))
         .route_layer(axum::middleware::from_fn_with_state(admin.clone(), guard::guard))
         .route("/healthz", get(async || Json(json!({ "status": "alive" }))))

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tracing::Span;
 
 use super::CacheResponse;
 use super::outcome::Outcome;
@@ -26,6 +27,7 @@ struct ListedFlight {
     progress: watch::Receiver<Progress>,
     target: Target,
     began: Moment,
+    span: Span,
 }
 
 /// How far a flight has come. Everything that its waiters get travels here.
@@ -50,22 +52,27 @@ pub struct Completion {
 pub struct Leader {
     progress: watch::Sender<Progress>,
     listed: Option<(Arc<Flights>, FlightId)>,
+    pub span: Span,
 }
 
 impl Flights {
-    /// The first to join gets the `Leader`, and must run the flight.
+    /// The first to join gets the `Leader`, and must run the flight. The others' spans link to its span.
     pub fn join(
         self: &Arc<Self>,
         id: FlightId,
         target: &Target,
+        new_span: impl FnOnce() -> Span,
     ) -> (watch::Receiver<Progress>, Option<Leader>) {
         match self.0.lock().entry(id) {
-            Slot::Occupied(flight) => (flight.get().progress.clone(), None),
+            Slot::Occupied(flight) => {
+                Span::current().follows_from(&flight.get().span);
+                (flight.get().progress.clone(), None)
+            }
             Slot::Vacant(slot) => {
-                let (progress, mut leader) = Leader::unlisted();
+                let (progress, mut leader) = Leader::unlisted(new_span());
                 leader.listed = Some((self.clone(), id));
-                let flight =
-                    ListedFlight { progress, target: target.clone(), began: Moment::now() };
+                let (target, span) = (target.clone(), leader.span.clone());
+                let flight = ListedFlight { progress, target, began: Moment::now(), span };
                 (slot.insert(flight).progress.clone(), Some(leader))
             }
         }
@@ -92,9 +99,9 @@ impl Progress {
 
 impl Leader {
     /// For a flight that no other request can join.
-    pub fn unlisted() -> (watch::Receiver<Progress>, Self) {
+    pub fn unlisted(span: Span) -> (watch::Receiver<Progress>, Self) {
         let (progress, receiver) = watch::channel(Progress::Pending);
-        (receiver, Self { progress, listed: None })
+        (receiver, Self { progress, listed: None, span })
     }
 
     pub fn stream(&self, head: Arc<Entry>, body: Arc<SharedBody>) {
@@ -131,8 +138,8 @@ mod tests {
     async fn a_panic_fails_the_waiters_and_frees_the_key() {
         let (flights, id) = (Arc::<Flights>::default(), (Key([0; 32]), Variant::default()));
         let target = crate::route::Request::get("/", "").target;
-        let (_, leader) = flights.join(id, &target);
-        let (waiter, second_leader) = flights.join(id, &target);
+        let (_, leader) = flights.join(id, &target, Span::none);
+        let (waiter, second_leader) = flights.join(id, &target, Span::none);
         assert!(second_leader.is_none());
 
         let task = tokio::spawn(async move {
@@ -142,6 +149,6 @@ mod tests {
 
         assert!(task.await.is_err());
         assert!(matches!(waiter.borrow().outcome(), Some(Outcome::Failed(..))));
-        assert!(flights.join(id, &target).1.is_some());
+        assert!(flights.join(id, &target, Span::none).1.is_some());
     }
 }

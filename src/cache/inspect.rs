@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use percent_encoding::percent_decode_str;
 use serde::Serialize;
 
 use super::{Cache, Lookup, ReadRequest};
@@ -9,7 +10,7 @@ use crate::clock::Moment;
 use crate::config::PurgeRules;
 use crate::entry::Entry;
 use crate::policy::{Reason, Vary};
-use crate::purge::Validity;
+use crate::purge::{Label, Validity};
 use crate::route::{Key, Target};
 
 /// An entry, without its headers and body.
@@ -25,6 +26,10 @@ pub struct EntrySummary {
     pub bytes: usize,
     pub tags: Vec<String>,
     pub vary: Vec<String>,
+    /// Tells the entries of one URL apart.
+    pub variant: String,
+    /// It is kept for one caller, or for callers with the same claims.
+    pub per_user: bool,
 }
 
 #[derive(Clone, Copy, Serialize, strum::Display)]
@@ -90,7 +95,7 @@ impl Cache {
             credentials: read.keyed.credentials,
             entry: found.entry().map(|entry| EntrySummary {
                 url: read.request.target.shown(),
-                ..summarize(entry, tier, state)
+                ..summarize(&read.keyed.key, entry, tier, state)
             }),
             vary: found.vary().names().iter().map(ToString::to_string).collect(),
             bypasses,
@@ -100,27 +105,42 @@ impl Cache {
 
     /// Those in L1 with `text` in their URL or in a tag. It may go through all of L1, so it blocks.
     pub fn entries(&self, text: &str, most: usize, rules: PurgeRules) -> Vec<EntrySummary> {
-        let now = Moment::now();
-        let matches = |entry: &Arc<Entry>| {
-            entry.url.contains(text) || entry.tags.iter().any(|tag| tag.contains(text))
+        let plain = |text: &str| percent_decode_str(text).decode_utf8_lossy().to_lowercase();
+        let wanted = plain(text);
+        let in_url = ["http://", "https://"].iter().find_map(|scheme| wanted.strip_prefix(scheme));
+        let in_url = in_url.map_or(&*wanted, |url| url.split('#').next().unwrap_or(url));
+        let matches = |(_, entry): &(Key, Arc<Entry>)| {
+            plain(&entry.url).contains(in_url)
+                || entry.tags.iter().any(|tag| plain(tag).contains(&wanted))
         };
-        let summary = |entry: Arc<Entry>| match self.validity_under(rules, &entry) {
-            Validity::Purged => None,
-            Validity::Valid if now < entry.expires() => {
-                Some(summarize(&entry, "l1", EntryState::Fresh))
-            }
-            _ => Some(summarize(&entry, "l1", EntryState::Expired)),
-        };
-        let mut entries: Vec<_> = self
-            .store
-            .entries()
-            .map(|(_, entry)| entry)
-            .filter(matches)
-            .filter_map(summary)
-            .take(most)
-            .collect();
-        entries.sort_by(|a, b| a.url.cmp(&b.url));
+        let summary = |(key, entry): (Key, Arc<Entry>)| self.summary(&key, &entry, "l1", rules);
+        let is_kept = |summary: &EntrySummary| !matches!(summary.state, EntryState::Purged);
+        let found = self.store.entries().filter(matches).map(summary).filter(is_kept);
+        let mut entries: Vec<_> = found.take(most).collect();
+        entries.sort_by(|a, b| (&a.url, &a.variant).cmp(&(&b.url, &b.variant)));
         entries
+    }
+
+    /// Those in L1 with one of these labels. It goes through all of L1, so it blocks.
+    pub fn labelled(&self, labels: &[Label], most: usize) -> Vec<(Key, Arc<Entry>)> {
+        let has_one =
+            |entry: &Entry| labels.iter().any(|label| entry.purge_meta.labels.contains(label));
+        self.store.entries().filter(|(_, entry)| has_one(entry)).take(most).collect()
+    }
+
+    pub fn summary(
+        &self,
+        key: &Key,
+        entry: &Entry,
+        tier: &'static str,
+        rules: PurgeRules,
+    ) -> EntrySummary {
+        let state = match self.validity_under(rules, entry) {
+            Validity::Purged => EntryState::Purged,
+            Validity::Valid if Moment::now() < entry.expires() => EntryState::Fresh,
+            _ => EntryState::Expired,
+        };
+        summarize(key, entry, tier, state)
     }
 
     pub fn oldest_flights(&self, most: usize) -> Vec<(Moment, Target)> {
@@ -140,7 +160,7 @@ impl Cache {
     }
 }
 
-fn summarize(entry: &Entry, tier: &'static str, state: EntryState) -> EntrySummary {
+fn summarize(key: &Key, entry: &Entry, tier: &'static str, state: EntryState) -> EntrySummary {
     let now = Moment::now();
     EntrySummary {
         url: entry.url.to_string(),
@@ -152,5 +172,7 @@ fn summarize(entry: &Entry, tier: &'static str, state: EntryState) -> EntrySumma
         bytes: entry.content.bytes.len(),
         tags: entry.tags.clone(),
         vary: entry.vary.names().iter().map(ToString::to_string).collect(),
+        variant: blake3::hash(format!("{key} {}", entry.variant).as_bytes()).to_hex()[..6].into(),
+        per_user: entry.purge_meta.labels.contains(&Label::key(key)),
     }
 }

@@ -33,7 +33,9 @@ impl Cache {
     /// Like any flight, a refresh first looks for something newer in L2.
     fn refresh(self: &Arc<Self>, entry: &Entry, read: &Arc<ReadRequest>, validity: Validity) {
         let vary = entry.vary.clone();
-        let join = || Flight::join(self, read, vary, ForwardReason::Stale, FlightMode::Refresh);
+        let join = || {
+            Flight::join(self, read, vary, ForwardReason::Stale, FlightMode::Refresh, Moment::now())
+        };
         if validity != Validity::Unproven {
             return drop(join());
         }

@@ -29,6 +29,7 @@ pub struct Waiter<'a> {
     /// That of the next flight.
     mode: FlightMode,
     flights_joined: usize,
+    began: Moment,
 }
 
 /// What a flight has brought for one waiter.
@@ -59,12 +60,30 @@ impl<'a> Waiter<'a> {
             () if read.is_better_sent_as_it_came() => FlightMode::Unshared,
             () => FlightMode::Shared,
         };
-        Self { cache, read, forward_reason, vary, stale, mode, flights_joined: 0 }
+        Self {
+            cache,
+            read,
+            forward_reason,
+            vary,
+            stale,
+            mode,
+            flights_joined: 0,
+            began: Moment::now(),
+        }
     }
 
     pub fn for_refresh(cache: &'a Arc<Cache>, read: Arc<ReadRequest>, vary: Vary) -> Self {
         let (forward_reason, mode) = (ForwardReason::Stale, FlightMode::Refresh);
-        Self { cache, read, forward_reason, vary, stale: None, mode, flights_joined: 0 }
+        Self {
+            cache,
+            read,
+            forward_reason,
+            vary,
+            stale: None,
+            mode,
+            flights_joined: 0,
+            began: Moment::now(),
+        }
     }
 
     pub async fn respond(mut self) -> CacheResponse {
@@ -92,7 +111,7 @@ impl<'a> Waiter<'a> {
                 self.stop_sharing();
             }
             let (vary, reason) = (self.vary.clone(), self.forward_reason);
-            let flight = Flight::join(self.cache, &self.read, vary, reason, self.mode);
+            let flight = Flight::join(self.cache, &self.read, vary, reason, self.mode, self.began);
             match self.wait_for(flight).await? {
                 Delivery::Outcome { outcome: Outcome::Retry(vary), .. } => self.vary = vary,
                 Delivery::Outcome { outcome: Outcome::Entry(entry, _), .. }

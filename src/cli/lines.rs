@@ -7,11 +7,15 @@ use tokio::sync::mpsc;
 const MAX_LINE: u64 = 1 << 20;
 const READ_AHEAD: usize = 1000;
 
-/// Each item with its line number, without padding, blank lines and `#` comments.
-pub fn read(source: impl Read + Send + 'static) -> mpsc::Receiver<(usize, Result<String, String>)> {
+/// An item with its line number.
+pub type Line = (usize, Result<String, String>);
+pub type Lines = mpsc::Receiver<Line>;
+
+/// Leaves out padding, blank lines and `#` comments.
+pub fn read(source: impl Read + Send + 'static) -> Lines {
     let (sender, receiver) = mpsc::channel(READ_AHEAD);
     std::thread::spawn(move || {
-        let mut source = BufReader::new(source);
+        let mut source = BufReader::new(LineFeeds { source, after_return: false });
         for number in 1.. {
             let mut line = Vec::new();
             let item = match (&mut source).take(MAX_LINE).read_until(b'\n', &mut line) {
@@ -23,15 +27,46 @@ pub fn read(source: impl Read + Send + 'static) -> mpsc::Receiver<(usize, Result
                 Ok(_) => str::from_utf8(&line).map_err(|_| "the line is not UTF-8".into()),
                 Err(error) => return drop(sender.blocking_send((number, Err(error.to_string())))),
             };
-            match item.map(|item| item.trim_start_matches('\u{feff}').trim().to_owned()) {
-                Ok(item) if item.is_empty() || item.starts_with('#') => {}
-                item => {
-                    if sender.blocking_send((number, item)).is_err() {
-                        return;
-                    }
-                }
+            let item = item.map(|line| without_comment(line).to_owned());
+            if item.as_deref() != Ok("") && sender.blocking_send((number, item)).is_err() {
+                return;
             }
         }
     });
     receiver
+}
+
+fn without_comment(line: &str) -> &str {
+    let line = line.trim_start_matches('\u{feff}').trim();
+    // Without the spaces, it may be a fragment, a tag's first sign, or part of a JSON string.
+    let comment = [" # ", "\t#"].iter().filter_map(|mark| line.find(mark)).min();
+    match comment {
+        _ if line.starts_with('#') => "",
+        Some(start) if !line.starts_with('{') => line[..start].trim_end(),
+        _ => line,
+    }
+}
+
+/// Turns CR and CRLF into LF, without waiting for what follows a CR.
+struct LineFeeds<R> {
+    source: R,
+    after_return: bool,
+}
+
+impl<R: Read> Read for LineFeeds<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        loop {
+            let (length, mut kept) = (self.source.read(buffer)?, 0);
+            for index in 0..length {
+                let byte = buffer[index];
+                if !(std::mem::replace(&mut self.after_return, byte == b'\r') && byte == b'\n') {
+                    buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
+                    kept += 1;
+                }
+            }
+            if kept > 0 || length == 0 {
+                return Ok(kept);
+            }
+        }
+    }
 }

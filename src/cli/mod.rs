@@ -6,12 +6,16 @@ mod explain;
 mod init;
 mod learn;
 mod lines;
+mod logging;
+mod otlp;
 mod process;
 mod purge;
+mod reload;
 mod remote;
 mod replay;
 mod report;
 mod serve;
+mod show;
 mod status;
 mod warm;
 
@@ -52,8 +56,12 @@ enum Command {
     },
     /// Say how a request is keyed, and why it is or is not cached
     Explain(explain::Arguments),
-    /// Show a running instance's fleet, routes and upstreams
+    /// Print what is stored for a URL, in either tier
+    Show(show::Arguments),
+    /// Print the traffic and health of the fleet, and an instance's routes and upstreams
     Status(remote::Remote),
+    /// Have a running instance read its configuration again. Exits 1 if it refuses
+    Reload(reload::Arguments),
     /// Drop entries on every instance, and wait for each to confirm
     Purge(purge::Arguments),
     /// Fetch a list of URLs into the cache
@@ -75,6 +83,8 @@ pub fn run() -> ExitCode {
         Command::Replay(arguments) => replay::run(arguments),
         Command::Learn(arguments) => learn::run(arguments),
         Command::Explain(arguments) => remote::block_on(explain::run(arguments)),
+        Command::Show(arguments) => remote::block_on(show::run(arguments)),
+        Command::Reload(arguments) => remote::block_on(reload::run(arguments)),
         Command::Status(remote) => remote::block_on(status::run(remote)),
         Command::Schema => {
             Ok(print(format!("{:#}", schemars::schema_for!(crate::config::File).as_value())))

@@ -1,6 +1,5 @@
 //! The life of a serving process: start, reload on SIGHUP, drain on SIGTERM.
 
-use std::io::{IsTerminal, Write};
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -11,30 +10,39 @@ use tokio::runtime::Builder;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
-use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
-use tracing_subscriber::EnvFilter;
-use tracing_subscriber::fmt::format::FmtSpan;
 
 use super::Failure;
+use super::logging::{self, never_blocking};
+use crate::config::file::Telemetry;
+use crate::config::values::LogFormat;
 use crate::config::{ConfigFile, Settings};
 use crate::journal::Recorder;
 use crate::server::{self, Listener, Shutdown};
 use crate::service::{Environment, Instance, Pipeline};
 
-const MAX_LINES_QUEUED: usize = 16_384;
+/// The settings that are needed before anything runs.
+#[derive(Default)]
+pub struct Options {
+    threads: Option<NonZeroUsize>,
+    log_format: LogFormat,
+    telemetry: Telemetry,
+}
+
+impl Options {
+    pub fn of(Settings { server, telemetry, .. }: &Settings) -> Self {
+        Self {
+            threads: server.threads,
+            log_format: server.log_format,
+            telemetry: telemetry.clone(),
+        }
+    }
+}
 
 pub fn run(
-    threads: Option<NonZeroUsize>,
+    Options { threads, log_format, telemetry }: Options,
     work: impl Future<Output = Result<ExitCode, Failure>>,
 ) -> Result<ExitCode, Failure> {
-    let (log, _flushed_on_drop) = never_blocking(std::io::stderr());
-    let filter =
-        EnvFilter::try_from_env("HERDGATE_LOG").unwrap_or_else(|_| EnvFilter::new("herdgate=info"));
-    let logs =
-        tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(log);
-    // Spans are at the debug level, and are logged with their duration as they close.
-    logs.with_span_events(FmtSpan::CLOSE).with_ansi(std::io::stderr().is_terminal()).init();
-
+    let _flushed_on_drop = logging::start(log_format, &telemetry)?;
     if let Err(error) = crate::descriptors::raise_limit() {
         warn!(%error, "cannot raise the limit on open files");
     }
@@ -50,11 +58,6 @@ pub fn run(
     // A name look-up or the reading of a filter may still be under way.
     executor.shutdown_background();
     result
-}
-
-/// Drops lines while their reader is too slow.
-fn never_blocking(out: impl Write + Send + 'static) -> (NonBlocking, WorkerGuard) {
-    NonBlockingBuilder::default().buffered_lines_limit(MAX_LINES_QUEUED).finish(out)
 }
 
 /// Calls `started` with the addresses of the proxy and the admin API.

@@ -1,16 +1,24 @@
 //! `herdgate purge`.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{ArgGroup, Args};
 use http::StatusCode;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
 
-use super::remote::Remote;
-use super::{Failure, complain, lines, say};
+use super::lines::{self, Line, Lines};
+use super::remote::{Remote, Unavailable};
+use super::{Failure, caution, complain, say};
 use crate::config::RouteTable;
 use crate::purge::PurgeRequest;
 
 const UNCONFIRMED: u8 = 3;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// How long to go on trying once the input has ended.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Keeps a call well below the admin API's limit on bodies.
 const MAX_BATCH_BYTES: usize = 256 << 10;
@@ -47,12 +55,13 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         batch: PurgeRequest { urls, prefixes, tags, all, soft },
         batch_bytes: 0,
         unconfirmed: false,
+        input: None,
     };
     purger.send().await?;
     let mut bad_lines = false;
     if stdin {
-        let mut lines = lines::read(std::io::stdin());
-        while let Some((number, line)) = lines.recv().await {
+        purger.input = Some(lines::read(std::io::stdin()));
+        while let Some((number, line)) = purger.next_line().await {
             match line.and_then(|line| Ok((parse(&line)?, line.len()))) {
                 Ok((request, bytes)) => {
                     purger
@@ -64,7 +73,7 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
                     complain(format_args!("line {number}: {problem}"));
                 }
             }
-            if lines.is_empty() {
+            if purger.input.as_ref().is_some_and(Lines::is_empty) {
                 purger.send().await?;
             }
         }
@@ -88,7 +97,14 @@ fn parse(line: &str) -> Result<PurgeRequest, String> {
         request.add(word, rest.trim())?;
     }
     // Checked here, so that one bad line does not sink those sent with it.
-    request.changes(&RouteTable::default()).map(|_| request)
+    match request.changes(&RouteTable::default()) {
+        Ok(_) => Ok(request),
+        // The line's number names the item.
+        Err(problem) if request.items() == 1 => {
+            Err(problem.split_once("[0]: ").map_or(&*problem, |(_, cause)| cause).into())
+        }
+        Err(problem) => Err(problem),
+    }
 }
 
 struct Purger {
@@ -96,9 +112,36 @@ struct Purger {
     batch: PurgeRequest,
     batch_bytes: usize,
     unconfirmed: bool,
+    input: Option<Lines>,
 }
 
 impl Purger {
+    async fn next_line(&mut self) -> Option<Line> {
+        self.input.as_mut()?.recv().await
+    }
+
+    /// A line cannot be read twice, so its purge waits for the instance to come back.
+    async fn post(&self, request: &PurgeRequest) -> Result<(StatusCode, Value), Failure> {
+        let (mut give_up, mut has_warned) = (Instant::now() + PATIENCE, false);
+        loop {
+            match (self.remote.post("/purge", request).await, &self.input) {
+                (Err(error), Some(input))
+                    if error.is::<Unavailable>()
+                        && (!input.is_closed() || Instant::now() < give_up) =>
+                {
+                    if !std::mem::replace(&mut has_warned, true) {
+                        caution(format_args!("{error}; trying again"));
+                    }
+                    sleep(RETRY_PAUSE).await;
+                    if !input.is_closed() {
+                        give_up = Instant::now() + PATIENCE;
+                    }
+                }
+                (result, _) => return result,
+            }
+        }
+    }
+
     async fn add(&mut self, request: PurgeRequest, bytes: usize) -> Result<(), Failure> {
         let fits = self.batch.items() + request.items() <= PurgeRequest::MAX_ITEMS
             && self.batch_bytes + bytes <= MAX_BATCH_BYTES;
@@ -120,7 +163,7 @@ impl Purger {
         if request.items() == 0 && !request.all {
             return Ok(());
         }
-        let (status, reply) = self.remote.post("/purge", &request).await?;
+        let (status, reply) = self.post(&request).await?;
         self.unconfirmed |= status != StatusCode::OK;
         let (confirmed, instances) = (&reply["confirmed"], &reply["instances"]);
         match status {

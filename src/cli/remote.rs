@@ -14,6 +14,7 @@ use hyper_util::rt::TokioExecutor;
 use serde_json::Value;
 
 use super::Failure;
+use crate::config::file::Admin;
 use crate::config::values::OriginUrl;
 
 const TIME_LIMIT: Duration = Duration::from_secs(300);
@@ -33,11 +34,24 @@ pub struct Remote {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+    #[arg(skip = std::env::var("HERDGATE_ADMIN_TOKEN").ok())]
+    token: Option<String>,
     #[arg(skip)]
     client: OnceLock<Client<HttpsConnector<HttpConnector>, Body>>,
 }
 
+/// The admin API gave no answer of its own, as while its instance restarts.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(String);
+
 impl Remote {
+    pub fn aim_at(&mut self, admin: &Admin) -> Result<(), Failure> {
+        self.admin = format!("http://{}", admin.listen.reachable()).parse()?;
+        self.token = admin.token.as_ref().map(|token| token.reveal().into());
+        Ok(())
+    }
+
     pub async fn post(
         &self,
         path: &str,
@@ -71,18 +85,22 @@ impl Remote {
             .method(method)
             .uri(format!("{url}{path}"))
             .header(CONTENT_TYPE, "application/json");
-        if let Ok(token) = std::env::var("HERDGATE_ADMIN_TOKEN") {
+        if let Some(token) = &self.token {
             request = request.header(AUTHORIZATION, format!("Bearer {}", token.trim()));
         }
         let client = self.client()?;
         let exchange = async {
             let response = client.request(request.body(Body::from(body))?).await;
-            let (head, body) = response.map_err(|_| format!("cannot reach the admin API at {url}; is herdgate running? --admin names another address"))?.into_parts();
-            Ok::<_, Failure>((head.status, axum::body::to_bytes(Body::new(body), MAX_REPLY).await?))
+            let (head, body) = response.map_err(|_| Unavailable(format!("cannot reach the admin API at {url}; is herdgate running? --admin names another address")))?.into_parts();
+            let body = axum::body::to_bytes(Body::new(body), MAX_REPLY).await;
+            Ok::<_, Failure>((head.status, body.map_err(|error| Unavailable(error.to_string()))?))
         };
         let (status, body) = tokio::time::timeout(TIME_LIMIT, exchange)
             .await
-            .map_err(|_| format!("{url} did not answer"))??;
+            .map_err(|_| Unavailable(format!("{url} did not answer")))??;
+        if status.is_server_error() {
+            return Err(Unavailable(format!("{url} answered {status}")).into());
+        }
         let reply: Value = serde_json::from_slice(&body)
             .map_err(|_| format!("{url} answered {status}, and not as the admin API does"))?;
         match status {

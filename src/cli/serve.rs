@@ -1,24 +1,29 @@
 //! `herdgate serve`: from flags or a file to settings.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::str::FromStr;
 
-use clap::{ArgGroup, Args};
+use clap::Args;
+use clap::error::ErrorKind;
 use http::uri::Scheme;
 
-use super::{Failure, process};
+use super::Failure;
+use super::process::{self, Options};
 use crate::config::values::{Address, ConfigDuration, OneOrMore, OriginUrl};
 use crate::config::{ConfigFile, File, Overrides, Settings, file};
 use crate::pattern::Pattern;
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("source").required(true)))]
+#[command(after_help = "Each flag has a variable: HERDGATE_CONFIG, HERDGATE_UPSTREAM, \
+    HERDGATE_ADMIN_LISTEN and so on. A flag wins over its variable.")]
 pub struct Arguments {
     /// The configuration file
-    #[arg(long, short, value_name = "FILE", group = "source", conflicts_with = "ttl")]
+    #[arg(long, short, value_name = "FILE", conflicts_with_all = ["ttl", "upstream"])]
     config: Option<PathBuf>,
     /// Run without a file, in front of this origin
-    #[arg(long, value_name = "URL", group = "source")]
+    #[arg(long, value_name = "URL")]
     upstream: Option<OriginUrl>,
     /// How long to keep responses for which the origin states no lifetime
     #[arg(long, value_name = "DURATION")]
@@ -31,7 +36,7 @@ pub struct Arguments {
 }
 
 /// They win over a file, and stand in for one with `serve --upstream` and `demo`.
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Flags {
     /// Where the proxy listens [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR")]
@@ -46,7 +51,15 @@ pub struct Flags {
 }
 
 impl Flags {
-    fn overrides(&self) -> Result<Overrides, Failure> {
+    pub fn or_variables(self, config: &str) -> Result<Self, Failure> {
+        Ok(Self {
+            listen: or_variable(self.listen, "HERDGATE_LISTEN", config)?,
+            admin_listen: or_variable(self.admin_listen, "HERDGATE_ADMIN_LISTEN", config)?,
+            redis: or_variable(self.redis, "HERDGATE_REDIS", config)?,
+        })
+    }
+
+    pub fn overrides(&self) -> Result<Overrides, Failure> {
         let redis = self.redis.as_deref().map(str::parse).transpose();
         let redis = redis.map_err(|hint| format!("--redis: {hint}"))?;
         Ok(Overrides { listen: self.listen, admin_listen: self.admin_listen, redis })
@@ -71,30 +84,58 @@ impl Flags {
     }
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
-    let Arguments { config, upstream, ttl, record, flags } = arguments;
-    let overrides = flags.overrides()?;
-    let file = config.map(|path| ConfigFile { path, overrides });
-    let settings = match &file {
-        Some(file) => file.load()?,
-        None => flags.apply(in_front_of(upstream, ttl))?,
-    };
-    process::run(settings.server.threads, process::serve(settings, file, record, |_, _| {}))
+/// A variable that the configuration's text refers to is the file's own, and may mean something else.
+fn or_variable<T>(flag: Option<T>, name: &str, config: &str) -> Result<Option<T>, Failure>
+where
+    T: FromStr<Err: Display>,
+{
+    let is_the_files = ["}", ":"].iter().any(|end| config.contains(&format!("${{{name}{end}")));
+    match std::env::var(name) {
+        Ok(text) if flag.is_none() && !is_the_files && !text.trim().is_empty() => {
+            Ok(Some(text.trim().parse().map_err(|hint| format!("{name}: {hint}"))?))
+        }
+        _ => Ok(flag),
+    }
 }
 
-fn in_front_of(url: Option<OriginUrl>, ttl: Option<ConfigDuration>) -> File {
+/// The image names a file in HERDGATE_CONFIG. Where none is mounted, HERDGATE_UPSTREAM will do.
+fn config_in_variable() -> Result<Option<PathBuf>, Failure> {
+    let path: Option<PathBuf> = or_variable(None, "HERDGATE_CONFIG", "")?;
+    Ok(path.filter(|path| path.exists() || std::env::var_os("HERDGATE_UPSTREAM").is_none()))
+}
+
+pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
+    let Arguments { mut config, upstream, ttl, record, flags } = arguments;
+    if config.is_none() && upstream.is_none() && ttl.is_none() {
+        config = config_in_variable()?;
+    }
+    let mut file = config.map(ConfigFile::from);
+    let text = file.as_ref().map(ConfigFile::text).transpose()?.unwrap_or_default();
+    let (flags, record) =
+        (flags.or_variables(&text)?, or_variable(record, "HERDGATE_RECORD", &text)?);
+    let settings = if let Some(file) = &mut file {
+        file.overrides = flags.overrides()?;
+        file.parse(&text)?
+    } else if let Some(upstream) = or_variable(upstream, "HERDGATE_UPSTREAM", "")? {
+        flags.apply(in_front_of(upstream, or_variable(ttl, "HERDGATE_TTL", "")?))?
+    } else {
+        let message =
+            "give --config FILE or --upstream URL, or set HERDGATE_CONFIG or HERDGATE_UPSTREAM\n";
+        clap::Error::raw(ErrorKind::MissingRequiredArgument, message).exit()
+    };
+    let options = Options::of(&settings);
+    process::run(options, process::serve(settings, file, record, |_, _| {}))
+}
+
+fn in_front_of(url: OriginUrl, ttl: Option<ConfigDuration>) -> File {
     // The name is part of every key, so proxies for different origins can share one Redis.
-    let name = url.as_ref().map(OriginUrl::to_string).unwrap_or_default();
+    let name = url.to_string();
     // An HTTPS origin is most likely someone's virtual host, which would not know the client's.
-    let preserve_host = url.as_ref().is_some_and(|url| url.scheme == Scheme::HTTP);
+    let preserve_host = url.scheme == Scheme::HTTP;
     File {
         upstreams: [(
             name,
-            file::Upstream {
-                url: OneOrMore(url.into_iter().collect()),
-                preserve_host,
-                ..Default::default()
-            },
+            file::Upstream { url: OneOrMore(vec![url]), preserve_host, ..Default::default() },
         )]
         .into(),
         routes: vec![file::Route {

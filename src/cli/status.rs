@@ -41,18 +41,31 @@ pub async fn run(remote: Remote) -> Result<ExitCode, Failure> {
             status["flights"]["count"], status["flights"]["waiting"]
         ),
     );
+    report.line("fleet", figures(&status["traffic"]));
     for member in items(&status["members"]) {
         let health = if member["in_step"] == true { "in step" } else { "out of step" };
         let this = if member["this"] == true { " (this one)" } else { "" };
-        let details: String = ["version", "config"]
+        let details: String = ["address", "version", "config"]
             .iter()
-            .filter_map(|name| Some(format!(", {name} {}", member[name].as_str()?)))
+            .filter(|name| member[name].is_string())
+            .map(|name| format!(", {name} {}", text(&member[name])))
             .collect();
         report.line("member", format!("{}: {health}{this}{details}", text(&member["id"])));
+        report.line("", figures(&member["traffic"]));
+        for warning in items(&member["warnings"]).iter().filter(|_| this.is_empty()) {
+            report.line("", format!("warning: {}", text(warning)));
+        }
+    }
+    for member in items(&status["lost_members"]) {
+        let seconds = member["silent_ms"].as_u64().unwrap_or(0) / 1000;
+        let address = Some(text(&member["address"])).filter(|address| !address.is_empty());
+        let address = address.map(|address| format!(", address {address}")).unwrap_or_default();
+        report.line("member", format!("{}: lost {seconds} s ago{address}", text(&member["id"])));
     }
     for member in items(&status["upstreams"]) {
         let health = match (member["breaker_open"] == true, member["healthy"] == true) {
             (true, _) => "breaker open",
+            (false, true) if member["failing"] == true => "failing",
             (false, true) => "up",
             (false, false) => "health check fails",
         };
@@ -75,6 +88,18 @@ pub async fn run(remote: Remote) -> Result<ExitCode, Failure> {
         report.line("route", traffic(route).unwrap_or_default());
     }
     Ok(print(report))
+}
+
+/// Empty for a version that reports none.
+fn figures(traffic: &Value) -> String {
+    let Some(rate) = traffic["requests_per_second"].as_f64() else { return String::new() };
+    let [requests, hits, errors, stale, wrong] = ["requests", "hits", "errors", "stale", "wrong"]
+        .map(|name| traffic["last_minute"][name].as_u64().unwrap_or(0));
+    let share = hits.saturating_mul(100).checked_div(requests).unwrap_or(0);
+    format!(
+        "{rate:.1} requests a second; in the last minute {requests} requests, {share}% hits, \
+         {errors} errors, {stale} stale, {wrong} wrong"
+    )
 }
 
 /// `None` for a route that has had no request.

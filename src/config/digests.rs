@@ -40,6 +40,8 @@ fn labelling(route: &Route) -> Vec<String> {
     settings.extend(key.only_query.iter().map(|_| "only".into()));
     settings
         .extend(key.only_query.iter().flatten().map(|glob| format!("only {}", glob.0.pattern())));
+    settings.extend(key.ignore_case.then(|| "any case".into()));
+    settings.extend(route.hosts.iter().skip(1).map(|host| format!("host {}", host.0)));
     let typed = route.params.iter().filter(|(_, param)| param.kind != ParamType::String);
     settings.extend(typed.map(|(name, param)| format!("typed {name} {}", param.kind.described())));
     settings

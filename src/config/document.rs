@@ -151,12 +151,26 @@ fn apply_defaults(document: &mut DeTable) -> Result<(), ConfigError> {
                 for (key, value) in
                     defaults.iter().filter(|(key, _)| !is_composed || suits_composed(key))
                 {
-                    route.entry(key.clone()).or_insert_with(|| value.clone());
+                    let own = route.entry(key.clone()).or_insert_with(|| value.clone());
+                    if let ("key", DeValue::Table(own), DeValue::Table(usual)) =
+                        (key.get_ref().as_ref(), own.get_mut(), value.get_ref())
+                    {
+                        inherit_key_settings(own, usual);
+                    }
                 }
             }
         }
     }
     Ok(())
+}
+
+/// These two describe the origin, so a route that filters its own query must not lose them.
+fn inherit_key_settings<'a>(own: &mut DeTable<'a>, usual: &DeTable<'a>) {
+    for (name, value) in usual {
+        if matches!(name.get_ref().as_ref(), "version" | "ignore_case") {
+            own.entry(name.clone()).or_insert_with(|| value.clone());
+        }
+    }
 }
 
 /// `routes`, `2` and `ttl` for `routes[2].ttl`.

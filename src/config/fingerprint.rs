@@ -37,7 +37,8 @@ pub fn of(route: &Route, upstream: &Upstream) -> [u8; 16] {
     // Then this is the only host that the origin sees, and nothing else tells two origins apart.
     let own_hosts = upstream.url.0.iter().filter(|_| !upstream.preserve_host);
     print.add("own-host", own_hosts.map(|url| url.authority.as_str()).min());
-    print.add("host", &route.host);
+    print.add("host", route.hosts.iter().map(|host| &host.0));
+    print.add("key-version", key.version.iter().map(|version| &version.0));
     print.add("strip-prefix", &route.strip_prefix);
     let switches = [
         ("ttl", rules.ttl.is_some()),
@@ -48,6 +49,7 @@ pub fn of(route: &Route, upstream: &Upstream) -> [u8; 16] {
         ("ignore-no-store", rules.ignore_no_store),
         ("ignore-private", rules.ignore_private),
         ("strip-cookies", route.set_cookie == SetCookie::Strip),
+        ("ignore-case", key.ignore_case),
         ("only-query", key.only_query.is_some()),
     ];
     print.add("switch", switches.into_iter().filter(|(_, on)| *on).map(|(name, _)| name));

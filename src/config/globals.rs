@@ -18,6 +18,8 @@ pub struct Globals {
     /// Whether a refused credential may have something to lose.
     pub has_user_routes: bool,
     pub has_verified_routes: bool,
+    /// Some route has `key.ignore_case`.
+    pub ignores_case: bool,
     /// Of the `tags` and of the `invalidates` that a request may be unable to fill in.
     pub open_tags: BTreeSet<Shape>,
     pub open_invalidates: BTreeSet<Shape>,
@@ -39,6 +41,7 @@ impl Globals {
             identities,
             has_user_routes: file.routes.iter().any(|route| route.effective_scope() == Scope::User),
             has_verified_routes: file.routes.iter().any(|route| route.verify.0 > 0.0),
+            ignores_case: file.routes.iter().any(|route| route.key.ignore_case),
             open_tags: open(file.routes.iter().flat_map(|route| &route.tags)),
             open_invalidates_digest: super::fingerprint::of_shapes(&open_invalidates),
             open_invalidates,

@@ -44,6 +44,7 @@ pub struct Settings {
     pub tls: Option<Arc<rustls::ServerConfig>>,
     pub admin: file::Admin,
     pub memory: file::Memory,
+    pub telemetry: file::Telemetry,
     pub redis: Option<file::Redis>,
     pub upstreams: BTreeMap<String, file::Upstream>,
     pub routes: Arc<RouteTable>,
@@ -100,6 +101,8 @@ impl Settings {
         let changes = [
             ("server.listen", self.server.listen != running.server.listen),
             ("server.threads", self.server.threads != running.server.threads),
+            ("server.log_format", self.server.log_format != running.server.log_format),
+            ("[telemetry]", self.telemetry != running.telemetry),
             ("admin.listen", self.admin.listen != running.admin.listen),
             ("[redis]", self.redis != running.redis),
         ];
@@ -125,6 +128,7 @@ impl Settings {
 
     fn build(mut file: File, folder: &Path) -> Result<Self, ConfigError> {
         file.server.check()?;
+        file.telemetry.check()?;
         file.admin.check(&file.server)?;
         if let Some(redis) = &mut file.redis {
             redis.prepare(folder)?;
@@ -148,6 +152,7 @@ impl Settings {
             tls,
             admin: file.admin,
             memory: file.memory,
+            telemetry: file.telemetry,
             redis: file.redis,
             upstreams: file.upstreams,
         })

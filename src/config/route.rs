@@ -12,7 +12,7 @@ use super::file::{
     self, Exists, Ignored, Param, ParamType, RateLimit, Scope, SetCookie, WhenDegraded,
 };
 use super::rules::{HeaderRules, KeyRules};
-use super::values::Identity;
+use super::values::{HostName, Identity};
 use super::{Check, Globals, Invalidates, Part, RouteAuth, SharedBy};
 use crate::pattern::{Pattern, Template};
 use crate::policy::roles::{Role, role};
@@ -27,8 +27,10 @@ pub struct Route {
     /// For metrics and logs: the pattern, never a request's path.
     pub name: String,
     pub pattern: Pattern,
-    pub host: Option<String>,
+    /// Empty for any.
+    pub hosts: Vec<HostName>,
     pub upstream: String,
+    pub timeout: Duration,
     pub preserve_host: bool,
     pub strip_prefix: Option<String>,
     pub request_headers: HeaderRules,
@@ -106,7 +108,8 @@ impl Route {
             table: name.clone(),
             name,
             pattern: pattern.clone(),
-            host: keys.host.clone().map(|host| host.0),
+            hosts: keys.hosts().to_vec(),
+            timeout: keys.timeout.unwrap_or(upstream.timeout).0,
             upstream: upstream_name.clone(),
             preserve_host: upstream.preserve_host,
             strip_prefix: keys.strip_prefix.clone().map(|prefix| prefix.0),
@@ -147,6 +150,18 @@ impl Route {
     pub(super) fn for_check(self, check: Check) -> Self {
         let fingerprint = super::fingerprint::with_check(self.fingerprint, &check);
         Self { check: Some(check), fingerprint, ..self }
+    }
+
+    /// What stands before the pattern in its name.
+    pub fn first_host(&self) -> &str {
+        self.hosts.first().map_or("", |host| &host.0)
+    }
+
+    /// `None` if it also matches hosts that it does not name.
+    pub fn exact_hosts(&self) -> Option<impl Iterator<Item = &str>> {
+        let names = self.hosts.iter().map(|host| host.0.as_str());
+        (!self.hosts.is_empty() && !names.clone().any(|name| name.starts_with('*')))
+            .then_some(names)
     }
 
     pub fn is_write(&self, method: &Method) -> bool {

@@ -20,6 +20,21 @@ pub(super) fn check(keys: &file::Route, file: &File) -> Result<(), (&'static str
     let conflicts = [
         (keys.path.0.is_empty(), "path", "is missing; add path = \"/{*rest}\" to match everything"),
         (
+            keys.host.is_some() && keys.hosts().is_empty(),
+            "host",
+            "the list is empty; name a host, or remove this key to match any",
+        ),
+        (
+            keys.timeout.is_some_and(|timeout| timeout.0.is_zero()),
+            "timeout",
+            "too short; give at least \"1ms\"",
+        ),
+        (
+            keys.key.ignore_case && keys.exists.is_some(),
+            "exists",
+            "a filter knows an id in one case only; remove this key, or `key.ignore_case`",
+        ),
+        (
             keys.max_object_size.0 > MAX_OBJECT_SIZE,
             "max_object_size",
             "too large; the most is \"256MiB\"",

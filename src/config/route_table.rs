@@ -18,6 +18,8 @@ const MAX_KEEP_WARM: usize = 10_000;
 pub struct RouteTable {
     pub all: Vec<Arc<Route>>,
     by_host: HashMap<String, Tree<usize>>,
+    /// By `.example.com`, for `*.example.com`.
+    by_domain: HashMap<String, Tree<usize>>,
     any_host: Tree<usize>,
     /// For requests that match no route.
     pub unmatched: Option<usize>,
@@ -33,8 +35,22 @@ pub struct RouteTable {
 impl RouteTable {
     /// The index in `all` of the route for a host name and a normal path.
     pub fn find(&self, host: &str, path: &str) -> Option<usize> {
-        let of_host = self.by_host.get(host).and_then(|tree| tree.find(path));
-        of_host.or_else(|| self.any_host.find(path)).copied().or(self.unmatched)
+        let in_tree = |tree| self.find_in(tree, path);
+        let of_host = self.by_host.get(host).and_then(in_tree);
+        // The longest domain comes first.
+        let of_domain = || {
+            let domains = host.match_indices('.').map(|(dot, _)| &host[dot..]);
+            domains.filter_map(|domain| self.by_domain.get(domain)).find_map(in_tree)
+        };
+        let of_domain = || (!self.by_domain.is_empty()).then(of_domain).flatten();
+        of_host.or_else(of_domain).or_else(|| in_tree(&self.any_host)).or(self.unmatched)
+    }
+
+    fn find_in(&self, tree: &Tree<usize>, path: &str) -> Option<usize> {
+        if !self.globals.ignores_case {
+            return tree.find(path).copied();
+        }
+        tree.find_in_any_case(path, &|&route| self.all[route].key.ignore_case).copied()
     }
 
     /// Like `find`, for a URL that may lack a host. A route for any host then comes first.
@@ -43,8 +59,9 @@ impl RouteTable {
         match url.0.host() {
             Some(host) => self.find(host.to_lowercase().trim_end_matches('.'), &path),
             None => {
-                let of_a_host = || self.by_host.values().filter_map(|tree| tree.find(&path)).min();
-                self.any_host.find(&path).or_else(of_a_host).copied().or(self.unmatched)
+                let trees = self.by_host.values().chain(self.by_domain.values());
+                let of_a_host = || trees.filter_map(|tree| self.find_in(tree, &path)).min();
+                self.find_in(&self.any_host, &path).or_else(of_a_host).or(self.unmatched)
             }
         }
     }
@@ -104,7 +121,7 @@ impl RouteTable {
                 .map_err(|(key, message)| ConfigError::new(field(&key), message))?;
             let first = table.all.len();
             for pattern in &keys.path.0 {
-                let name = format!("{}{pattern}", keys.host.as_ref().map_or("", |host| &host.0));
+                let name = format!("{}{pattern}", keys.hosts().first().map_or("", |host| &host.0));
                 let mut route = Route::new(name, pattern, keys, upstream, &globals);
                 route.parts.clone_from(&parts);
                 route.table = table.all.get(first).map_or(&route.name, |first| &first.name).clone();
@@ -133,9 +150,9 @@ impl RouteTable {
         keys: &file::Route,
         own: &Range<usize>,
     ) -> Result<(), String> {
-        let route = match (&keys.host, url.0.host()) {
+        let route = match (keys.hosts().first(), url.0.host()) {
             (Some(host), None) => {
-                normal::path(url.0.path()).and_then(|path| self.find(&host.0, &path))
+                normal::path(url.0.path()).and_then(|path| self.find(&host.example(), &path))
             }
             _ => self.find_url(url),
         };
@@ -152,8 +169,8 @@ impl RouteTable {
 
     fn check_parts(&self, page: &Route) -> Result<(), (String, &'static str)> {
         for part in &page.parts {
-            let route = part.example().and_then(|url| match &page.host {
-                Some(host) => self.find(host, &normal::path(url.0.path())?),
+            let route = part.example().and_then(|url| match page.hosts.first() {
+                Some(host) => self.find(&host.example(), &normal::path(url.0.path())?),
                 None => self.find_url(&url),
             });
             return Err((
@@ -169,15 +186,27 @@ impl RouteTable {
     }
 
     fn add(&mut self, route: Route) -> Result<(), String> {
-        let tree = match &route.host {
-            Some(host) => self.by_host.entry(host.clone()).or_default(),
-            None => &mut self.any_host,
+        let pattern = if route.key.ignore_case {
+            route.pattern.in_lower_case()
+        } else {
+            route.pattern.clone()
         };
-        if let Some(twin) = tree.insert(&route.pattern, self.all.len()) {
-            let (name, twin) = (&route.name, &self.all[twin].name);
-            return Err(format!(
-                "`{name}` matches the same requests as `{twin}`; remove one, or give it a host"
-            ));
+        let names = route.hosts.iter().map(|host| Some(host.0.as_str()));
+        for name in names.chain(route.hosts.is_empty().then_some(None)) {
+            let tree = match name.map(|name| name.strip_prefix('*').ok_or(name)) {
+                Some(Ok(domain)) => self.by_domain.entry(domain.into()).or_default(),
+                Some(Err(host)) => self.by_host.entry(host.into()).or_default(),
+                None => &mut self.any_host,
+            };
+            // A list may name a host twice.
+            if let Some(twin) =
+                tree.insert(&pattern, self.all.len()).and_then(|twin| self.all.get(twin))
+            {
+                let (name, twin) = (&route.name, &twin.name);
+                return Err(format!(
+                    "`{name}` matches the same requests as `{twin}`; remove one, or give it a host"
+                ));
+            }
         }
         self.all.push(route.into());
         Ok(())

@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::values::{Glob, Name, Text};
+use super::values::{Glob, Name, Text, Word};
 use crate::policy::fields;
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -20,6 +20,10 @@ pub struct KeyRules {
     pub headers: Vec<Name>,
     /// Request headers to leave out of the key and the fetch.
     pub ignore_headers: Vec<Name>,
+    /// Entries stored under another value are never found.
+    pub version: Option<Word>,
+    /// For an origin that takes `/ACME` and `/acme` for the same.
+    pub ignore_case: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

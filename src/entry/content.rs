@@ -116,6 +116,19 @@ impl Content {
         Body::from_stream(stream::iter(pieces).inspect(move |_| _ = &charge))
     }
 
+    /// At most this many bytes from the start of the body, decoded where we can.
+    pub fn start(&self, most: usize) -> Bytes {
+        let mut start = match self.form.filter(|form| form.coding != Coding::Identity) {
+            Some(form) => {
+                let first = codec::decode_in_pieces(self.bytes.clone(), form.coding).next();
+                first.and_then(Result::ok).unwrap_or_default()
+            }
+            None => self.bytes.clone(),
+        };
+        start.truncate(most);
+        start
+    }
+
     /// Of the body in all its codings.
     pub fn weight(&self) -> usize {
         let others = self.others.iter().filter_map(|other| other.get()?.as_ref());

@@ -9,6 +9,7 @@ use std::path::Path;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use http::header::{COOKIE, EXPIRES, HeaderMap, HeaderName, HeaderValue, LAST_MODIFIED, VARY};
+use memchr::memmem;
 use percent_encoding::percent_decode_str;
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -44,12 +45,20 @@ const ABOUT_CACHING: &[&str] = &[
     "cache-groups",
     "cache-tag",
     "surrogate-key",
+    "surrogate-control",
+    "xkey",
+    "cache-tags",
+    "x-cache-tags",
     "cache-group-invalidation",
 ];
 
-/// Beyond those that are named like a credential header.
-const SECRET_PARAMETERS: &[&str] =
-    &["key", "code", "sig", "pass", "pwd", "otp", "ticket", "sid", "sas"];
+/// Beyond those that are named like a credential header: whole words of a name, and parts of words.
+const SECRET_WORDS: &[&str] = &["sig", "pwd", "otp", "pin", "ticket", "sid", "sas", "appid"];
+const SECRET_PARTS: &[&str] = &["pass", "sess", "hmac", "verifier", "code"];
+
+/// A shorter credential could be found in a URL by chance.
+const SHORTEST_CREDENTIAL: usize = 8;
+const MAX_CREDENTIALS: usize = 32;
 
 /// Without the key, nobody can test a guess against a digest.
 #[derive(Clone)]
@@ -121,10 +130,14 @@ impl Digester {
     /// Hides the request's own credentials, any JWT, and the parameters that are named like a secret.
     pub fn url(&self, url: &str, route: &Route, request: &HeaderMap) -> String {
         let own = credentials::identifying(&route.globals, request);
+        let values = cookies::all(request).filter_map(|cookie| fields::split_once(cookie, b'=').1);
+        let own = own.iter().map(|own| credentials::essence(own)).chain(values);
+        let own: Vec<_> =
+            own.filter(|own| own.len() >= SHORTEST_CREDENTIAL).take(MAX_CREDENTIALS).collect();
         let is_secret = |value: &str| {
             let value = percent_decode_str(value).decode_utf8_lossy();
             (value.contains("eyJ") && value.matches('.').count() >= 2)
-                || (value.len() >= 8 && own.iter().any(|own| own.ends_with(value.as_bytes())))
+                || own.iter().any(|own| memmem::find(value.as_bytes(), own).is_some())
         };
         let hide = |value: &str, is_secret| {
             if is_secret { self.of(value.as_bytes()) } else { value.into() }
@@ -137,8 +150,12 @@ impl Digester {
         };
         let (path, query) =
             url.split_once('?').map_or((url, None), |(path, query)| (path, Some(query)));
-        let path = Vec::from_iter(path.split('/').map(|segment| hide(segment, is_secret(segment))))
-            .join("/");
+        let segment = |segment: &str| {
+            let mut names =
+                segment.split(';').skip(1).filter_map(|pair| Some(pair.split_once('=')?.0));
+            hide(segment, is_secret(segment) || names.any(names_secret))
+        };
+        let path = Vec::from_iter(path.split('/').map(segment)).join("/");
         match query {
             Some(query) => path + "?" + &Vec::from_iter(query.split('&').map(parameter)).join("&"),
             None => path,
@@ -192,7 +209,8 @@ fn names_secret(parameter: &str) -> bool {
         .to_lowercase()
         .replace(['[', ']', '.'], "_");
     role(&name) == Role::Credential
-        || SECRET_PARAMETERS.contains(&name.as_str())
+        || name.split(['_', '-']).any(|word| SECRET_WORDS.contains(&word))
+        || SECRET_PARTS.iter().any(|part| name.contains(part))
         || name.ends_with("key")
 }
 
@@ -207,4 +225,25 @@ fn read_or_create(path: &Path) -> io::Result<String> {
         writeln!(file, "{secret}")?;
     }
     Ok(secret)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_hidden_wherever_it_stands_in_the_url() {
+        let headers = fields::parse("authorization: Bearer OWNSECRET1\ncookie: a=COOKIESECRET");
+        let hidden = |url| Digester([0; 32]).url(url, &crate::config::tests::route(""), &headers);
+        for url in [
+            "/botOWNSECRET1.json",
+            "/a?next=%2Fb%3Fx%3DOWNSECRET1",
+            "/a/COOKIESECRET",
+            "/a;jsessionid=SECRET",
+            "/a?user[passwd]=SECRET&PHPSESSID=SECRET&reset_code=SECRET&user[pwd]=SECRET",
+        ] {
+            assert!(!hidden(url).contains("SECRET"), "{url}");
+        }
+        assert_eq!(hidden("/a/7?page=2&shipping=1"), "/a/7?page=2&shipping=1");
+    }
 }

@@ -183,11 +183,14 @@ fn notes_on_reads(
 struct Inherited {
     tags: Vec<String>,
     invalidates: BTreeMap<String, Vec<String>>,
+    /// The file has been through `learn` before.
+    is_second_run: bool,
 }
 
 impl From<&Table> for Inherited {
     fn from(defaults: &Table) -> Self {
-        let own = |item| strings(item).into_iter().filter(|tag| !is_ours(tag));
+        let own = |item| strings(item).into_iter().filter(|tag| !is_fixed(tag));
+        let is_second_run = strings(defaults.get("tags")).iter().any(|tag| tag == UNLEARNT);
         let tags: Vec<_> = own(defaults.get("tags")).collect();
         // A fixed tag that is both set and purged by default is another name for `all`.
         let narrow =
@@ -199,19 +202,28 @@ impl From<&Table> for Inherited {
                 .collect(),
             None => [("*".into(), narrow(defaults.get("invalidates")))].into(),
         };
-        Self { tags, invalidates }
+        Self { tags, invalidates, is_second_run }
     }
 }
 
-fn is_ours(tag: &str) -> bool {
-    tag == ALL || tag == UNLEARNT || tag.starts_with('/')
+fn is_fixed(tag: &str) -> bool {
+    tag == ALL || tag == UNLEARNT
+}
+
+/// Whether it is this path, with `*` for some of the parameters.
+fn is_learnt_for(path: &str, tag: &str) -> bool {
+    let fits =
+        |(own, theirs): (&str, &str)| own == theirs || (own.starts_with('{') && theirs == "*");
+    path.split('/').count() == tag.split('/').count()
+        && path.split('/').zip(tag.split('/')).all(fits)
 }
 
 fn set_tags(table: &mut Table, inherited: &Inherited, tags: impl IntoIterator<Item = String>) {
+    let paths = strings(table.get("path"));
     let Some(list) = document::list(table, "tags", inherited.tags.clone()) else { return };
-    // An earlier run's tags always stand beside `all`. Without it, one like a path is the user's.
-    if list.iter().any(|tag| tag.as_str() == Some(ALL)) {
-        document::retain(list, |tag| tag == ALL || !is_ours(tag));
+    if inherited.is_second_run {
+        let is_learnt = |tag: &str| paths.iter().any(|path| is_learnt_for(path, tag));
+        document::retain(list, |tag| tag != UNLEARNT && !is_learnt(tag));
     }
     document::extend(list, [ALL.into()].into_iter().chain(tags).map(|tag| (tag, String::new())));
 }
@@ -238,7 +250,7 @@ fn set_invalidates(
     // A list of the user's own holds for every method, even if it says `all`.
     let for_all: Vec<_> = strings(methods.get("*"))
         .into_iter()
-        .filter(|tag| own.is_some() || !is_ours(tag))
+        .filter(|tag| own.is_some() || !is_fixed(tag))
         .collect();
     let spelled = |methods: &Table, name: &str| {
         methods
@@ -259,7 +271,9 @@ fn set_invalidates(
             continue;
         };
         let is_from_earlier_run = list.iter().any(|tag| tag.as_str() == Some(UNLEARNT));
-        document::retain(list, |tag| !is_from_earlier_run || !is_ours(tag));
+        let is_own = |tag: &str| for_all.iter().any(|own| own == tag);
+        let is_learnt = |tag: &str| is_fixed(tag) || (tag.starts_with('/') && !is_own(tag));
+        document::retain(list, |tag| !is_from_earlier_run || !is_learnt(tag));
         let (note, tags) = match learnt {
             Some((count, tags)) => {
                 (format!("from {count} writes."), [&[plain(UNLEARNT)], &tags[..]].concat())

@@ -9,9 +9,10 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use http::{Method, StatusCode};
 use serde_json::Value;
 
-use super::Progress;
+use super::{Progress, recorded};
 use crate::journal::{Exchange, Gap, Header, VERSION};
 
 const MAX_LINE: u64 = 1 << 20;
@@ -67,6 +68,13 @@ pub fn scan(
                 runs.push(Run { file, bytes: lines.offset..lines.offset, header, last });
             }
             (Some(Err(error)), _) if error.is_eof() => cut_off = Some(lines.number),
+            (Some(Ok(Line::Exchange(exchange))), _) if !is_http(&exchange) => {
+                let cause = "its method, host, URL or status is not valid";
+                return Err(format!(
+                    "{name}:{}: this is not a line of a journal: {cause}",
+                    lines.number
+                ));
+            }
             (Some(Ok(line @ (Line::Gap(_) | Line::Exchange(_)))), Some(run)) => {
                 if let Line::Exchange(exchange) = &line {
                     run.last = run.last.max(exchange.end());
@@ -83,6 +91,12 @@ pub fn scan(
             }
         }
     }
+}
+
+fn is_http(exchange: &Exchange) -> bool {
+    exchange.method.parse::<Method>().is_ok()
+        && StatusCode::from_u16(exchange.status).is_ok()
+        && recorded::target_of(exchange).is_some()
 }
 
 fn complaint(line: serde_json::Result<Line>, text: &[u8], is_in_run: bool) -> String {

@@ -37,6 +37,12 @@ impl Api {
                 );
             }
         }
+        let paths = &document["paths"];
+        if !(paths.is_null() || paths.is_object()) || paths.get("$ref").is_some() {
+            return Err(
+                "`paths` must list the paths itself; bundle the document into one file".into()
+            );
+        }
         let base = base_path(&document);
         let (mut api, mut known) = (Self::default(), Tree::default());
         // `x-` members are extensions.

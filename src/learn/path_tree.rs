@@ -2,8 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use xxhash_rust::xxh3::xxh3_64;
+
 /// With more different words in one place than this, they are values.
 const MAX_WORDS: usize = 40;
+/// With this many different ids in one place, so are the words there: `alice` beside `bob1`.
+const VALUES_TO_SATURATE: usize = 3;
 const MAX_DEPTH: usize = 16;
 const MAX_NODES: usize = 100_000;
 
@@ -22,6 +26,8 @@ struct Node {
     requests: u64,
     words: BTreeMap<String, Node>,
     value: Option<Box<Node>>,
+    /// Digests of the first few values.
+    seen: Vec<u64>,
     /// Every segment here is a value.
     is_saturated: bool,
 }
@@ -33,12 +39,7 @@ impl PathTree {
         }
         let mut node = &mut self.root;
         for segment in segments {
-            if node.words.len() >= MAX_WORDS
-                && !node.words.contains_key(segment)
-                && !looks_like_value(segment)
-            {
-                node.saturate();
-            }
+            node.note(segment);
             // A parameter is never empty.
             node = if !segment.is_empty() && (node.is_saturated || looks_like_value(segment)) {
                 self.nodes += usize::from(node.value.is_none());
@@ -69,6 +70,21 @@ impl PathTree {
 }
 
 impl Node {
+    fn note(&mut self, segment: &str) {
+        if self.is_saturated {
+            return;
+        }
+        let (is_value, digest) = (looks_like_value(segment), xxh3_64(segment.as_bytes()));
+        if is_value && !self.seen.contains(&digest) {
+            self.seen.push(digest);
+        }
+        let is_one_word_too_many =
+            !is_value && self.words.len() >= MAX_WORDS && !self.words.contains_key(segment);
+        if is_one_word_too_many || self.seen.len() >= VALUES_TO_SATURATE {
+            self.saturate();
+        }
+    }
+
     fn saturate(&mut self) {
         self.is_saturated = true;
         for (word, node) in std::mem::take(&mut self.words) {
@@ -104,6 +120,15 @@ fn looks_like_value(segment: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_name_without_digits_beside_ids_is_an_id_too() {
+        let mut tree = PathTree::default();
+        for name in ["alice", "bob1", "eve2", "joe3"].repeat(5) {
+            tree.insert(["users", name, "profile"].into_iter());
+        }
+        assert_eq!(tree.patterns(), [[Some("users"), None, Some("profile")]]);
+    }
 
     #[test]
     fn ids_and_many_words_become_parameters_and_versions_and_few_words_do_not() {

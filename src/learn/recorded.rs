@@ -35,8 +35,12 @@ pub struct Recorded<'a> {
     pub span: Span,
 }
 
+pub fn target_of(exchange: &Exchange) -> Option<Target> {
+    Target::new(exchange.host.parse().ok()?, exchange.url.parse().ok()?).ok()
+}
+
 pub fn route_of(exchange: &Exchange, table: &RouteTable) -> Option<(usize, Target)> {
-    let target = Target::new(exchange.host.parse().ok()?, exchange.url.parse().ok()?).ok()?;
+    let target = target_of(exchange)?;
     Some((table.find(target.host_name(), target.path())?, target))
 }
 

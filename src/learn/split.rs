@@ -35,10 +35,16 @@ pub fn split(text: &str, routes: &RouteTable, traffic: &Traffic) -> Result<Split
     if let Some(unmatched) =
         routes.unmatched.filter(|_| !routes.all[1..].iter().any(|route| takes_all(route)))
     {
-        splitter.add_seen_paths(&Table::new(), unmatched);
-        // Without a route, a write would take no `invalidates` from the defaults.
+        // Without a route, a write would take no `invalidates` from the defaults. With one, a read
+        // takes their `ttl` and `scope` too, which must not turn caching or sharing on.
         let mut table = copy_for(&Table::new(), "/{*rest}");
-        table.insert("cache", false.into());
+        let defaults = document.get("defaults").and_then(Item::as_table_like);
+        let mut keys = defaults.iter().flat_map(|defaults| defaults.iter()).map(|(key, _)| key);
+        if keys.all(|key| matches!(key, "tags" | "invalidates" | "identity")) {
+            splitter.add_seen_paths(&Table::new(), unmatched);
+        } else {
+            table.insert("cache", false.into());
+        }
         table
             .decor_mut()
             .set_prefix("\n# Paths that have no route. Their writes purge everything.\n");
@@ -49,7 +55,7 @@ pub fn split(text: &str, routes: &RouteTable, traffic: &Traffic) -> Result<Split
 }
 
 fn takes_all(route: &crate::config::Route) -> bool {
-    route.host.is_none() && matches!(route.pattern.segments(), [Segment::Rest(_)])
+    route.hosts.is_empty() && matches!(route.pattern.segments(), [Segment::Rest(_)])
 }
 
 struct Splitter<'a> {
@@ -109,7 +115,7 @@ impl Splitter<'_> {
 
     /// A new pattern must not win a request that a route other than its parent has now.
     fn takes_from_another(&self, new: &Pattern, parent: usize) -> bool {
-        let host = self.routes.all[parent].host.as_deref().unwrap_or_default();
+        let host = self.routes.all[parent].first_host();
         self.routes.all.iter().any(|other| {
             let word = |(index, segment): (usize, &Segment)| match (
                 segment,
@@ -131,10 +137,7 @@ impl Splitter<'_> {
     }
 
     fn add(&mut self, parent: &Table, path: &str, route: usize) {
-        self.new.insert(format!(
-            "{}{path}",
-            self.routes.all[route].host.as_deref().unwrap_or_default()
-        ));
+        self.new.insert(format!("{}{path}", self.routes.all[route].first_host()));
         self.tables.push(copy_for(parent, path));
     }
 }

@@ -41,7 +41,7 @@ invalidates = [\"{ALL}\"]
             "# Replies are stored whatever their Cache-Control says.\nignore_origin = [\"freshness\", \"no-store\", \"private\"]\n"
         }
         false => {
-            "# A reply that says private, no-store or no-cache is not reused. `init --ignore-origin` overrules that.\n"
+            "# A reply that says private, no-store or no-cache is not reused. `init --ignore-origin` overrules that.\nignore_origin = []\n"
         }
     };
     if !api.paths.is_empty() {

@@ -1,6 +1,7 @@
 //! Prometheus metrics. Handles are looked up once, because a label look-up takes a lock.
 
 mod route;
+mod traffic;
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -9,6 +10,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
 pub use route::{RouteMeter, Verdict};
+pub use traffic::TrafficReport;
 
 /// Bucket bounds, in seconds.
 const ORIGIN_BUCKETS: [f64; 10] = [0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
@@ -20,11 +22,13 @@ type Labels<const N: usize> = [(&'static str, String); N];
 
 pub struct Metrics {
     registry: Registry,
+    pub traffic: traffic::Traffic,
     requests: Family<Labels<2>, Counter>,
     uncached: Family<Labels<2>, Counter>,
     problems: Family<Labels<2>, Counter>,
     verified: Family<Labels<2>, Counter>,
     degraded_replies: Family<Labels<1>, Counter>,
+    error_replies: Family<Labels<1>, Counter>,
     fetches_saved: Family<Labels<1>, Counter>,
     origin_requests: Family<Labels<1>, Counter>,
     origin_seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
@@ -126,6 +130,8 @@ impl Metrics {
             problems: add(to, "problems", "Errors and refusals that the proxy answered itself"),
             verified: add(to, "verified", "Hits that were compared with the origin, by result"),
             degraded_replies: add(to, "degraded_replies", "Replies that may have missed a purge"),
+            error_replies: add(to, "error_replies", "Replies with a 5xx status, the origin's too"),
+            traffic: Default::default(),
             fetches_saved: add(
                 to,
                 "fetches_saved",

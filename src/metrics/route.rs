@@ -5,11 +5,13 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use http::StatusCode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use strum::VariantArray;
 
+use super::traffic::Event;
 use super::{Labels, Metrics};
 use crate::policy::{CacheStatus, ForwardReason, Forwarded, HitDetail, ProblemCode, Reason};
 
@@ -58,6 +60,32 @@ impl RouteMeter {
         }
     }
 
+    /// For a reply to a client.
+    pub fn count_reply(&self, code: StatusCode, status: &CacheStatus, degraded: bool) {
+        self.count(status, degraded);
+        let traffic = &self.metrics.traffic;
+        traffic.count(match status {
+            CacheStatus::Hit { .. } => Event::Hit,
+            CacheStatus::Forwarded(forwarded) if forwarded.collapsed && !code.is_server_error() => {
+                Event::Hit
+            }
+            _ => Event::OtherReply,
+        });
+        if matches!(status, CacheStatus::Hit { detail, .. } if detail.is_stale()) {
+            traffic.count(Event::Stale);
+        }
+        if code.is_server_error() {
+            traffic.count(Event::Error);
+            self.metrics.error_replies.get_or_create(&[("route", self.name.clone())]).inc();
+        }
+    }
+
+    pub fn count_origin_request(&self) {
+        self.origin_requests.inc();
+        self.metrics.traffic.count(Event::OriginRequest);
+    }
+
+    /// For a reply to a client, or for a part of a page.
     pub fn count(&self, status: &CacheStatus, degraded: bool) {
         let [l1, l2, stale, collapsed, miss, bypass, method, refused, composed] = &self.outcomes;
         let outcome = match status {
@@ -105,6 +133,9 @@ impl RouteMeter {
 
     pub fn count_verified(&self, verdict: Verdict) {
         self.start_verifying()[verdict as usize].inc();
+        if verdict == Verdict::Wrong {
+            self.metrics.traffic.count(Event::Wrong);
+        }
     }
 
     pub fn verified(&self) -> BTreeMap<&'static str, u64> {
@@ -155,7 +186,12 @@ impl Metrics {
         forget(&self.uncached, "reason", &mut Reason::ALL.iter().map(|reason| reason.name()));
         forget(&self.problems, "problem", &mut ProblemCode::VARIANTS.iter().map(Into::into));
         let route = [("route", name.into())];
-        for family in [&self.degraded_replies, &self.fetches_saved, &self.origin_requests] {
+        for family in [
+            &self.degraded_replies,
+            &self.error_replies,
+            &self.fetches_saved,
+            &self.origin_requests,
+        ] {
             family.remove(&route);
         }
         self.origin_seconds.remove(&route);

@@ -75,7 +75,7 @@ impl Application {
     ) -> Result<Response<Body>, OriginError> {
         let (meter, purpose, began) = (request.meter.clone(), request.purpose, Moment::now());
         let (service, request) = Self::prepare(request).ok_or(OriginError::Unreachable)?;
-        meter.origin_requests.inc();
+        meter.count_origin_request();
         // Caught, so that the waiters on every instance share the failure, and a write still purges.
         let call = AssertUnwindSafe(service.oneshot(request)).catch_unwind();
         let result = match purpose {

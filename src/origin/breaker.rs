@@ -18,6 +18,32 @@ pub struct Breaker {
 struct Open {
     endpoints: Endpoints,
     next_probe: Moment,
+    /// What the probes that failed have in common. Other requests have a turn of their own, or one
+    /// busy endpoint that keeps failing would take every probe.
+    failed_probes: Option<Endpoints>,
+    next_other_probe: Moment,
+    /// Since it opened, the origin has answered a request that it does not cover.
+    has_seen_success: bool,
+}
+
+impl Open {
+    fn is_other(&self, request: &Request) -> bool {
+        self.failed_probes.as_ref().is_some_and(|failed| !failed.cover(request))
+    }
+
+    fn probe_due(&self, request: &Request) -> Moment {
+        if self.is_other(request) {
+            self.next_probe.min(self.next_other_probe)
+        } else {
+            self.next_probe
+        }
+    }
+
+    fn note_failed_probe(&mut self, failed: Endpoints) {
+        let merged = self.failed_probes.take().map(|earlier| earlier.merged(failed.clone()));
+        self.failed_probes =
+            Some(merged.filter(|merged| *merged != Endpoints::ALL).unwrap_or(failed));
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,6 +62,11 @@ impl Breaker {
         self.open.as_ref().map(|open| &open.endpoints)
     }
 
+    /// The same, unless the next of them would be let through. Without traffic it never closes.
+    pub fn refusing(&self, now: Moment) -> Option<&Endpoints> {
+        self.open.as_ref().filter(|open| now < open.next_probe).map(|open| &open.endpoints)
+    }
+
     /// Its last request failed. The doubt lapses, or a pool that gets only writes would lose the
     /// member for good; it outlasts a cooldown, so that reads have the first try.
     pub fn is_in_doubt(&self, now: Moment) -> bool {
@@ -45,7 +76,7 @@ impl Breaker {
     /// How long it is until this request would be admitted.
     pub fn wait(&self, request: &Request, now: Moment) -> Duration {
         let open = self.open.as_ref().filter(|open| open.endpoints.cover(request));
-        open.map_or(Duration::ZERO, |open| open.next_probe.since(now))
+        open.map_or(Duration::ZERO, |open| open.probe_due(request).since(now))
     }
 
     /// The next probe is due a cooldown after this one began, so one that hangs blocks nothing.
@@ -54,6 +85,10 @@ impl Breaker {
             None => Some(Admission::Ordinary),
             Some(open) if open.next_probe <= now => {
                 open.next_probe = now + self.settings.cooldown.0;
+                Some(Admission::Probe)
+            }
+            Some(open) if open.probe_due(request) <= now => {
+                open.next_other_probe = now + self.settings.cooldown.0;
                 Some(Admission::Probe)
             }
             Some(_) => None,
@@ -76,8 +111,13 @@ impl Breaker {
         self.doubted_until = if failed.is_some() { now + cooldown * 2 } else { Moment::default() };
         match (admission, failed) {
             (Admission::Probe, None) => (self.open, self.run) = (None, None),
-            (Admission::Probe, Some(_)) => {}
-            (Admission::Ordinary, None) => self.run = None,
+            (Admission::Probe, Some(endpoints)) => {
+                self.open.iter_mut().for_each(|open| open.note_failed_probe(endpoints.clone()));
+            }
+            (Admission::Ordinary, None) => {
+                self.run = None;
+                self.open.iter_mut().for_each(|open| open.has_seen_success = true);
+            }
             (Admission::Ordinary, Some(endpoints)) => self.extend_run(endpoints, now),
         }
     }
@@ -91,9 +131,19 @@ impl Breaker {
             self.run = Some((count, endpoints));
             return;
         }
-        let earlier = self.open.take().map(|open| open.endpoints);
-        let endpoints = earlier.into_iter().fold(endpoints, Endpoints::merged);
-        self.open = Some(Open { endpoints, next_probe: now + self.settings.cooldown.0 });
+        // Two endpoints that fail do not speak for an origin that has answered in between.
+        let earlier = self.open.take().filter(|open| !open.has_seen_success);
+        let next_probe = now + self.settings.cooldown.0;
+        self.open = Some(Open {
+            endpoints: earlier
+                .into_iter()
+                .map(|open| open.endpoints)
+                .fold(endpoints, Endpoints::merged),
+            next_probe,
+            failed_probes: None,
+            next_other_probe: next_probe,
+            has_seen_success: false,
+        });
     }
 }
 
@@ -131,6 +181,23 @@ mod tests {
     fn it_takes_another_whole_run_to_open_it_for_more() {
         assert_eq!(open_after("/a! /a! /b! /c /b!").unwrap(), "GET /a");
         assert_eq!(open_after("/a! /a! /b! /a! /b!").unwrap(), "/**");
+    }
+
+    #[test]
+    fn an_endpoint_that_failed_before_a_success_does_not_widen_it() {
+        assert_eq!(open_after("/a! /a! /c /b! /b!").unwrap(), "GET /b");
+    }
+
+    #[test]
+    fn an_endpoint_that_keeps_failing_does_not_take_every_probe() {
+        let (mut breaker, [bad, good]) =
+            (after("/a! /b!"), ["/bad", "/good"].map(|it| Request::get(it, "")));
+        assert_eq!(breaker.admit(&bad, at(5)), Some(Probe));
+        breaker.record(&bad, Probe, Some(Endpoints::of(&bad)), at(5));
+        assert_eq!(
+            [&bad, &good, &good].map(|it| breaker.admit(it, at(6))),
+            [None, Some(Probe), None]
+        );
     }
 
     #[test]

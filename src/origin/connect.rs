@@ -1,6 +1,7 @@
 //! Opens a socket to one server of an upstream.
 
 use std::io::{self, IoSlice};
+use std::os::fd::AsRawFd;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -12,6 +13,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::UnixStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tower::ServiceExt;
@@ -53,19 +55,24 @@ impl Connector {
     }
 
     async fn open(&self, url: &OriginUrl) -> Result<Box<dyn Stream>, Failure> {
+        if let Some(path) = &url.socket {
+            let socket = UnixStream::connect(path).await.map_err(Failure::connecting)?;
+            return Ok(Box::new(kept(socket)?));
+        }
         let address = Uri::builder().scheme(url.scheme.clone()).authority(url.authority.clone());
         let address = address.path_and_query("/").build().map_err(Failure::connecting)?;
-        let tcp =
-            self.tcp.clone().oneshot(address).await.map_err(Failure::connecting)?.into_inner();
-        if !descriptors::may_keep(&tcp, Use::Origin) {
-            return Err(OriginError::NoDescriptor.into());
-        }
+        let tcp = self.tcp.clone().oneshot(address).await.map_err(Failure::connecting)?;
+        let tcp = kept(tcp.into_inner())?;
         if url.scheme != Scheme::HTTPS {
             return Ok(Box::new(tcp));
         }
         let name = ServerName::try_from(url.bare_host().to_owned()).map_err(Failure::connecting)?;
         Ok(Box::new(self.tls.connect(name, tcp).await.map_err(Failure::connecting)?))
     }
+}
+
+fn kept<S: AsRawFd>(socket: S) -> Result<S, OriginError> {
+    descriptors::may_keep(&socket, Use::Origin).then_some(socket).ok_or(OriginError::NoDescriptor)
 }
 
 fn pending_if_failed<T>(written: Poll<io::Result<T>>) -> Poll<io::Result<T>> {

@@ -36,6 +36,7 @@ pub use queue::{Lane, Turn};
 pub use timed_body::TimedBody;
 pub use upstream::Upstream;
 
+use crate::clock::Moment;
 use crate::config::{Route, file};
 use crate::metrics::{Metrics, RouteMeter};
 use crate::redis::Fleet;
@@ -95,15 +96,24 @@ impl Origin {
         })
     }
 
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
+    }
+
     /// The longest that a fetch can take.
     pub fn time_with_queue(&self) -> Duration {
         self.queue_timeout + self.timeout
     }
 
     /// Waits for a turn, for a caller whose clock must start after that. Without a lane it does not wait.
-    pub async fn admit(&self, request: &Request, lane: Option<Lane>) -> Result<Turn, OriginError> {
+    pub async fn admit(
+        &self,
+        request: &Request,
+        lane: Option<Lane>,
+        since: Moment,
+    ) -> Result<Turn, OriginError> {
         match &self.upstream {
-            Some(upstream) => upstream.admit(request, lane).await,
+            Some(upstream) => upstream.admit(request, lane, since).await,
             None => Ok(Turn::default()),
         }
     }

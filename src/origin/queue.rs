@@ -51,12 +51,24 @@ impl Queue {
         }
     }
 
-    /// Without a lane, the request does not wait.
-    pub async fn enter(&self, lane: Option<Lane>) -> Result<Turn, OriginError> {
+    /// Without a lane, the request does not wait. Its time counts from `since`.
+    /// `check` is asked before each charge to the quota, and may refuse the request.
+    pub async fn enter(
+        &self,
+        lane: Option<Lane>,
+        since: Moment,
+        check: impl Fn() -> Result<(), OriginError>,
+    ) -> Result<Turn, OriginError> {
+        check()?;
         let turn = match (self.at_once().await, lane) {
-            (None, Some(lane)) => Box::pin(self.wait(lane)).await,
+            (None, Some(lane)) => {
+                Box::pin(self.wait(lane, since + self.time_limit, || check().is_ok())).await
+            }
             (turn, _) => turn,
         };
+        if turn.is_none() {
+            check()?;
+        }
         turn.ok_or_else(|| {
             match self.fleet.as_ref().map(|fleet| whole_seconds(fleet.exhausted_for())) {
                 Some(retry_after @ 1..) => OriginError::OverQuota { retry_after },
@@ -83,19 +95,23 @@ impl Queue {
         Some(Turn { _slot: Some(slot), _fleet: fleet })
     }
 
-    async fn wait(&self, lane: Lane) -> Option<Turn> {
+    async fn wait(
+        &self,
+        lane: Lane,
+        deadline: Moment,
+        is_wanted: impl Fn() -> bool,
+    ) -> Option<Turn> {
         let (places, first) = &self.lanes[lane as usize];
         let (_place, _counted) = (places.try_acquire().ok()?, GaugeGuard::within(&self.queued));
-        let deadline = Moment::now() + self.time_limit;
         let in_turn = async {
             let _first = first.lock().await;
-            let slot = self.slots.clone().acquire_owned().await.ok()?;
+            let slot = self.slots.clone().acquire_owned().await.ok().filter(|_| is_wanted())?;
             let fleet = match &self.fleet {
                 Some(fleet) => Some(fleet.turn_before(deadline).await?),
                 None => None,
             };
             Some(Turn { _slot: Some(slot), _fleet: fleet })
         };
-        timeout(self.time_limit, in_turn).await.ok()?
+        timeout(deadline.since(Moment::now()), in_turn).await.ok()?
     }
 }

@@ -9,6 +9,7 @@ use http::uri::Authority;
 use http::{HeaderMap, Response, StatusCode};
 use http_body::Body as _;
 use parking_lot::Mutex;
+use tracing::debug_span;
 
 use super::connect::Connector;
 use super::endpoints::Endpoints;
@@ -26,6 +27,7 @@ use crate::metrics::{Metrics, RouteMeter, UpstreamMeter};
 use crate::policy::fields;
 use crate::redis::Fleet;
 use crate::route::Request;
+use crate::trace;
 
 /// Failures are counted one by one, and logged no more often than this.
 const LOG_PAUSE: Duration = Duration::from_secs(10);
@@ -35,7 +37,6 @@ pub struct Upstream {
     name: String,
     base: String,
     pub(super) preserve_host: bool,
-    timeout: Duration,
     pub(super) fleet_name: HeaderValue,
     pool: Pool,
     queue: Queue,
@@ -51,7 +52,7 @@ struct Exchange<'a> {
     began: Moment,
 }
 
-type Attempt = Result<Response<Body>, Failure>;
+pub(super) type Attempt = Result<Response<Body>, Failure>;
 
 fn is_gateway_error(status: StatusCode) -> bool {
     matches!(status.as_u16(), 502..=504)
@@ -96,7 +97,6 @@ impl Upstream {
             name: name.into(),
             base: settings.url.0.first().map(|url| url.base.clone()).unwrap_or_default(),
             preserve_host: settings.preserve_host,
-            timeout: settings.timeout.0,
             fleet_name: fleet.name.parse().map_err(|_| "the namespace cannot go in a header")?,
             pool: Pool::new(members),
             queue: Queue::new(settings, fleet.limit(name, settings), meter.queued.clone()),
@@ -137,7 +137,7 @@ impl Upstream {
         let lane = if purpose == Purpose::Write { Lane::Writes } else { Lane::Reads };
         let turn = match turn {
             Some(turn) => turn,
-            None => self.admit(&head, Some(lane)).await?,
+            None => self.admit(&head, Some(lane), Moment::now()).await?,
         };
         let may_retry = purpose != Purpose::Write && head.method.is_safe() && body.is_end_stream();
         let first = self.pool.pick(&head, may_retry, Moment::now());
@@ -162,18 +162,18 @@ impl Upstream {
         }
         meter.time_origin(Moment::now().since(exchange.began));
         self.record(&head, &last, &attempt);
-        attempt.map(|response| self.timed(response, turn)).map_err(|failure| failure.error)
+        attempt
+            .map(|response| timed(response, route.timeout, turn))
+            .map_err(|failure| failure.error)
     }
 
     pub(super) async fn admit(
         &self,
         request: &Request,
         lane: Option<Lane>,
+        since: Moment,
     ) -> Result<Turn, OriginError> {
-        let turn = match self.pool.check(request, Moment::now()) {
-            Ok(()) => self.queue.enter(lane).await,
-            Err(refusal) => Err(refusal),
-        };
+        let turn = self.queue.enter(lane, since, || self.pool.check(request, Moment::now())).await;
         turn.inspect_err(|_| _ = self.meter.shed.inc())
     }
 
@@ -184,16 +184,19 @@ impl Upstream {
         headers: HeaderMap,
         body: Body,
     ) -> Attempt {
-        let (head, body) =
+        let (mut head, body) =
             forward::head(self, &member.url, exchange.route, exchange.request, headers, body)?;
+        let span = debug_span!("origin", otel.kind = "client", upstream = self.name);
+        trace::pass_on(&span, &mut head);
         let may_switch = head.headers.contains_key(UPGRADE);
         let (body, sent) = timed_body::watch_upload(body, exchange.began);
-        exchange.meter.origin_requests.inc();
+        exchange.meter.count_origin_request();
         let response = tokio::select! {
             biased;
             response = member.client.send(http::Request::from_parts(head, body)) => response?,
-            () = sent.quiet_for(self.timeout) => return Err(OriginError::Timeout.into()),
+            () = sent.quiet_for(exchange.route.timeout) => return Err(OriginError::Timeout.into()),
         };
+        trace::note_status(&span, response.status());
         if response.status() == StatusCode::SWITCHING_PROTOCOLS && !may_switch {
             return Err(OriginError::Malformed.into());
         }
@@ -201,6 +204,7 @@ impl Upstream {
     }
 
     fn record(&self, request: &Request, pick: &Selection, attempt: &Attempt) {
+        pick.member.note(attempt);
         let cause = match attempt {
             Ok(response) if is_gateway_error(response.status()) => response.status().to_string(),
             Ok(_) => return pick.member.record(request, pick.admission, None),
@@ -226,12 +230,12 @@ impl Upstream {
         };
         pick.member.record(request, pick.admission, Some((endpoints, cause)));
     }
+}
 
-    fn timed(&self, response: Response<Body>, turn: Turn) -> Response<Body> {
-        // An event stream may rightly be silent for long.
-        if response.body().is_end_stream() || fields::is_event_stream(response.headers()) {
-            return response;
-        }
-        response.map(|body| Body::new(TimedBody::download(body, self.timeout, Some(turn))))
+fn timed(response: Response<Body>, timeout: Duration, turn: Turn) -> Response<Body> {
+    // An event stream may rightly be silent for long.
+    if response.body().is_end_stream() || fields::is_event_stream(response.headers()) {
+        return response;
     }
+    response.map(|body| Body::new(TimedBody::download(body, timeout, Some(turn))))
 }

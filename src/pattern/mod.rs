@@ -48,6 +48,16 @@ impl Pattern {
         &self.segments
     }
 
+    pub fn in_lower_case(&self) -> Self {
+        let mut lower = self.clone();
+        for segment in &mut lower.segments {
+            if let Segment::Literal(text) = segment {
+                text.make_ascii_lowercase();
+            }
+        }
+        lower
+    }
+
     /// Whether it ends in `{*rest}`.
     pub fn is_open_ended(&self) -> bool {
         matches!(self.segments.last(), Some(Segment::Rest(_)))

@@ -35,15 +35,37 @@ impl<T> Tree<T> {
 
     /// From the left, a literal beats a parameter, and a parameter beats the rest.
     pub fn find(&self, path: &str) -> Option<&T> {
+        self.search(path, None, false)
+    }
+
+    /// A path in any case matches the lower-case patterns whose values `ignores_case` picks.
+    pub fn find_in_any_case(&self, path: &str, ignores_case: &dyn Fn(&T) -> bool) -> Option<&T> {
+        self.search(path, Some(ignores_case), false)
+    }
+
+    fn search(
+        &self,
+        path: &str,
+        ignores_case: Option<&dyn Fn(&T) -> bool>,
+        is_folded: bool,
+    ) -> Option<&T> {
+        let fits = |value: &&T| !is_folded || ignores_case.is_some_and(|ignores| ignores(value));
         let Some(path) = path.strip_prefix('/') else {
-            return self.end.as_ref();
+            return self.end.as_ref().filter(fits);
         };
         let (segment, remainder) =
             path.split_at(path.bytes().position(|b| b == b'/').unwrap_or(path.len()));
-        let as_literal = || self.literals.get(segment)?.find(remainder);
-        let as_parameter =
-            || self.parameter.as_ref().filter(|_| !segment.is_empty())?.find(remainder);
-        as_literal().or_else(as_parameter).or(self.rest.as_ref())
+        let as_literal = || self.literals.get(segment)?.search(remainder, ignores_case, is_folded);
+        let as_folded = || {
+            let lower =
+                ignores_case.map(|_| segment.to_ascii_lowercase()).filter(|it| it != segment)?;
+            self.literals.get(&lower)?.search(remainder, ignores_case, true)
+        };
+        let as_parameter = || {
+            let parameter = self.parameter.as_ref().filter(|_| !segment.is_empty())?;
+            parameter.search(remainder, ignores_case, is_folded)
+        };
+        as_literal().or_else(as_folded).or_else(as_parameter).or(self.rest.as_ref().filter(fits))
     }
 }
 

@@ -1,4 +1,4 @@
-//! `Cache-Control` (RFC 9111, section 5.2) and `CDN-Cache-Control` (RFC 9213).
+//! `Cache-Control` (RFC 9111, section 5.2), `CDN-Cache-Control` (RFC 9213) and `Surrogate-Control`.
 
 use std::time::Duration;
 
@@ -46,7 +46,31 @@ impl Directives {
     }
 
     pub fn of_response(headers: &HeaderMap) -> Self {
-        Self::targeted(headers).unwrap_or_else(|| Self::of(headers))
+        Self::targeted(headers).unwrap_or_else(|| Self::of(headers).with_surrogate_control(headers))
+    }
+
+    /// Its lifetime wins over that of `Cache-Control`. It never lifts `private` or `no-store`.
+    fn with_surrogate_control(mut self, headers: &HeaderMap) -> Self {
+        let mut surrogate = Self::default();
+        for member in fields::list(headers, "surrogate-control") {
+            // What follows `;` names the one surrogate that it is for.
+            let (directive, target) = fields::split_once(member, b';');
+            if target.is_none_or(|name| name.eq_ignore_ascii_case(b"herdgate")) {
+                let (name, argument) = fields::split_once(directive, b'=');
+                // In `max-age=60+600`, the second number is a time for serving stale.
+                let argument = argument.map(|time| fields::split_once(unquoted(time), b'+').0);
+                surrogate.add(&name.to_ascii_lowercase(), argument);
+            }
+        }
+        self.no_store |= surrogate.no_store;
+        if let Some(lifetime) = surrogate.max_age {
+            (self.max_age, self.s_maxage) = (Some(lifetime), self.s_maxage.and(Some(lifetime)));
+            self.no_cache = false;
+        }
+        self.stale_while_revalidate =
+            surrogate.stale_while_revalidate.or(self.stale_while_revalidate);
+        self.stale_if_error = surrogate.stale_if_error.or(self.stale_if_error);
+        self
     }
 
     /// `None` if the field is absent, empty or malformed.

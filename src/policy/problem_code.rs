@@ -22,6 +22,7 @@ pub enum ProblemCode {
     NoRoute,
     NotInFilter,
     OnlyIfCached,
+    PurgeForbidden,
     RateLimited,
     UrlTooLong,
 

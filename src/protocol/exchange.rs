@@ -45,6 +45,10 @@ impl LogKeys {
             script,
         }
     }
+
+    pub fn inbox(&self) -> &str {
+        &self.keys[4]
+    }
 }
 
 /// The commands that this server does not let us use.

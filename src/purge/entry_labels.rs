@@ -27,12 +27,14 @@ pub fn entry_labels(
         vec![Hosts::Unkeyed]
     };
     let query = query::normal_form(target.query().unwrap_or_default());
-    let mut labels = Label::of_entry(&hosts, target.path(), &query);
-    if let Some(path) = route.canonical_path(target.path()) {
-        labels.extend(Label::of_entry(&hosts, &path, &query));
+    let (mut labels, canonical) = (Vec::new(), route.canonical_path(target.path()));
+    for path in std::iter::once(target.path()).chain(canonical.as_deref()) {
+        for path in Label::spellings(path, route.key.ignore_case) {
+            labels.extend(Label::of_entry(&hosts, &path, &query));
+        }
     }
     labels.extend(Label::id_in(route, target.path()).filter(|_| is_negative(status)));
-    labels.extend(tags::entry_labels(filled, &route.globals));
+    labels.extend(tags::entry_labels(filled, route));
     labels.extend((route.scope == Scope::User).then(|| Label::key(key)));
     labels.push(Label::entry_rules(rules));
     labels.into()

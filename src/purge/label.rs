@@ -1,5 +1,7 @@
 //! The names by which a purge finds entries. They are part of the stored format.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -44,6 +46,13 @@ impl Label {
             Hosts::Unkeyed => "*",
         };
         Self(xxh3_64([kind, host, text].join(" ").as_bytes()))
+    }
+
+    /// A path or a tag, and with `any_case` the text that stands for it in any case as well.
+    pub fn spellings(text: &str, any_case: bool) -> impl Iterator<Item = Cow<'_, str>> {
+        // No path or tag starts with a space, so routes that mind case are not reached by this one.
+        let folded = any_case.then(|| format!(" {}", text.to_ascii_lowercase()).into());
+        std::iter::once(text.into()).chain(folded)
     }
 
     pub fn tag(tag: &str) -> Self {

@@ -7,6 +7,7 @@ mod request;
 mod table;
 pub mod tags;
 mod tombstones;
+mod typed;
 mod write_purge;
 
 pub use entry_labels::entry_labels;

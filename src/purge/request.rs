@@ -1,7 +1,10 @@
 //! A purge as an operator or an application asks for it.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 
+use super::typed::{self, Reach};
 use super::{Change, Hosts, Label, tags};
 use crate::config::RouteTable;
 use crate::route::{FilledTags, Location, query};
@@ -18,6 +21,7 @@ pub struct PurgeRequest {
 
 impl PurgeRequest {
     pub const MAX_ITEMS: usize = 1000;
+    const MAX_READINGS: usize = 8 * Self::MAX_ITEMS;
 
     pub fn items(&self) -> usize {
         self.urls.len() + self.prefixes.len() + self.tags.len()
@@ -49,53 +53,32 @@ impl PurgeRequest {
         if self.items() > Self::MAX_ITEMS {
             return Err(format!("one purge takes at most {} items", Self::MAX_ITEMS));
         }
-        let mut labels = Vec::from_iter(self.all.then_some(Label::ALL));
-        for (index, url) in self.urls.iter().enumerate() {
-            let url: Location = url.parse().map_err(|hint| format!("urls[{index}]: {hint}"))?;
-            let (path, typed) = (url.target.path(), url.target.query().unwrap_or_default());
-            // Each route's entries are labelled with the query that its own key keeps.
-            let mut queries = vec![query::normal_form(typed).into_owned()];
-            queries.extend(
-                routes
-                    .query_filters
-                    .iter()
-                    .map(|rules| query::normal_form(&query::filtered(typed, rules)).into_owned()),
-            );
-            queries.sort_unstable();
-            queries.dedup();
-            for hosts in hosts(&url) {
-                match typed {
-                    "" => labels.push(Label::path(hosts, path)),
-                    _ => labels.extend(queries.iter().map(|query| Label::url(hosts, path, query))),
+        let (mut labels, mut named) =
+            (Vec::from_iter(self.all.then_some(Label::ALL)), FilledTags::default());
+        let mut readings = 0;
+        let mut count = |more: usize| {
+            readings += more;
+            let message = || "the items hold too many lists; give each URL or tag on its own";
+            (readings <= Self::MAX_READINGS).then_some(()).ok_or_else(message)
+        };
+        for (field, texts) in [("urls", &self.urls), ("prefixes", &self.prefixes)] {
+            for (index, text) in texts.iter().enumerate() {
+                let blame = |hint: String| format!("{field}[{index}]: {hint}");
+                let reaches = typed::urls(text.trim()).map_err(blame)?;
+                count(reaches.len())?;
+                for reach in reaches {
+                    labels.extend(match (reach, field) {
+                        (Reach::Below(host, folder), _) => below(&host, &folder, routes),
+                        (Reach::Url(url), "urls") => of_url(&url, routes),
+                        (Reach::Url(prefix), _) => of_prefix(&prefix, routes).map_err(blame)?,
+                    });
                 }
             }
         }
-        for (index, prefix) in self.prefixes.iter().enumerate() {
-            let prefix: Location =
-                prefix.parse().map_err(|hint| format!("prefixes[{index}]: {hint}"))?;
-            let path = prefix.target.path();
-            if prefix.target.query().is_some() || path.ends_with('*') {
-                return Err(format!(
-                    "prefixes[{index}]: a prefix is a plain path, with no query or `*`"
-                ));
-            }
-            for hosts in hosts(&prefix) {
-                if path.ends_with('/') {
-                    labels.push(Label::below(hosts, path));
-                } else {
-                    labels.extend([
-                        Label::path(hosts, path),
-                        Label::below(hosts, &format!("{path}/")),
-                    ]);
-                }
-            }
-        }
-        let mut named = FilledTags::default();
-        for (index, tag) in self.tags.iter().enumerate() {
-            match tag.trim() {
-                "" => return Err(format!("tags[{index}]: a tag cannot be empty")),
-                tag => named.tags.push(tag.into()),
-            }
+        for (index, text) in self.tags.iter().enumerate() {
+            let tags = typed::tags(text).map_err(|hint| format!("tags[{index}]: {hint}"))?;
+            count(tags.len())?;
+            named.tags.extend(tags.into_iter().map(Into::into));
         }
         labels.extend(tags::purge_labels(&named, &routes.globals));
         // A path or a prefix means the same under any routes.
@@ -104,6 +87,46 @@ impl PurgeRequest {
         }
         Ok(labels.into_iter().map(if self.soft { Change::Expire } else { Change::Purge }).collect())
     }
+}
+
+fn of_url(url: &Location, routes: &RouteTable) -> Vec<Label> {
+    let Some(typed) = url.target.query() else {
+        return each(url, url.target.path(), routes, Label::path);
+    };
+    // Each route's entries are labelled with the query that its own key keeps.
+    let kept = routes.query_filters.iter().map(|rules| query::filtered(typed, rules));
+    let mut queries = vec![query::normal_form(typed).into_owned()];
+    queries.extend(kept.map(|kept| query::normal_form(&kept).into_owned()));
+    queries.sort_unstable();
+    queries.dedup();
+    let with_query = |query: &String| {
+        each(url, url.target.path(), routes, |hosts, path| Label::url(hosts, path, query))
+    };
+    queries.iter().flat_map(with_query).collect()
+}
+
+fn of_prefix(prefix: &Location, routes: &RouteTable) -> Result<Vec<Label>, String> {
+    let path = prefix.target.path();
+    match () {
+        () if prefix.target.query().is_some() => Err("a prefix is a path, with no query".into()),
+        () if path.ends_with('/') => Ok(below(prefix, path, routes)),
+        () => Ok([of_url(prefix, routes), below(prefix, &format!("{path}/"), routes)].concat()),
+    }
+}
+
+fn below(host: &Location, folder: &str, routes: &RouteTable) -> Vec<Label> {
+    each(host, folder, routes, Label::below)
+}
+
+/// One label for each way in which an entry may know this host and path.
+fn each(
+    host: &Location,
+    path: &str,
+    routes: &RouteTable,
+    label: impl Fn(Hosts, &str) -> Label,
+) -> Vec<Label> {
+    let of_path = |path: Cow<str>| Vec::from_iter(hosts(host).map(|hosts| label(hosts, &path)));
+    Label::spellings(path, routes.globals.ignores_case).flat_map(of_path).collect()
 }
 
 fn hosts(location: &Location) -> impl Iterator<Item = Hosts<'_>> {

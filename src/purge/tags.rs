@@ -2,8 +2,8 @@
 
 use http::HeaderMap;
 
-use super::Label;
-use crate::config::Globals;
+use super::{Label, typed};
+use crate::config::{Globals, Route};
 use crate::pattern::Shape;
 use crate::policy::fields;
 use crate::route::FilledTags;
@@ -12,9 +12,9 @@ use crate::route::FilledTags;
 pub const MAX_TAGS: usize = 256;
 
 /// The labels of an entry with these tags.
-pub fn entry_labels(filled: &FilledTags, globals: &Globals) -> Vec<Label> {
-    let open = globals.open_invalidates.iter().filter(|shape| may_name(filled, shape));
-    let tags = filled.tags.iter().map(|tag| Label::tag(tag));
+pub fn entry_labels(filled: &FilledTags, route: &Route) -> Vec<Label> {
+    let open = route.globals.open_invalidates.iter().filter(|shape| may_name(filled, shape));
+    let tags = of_tags(filled, route.key.ignore_case);
     let unfilled = filled.unfilled.iter().map(Label::unfilled_tag);
     tags.chain(open.map(Label::any_tag)).chain(unfilled).collect()
 }
@@ -22,9 +22,14 @@ pub fn entry_labels(filled: &FilledTags, globals: &Globals) -> Vec<Label> {
 /// The labels that a purge of these tags names.
 pub fn purge_labels(filled: &FilledTags, globals: &Globals) -> Vec<Label> {
     let open = globals.open_tags.iter().filter(|shape| may_name(filled, shape));
-    let tags = filled.tags.iter().map(|tag| Label::tag(tag));
+    let tags = of_tags(filled, globals.ignores_case);
     let unfilled = filled.unfilled.iter().map(Label::any_tag);
     tags.chain(open.map(Label::unfilled_tag)).chain(unfilled).collect()
+}
+
+fn of_tags(filled: &FilledTags, any_case: bool) -> impl Iterator<Item = Label> {
+    let spellings = filled.tags.iter().flat_map(move |tag| Label::spellings(tag, any_case));
+    spellings.map(|tag| Label::tag(&tag))
 }
 
 fn may_name(filled: &FilledTags, shape: &Shape) -> bool {
@@ -32,14 +37,27 @@ fn may_name(filled: &FilledTags, shape: &Shape) -> bool {
         || filled.unfilled.iter().any(|unfilled| unfilled.overlaps(shape))
 }
 
-/// From `Cache-Groups` (RFC 9875), `Cache-Tag` and `Surrogate-Key`.
+/// Their writers disagree on the separator, so spaces and commas both count.
+const LOOSE_LISTS: [&str; 4] = ["surrogate-key", "xkey", "cache-tags", "x-cache-tags"];
+
+/// From `Cache-Groups` (RFC 9875), `Cache-Tag`, and the headers that other caches read.
 pub fn of_response(headers: &HeaderMap) -> impl Iterator<Item = String> {
-    let lines = headers.get_all("surrogate-key").iter();
-    let surrogate_keys = lines.flat_map(|line| line.as_bytes().split(u8::is_ascii_whitespace));
-    let others =
-        fields::list(headers, "cache-tag").chain(surrogate_keys).filter(|tag| !tag.is_empty());
+    let listed =
+        fields::list(headers, "cache-tag").map(|tag| String::from_utf8_lossy(tag).into_owned());
     groups(headers, "cache-groups")
-        .chain(others.map(|tag| String::from_utf8_lossy(tag).into_owned()))
+        .chain(listed.filter(|tag| !tag.is_empty()))
+        .chain(LOOSE_LISTS.iter().flat_map(|name| in_loose_list(headers, name)))
+}
+
+pub fn in_loose_list(headers: &HeaderMap, name: &str) -> Vec<String> {
+    let mut tags = Vec::new();
+    for line in headers.get_all(name) {
+        let line = String::from_utf8_lossy(line.as_bytes());
+        tags.extend(
+            line.split_ascii_whitespace().flat_map(typed::word_and_parts).map(String::from),
+        );
+    }
+    tags
 }
 
 /// From `Cache-Group-Invalidation` on the reply to a write.
@@ -61,8 +79,10 @@ mod tests {
 
     #[test]
     fn each_header_has_its_own_separator() {
-        let headers =
-            fields::parse("cache-groups: \"a,1\";x=1, b\ncache-tag: c d,e\nsurrogate-key: f  g,h");
-        assert_eq!(of_response(&headers).collect::<Vec<_>>(), ["a,1", "b", "c d", "e", "f", "g,h"]);
+        let headers = fields::parse(
+            "cache-groups: \"a,1\";x=1, b\ncache-tag: c d,e\nsurrogate-key: f,  g,h\nxkey: i",
+        );
+        let expected = ["a,1", "b", "c d", "e", "f", "g,h", "g", "h", "i"];
+        assert_eq!(of_response(&headers).collect::<Vec<_>>(), expected);
     }
 }

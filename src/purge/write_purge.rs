@@ -54,13 +54,14 @@ impl WritePurge {
 
     pub fn labels(&self, route: &Route) -> Vec<Label> {
         // Where the route names no host, the origin is known by many, and all have been written to.
-        let hosts = match &route.host {
-            Some(host) => vec![Hosts::One(host), Hosts::Unkeyed],
+        let hosts = match route.exact_hosts() {
+            Some(names) => names.map(Hosts::One).chain([Hosts::Unkeyed]).collect(),
             None => vec![Hosts::Every],
         };
         let mut labels = tags::purge_labels(&self.tags, &route.globals);
-        for path in &self.paths {
-            labels.extend(hosts.iter().map(|&hosts| Label::path(hosts, path)));
+        let any_case = route.globals.ignores_case;
+        for path in self.paths.iter().flat_map(|path| Label::spellings(path, any_case)) {
+            labels.extend(hosts.iter().map(|&hosts| Label::path(hosts, &path)));
         }
         labels.extend(&self.others);
         labels

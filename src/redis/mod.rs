@@ -5,6 +5,7 @@ mod call_window;
 mod connect;
 mod fetch_lock;
 mod fleet;
+mod inbox;
 mod link;
 mod log;
 mod names;
@@ -16,7 +17,7 @@ mod subscription;
 use std::sync::Arc;
 
 pub use fetch_lock::{FetchLock, LockLost, Unlock};
-pub use fleet::{Claim, Declined, Fleet, FleetLimit, FleetTurn, VariantKey};
+pub use fleet::{Claim, Declined, Fleet, FleetLimit, FleetTurn, MemberReport, VariantKey};
 
 use crate::config::{RouteTable, file};
 use crate::protocol::Timing;

@@ -32,6 +32,10 @@ impl KeyNames {
         format!("{}:v1:writes", self.namespace.0)
     }
 
+    pub fn reports(&self) -> String {
+        format!("{}:v1:reports", self.namespace.0)
+    }
+
     /// An upstream's slots, its calls and the instances that wait. Its name may hold anything.
     pub fn limits(&self, upstream: &str) -> [String; 3] {
         let digest = &blake3::hash(upstream.as_bytes()).to_hex()[..16];

@@ -46,3 +46,7 @@ pub static THROTTLE: LazyLock<Script> =
     LazyLock::new(|| Script::even_when_full(include_str!("lua/throttle.lua")));
 pub static TURN: LazyLock<Script> =
     LazyLock::new(|| Script::even_when_full(include_str!("lua/turn.lua")));
+pub static REPORTS: LazyLock<Script> =
+    LazyLock::new(|| Script::even_when_full(include_str!("lua/reports.lua")));
+pub static VARIANTS: LazyLock<Script> =
+    LazyLock::new(|| Script::even_when_full(include_str!("lua/variants.lua")));

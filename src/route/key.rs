@@ -202,7 +202,11 @@ fn digest(
     let target = &request.target;
     material.0.push(request.peer.tls.into());
     material.add(if route.preserve_host { target.host().as_bytes() } else { b"" });
-    material.add(target.path().as_bytes());
+    if route.key.ignore_case {
+        material.add(target.path().to_ascii_lowercase().as_bytes());
+    } else {
+        material.add(target.path().as_bytes());
+    }
     material.add(query::normal_form(target.query().unwrap_or_default()).as_bytes());
     for name in headers {
         if let Some(from) = route.shared_credential().filter(|from| from.header() == name) {

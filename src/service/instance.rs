@@ -1,8 +1,9 @@
 //! The running process: which configuration is in force, and the change to the next.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -17,6 +18,8 @@ use crate::journal::Recorder;
 use crate::memory::Memory;
 use crate::metrics::Metrics;
 use crate::redis::{Fleet, Routes};
+
+const REPORT_PAUSE: Duration = Duration::from_secs(1);
 
 /// One member of the fleet: a proxy process, or a `CacheLayer`.
 pub struct Instance {
@@ -84,7 +87,19 @@ impl Instance {
         let fleet = Fleet::join(settings.redis.as_ref(), routes.clone(), memory, &metrics).await;
         let cache = Cache::start(settings.memory.max_size.0, fleet, metrics);
         let pipeline = ArcSwap::from_pointee(Pipeline::new(settings, &cache, environment, None)?);
-        Ok(Arc::new(Self { pipeline, file: file.into(), routes, started: Moment::now() }))
+        let instance =
+            Arc::new(Self { pipeline, file: file.into(), routes, started: Moment::now() });
+        instance.pipeline.load_full().send_report().await;
+        tokio::spawn(Self::report_for_ever(Arc::downgrade(&instance)));
+        Ok(instance)
+    }
+
+    async fn report_for_ever(instance: Weak<Self>) {
+        loop {
+            tokio::time::sleep(REPORT_PAUSE).await;
+            let Some(instance) = instance.upgrade() else { return };
+            instance.pipeline.load_full().send_report().await;
+        }
     }
 
     /// On an error the old configuration stays in force.

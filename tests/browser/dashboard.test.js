@@ -5,19 +5,10 @@
 import assert from "node:assert/strict";
 import { EventEmitter, once } from "node:events";
 import { after, test } from "node:test";
-import { launchBrowser, openTab, serve, startInstance } from "./rig.js";
+import { launchBrowser, openTab, serve, startInstance, until } from "./rig.js";
 
 const browser = await launchBrowser();
 after(() => browser.close());
-
-/**
- * @param {Page} page
- * @param {string} selector
- * @param {string | RegExp} text
- */
-function until(page, selector, text) {
-  return page.locator(selector).filter({ hasText: text }).first().waitFor();
-}
 
 /**
  * By keyboard alone.
@@ -128,7 +119,7 @@ test("markup in a URL or a tag shows as text", async (t) => {
   await page.getByRole("button", { name: /^Explain ./ }).click();
   await until(page, "#explanation", target);
   await until(page, "#explanation", markup);
-  await purge(page, "URL", `/${markup}`);
+  await purge(page, "URL", `/a?${markup}`);
   assert.equal(await page.locator("main :is(img, b)").count(), 0);
   assert.deepEqual(errors, []);
 });

@@ -3,7 +3,7 @@
 /** @import { RequestListener } from "node:http" */
 /** @import { AddressInfo } from "node:net" */
 /** @import { TestContext } from "node:test" */
-/** @import { Browser, BrowserContextOptions } from "playwright-core" */
+/** @import { Browser, BrowserContextOptions, Page } from "playwright-core" */
 
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
@@ -46,23 +46,23 @@ export async function serve(t, listener) {
 /**
  * An instance that caches every path for ten minutes.
  * @param {TestContext} t
- * @param {{ origin?: RequestListener, config?: string }} options
+ * @param {{ origin?: RequestListener, upstream?: string, config?: string, routes?: string }} options
  */
 export async function startInstance(
   t,
-  { origin = (_, reply) => reply.end("hello"), config = "" } = {},
+  { origin = (_, reply) => reply.end("hello"), upstream, config = "", routes = "" } = {},
 ) {
   assert(existsSync(BINARY), `${BINARY} is missing: run \`cargo build\`.`);
   const directory = await mkdtemp(path.join(tmpdir(), "herdgate-"));
   t.after(() => rm(directory, { recursive: true }));
   const file = path.join(directory, "herdgate.toml");
-  const upstream = await serve(t, origin);
+  upstream ??= await serve(t, origin);
   const launch = async (/** @type {string} */ admin) => {
     const lines = [
       `server.listen = "127.0.0.1:0"`,
       `admin.listen = "${admin}"`,
       `upstreams.api.url = "${upstream}"`,
-      `routes = [{ path = "/{*rest}", ttl = "10m" }]`,
+      `routes = [{ path = "/{*rest}", ttl = "10m" }, ${routes}]`,
     ];
     await writeFile(file, [...lines, config].join("\n"));
     return run(t, file);
@@ -72,15 +72,17 @@ export async function startInstance(
   const { admin } = running;
   return {
     dashboard: `http://${admin}/`,
+    address: () => running.proxy,
     stop: () => running.stop(),
     /** Comes back at the same admin address, with its counters at zero. */
     start: async () => void (running = await launch(admin)),
     /**
      * Returns whether the cache answered.
      * @param {string} target
+     * @param {Record<string, string>} headers
      */
-    async isHit(target) {
-      const reply = await fetch(`http://${running.proxy}${target}`);
+    async isHit(target, headers = {}) {
+      const reply = await fetch(`http://${running.proxy}${target}`, { headers });
       await reply.arrayBuffer();
       return /; hit/.test(reply.headers.get("cache-status") ?? "");
     },
@@ -130,4 +132,13 @@ export async function openTab(t, browser, url, options) {
   page.on("console", (message) => message.type() === "error" && errors.push(message.text()));
   await page.goto(url);
   return { page, errors };
+}
+
+/**
+ * @param {Page} page
+ * @param {string} selector
+ * @param {string | RegExp} text
+ */
+export function until(page, selector, text) {
+  return page.locator(selector).filter({ hasText: text }).first().waitFor();
 }

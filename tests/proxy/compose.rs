@@ -174,7 +174,7 @@ async fn slow_clients_share_the_bytes_of_a_large_page() {
     for _ in 0..12 {
         downloads.push(lab.first().open(get("/home")).await);
     }
-    assert!(lab.first().peak_memory() - before < 24 << 20);
+    assert!(lab.first().peak_memory() < before + (24 << 20));
 }
 
 #[tokio::test]

@@ -206,6 +206,8 @@ async fn thousands_of_slow_keys_need_no_more_redis_connections_or_channels() {
     let footprint = async || (lab.redis().connections().await, lab.redis().channels().await);
     // A node listens before it has subscribed. Each has a channel of its own, and they share one.
     until("both nodes to subscribe", async || lab.redis().channels().await == 3).await;
+    until("both nodes to watch the inbox", async || lab.redis().info("blocked_clients").await == 2)
+        .await;
     let at_rest = footprint().await;
 
     let mut clients = Vec::new();

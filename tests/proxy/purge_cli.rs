@@ -1,6 +1,6 @@
 //! `herdgate purge`.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
 use std::process::{Child, Command, Stdio};
 
@@ -136,4 +136,30 @@ async fn json_gives_the_counts_and_an_unconfirmed_purge_exits_with_3() {
     lab.redis_mut().kill();
     let unconfirmed = run(&lab, "--all --json", b"", 3).await;
     assert_eq!(counts(unconfirmed), json!({ "instances": 2, "confirmed": 1 }));
+}
+
+#[tokio::test]
+async fn lines_may_end_in_a_carriage_return_or_a_comment() {
+    let lab = lab("").await;
+    let send = async || _ = run(&lab, "--stdin", b"/a  # gone\rtag c\t# too\r\n# /d\r", 0).await;
+    assert_eq!(lab.refetched_after(&URLS, send).await, ["/a", "/c"]);
+}
+
+#[tokio::test]
+async fn a_line_waits_for_an_instance_that_is_away() {
+    let mut lab = Lab::builder().nodes(1).config("redis.member_ttl = '1200ms'").start_ready().await;
+    lab.origin.on("/*", numbered);
+    lab.first().get("/a").await.expect_stored();
+    let port = ClosedPort::reserve();
+    let mut child = purge(port.address(), "--stdin").spawn().unwrap();
+    child.stdin.as_mut().unwrap().write_all(b"/a\n").unwrap();
+    let mut warning = String::new();
+    BufReader::new(child.stderr.as_mut().unwrap()).read_line(&mut warning).unwrap();
+    assert!(warning.contains("trying again"), "{warning}");
+
+    let admin = format!("admin.listen = '{}'", port.address());
+    drop(port);
+    lab.add_node(&admin).await;
+    finish(child, 0).await;
+    lab.first().get("/a").await.expect_stored();
 }

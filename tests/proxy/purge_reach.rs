@@ -22,7 +22,7 @@ async fn a_url_covers_every_query_and_host_that_it_leaves_out() {
         (json!({ "urls": ["http://api.test/a"] }), &["/a", "/a?x=1&y=2", "/a?x=2"]),
         (json!({ "urls": ["https://OTHER.test:8443/a"] }), &["other.test:8080/a"]),
         (json!({ "urls": ["/x/../%61b", "/a/"] }), &["/a/", "/ab"]),
-        (json!({ "urls": ["/a*", "/never-stored"] }), &[]),
+        (json!({ "urls": ["/a%2A", "/never-stored"] }), &[]),
     ];
     expect_reach(&urls, &cases).await;
 }

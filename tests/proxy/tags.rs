@@ -26,7 +26,7 @@ async fn tags_come_from_the_route_and_from_three_headers() {
             ("t1", &["/tags"]),
             ("shared", &["/groups", "/keys", "/tags"]),
             // A tag is neither a pattern nor a path.
-            ("album:*", &[]),
+            ("\"album:*\"", &[]),
             ("/tags", &[]),
         ];
         for (tag, expected) in cases {

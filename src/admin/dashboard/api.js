@@ -1,6 +1,6 @@
 // The admin API. Paths are relative, so that the dashboard also works below a prefix.
 
-/** @import { Entry, Explanation, Order, Question, Status } from "./types.js" */
+/** @import { Entry, Explanation, Order, Question, Status, Stored } from "./types.js" */
 
 import { credentials, replaceCredentials } from "./token.js";
 
@@ -30,6 +30,15 @@ export async function explain(question) {
 }
 
 /**
+ * @param {string} url
+ * @param {string[]} headers
+ * @returns {Promise<Stored>}
+ */
+export async function stored(url, headers) {
+  return (await call("show", { url, headers })).body;
+}
+
+/**
  * @param {Order} order
  * @returns {Promise<{ instances: number, confirmed: number, complete: boolean }>}
  */
@@ -41,7 +50,11 @@ export async function purge(order) {
 
 /** @param {unknown} error */
 export function describe(error) {
-  return error instanceof Error ? error.message : String(error);
+  const message = error instanceof Error ? error.message : String(error);
+  // The API names a field of its JSON, which the page does not have.
+  return message
+    .replace(/^headers\[(\d+)\]:/, (_, index) => `Header ${Number(index) + 1}:`)
+    .replace(/^(url|\w+\[0\]): /, "");
 }
 
 /**

@@ -74,6 +74,14 @@ export function chips(texts) {
   return make("div", "chips", ...texts.map((text) => make("span", "chip", text)));
 }
 
+/** @param {[name: string, value: string | null][]} pairs those without a value are left out */
+export function facts(pairs) {
+  const lines = pairs.flatMap(([name, value]) =>
+    value ? [make("dt", "", name), make("dd", "", value)] : [],
+  );
+  return make("dl", "facts", ...lines);
+}
+
 /** @param {string} text */
 export function code(text) {
   return make("code", "", text);

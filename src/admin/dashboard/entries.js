@@ -1,13 +1,14 @@
 // The entry browser. It does not poll, because a search may go through all of L1.
 
 /** @import { Entry } from "./types.js" */
-/** @typedef {Record<"explain" | "purge", (url: string) => unknown>} Actions */
+/** @typedef {Record<"show" | "explain" | "purge", (url: string) => unknown>} Actions */
 
 import * as api from "./api.js";
-import { badge, byId, chips, code, make, onSubmit, show } from "./dom.js";
+import { badge, byId, chips, code, make, onSubmit, quiet, show } from "./dom.js";
 import { counted, duration, size } from "./format.js";
 
 const TYPING_PAUSE_MS = 250;
+const TAGS_SHOWN = 3;
 
 /**
  * Returns the function that loads the list.
@@ -15,30 +16,51 @@ const TYPING_PAUSE_MS = 250;
  */
 export function setUpEntries(actions) {
   const input = byId("search-text", HTMLInputElement);
-  const table = byId("entries", HTMLElement);
+  const table = byId("entries", HTMLTableSectionElement);
   let [latest, timer] = [0, 0];
 
-  async function load() {
+  /** @param {(entries: Entry[]) => void} place */
+  async function load(place) {
     clearTimeout(timer);
     const [turn, text] = [++latest, input.value.trim()];
-    const { rows, note } = await api.entries(text).then(
-      ({ entries, more }) => ({
-        rows: entries.map((entry) => row(entry, actions)),
-        note: summary(entries.length, more, text),
-      }),
-      (error) => ({ rows: [], note: api.describe(error) }),
+    const { entries, note } = await api.entries(text).then(
+      ({ entries, more }) => ({ entries, note: summary(entries.length, more, text) }),
+      (error) => ({ entries: [], note: api.describe(error) }),
     );
     if (turn !== latest) return;
-    table.replaceChildren(...rows);
+    place(entries);
     show("entries-note", note);
   }
 
-  onSubmit(byId("search", HTMLFormElement), load);
+  /**
+   * No row moves, so the pointer and the keyboard stay on the entry that they were on.
+   * @param {Entry[]} entries
+   */
+  function updateStates(entries) {
+    const byName = new Map(entries.map((entry) => [entry.variant + entry.url, entry]));
+    for (const row of table.rows) {
+      const entry = byName.get(row.dataset.name ?? "");
+      row.querySelector(".state")?.replaceChildren(entry ? state(entry) : badge("plain", "gone"));
+    }
+  }
+
+  const purge = async (/** @type {string} */ url) => {
+    await actions.purge(url);
+    await load(updateStates);
+  };
+  const reload = () =>
+    load((entries) => {
+      const isTwin = (/** @type {Entry} */ one) =>
+        entries.some((other) => other !== one && other.url === one.url);
+      table.replaceChildren(...entries.map((it) => row(it, isTwin(it), { ...actions, purge })));
+    });
+
+  onSubmit(byId("search", HTMLFormElement), reload);
   input.addEventListener("input", () => {
     clearTimeout(timer);
-    timer = window.setTimeout(load, TYPING_PAUSE_MS);
+    timer = window.setTimeout(reload, TYPING_PAUSE_MS);
   });
-  return load;
+  return reload;
 }
 
 /**
@@ -55,31 +77,48 @@ function summary(found, more, text) {
 
 /**
  * @param {Entry} entry
+ * @param {boolean} isTwin another row has the same URL
  * @param {Actions} actions
  */
-function row(entry, actions) {
-  // The API wants a scheme before a host, and any will do.
+function row(entry, isTwin, actions) {
   const url = `http://${entry.url}`;
-  return make(
+  // Without a dot or a port, a host would be taken for the start of a path.
+  const name = code(/^[^/]*[.:]|^localhost\//.test(entry.url) ? entry.url : url);
+  name.title = entry.url;
+  const rest = entry.tags.length - TAGS_SHOWN;
+  const tags = chips([...entry.tags.slice(0, TAGS_SHOWN), ...(rest > 0 ? [`${rest} more`] : [])]);
+  const purge = button("Purge", entry.url, () => actions.purge(url));
+  purge.title = `Purges every variant${url.includes("?") ? "" : ", with every query"}`;
+  const element = make(
     "tr",
     "",
-    make("td", "", code(entry.url)),
+    make("td", "url", name, isTwin || entry.per_user ? quiet(variant(entry)) : ""),
     make("td", "", String(entry.status)),
     make("td", "number", duration(entry.age)),
-    make(
-      "td",
-      "number",
-      entry.state === "fresh" ? duration(entry.ttl) : badge("plain", entry.state),
-    ),
+    make("td", "number state", state(entry)),
     make("td", "number", size(entry.bytes)),
-    make("td", "", chips(entry.tags)),
+    make("td", "", tags),
     make(
       "td",
       "number",
+      button("Show", entry.url, () => actions.show(url)),
       button("Explain", entry.url, () => actions.explain(url)),
-      button("Purge", entry.url, () => actions.purge(url)),
+      purge,
     ),
   );
+  element.dataset.name = entry.variant + entry.url;
+  return element;
+}
+
+/** @param {Entry} entry */
+function variant({ variant, per_user, vary }) {
+  const by = vary.length > 0 ? `, by ${vary.join(", ")}` : "";
+  return `${per_user ? "one user's copy" : "variant"} ${variant}${by}`;
+}
+
+/** @param {Entry} entry */
+function state({ state, ttl }) {
+  return state === "fresh" ? duration(ttl) : badge("plain", state);
 }
 
 /**
@@ -90,6 +129,7 @@ function row(entry, actions) {
 function button(verb, subject, action) {
   const element = make("button", "", verb);
   element.ariaLabel = `${verb} ${subject}`;
-  element.addEventListener("click", action);
+  // The second half of a double click may land on another row.
+  element.addEventListener("click", ({ detail }) => detail <= 1 && action());
   return element;
 }

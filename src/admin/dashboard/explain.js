@@ -1,11 +1,12 @@
 // The explain form and its answer.
 
-/** @import { Entry, Explanation, Key } from "./types.js" */
+/** @import { Entry, Explanation, Key, Question } from "./types.js" */
 /** @typedef {[name: string, value: string | null]} Fact */
 
 import * as api from "./api.js";
-import { byId, code, make, notice, onSubmit, quiet, show } from "./dom.js";
+import { byId, code, facts, make, notice, onSubmit, quiet, show } from "./dom.js";
 import { duration, size } from "./format.js";
+import { showStored } from "./stored.js";
 
 const VERDICTS = /** @type {const} */ ({
   cached: ["good", "Cached"],
@@ -22,7 +23,7 @@ const FATE_OF_CREDENTIALS = {
 };
 
 /**
- * Returns the function that explains a plain GET of a URL.
+ * Returns one function that explains a plain GET of a URL, and one that keeps "Cached" true.
  * @param {() => unknown} onFetched
  */
 export function setUpExplain(onFetched) {
@@ -34,10 +35,29 @@ export function setUpExplain(onFetched) {
   const fetchFirst = byId("explain-fetch", HTMLInputElement);
   const takesBody = () => ["POST", "QUERY"].includes(method.value);
   let latest = 0;
+  /** @type {Question | undefined} the one whose answer on the page says "Cached" */
+  let cached;
+
+  /**
+   * @param {Question} question
+   * @param {boolean} onlyIfChanged
+   */
+  async function explain(question, onlyIfChanged) {
+    const turn = ++latest;
+    cached = undefined;
+    const answer = await api.explain(question).catch((error) => api.describe(error));
+    if (turn !== latest) return;
+    const failed = typeof answer === "string";
+    if (failed ? onlyIfChanged : answer.state === "cached") cached = { ...question, fetch: false };
+    if (onlyIfChanged && cached) return;
+    show("explanation", ...(failed ? [notice("bad", "Failed.", answer)] : present(answer)));
+  }
 
   method.addEventListener("change", () => (body.hidden = !takesBody()));
+  byId("explain-show", HTMLButtonElement).addEventListener("click", () => {
+    if (form.reportValidity()) showStored(url.value, headers.value.split("\n"));
+  });
   onSubmit(form, async () => {
-    const turn = ++latest;
     const question = {
       url: url.value,
       method: method.value,
@@ -46,31 +66,33 @@ export function setUpExplain(onFetched) {
       fetch: fetchFirst.checked,
     };
     show("explanation", quiet("Asking…"));
-    const answer = await api
-      .explain(question)
-      .then(present, (error) => [notice("bad", "Failed.", api.describe(error))]);
-    if (turn === latest) show("explanation", ...answer);
+    await explain(question, false);
     if (question.fetch) onFetched();
   });
 
-  return (/** @type {string} */ chosen) => {
-    form.reset();
-    body.hidden = true;
-    url.value = chosen;
-    url.focus();
-    form.requestSubmit();
+  return {
+    /** @param {string} chosen */
+    ask(chosen) {
+      form.reset();
+      body.hidden = true;
+      url.value = chosen;
+      form.requestSubmit();
+      form.scrollIntoView({ block: "nearest" });
+    },
+    recheck: () => cached && explain(cached, true),
   };
 }
 
 /** @param {Explanation} answer */
 function present(answer) {
   const { state, reason, summary, mend, url, route, upstream, parts, purges, key, entry } = answer;
-  const [tone, verdict] = VERDICTS[state];
+  const [usualTone, verdict] = VERDICTS[state];
+  const tone = state === "composed" && reason ? "warn" : usualTone;
   const title = reason ? `${verdict} (${reason}).` : `${verdict}.`;
   // The API words its advice for the command line.
   const advice = mend?.replace("Add `--fetch`", "Tick “Fetch it first”") ?? "";
   /** @type {Fact[]} */
-  const facts = [
+  const pairs = [
     ["URL", url],
     ["Route", route],
     ["Upstream", upstream],
@@ -80,13 +102,7 @@ function present(answer) {
     ...(key ? keyFacts(key) : []),
     ...(entry ? entryFacts(entry) : []),
   ];
-  const lines = facts.flatMap(([name, value]) =>
-    value ? [make("dt", "", name), make("dd", "", value)] : [],
-  );
-  return [
-    notice(tone, title, ...prose(summary), make("p", "", ...prose(advice))),
-    make("dl", "facts", ...lines),
-  ];
+  return [notice(tone, title, ...prose(summary), make("p", "", ...prose(advice))), facts(pairs)];
 }
 
 /**

@@ -1,17 +1,20 @@
 // The health of members, upstreams and filters.
 
-/** @import { Member, Status } from "./types.js" */
+/** @import { LostMember, Member, Status } from "./types.js" */
 
 import { badge, byId, make, notice, quiet, show } from "./dom.js";
-import { duration, size } from "./format.js";
+import { count, duration, percent, size } from "./format.js";
 
 /** @param {Status} status */
-export function showFleet({ members, upstreams, filters, redis, warnings }) {
-  show("warnings", ...warnings.map((warning) => notice("warn", "Warning:", warning)));
-  const sorted = [...members].sort((a, b) => a.id.localeCompare(b.id));
+export function showFleet({ members, lost_members, upstreams, filters, redis, warnings }) {
+  const ofOthers = members
+    .filter((member) => !member.this)
+    .flatMap(({ address, id, warnings }) => warnings.map((text) => `on ${address ?? id}, ${text}`));
+  show("warnings", ...[...warnings, ...ofOthers].map((text) => notice("warn", "Warning:", text)));
   show(
     "members",
-    ...sorted.map((member) => item(member.id, memberNote(member), memberHealth(member, redis))),
+    ...members.map((member) => memberRow(member, redis)),
+    ...lost_members.map(lostRow),
   );
   show(
     "upstreams",
@@ -30,9 +33,48 @@ export function showFleet({ members, upstreams, filters, redis, warnings }) {
   byId("filters-part", HTMLElement).hidden = filters.length === 0;
 }
 
+/**
+ * @param {Member} member
+ * @param {Status["redis"]} redis
+ */
+function memberRow(member, redis) {
+  const { traffic } = member;
+  const figures = traffic && [
+    count(traffic.requests_per_second),
+    percent(traffic.last_minute.hits, traffic.last_minute.requests),
+    count(traffic.last_minute.errors),
+    count(traffic.last_minute.stale),
+    count(traffic.last_minute.wrong),
+  ];
+  return row(member.address ?? member.id, memberNote(member), memberHealth(member, redis), figures);
+}
+
+/** @param {LostMember} member */
+function lostRow({ id, address, silent_ms }) {
+  return row(
+    address ?? id,
+    id,
+    badge("bad", `lost ${duration(Math.floor(silent_ms / 1000))} ago`),
+    null,
+  );
+}
+
+/**
+ * @param {string} name
+ * @param {string} note
+ * @param {Node} health
+ * @param {string[] | null} figures
+ */
+function row(name, note, health, figures) {
+  const cells = (figures ?? Array(5).fill("–")).map((text) => make("td", "number", text));
+  return make("tr", "", make("td", "", name, " ", quiet(note)), make("td", "", health), ...cells);
+}
+
 /** @param {Member} member */
-function memberNote({ this: isThis, version, config }) {
-  return [isThis && "this one", version, config && `config ${config}`].filter(Boolean).join(", ");
+function memberNote({ this: isThis, id, version, config }) {
+  return [isThis && "this one", id, version, config && `config ${config}`]
+    .filter(Boolean)
+    .join(", ");
 }
 
 /**
@@ -48,8 +90,9 @@ function memberHealth(member, redis) {
 }
 
 /** @param {Status["upstreams"][number]} member */
-function upstreamHealth({ breaker_open, healthy }) {
+function upstreamHealth({ breaker_open, healthy, failing }) {
   if (breaker_open) return badge("bad", "breaker open");
+  if (failing) return badge("bad", "failing");
   return healthy ? badge("good", "up") : badge("bad", "health check fails");
 }
 

@@ -10,16 +10,22 @@ import { showFlights } from "./flights.js";
 import { showOverview } from "./overview.js";
 import { setUpPurge } from "./purge.js";
 import { showRoutes } from "./routes.js";
-import { Traffic } from "./traffic.js";
+import { showStored } from "./stored.js";
+import { withSample } from "./traffic.js";
 
 const POLL_MS = 1000;
 
-const traffic = new Traffic();
+/** @type {ReturnType<typeof withSample>} */
+let samples = [];
+/** The instance that last answered, or "" without contact. */
+let instance = "";
+
+const explanation = setUpExplain(entriesChanged);
 const loadEntries = setUpEntries({
-  explain: setUpExplain(entriesChanged),
+  show: showStored,
+  explain: explanation.ask,
   purge: setUpPurge(entriesChanged),
 });
-let connected = false;
 
 function entriesChanged() {
   loadEntries();
@@ -29,23 +35,25 @@ async function refresh() {
   try {
     const status = await api.status();
     const now = performance.now();
-    showOverview(status, traffic.record(status, now));
-    showChart(traffic.samples, now);
+    samples = withSample(samples, status.traffic, now);
+    showOverview(status);
+    showChart(samples, now);
     showRoutes(status);
     showFleet(status);
     showFlights(status);
     show("trouble");
-    if (!connected) loadEntries();
-    connected = true;
+    explanation.recheck();
+    if (instance !== status.instance) loadEntries();
+    instance = status.instance;
   } catch (error) {
-    connected = false;
+    instance = "";
     show("state", badge("bad", "no contact"));
     show(
       "trouble",
       notice("bad", api.describe(error), "The figures are out of date. Trying again…"),
     );
   }
-  document.body.classList.toggle("outdated", !connected);
+  document.body.classList.toggle("outdated", !instance);
 }
 
 async function poll() {

@@ -26,6 +26,7 @@ const FILES: &[(&str, &str, &str)] = &[
     asset!("style.css", "text/css; charset=utf-8"),
     asset!("figures.css", "text/css; charset=utf-8"),
     asset!("forms.css", "text/css; charset=utf-8"),
+    asset!("entries.css", "text/css; charset=utf-8"),
     asset!("api.js", SCRIPT),
     asset!("chart.js", SCRIPT),
     asset!("dom.js", SCRIPT),
@@ -38,6 +39,7 @@ const FILES: &[(&str, &str, &str)] = &[
     asset!("overview.js", SCRIPT),
     asset!("purge.js", SCRIPT),
     asset!("routes.js", SCRIPT),
+    asset!("stored.js", SCRIPT),
     asset!("token.js", SCRIPT),
     asset!("traffic.js", SCRIPT),
 ];

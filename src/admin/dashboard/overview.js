@@ -1,6 +1,5 @@
 // The page's header, and the figures below it.
 
-/** @import { Counts } from "./traffic.js" */
 /** @import { Status } from "./types.js" */
 
 import { badge, make, show } from "./dom.js";
@@ -15,22 +14,31 @@ const TONES = /** @type {const} */ ({
 
 const REDIS = { none: "no Redis: it runs alone", up: "Redis is up", down: "Redis is unreachable" };
 
-/**
- * @param {Status} status
- * @param {Counts | undefined} rates
- */
-export function showOverview({ status, version, instance, uptime, memory, members, redis }, rates) {
+/** @param {Status} status */
+export function showOverview({
+  status,
+  version,
+  instance,
+  uptime,
+  memory,
+  members,
+  redis,
+  traffic,
+}) {
   show("state", badge(TONES[status], status));
   show("about", `${instance} · version ${version} · up ${duration(uptime)}`);
-  // A composed reply is neither a hit nor a miss.
-  const hitRate = rates && percent(rates.saved, rates.requests - rates.composed);
+  const { requests, hits, errors, stale, wrong } = traffic.last_minute;
+  const whose = redis === "up" ? "in the fleet" : "on this instance";
   show(
     "overview",
-    figure("Requests", rates && count(rates.requests), "a second, on this instance"),
-    figure("Origin calls", rates && count(rates.origin), "a second"),
-    figure("Hit rate", hitRate, "shared fetches included"),
+    figure("Requests", count(traffic.requests_per_second), `a second, ${whose}`),
+    figure("Origin calls", count(traffic.origin_requests_per_second), "a second"),
+    figure("Hit rate", percent(hits, requests), "in the last minute"),
+    figure("Errors", count(errors), "5xx in the last minute"),
+    figure("Stale", count(stale), "in the last minute"),
+    figure("Wrong", count(wrong), "in the last minute"),
     figure(
-      "Memory",
+      "Memory here",
       size(memory.bytes),
       `of ${size(memory.max_bytes)}, ${counted(memory.entries, "key")}`,
     ),

@@ -38,37 +38,53 @@ export function setUpPurge(onPurged) {
     show("purge-hint", KINDS[kind()].hint);
   }
 
+  /**
+   * @param {keyof typeof KINDS} kind
+   * @param {string} subject
+   */
+  async function purge(kind, subject) {
+    const isTotal = kind === "all" || coversEverything(kind, subject);
+    if (isTotal && (await ask(byId("confirm-dialog", HTMLDialogElement))) !== "yes") return;
+    const turn = ++latest;
+    const order = {
+      ...(kind === "all" ? { all: true } : { [kind]: [subject] }),
+      soft: soft.checked,
+    };
+    const reach = kind === "urls" && !subject.includes("?") ? ", with every query" : "";
+    show("purge-result", quiet("Purging…"));
+    const result = await send(order, kind === "all" ? ["everything"] : [code(subject), reach]);
+    if (turn === latest) show("purge-result", result);
+  }
+
   adapt();
   select.addEventListener("change", adapt);
-  onSubmit(form, async () => {
-    const all = kind() === "all";
-    if (all && (await ask(byId("confirm-dialog", HTMLDialogElement))) !== "yes") return;
-    const [turn, subject] = [++latest, value.value.trim()];
-    const order = { ...(all ? { all } : { [kind()]: [subject] }), soft: soft.checked };
-    show("purge-result", quiet("Purging…"));
-    const result = await send(order, all ? "everything" : code(subject));
-    if (turn === latest) show("purge-result", result);
-    onPurged();
-  });
+  onSubmit(form, () => purge(kind(), value.value.trim()).then(onPurged));
+  // A star in the path of a stored URL is no wildcard.
+  const escaped = (/** @type {string} */ path) => path.replaceAll("*", "%2A");
+  return (/** @type {string} */ url) => purge("urls", url.replace(/^[^?]*/, escaped));
+}
 
-  return (/** @type {string} */ url) => {
-    form.reset();
-    adapt();
-    value.value = url;
-    value.focus();
-    form.requestSubmit();
-  };
+/**
+ * @param {keyof typeof KINDS} kind
+ * @param {string} subject one item, or a list of them
+ */
+function coversEverything(kind, subject) {
+  const total = kind === "prefixes" ? /^\/\**$/ : /^\/\*+$/;
+  const pathOf = (/** @type {string} */ word) =>
+    URL.parse(word.replace(/^(https?:\/\/)?[^/]*/i, ""), "http://host")?.pathname ?? "";
+  const words = subject.split(/\s#/)[0]?.split(/[\s,;]+/) ?? [];
+  return kind !== "tags" && words.some((word) => word.includes("/") && total.test(pathOf(word)));
 }
 
 /**
  * @param {Order} order
- * @param {Node | string} subject
+ * @param {(Node | string)[]} subject
  */
 async function send(order, subject) {
   try {
     const { instances, confirmed, complete } = await api.purge(order);
     const tally = `${confirmed} of ${counted(instances, "instance")}`;
-    const deed = make("p", "", order.soft ? "Expired " : "Purged ", subject, ".");
+    const deed = make("p", "", order.soft ? "Expired " : "Purged ", ...subject, ".");
     if (complete) return notice("good", `Confirmed by ${tally}.`, deed);
     const caution = `${tally} answered. Others may serve the old reply until they catch up.`;
     return notice("warn", "Not confirmed.", caution, deed);

@@ -4,7 +4,6 @@
 
 import { chips, code, make, quiet, show } from "./dom.js";
 import { count, percent } from "./format.js";
-import { countsOf } from "./traffic.js";
 
 /** What the API lists beside the configured routes. */
 const UNROUTED = new Map([
@@ -19,6 +18,16 @@ export function showRoutes({ routes }) {
     (route) => !UNROUTED.has(route.route) || countsOf(route).requests > 0,
   );
   show("routes", ...listed.map(row));
+}
+
+/** @param {Route} route */
+function countsOf({ outcomes, origin_requests }) {
+  return {
+    requests: Object.values(outcomes).reduce((sum, value) => sum + value, 0),
+    saved: outcomes.l1 + outcomes.l2 + outcomes.stale + outcomes.collapsed,
+    composed: outcomes.composed,
+    origin: origin_requests,
+  };
 }
 
 /** @param {Route} route */

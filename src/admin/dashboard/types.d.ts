@@ -7,10 +7,18 @@ export interface Status {
   uptime: number;
   redis: "none" | "up" | "down";
   warnings: string[];
+  traffic: Traffic;
   members: Member[];
+  lost_members: LostMember[];
   memory: { entries: number; bytes: number; max_bytes: number };
   routes: Route[];
-  upstreams: { upstream: string; url: string; healthy: boolean; breaker_open: boolean }[];
+  upstreams: {
+    upstream: string;
+    url: string;
+    healthy: boolean;
+    failing: boolean;
+    breaker_open: boolean;
+  }[];
   filters: { filter: string; active: boolean; bytes: number }[];
   flights: { count: number; waiting: number; oldest: { url: string; age_ms: number }[] };
 }
@@ -22,6 +30,21 @@ export interface Member {
   in_step: boolean;
   version: string;
   config: string | null;
+  address: string | null;
+  traffic: Traffic | null;
+  warnings: string[];
+}
+
+export interface LostMember {
+  id: string;
+  address: string | null;
+  silent_ms: number;
+}
+
+export interface Traffic {
+  last_minute: Record<"requests" | "hits" | "errors" | "stale" | "wrong", number>;
+  requests_per_second: number;
+  origin_requests_per_second: number;
 }
 
 export interface Route {
@@ -47,6 +70,19 @@ export interface Entry {
   bytes: number;
   tags: string[];
   vary: string[];
+  variant: string;
+  per_user: boolean;
+}
+
+export interface Variant extends Entry {
+  tiers: string[];
+  headers: [name: string, value: string][];
+  body: string | null;
+}
+
+export interface Stored {
+  variants: Variant[];
+  more: boolean;
 }
 
 export interface Question {

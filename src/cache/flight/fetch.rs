@@ -129,7 +129,11 @@ impl Flight {
             source if source.is_client() && self.stale_entry().is_some() => None,
             _ => Some(Lane::Reads),
         };
-        let turn = self.read.route.origin.admit(&self.read.request, lane).await;
+        let turn = self.read.route.origin.admit(&self.read.request, lane, self.asked).await;
+        // A 429 may have come while it waited.
+        if let Some(time) = self.cache.throttled.remaining(&self.read.throttle_key()) {
+            return Err(self.throttled(time).into());
+        }
         turn.map_err(|error| match lane {
             None if self.mode.is_joinable() => Box::new(FillResult::NoTurn(error).into()),
             _ => Box::new(error.into()),

@@ -18,6 +18,7 @@ use tracing::{Instrument, debug_span};
 use self::fill::{Fill, FillResult};
 use super::flights::{Leader, Progress};
 use super::{Cache, ReadRequest};
+use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::metrics::GaugeGuard;
 use crate::policy::{ForwardReason, Vary};
@@ -31,6 +32,8 @@ pub struct Flight {
     variant_key: VariantKey,
     forward_reason: ForwardReason,
     mode: FlightMode,
+    /// When the leader began to wait, so that no queue gives it `queue_timeout` anew.
+    asked: Moment,
     /// Entries that a fetch would replace, from L1 and from L2. The newest is last.
     previous: Vec<Arc<Entry>>,
 }
@@ -68,6 +71,7 @@ impl Flight {
         vary: Vary,
         forward_reason: ForwardReason,
         mut mode: FlightMode,
+        asked: Moment,
     ) -> Subscription {
         let variant_key = read.variant_key(vary);
         if mode == FlightMode::Shared
@@ -75,18 +79,28 @@ impl Flight {
         {
             mode = FlightMode::Unshared;
         }
+        let span = || debug_span!("flight", ?mode);
         let (progress, leader) = if mode.is_joinable() {
-            cache.flights.join((variant_key.keyed.key, variant_key.variant), &read.request.target)
+            let id = (variant_key.keyed.key, variant_key.variant);
+            cache.flights.join(id, &read.request.target, span)
         } else {
-            let (progress, leader) = Leader::unlisted();
+            let (progress, leader) = Leader::unlisted(span());
             (progress, Some(leader))
         };
         let is_leader = leader.is_some();
         if let Some(leader) = leader {
             let (read, previous) = (read.clone(), Vec::new());
-            let flight =
-                Self { cache: cache.clone(), read, variant_key, forward_reason, mode, previous };
-            let run = Box::pin(flight.run(leader).instrument(debug_span!("flight", ?mode)));
+            let flight = Self {
+                cache: cache.clone(),
+                read,
+                variant_key,
+                forward_reason,
+                mode,
+                asked,
+                previous,
+            };
+            let span = leader.span.clone();
+            let run = Box::pin(flight.run(leader).instrument(span));
             cache.tasks.spawn(cache.abandon.clone().run_until_cancelled_owned(run));
         }
         Subscription { progress, is_leader }

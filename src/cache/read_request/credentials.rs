@@ -58,7 +58,7 @@ impl ReadRequest {
         };
         let (check, claims) = (&check.settings, Some(&*caller.claims));
         let filled = FilledTags::of(&check.tags, check, &self.request.target, claims);
-        let labels = tags::entry_labels(&filled, &check.globals);
+        let labels = tags::entry_labels(&filled, check);
         labels.into_iter().any(|label| purges.is_purged_since(label, caller.checked))
     }
 

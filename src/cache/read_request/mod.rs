@@ -84,6 +84,10 @@ impl ReadRequest {
         }
     }
 
+    pub fn key(&self) -> crate::route::Key {
+        self.keyed.key
+    }
+
     pub fn charge_miss(&self) -> Result<(), CacheError> {
         self.source.charge_miss(&self.route, &self.request)
     }

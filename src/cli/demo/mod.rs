@@ -30,7 +30,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
-    process::run(None, async {
+    process::run(process::Options::default(), async {
         let listener = Listener::bind(arguments.backend_only.unwrap_or(Address::loopback(0)).0)?;
         let backend = listener.address;
         let delay = if arguments.learn { Duration::from_millis(1) } else { backend::DELAY };

@@ -22,7 +22,9 @@ pub use route::*;
 pub use upstream::*;
 
 use super::ConfigError;
-use super::values::{AccessLog, Address, ConfigDuration, Network, Size, Tls, Token, WebOrigin};
+use super::values::{
+    AccessLog, Address, ConfigDuration, LogFormat, Network, OriginUrl, Size, Tls, Token, WebOrigin,
+};
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
@@ -34,6 +36,8 @@ pub struct File {
     pub admin: Admin,
     /// L1.
     pub memory: Memory,
+    /// Traces.
+    pub telemetry: Telemetry,
     /// L2 and the fleet. Without it, one instance runs alone.
     pub redis: Option<Redis>,
     /// Origins, by name.
@@ -59,10 +63,14 @@ pub struct Server {
     pub trusted_proxies: Vec<Network>,
     /// Web origins whose scripts may read the replies that herdgate makes itself.
     pub cors_origins: Vec<WebOrigin>,
+    /// Who may send PURGE. With none, PURGE goes to the origin.
+    pub purge_from: Vec<Network>,
     /// For requests and routes that name none.
     pub default_upstream: Option<String>,
     /// A line on standard output for each request.
     pub access_log: AccessLog,
+    /// Of the diagnostics on standard error.
+    pub log_format: LogFormat,
     /// Serve HTTPS on `listen`.
     pub tls: Option<Tls>,
     /// Larger uploads get 413.
@@ -82,6 +90,8 @@ impl Default for Server {
             threads: None,
             trusted_proxies: Vec::new(),
             cors_origins: Vec::new(),
+            purge_from: Vec::new(),
+            log_format: LogFormat::Text,
             default_upstream: None,
             access_log: AccessLog::Off,
             tls: None,
@@ -141,6 +151,25 @@ pub struct Memory {
 impl Default for Memory {
     fn default() -> Self {
         Self { max_size: Size::mebibytes(256) }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a [telemetry] table")]
+pub struct Telemetry {
+    /// A receiver of OTLP over HTTP, usually on port 4318.
+    pub otlp_endpoint: Option<OriginUrl>,
+}
+
+impl Telemetry {
+    pub(super) fn check(&self) -> Result<(), ConfigError> {
+        match self.otlp_endpoint.as_ref().and_then(|url| url.socket.as_ref()) {
+            Some(_) => Err(ConfigError::new(
+                "telemetry.otlp_endpoint",
+                "cannot be a socket; write it like \"http://127.0.0.1:4318\"",
+            )),
+            None => Ok(()),
+        }
     }
 }
 

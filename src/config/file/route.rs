@@ -19,10 +19,12 @@ use crate::pattern::{Pattern, Template};
 pub struct Route {
     /// `{name}` takes a segment, and `{*name}` the rest.
     pub path: OneOrMore<Pattern>,
-    /// By default, any.
-    pub host: Option<HostName>,
+    /// Names such as `api.example.com` and `*.example.com`. By default, any.
+    pub host: Option<OneOrMore<HostName>>,
     /// By default, the default upstream.
     pub upstream: Option<String>,
+    /// In place of the upstream's.
+    pub timeout: Option<ConfigDuration>,
     /// Taken off the path before the origin sees it.
     pub strip_prefix: Option<Prefix>,
     /// Changes on the way to the origin.
@@ -101,6 +103,7 @@ impl Default for Route {
             path: OneOrMore(Vec::new()),
             host: None,
             upstream: None,
+            timeout: None,
             strip_prefix: None,
             request_headers: HeaderRules::default(),
             response_headers: HeaderRules::default(),
@@ -141,6 +144,10 @@ impl Default for Route {
 }
 
 impl Route {
+    pub fn hosts(&self) -> &[HostName] {
+        self.host.as_ref().map_or(&[], |hosts| &hosts.0)
+    }
+
     pub fn auth_name(&self) -> Option<&String> {
         self.auth.as_ref()?.0.as_ref()
     }

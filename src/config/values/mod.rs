@@ -94,6 +94,7 @@ typed! {
     Expression: "a regular expression, like '[a-z]+'",
     Rate: "a rate, like \"100/s\"",
     AccessLog | "boolean": "true, false, \"text\" or \"json\"",
+    LogFormat: "\"text\" or \"json\"",
     Status | "integer": "a status, like 200",
     Certificates: "a file, like \"ca.pem\"",
     PublicKey: "a file, like \"issuer.pem\", or the PEM text itself",

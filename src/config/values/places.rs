@@ -1,7 +1,8 @@
 //! Addresses and URLs.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use http::Uri;
@@ -16,6 +17,15 @@ pub struct Address(pub SocketAddr);
 impl Address {
     pub fn loopback(port: u16) -> Self {
         Self((Ipv4Addr::LOCALHOST, port).into())
+    }
+
+    /// No client asks for 0.0.0.0.
+    pub fn reachable(self) -> SocketAddr {
+        match self.0.ip() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, self.0.port()).into(),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => (Ipv6Addr::LOCALHOST, self.0.port()).into(),
+            _ => self.0,
+        }
     }
 }
 
@@ -53,7 +63,7 @@ impl FromStr for Network {
     }
 }
 
-/// In lower case, without a port.
+/// In lower case, without a port. `*.example.com` stands for every name below `example.com`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct HostName(pub String);
 
@@ -61,29 +71,44 @@ impl FromStr for HostName {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.parse::<Authority>() {
-            Ok(authority) if authority.host() == text && !text.contains('*') => {
+        let name = text.strip_prefix("*.").unwrap_or(text);
+        match name.parse::<Authority>() {
+            Ok(authority) if authority.host() == name && !name.contains(['*', ',']) => {
                 Ok(Self(text.trim_end_matches('.').to_lowercase()))
             }
             _ => Err(format!(
-                "`{text}` is not a host name; write it like \"api.example.com\", without scheme, port or wildcard"
+                "`{text}` is not a host name; write it like \"api.example.com\" or \"*.example.com\", without scheme or port"
             )),
         }
+    }
+}
+
+impl HostName {
+    /// A name that it matches.
+    pub fn example(&self) -> String {
+        self.0.replace('*', "www")
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct OriginUrl {
     pub scheme: Scheme,
+    /// `localhost` for a Unix socket.
     pub authority: Authority,
     /// Empty, or a path without a slash at its end.
     pub base: String,
+    pub socket: Option<PathBuf>,
 }
 
 impl FromStr for OriginUrl {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        if let Some((scheme, path)) = text.split_once(':')
+            && scheme.eq_ignore_ascii_case("unix")
+        {
+            return Self::of_socket(path.strip_prefix("//").unwrap_or(path));
+        }
         if text.contains('@') {
             return Err("the URL holds credentials; leave out the part before `@`".into());
         }
@@ -100,7 +125,7 @@ impl FromStr for OriginUrl {
             let authority =
                 url.authority().filter(|authority| is_host_and_port(authority))?.clone();
             let base = normal::path(url.path())?.trim_end_matches('/').to_owned();
-            Some(Self { scheme, authority, base })
+            Some(Self { scheme, authority, base, socket: None })
         };
         parse().ok_or_else(|| {
             format!("`{text}` is not an HTTP URL; write it like \"http://127.0.0.1:3000\"")
@@ -117,6 +142,17 @@ pub fn is_host_and_port(authority: &Authority) -> bool {
 }
 
 impl OriginUrl {
+    fn of_socket(path: &str) -> Result<Self, String> {
+        if !path.starts_with('/') {
+            return Err(
+                "a socket needs its whole path; write it like \"unix:/run/app.sock\"".into()
+            );
+        }
+        std::os::unix::net::SocketAddr::from_pathname(path).map_err(|error| error.to_string())?;
+        let authority = Authority::from_static("localhost");
+        Ok(Self { scheme: Scheme::HTTP, authority, base: String::new(), socket: Some(path.into()) })
+    }
+
     /// Without the brackets of an IPv6 address.
     pub fn bare_host(&self) -> &str {
         self.authority.host().trim_matches(['[', ']'])
@@ -155,7 +191,10 @@ impl FromStr for WebOrigin {
 
 impl fmt::Display for OriginUrl {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}://{}{}", self.scheme, self.authority, self.base)
+        match &self.socket {
+            Some(path) => write!(out, "unix:{}", path.display()),
+            None => write!(out, "{}://{}{}", self.scheme, self.authority, self.base),
+        }
     }
 }
 
@@ -206,7 +245,12 @@ impl FromStr for Url {
             };
             located && normal::path(uri.path()).is_some()
         };
-        let uri = utf8_percent_encode(text.trim(), UNSAFE).to_string().parse();
+        // As entries are listed. A plain word before the slash is more likely a path that lacks its own.
+        let is_host = |(first, _): (&str, &str)| {
+            first == "localhost" || first.trim_matches(['.', ':']).contains(['.', ':'])
+        };
+        let scheme = if text.trim().split_once('/').is_some_and(is_host) { "http://" } else { "" };
+        let uri = format!("{scheme}{}", utf8_percent_encode(text.trim(), UNSAFE)).parse();
         uri.ok().filter(is_ours).map(Self).ok_or_else(|| Self::EXPECTED.into())
     }
 }

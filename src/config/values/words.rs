@@ -85,13 +85,18 @@ impl FromStr for Name {
     }
 }
 
-/// Kept as a digest, which cannot be logged by mistake and compares in constant time.
+/// The admin token.
 #[derive(Clone, Debug)]
-pub struct Token(blake3::Hash);
+pub struct Token(Secret);
 
 impl Token {
     pub fn is(&self, given: &[u8]) -> bool {
-        self.0 == blake3::hash(given)
+        // Digests compare in constant time.
+        blake3::hash(self.reveal().as_bytes()) == blake3::hash(given)
+    }
+
+    pub fn reveal(&self) -> &str {
+        &self.0.0
     }
 }
 
@@ -102,7 +107,7 @@ impl FromStr for Token {
         if text.is_empty() {
             return Err("the token is empty; set one, or remove this key".into());
         }
-        Ok(Self(blake3::hash(text.as_bytes())))
+        text.parse().map(Self)
     }
 }
 
@@ -240,6 +245,25 @@ impl FromStr for Expression {
             text: text.into(),
             whole: whole.map_err(|error| format!("not a regular expression: {error}"))?,
         })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+impl FromStr for LogFormat {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.to_lowercase().as_str() {
+            "text" => Ok(Self::Text),
+            "json" => Ok(Self::Json),
+            _ => Err("choose from \"text\" and \"json\"".into()),
+        }
     }
 }
 

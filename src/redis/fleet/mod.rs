@@ -3,6 +3,7 @@
 mod claim;
 mod inspect;
 mod limit;
+mod members;
 mod throttle;
 mod writes;
 
@@ -15,13 +16,14 @@ use uuid::Uuid;
 
 pub use claim::{Claim, Declined, VariantKey};
 pub use limit::{FleetLimit, FleetTurn};
+pub use members::MemberReport;
 
 use super::backend::RedisBackend;
 use super::link::{RedisLink, Traffic};
 use super::log::LogDriver;
 use super::names::KeyNames;
 use super::room::Room;
-use super::{Routes, scripts, subscription, timing};
+use super::{Routes, inbox, scripts, subscription, timing};
 use crate::clock::Moment;
 use crate::config::file;
 use crate::entry::Entry;
@@ -93,6 +95,7 @@ impl Fleet {
             metrics: metrics.clone(),
         });
         backend.link.spawn(subscription::listen(backend.clone()));
+        backend.link.spawn(inbox::watch(backend.clone()));
         log.catch_up(redis.connect_timeout()).await;
         backend.link.spawn(log.log_warnings());
         Self {
@@ -179,7 +182,7 @@ impl Fleet {
                 backend.link.run::<()>(Traffic::Control, &scripts::LEAVE, &log.keys, |call| {
                     call.arg(instance)
                 });
-            left.await.ok();
+            tokio::join!(left, self.report(None)).0.ok();
             backend.link.close();
         }
     }

@@ -31,6 +31,7 @@ pub struct AccessLogLine {
     host: String,
     path: String,
     id: String,
+    trace_id: Option<String>,
     pub route: String,
     status: u16,
     bytes: Option<u64>,
@@ -42,6 +43,7 @@ impl Pipeline {
         &self,
         head: &mut http::request::Parts,
         client: IpAddr,
+        trace_id: Option<String>,
     ) -> Option<Box<AccessLogLine>> {
         let format =
             Some(self.settings.server.access_log).filter(|format| *format != AccessLog::Off)?;
@@ -57,6 +59,7 @@ impl Pipeline {
             ),
             path: text(head.uri.path().as_bytes()),
             id: text(head.headers.entry(REQUEST_ID).or_insert_with(new_request_id).as_bytes()),
+            trace_id: trace_id.or_else(|| crate::trace::id_of_caller(&head.headers)),
             route: "none".into(),
             status: CLIENT_LEFT,
             bytes: None,
@@ -76,22 +79,26 @@ impl AccessLogLine {
 
 impl Drop for AccessLogLine {
     fn drop(&mut self) {
-        let Self { client, host, path, id, route, status, bytes, cache, .. } = &*self;
+        let Self { client, host, path, id, trace_id, route, status, bytes, cache, .. } = &*self;
         let (time, method) = (
             humantime::format_rfc3339_millis(SystemTime::now()),
             text(self.method.as_str().as_bytes()),
         );
         let ms = Moment::now().since(self.began).as_micros() as f64 / 1000.0;
         let line = if self.format == AccessLog::Json {
-            let line = json!({
+            let mut line = json!({
                 "time": time.to_string(), "client": client, "method": method, "host": host, "path": path,
                 "status": status, "bytes": bytes, "ms": ms, "route": route, "cache": cache, "id": id,
             });
+            if let Some(trace_id) = trace_id {
+                line["trace_id"] = trace_id.as_str().into();
+            }
             format!("{line}\n")
         } else {
             let bytes = Value::from(*bytes);
+            let trace = trace_id.as_ref().map(|id| format!(" trace_id={id}")).unwrap_or_default();
             format!(
-                "{time} {client} {method} {host:?} {path:?} {status} bytes={bytes} ms={ms} route={route:?} cache={cache:?} id={id:?}\n"
+                "{time} {client} {method} {host:?} {path:?} {status} bytes={bytes} ms={ms} route={route:?} cache={cache:?} id={id:?}{trace}\n"
             )
         };
         self.out.write_all(line.as_bytes()).ok();

@@ -5,16 +5,18 @@ use std::sync::Arc;
 use http::header::{HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 
+use super::explanation::{Explanation, KeyExplanation, PurgeExplanation};
 use super::handle::{Dispatch, protocol_wanted};
+use super::page::for_parts;
 use super::request_body::{ReadBody, read_body};
 use super::{Pipeline, Problem};
 use crate::cache::{Bypass, EntryState, EntrySummary, LiveRoute, ReadRequest, RequestSource};
+use crate::config::file::Scope;
 use crate::config::values::Url;
-use crate::config::{RouteAuth, SharedBy};
 use crate::policy::ProblemCode;
 use crate::policy::Reason;
 use crate::purge::WritePurge;
-use crate::route::{KeyReport, Request, Role, report, role};
+use crate::route::{Request, Role, params, report, role, role_on};
 
 const MAX_HEADERS: usize = 100;
 
@@ -28,63 +30,6 @@ pub struct ExplainRequest {
     pub body: String,
     /// Make the read first, so that the origin's reply is known.
     pub fetch: bool,
-}
-
-#[derive(Default, Serialize)]
-pub struct Explanation {
-    url: String,
-    route: Option<String>,
-    upstream: Option<String>,
-    /// `cached`, `uncached`, `absent`, `refused` or `composed`.
-    state: &'static str,
-    /// As `detail` in `Cache-Status`.
-    reason: Option<&'static str>,
-    summary: String,
-    #[serde(rename = "mend")]
-    hint: Option<String>,
-    key: Option<KeyExplanation>,
-    entry: Option<EntrySummary>,
-    parts: Vec<(String, String)>,
-    /// For a write: what it would purge, apart from what its reply names.
-    purges: Option<PurgeExplanation>,
-}
-
-#[derive(Serialize)]
-struct PurgeExplanation {
-    paths: Vec<String>,
-    /// `{}` stands for any value.
-    tags: Vec<String>,
-    credential: bool,
-}
-
-#[derive(Serialize)]
-struct KeyExplanation {
-    digest: Option<String>,
-    host: bool,
-    scope: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    auth: Option<AuthExplanation>,
-    #[serde(flatten)]
-    report: KeyReport,
-}
-
-#[derive(Serialize)]
-struct AuthExplanation {
-    name: String,
-    /// What stands for the caller in the key, by name.
-    shared_by: Vec<String>,
-}
-
-impl From<&RouteAuth> for AuthExplanation {
-    fn from(auth: &RouteAuth) -> Self {
-        let own = match auth.shared_by {
-            SharedBy::Claims => None,
-            SharedBy::Subject => Some("the subject".into()),
-            SharedBy::Credential => Some("the credential".into()),
-        };
-        let claims = auth.claims.iter().map(|claim| format!("claim.{claim}"));
-        Self { name: auth.name.clone(), shared_by: own.into_iter().chain(claims).collect() }
-    }
 }
 
 impl Pipeline {
@@ -145,18 +90,9 @@ impl Pipeline {
         match (self.dispatch(route, &request)?, tunnel) {
             (Dispatch::Compose, _) => {
                 if asked.fetch {
-                    self.page(route, request, RequestSource::Operator).await?.result?;
+                    self.page(route, request.clone(), RequestSource::Operator).await?.result?;
                 }
-                explanation.say(
-                    "composed",
-                    "It is made of parts, each cached by its own route.".into(),
-                    None,
-                );
-                explanation.parts = settings
-                    .parts
-                    .iter()
-                    .map(|part| (part.name.clone(), part.path.to_string()))
-                    .collect();
+                self.trace_page(route, request, explanation).await;
             }
             (_, Some(_)) => explanation.say_uncached(Reason::Upgrade),
             (Dispatch::PassThrough, _) => explanation.say_method(&request, "goes to the origin"),
@@ -164,7 +100,15 @@ impl Pipeline {
             (Dispatch::Read, _) => {
                 match read_body(&request, asked.body.into(), &self.cache.memory).await? {
                     ReadBody::Keyed(body) => {
-                        self.trace_read(route, request, body, asked.fetch, explanation).await?
+                        self.trace_read(route, request, body, asked.fetch, explanation).await?;
+                        if self
+                            .settings
+                            .routes
+                            .unmatched
+                            .is_some_and(|it| Arc::ptr_eq(&self.routes[it], route))
+                        {
+                            explanation.note_no_route();
+                        }
                     }
                     ReadBody::Uncached(_, reason) => explanation.say_uncached(reason),
                     ReadBody::Write(_, doubt) => {
@@ -176,6 +120,48 @@ impl Pipeline {
             }
         }
         Ok(())
+    }
+
+    async fn trace_page(
+        &self,
+        route: &Arc<LiveRoute>,
+        page: Request,
+        explanation: &mut Explanation,
+    ) {
+        let (settings, page) = (&route.settings, for_parts(&route.settings, page));
+        let mut uncached = Vec::new();
+        for part in &settings.parts {
+            explanation.parts.push((part.name.clone(), part.path.to_string()));
+            // A field of another part is not known here, and rarely decides the route.
+            let value =
+                |name: &str| params::value(settings, &page.target, name).or(Some("1".into()));
+            let target = part.path.fill(value).and_then(|path| path.parse().ok());
+            let target = target.map(|path| page.target.with_resource(path));
+            let Some((route, target)) = target.and_then(|it| Some((self.route_of(&it)?, it)))
+            else {
+                continue;
+            };
+            let (mut request, mut own) =
+                (Request { target, ..page.clone() }, Explanation::default());
+            route.settings.request_headers.remove_from(&mut request.headers);
+            if self.trace_read(route, request, None, false, &mut own).await.is_ok()
+                && own.state == "uncached"
+            {
+                uncached.push((part.name.as_str(), own));
+            }
+        }
+        let Some((_, first)) = uncached.first() else {
+            return explanation.say(
+                "composed",
+                "It is made of parts, each cached by its own route.".into(),
+                None,
+            );
+        };
+        let names = Vec::from_iter(uncached.iter().map(|(name, _)| *name)).join("`, `");
+        let summary =
+            format!("It is made of parts, and these are not cached: `{names}`. {}", first.summary);
+        explanation.say("composed", summary, first.hint.as_deref());
+        explanation.reason = first.reason;
     }
 
     async fn trace_write(
@@ -218,6 +204,14 @@ impl Pipeline {
         // Beside the credential that `auth` reads, any other keeps callers apart.
         let other = report.credentials.first().filter(|_| settings.shared_credential().is_some());
         let hint = hint.or(other.map(|name| format!("Callers share only if their `{name}` is the same too; if the reply does not depend on it, add it to `key.ignore_headers`.")));
+        let is_credential = |name: &&String| {
+            name.parse().is_ok_and(|name| role_on(settings, &name) == Role::Credential)
+        };
+        let dropped = match settings.scope {
+            Scope::Public => report.credentials.first(),
+            _ => report.dropped_headers.iter().find(is_credential).filter(|name| *name != "cookie"),
+        };
+        let dropped = dropped.cloned();
         let scope = format!("{:?}", settings.scope).to_lowercase();
         let key = explanation.key.insert(KeyExplanation {
             digest: None,
@@ -268,6 +262,15 @@ impl Pipeline {
                     format!("It is in {}, and the next hit starts a refresh.", tier.to_uppercase()),
                     hint.as_deref(),
                 ),
+            (_, Some((reason @ Reason::Status, seconds))) if dropped.is_some() => {
+                let name = dropped.unwrap_or_default();
+                let summary = format!(
+                    "This route drops `{name}`, so the origin was asked without it, and its reply could not be stored (seen {seconds} s ago)."
+                );
+                let hint = "If the origin needs it, set `scope = \"user\"` or `auth`, and keep it out of `key.ignore_headers`.";
+                explanation.say("uncached", summary, Some(hint));
+                explanation.reason = Some(reason.name());
+            }
             (_, Some((reason, seconds))) => {
                 explanation.say_uncached(reason);
                 explanation.summary = format!(
@@ -287,7 +290,7 @@ impl Pipeline {
                     "It is stored only for other values of `{}`, which the origin's `Vary` names.",
                     inspection.vary.join("`, `")
                 ),
-                Some("Give the values that the client sends, with `-H`."),
+                Some("Give the request headers that the client sends."),
             ),
             (None, _) => {
                 let hint = hint.as_deref().unwrap_or(if settings.preserve_host {
@@ -307,26 +310,8 @@ impl Pipeline {
     }
 }
 
-impl Explanation {
-    fn say(&mut self, state: &'static str, summary: String, hint: Option<&str>) {
-        (self.state, self.summary, self.hint) = (state, summary, hint.map(Into::into));
-    }
-
-    fn say_method(&mut self, request: &Request, effect: &str) {
-        let hint = "`cache_methods` can list GET, HEAD, POST, QUERY and OPTIONS.";
-        self.say("uncached", format!("{} {effect}.", request.method), Some(hint));
-        self.reason = Some("method");
-    }
-
-    fn say_uncached(&mut self, reason: Reason) {
-        let (meaning, hint) = reason.meaning_and_hint();
-        self.say("uncached", meaning.into(), Some(hint));
-        self.reason = Some(reason.name());
-    }
-}
-
 /// The question's headers take the place of those that a plain client would send.
-fn head_for(
+pub(super) fn head_for(
     asked: &ExplainRequest,
     url: &Url,
     plain: &Request,

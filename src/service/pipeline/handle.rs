@@ -29,6 +29,7 @@ use crate::policy::graphql::{self, Operation};
 use crate::policy::{CacheStatus, ForwardReason, Forwarded, ProblemCode, Reason, fields};
 use crate::purge::Label;
 use crate::route::{Peer, Request, Target, forwarded, params};
+use crate::trace;
 
 /// A hit is ready at once. Anything else has a future of its own size, on the heap.
 type MaybeReady<T> = Either<Ready<T>, BoxFuture<'static, T>>;
@@ -55,18 +56,29 @@ impl Pipeline {
         let (mut head, body) = request.into_parts();
         let body = (!body.is_end_stream()).then(|| Body::new(body));
         // Paths and queries stay out of it, since they may hold credentials.
-        let span = debug_span!("request", method = %head.method, route = Empty);
+        let span =
+            debug_span!("request", otel.kind = "server", method = %head.method, route = Empty);
+        // In an application, the parent is the span that is current there.
+        let trace_id = if self.is_in_application { None } else { trace::adopt(&span, &head) };
         let _entered = span.enter();
-        let mut finisher = Finisher::new(self.begin_line(&mut head, peer.ip), &head, self);
+        let line = self.begin_line(&mut head, peer.ip, trace_id);
+        let mut finisher = Finisher::new(line, span.clone(), &head, self);
         let upgrade = (head.extensions.remove::<OnUpgrade>())
             .and_then(|client| Some((protocol_wanted(&head, body.is_none())?, client)));
         let is_from_proxy = Network::any_holds(&self.settings.server.trusted_proxies, peer.ip);
+        if self.takes_as_purge(&head.method) {
+            let pipeline = self.clone();
+            return later(async move {
+                let purged = pipeline.purge(head, peer, is_from_proxy).await;
+                Ok(finisher.answer(purged, &pipeline))
+            });
+        }
         let (route, request) = match self.route(head, peer, is_from_proxy) {
             Ok(routed) => routed,
-            Err(problem) => return Left(ready(Ok(finisher.refuse(problem, self)))),
+            Err(problem) => return Left(ready(Ok(finisher.answer(Err(problem), self)))),
         };
         finisher.note_route(route, PublicAddress::of(&request, is_from_proxy));
-        span.record("route", route.settings.name.as_str());
+        trace::note_route(&span, &request.method, &route.settings.name);
         let result = match self.serve(route, request, body, upgrade) {
             Ok(Left(done)) => done.into_inner(),
             Err(problem) => Err(problem),

@@ -3,11 +3,14 @@
 mod access_log;
 mod cors;
 mod explain;
+mod explanation;
 mod handle;
 mod links;
 mod page;
+mod purge_method;
 mod request_body;
 mod respond;
+mod show;
 mod status;
 mod warm;
 
@@ -155,7 +158,7 @@ impl Pipeline {
         LiveRoute {
             settings: route.clone(),
             purge_rules: self.settings.routes.purge_rules,
-            origin: self.origins[&route.upstream].clone(),
+            origin: self.origins[&route.upstream].with_timeout(route.timeout),
             meter: meter.into(),
             limiter,
             filter: route.exists.as_ref().and_then(|exists| self.filter(&exists.filter)).cloned(),

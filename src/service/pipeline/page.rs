@@ -13,6 +13,7 @@ use super::request_body::ReadBody;
 use super::{Pipeline, Problem};
 use crate::cache::{CacheError, CacheResponse, LiveRoute, RequestSource, pass_through};
 use crate::compose::{self, PartBody, PartError};
+use crate::config::Route;
 use crate::policy::ProblemCode;
 use crate::policy::{ForwardReason, Forwarded, fields};
 use crate::route::{Request, Role, Target, params, role};
@@ -21,18 +22,11 @@ impl Pipeline {
     pub(super) async fn page(
         &self,
         route: &Arc<LiveRoute>,
-        mut request: Request,
+        request: Request,
         source: RequestSource,
     ) -> Result<CacheResponse, Problem> {
         let settings = &route.settings;
-        request.method = Method::GET;
-        fields::remove_where(&mut request.headers, |name| {
-            name == ACCEPT_ENCODING
-                || matches!(role(name.as_str()), Role::Personal | Role::Precondition)
-        });
-        request.headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
-        settings.request_headers.apply(&mut request.headers);
-
+        let request = for_parts(settings, request);
         let source = source.by_way_of(route);
         let parameter = |name: &str| params::value(settings, &request.target, name);
         // A part counts even if it adds nothing to the page: an old 404 is old data too.
@@ -109,4 +103,16 @@ impl Pipeline {
             PartError::Failed("its body took longer than the upstream's timeout".into())
         })?
     }
+}
+
+/// A request for a page, as each of its parts gets it.
+pub(super) fn for_parts(page: &Route, mut request: Request) -> Request {
+    request.method = Method::GET;
+    fields::remove_where(&mut request.headers, |name| {
+        name == ACCEPT_ENCODING
+            || matches!(role(name.as_str()), Role::Personal | Role::Precondition)
+    });
+    request.headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
+    page.request_headers.apply(&mut request.headers);
+    request
 }

@@ -4,6 +4,7 @@ use axum::body::Body;
 use http::header::{CACHE_CONTROL, CONNECTION, CONTENT_LENGTH, HeaderName, HeaderValue};
 use http::{Method, Response, Version};
 use http_body::Body as _;
+use tracing::Span;
 
 use super::access_log::AccessLogLine;
 use super::cors::Cors;
@@ -13,11 +14,13 @@ use crate::cache::{CacheResponse, LiveRoute};
 use crate::config::file::Scope;
 use crate::metrics::RouteMeter;
 use crate::policy::{CacheStatus, ForwardDetail, fields, make_private};
+use crate::trace;
 
 pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 
 /// What is still needed of a request when its response is ready.
 pub struct Finisher {
+    span: Span,
     line: Option<Box<AccessLogLine>>,
     cors: Option<Box<Cors>>,
     public: Option<PublicAddress>,
@@ -28,11 +31,13 @@ pub struct Finisher {
 impl Finisher {
     pub fn new(
         line: Option<Box<AccessLogLine>>,
+        span: Span,
         head: &http::request::Parts,
         pipeline: &Pipeline,
     ) -> Self {
         Self {
             line,
+            span,
             cors: Cors::of(head, &pipeline.settings.server.cors_origins),
             public: None,
             head_only: head.method == Method::HEAD,
@@ -48,8 +53,12 @@ impl Finisher {
     }
 
     /// For a request that got as far as no route.
-    pub fn refuse(self, problem: Problem, pipeline: &Pipeline) -> Response<Body> {
-        self.finish(pipeline.refuse(problem), true, pipeline)
+    pub fn answer(
+        self,
+        own: Result<Response<Body>, Problem>,
+        pipeline: &Pipeline,
+    ) -> Response<Body> {
+        self.finish(own.unwrap_or_else(|problem| pipeline.refuse(problem)), true, pipeline)
     }
 
     pub fn respond(
@@ -84,6 +93,7 @@ impl Finisher {
         if self.is_http1 && pipeline.environment.is_stopping() {
             response.headers_mut().entry(CONNECTION).or_insert(HeaderValue::from_static("close"));
         }
+        trace::note_response(&self.span, &response);
         if let Some(line) = self.line {
             line.end(&response);
         }
@@ -144,7 +154,7 @@ fn with_status(
     degraded: bool,
     meter: &RouteMeter,
 ) -> Response<Body> {
-    meter.count(&status, degraded);
+    meter.count_reply(response.status(), &status, degraded);
     if let Some(value) = status.value(degraded) {
         response.headers_mut().append(CACHE_STATUS, value);
     }

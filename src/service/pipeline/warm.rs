@@ -1,6 +1,5 @@
 //! Requests that the operator has asked for, made as a plain client would make them.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use http::header::{ACCEPT, HeaderValue};
@@ -9,7 +8,7 @@ use serde::Serialize;
 use super::handle::Dispatch;
 use super::{Pipeline, Problem};
 use crate::cache::{Bypass, CacheResponse, Caller, LiveRoute, ReadRequest, RequestSource};
-use crate::config::values::Url;
+use crate::config::values::{Address, HostName, Url};
 use crate::policy::{CacheStatus, ForwardDetail, Forwarded, HitDetail, Reason};
 use crate::route::Request;
 
@@ -80,10 +79,10 @@ impl Pipeline {
         url: &Url,
         route: &Arc<LiveRoute>,
     ) -> Result<Request, Problem> {
-        let host = route.settings.host.clone().unwrap_or_else(|| {
+        let host = route.settings.hosts.first().map(HostName::example).unwrap_or_else(|| {
             self.environment
                 .address
-                .map_or("localhost".into(), |address| reachable(address).to_string())
+                .map_or("localhost".into(), |address| Address(address).reachable().to_string())
         });
         let mut request = Request::own(url, &host)?;
         request.headers.insert(ACCEPT, HeaderValue::from_static("*/*"));
@@ -99,16 +98,4 @@ impl Pipeline {
 
 fn anonymous_read(route: &Arc<LiveRoute>, request: Request) -> Result<ReadRequest, Bypass> {
     ReadRequest::new(route, request, Caller::UNKNOWN, None, RequestSource::Operator)
-}
-
-/// No client asks for 0.0.0.0.
-fn reachable(mut address: SocketAddr) -> SocketAddr {
-    if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() {
-            Ipv4Addr::LOCALHOST.into()
-        } else {
-            Ipv6Addr::LOCALHOST.into()
-        });
-    }
-    address
 }

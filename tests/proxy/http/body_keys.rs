@@ -53,7 +53,7 @@ async fn a_herd_of_equal_posts_costs_one_call() {
 }
 
 #[tokio::test]
-async fn a_body_too_long_to_key_is_forwarded_whole_and_purges_nothing() {
+async fn a_body_too_long_to_key_is_forwarded_whole_and_counts_as_a_write() {
     let lab = alone(BY_BODY).await;
     let node = lab.first();
     lab.origin.on("/search", echo);
@@ -66,7 +66,8 @@ async fn a_body_too_long_to_key_is_forwarded_whole_and_purges_nothing() {
         let response = node.send(long).await;
         response.expect_body(format!("POST {too_long}")).expect_not_stored("request-body");
     }
-    node.send(search("POST", &fits)).await.expect_hit();
+    // It may have been a GraphQL mutation.
+    node.send(search("POST", &fits)).await.expect_stored();
 }
 
 #[tokio::test]

@@ -20,6 +20,7 @@ async fn a_line_names_the_request_as_the_origin_saw_it() {
         lab.first().log().lines().last().unwrap().parse::<Value>().unwrap(),
     );
     assert_eq!(call.header("traceparent").unwrap(), trace);
+    assert_eq!(line["trace_id"], trace[3..35]);
     assert_eq!(line["id"], call.header("X-Request-Id").unwrap());
     assert_eq!(
         [&line["path"], &line["status"], &line["bytes"]],

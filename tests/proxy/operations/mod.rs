@@ -2,10 +2,16 @@
 
 mod access_log;
 mod explain;
+mod fleet;
 mod manual;
 mod protocols;
+mod purge_method;
 mod reasons;
 mod reload;
+mod route_keys;
+mod show;
 mod shutdown;
 mod spans;
 mod status;
+mod traces;
+mod variables;

@@ -173,7 +173,12 @@ async fn reasons_in_the_body() {
 }
 
 #[test]
-fn every_reason_is_tested_here_and_listed_in_the_manual() {
+fn every_reason_is_tested_and_listed_in_the_manual() {
+    const TESTS: [&str; 3] = [
+        include_str!("reasons.rs"),
+        include_str!("../transparency/graphql.rs"),
+        include_str!("../transparency/requests.rs"),
+    ];
     let names = include_str!("../../../src/policy/reason.rs").lines().filter_map(|line| {
         let (variant, name) = line.trim().split_once(" \"")?;
         variant.chars().all(char::is_alphabetic).then_some(name.strip_suffix('"')?)
@@ -181,7 +186,7 @@ fn every_reason_is_tested_here_and_listed_in_the_manual() {
     let names: Vec<_> = names.collect();
     assert!(names.len() > 20);
     for name in names {
-        assert!(include_str!("reasons.rs").contains(&format!("\"{name}\"")), "{name}");
+        assert!(TESTS.iter().any(|tests| tests.contains(&format!("\"{name}\""))), "{name}");
         assert!(
             include_str!("../../../docs/operations.md").contains(&format!("`{name}`")),
             "{name}"

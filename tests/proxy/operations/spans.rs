@@ -12,7 +12,7 @@ async fn a_miss_has_a_span_for_each_phase_and_none_holds_the_url() {
     lab.first().get("/menu?quiet").await.expect_stored();
     lab.last().get("/menu?token=sesame").await.expect_stored();
 
-    let request = r#"request{method=GET route="/{*rest}"}"#;
+    let request = r#"request{otel.kind="server" method=GET route="/{*rest}"}"#;
     for inner in
         ["", ":flight{mode=Shared}", ":flight{mode=Shared}:lock", ":flight{mode=Shared}:fetch"]
     {

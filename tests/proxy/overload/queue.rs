@@ -102,3 +102,20 @@ async fn write_through_needs_only_one_slot_at_a_time() {
     node.send(request("PUT", "/large")).await.expect_body([b'x'; 100_000]);
     assert_eq!(node.metric("herdgate_origin_shed_total").await, 0);
 }
+
+#[tokio::test]
+async fn a_read_that_was_queued_before_a_429_keeps_to_its_retry_after() {
+    let lab =
+        Lab::builder().without_redis().config("upstreams.origin.max_concurrent = 1").start().await;
+    lab.origin.on("/a", ok("soup").cache_control("no-store"));
+    lab.first().get("/a").await.expect_not_stored("no-store");
+    let gate = lab.origin.hold("/a", crate::lab::status(429).header("Retry-After", "60"));
+    let herd = lab.spawn_herd(10, &crate::lab::get("/a"));
+    lab.first().until_metric(r#"herdgate_origin_queued{upstream="origin"}"#, 9).await;
+    gate.open();
+    for client in herd {
+        client.await.expect_status(429);
+    }
+    // The slot is free a moment before the pause is known.
+    assert!(lab.origin.calls().len() <= 3);
+}

@@ -1,0 +1,30 @@
+//! `herdgate reload`. Unlike SIGHUP, it tells whether the file was taken.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Args;
+use serde_json::json;
+
+use super::remote::Remote;
+use super::{Failure, print};
+use crate::config::ConfigFile;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Take the admin API's address and token from this configuration
+    #[arg(long, short, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub async fn run(Arguments { config, mut remote }: Arguments) -> Result<ExitCode, Failure> {
+    if let Some(path) = config {
+        let mut file = ConfigFile::from(path);
+        file.overrides = super::serve::Flags::default().or_variables(&file.text()?)?.overrides()?;
+        remote.aim_at(&file.load()?.admin)?;
+    }
+    let (_, reply) = remote.post("/reload", &json!({})).await?;
+    Ok(if remote.json { print(reply) } else { print("reloaded") })
+}

@@ -1,0 +1,54 @@
+//! `herdgate show`.
+
+use std::process::ExitCode;
+
+use clap::Args;
+use serde_json::{Value, json};
+
+use super::remote::Remote;
+use super::report::{Report, items, size, text};
+use super::{Failure, print};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A path or a URL
+    url: String,
+    /// A request header, as `Name: value`, to find an entry that is only in Redis and keyed by it
+    #[arg(short = 'H', long = "header", value_name = "HEADER")]
+    headers: Vec<String>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub async fn run(Arguments { url, headers, remote }: Arguments) -> Result<ExitCode, Failure> {
+    let (_, stored) = remote.post("/show", &json!({ "url": url, "headers": headers })).await?;
+    if remote.json {
+        return Ok(print(stored));
+    }
+    let mut blocks: Vec<_> =
+        items(&stored["variants"]).iter().map(|it| variant(it).to_string()).collect();
+    if blocks.is_empty() {
+        blocks.push("Nothing is stored. Each host and port has its own entries, so give the URL as clients spell it.".into());
+    }
+    blocks.extend((stored["more"] == true).then(|| "There are more.".into()));
+    Ok(print(blocks.join("\n\n")))
+}
+
+fn variant(entry: &Value) -> Report {
+    let mut report = Report::default();
+    let [status, state, age, name] =
+        ["status", "state", "age", "variant"].map(|name| text(&entry[name]));
+    let (size, tiers) = (size(&entry["bytes"]), text(&entry["tiers"]).to_uppercase());
+    report.line("url", text(&entry["url"]));
+    report.line("variant", format!("{name}: {status}, {size}, {state} in {tiers}, {age} s old"));
+    report.line("varies by", text(&entry["vary"]));
+    report.line("tags", text(&entry["tags"]));
+    for header in items(&entry["headers"]) {
+        report.line("header", format!("{}: {}", text(&header[0]), text(&header[1])));
+    }
+    match entry["body"].as_str() {
+        Some(body) => body.lines().for_each(|line| report.line("body", text(&line.into()))),
+        None => report.line("body", "not shown, since it is kept for one user"),
+    }
+    report
+}

@@ -1,0 +1,169 @@
+//! What a URL or a tag in a purge may mean, as people type them.
+//!
+//! Where there are several readings, all are purged: too much costs a fetch, too little serves old data.
+
+use crate::route::Location;
+
+/// What one reading of a URL or a prefix covers.
+pub enum Reach {
+    /// Its path, with its query or else with any.
+    Url(Location),
+    /// All below this path, which ends in a slash. The location tells the host.
+    Below(Location, String),
+}
+
+/// The text as one URL, and each URL in it if it is a list or has a comment.
+pub fn urls(text: &str) -> Result<Vec<Reach>, String> {
+    let mut readings = vec![url(text)?];
+    for word in words(text).filter(|word| *word != text && word.contains('/')) {
+        // A word that is no URL may be the rest of a path with a space in it.
+        if word.parse::<Location>().is_ok() {
+            readings.push(url(word)?);
+        }
+    }
+    // A `*` that is meant literally has to be escaped, and clients do not escape it.
+    if let Some(Reach::Url(escaped)) = readings.first()
+        && escaped.target.path().contains("%2A")
+    {
+        let literal = text.replace("%2A", "*").replace("%2a", "*");
+        readings.push(Reach::Url(literal.parse()?));
+    }
+    Ok(readings)
+}
+
+fn url(text: &str) -> Result<Reach, String> {
+    let mut location: Location = text.parse()?;
+    let typed = text.split('#').next().unwrap_or(text);
+    let (typed_path, query) = typed.split_once('?').unwrap_or((typed, ""));
+    if is_placeholder(query) {
+        location.target.set_query("");
+    }
+    let Some(first) = typed_path.split('/').position(is_placeholder) else {
+        return Ok(Reach::Url(location));
+    };
+    let segments: Vec<_> = typed_path.split('/').collect();
+    let folder = format!("{}/", segments[..first].join("/"));
+    let is_rest = matches!(segments[first..], ["*" | "**"]);
+    match folder.parse::<Location>() {
+        Ok(folder) if is_rest || folder.target.path() != "/" => {
+            Ok(Reach::Below(location, folder.target.path().into()))
+        }
+        _ => Err("a `*` or a placeholder stands for all that is below the segment before it, and \
+                  here that is everything; purge all, or write a literal `*` as %2A and `{` as %7B"
+            .into()),
+    }
+}
+
+fn is_placeholder(text: &str) -> bool {
+    let is_colon_name = |name: &str| name.starts_with(char::is_alphabetic);
+    text.contains(['*', '{', '<']) || text.strip_prefix(':').is_some_and(is_colon_name)
+}
+
+/// The text as one tag, and each tag in it if it is a list or has a comment.
+pub fn tags(text: &str) -> Result<Vec<&str>, String> {
+    let text = text.trim();
+    if let Some(quoted) = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'))
+        && !quoted.contains('"')
+    {
+        return Ok(vec![text, quoted]);
+    }
+    let is_pattern = |tag: &str| {
+        let names_hole =
+            |(_, rest): (&str, &str)| rest.starts_with(char::is_alphabetic) && rest.contains('}');
+        tag.ends_with('*') || tag.split_once('{').is_some_and(names_hole)
+    };
+    let parts = words(text).map(|word| word.trim_matches('"')).filter(|word| *word != text);
+    let readings: Vec<_> = std::iter::once(text).chain(parts).collect();
+    match () {
+        () if text.is_empty() => Err("a tag cannot be empty".into()),
+        () if readings.iter().any(|tag| is_pattern(tag)) => {
+            Err("a tag has no wildcard or placeholder; name each one, or put it in double quotes \
+                 if it is meant literally"
+                .into())
+        }
+        () => Ok(readings),
+    }
+}
+
+/// The items of a list, up to a comment.
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    let lines = text.split(['\r', '\n']);
+    let words = lines.flat_map(|line| {
+        let is_comment = |(index, word): &(usize, &str)| *index > 0 && word.starts_with('#');
+        line.split_whitespace().enumerate().take_while(move |word| !is_comment(word))
+    });
+    words.flat_map(|(_, word)| word_and_parts(word))
+}
+
+/// A comma may part two items, or belong to one.
+pub(super) fn word_and_parts(word: &str) -> impl Iterator<Item = &str> {
+    let word = word.trim_matches([',', ';']);
+    let parts = word.split(',').filter(move |part| *part != word);
+    std::iter::once(word).chain(parts).filter(|part| !part.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn read(text: &str) -> String {
+        let shown = |reach: &Reach| match reach {
+            Reach::Url(location) => location.target.resource().to_string(),
+            Reach::Below(_, folder) => format!("{folder}…"),
+        };
+        urls(text).map_or("refused".into(), |all| Vec::from_iter(all.iter().map(shown)).join(" "))
+    }
+
+    #[test]
+    fn a_url_is_read_in_each_way_that_it_may_be_meant() {
+        for (typed, expected) in [
+            ("/a/1", "/a/1"),
+            ("/a/*", "/a/…"),
+            ("/*", "/…"),
+            ("http://h.test/a/{id}/b", "/a/…"),
+            ("/a/:id", "/a/…"),
+            ("/a/1*", "/a/…"),
+            ("/a?page=*", "/a"),
+            ("/a%2A", "/a%2A /a*"),
+            ("/a*", "refused"),
+            ("http://*.test/a", "refused"),
+            ("/a  # not /b", "/a%20%20 /a"),
+            ("/a\t5", "/a%095 /a"),
+            ("/a\r/b", "/a%0D/b /a /b"),
+            ("/a,/b", "/a,/b /a /b"),
+            ("h.test:8080/a", "/a"),
+            ("albums/1", "refused"),
+        ] {
+            assert_eq!(read(typed), expected, "{typed}");
+        }
+    }
+
+    #[test]
+    fn a_tag_may_be_a_list_and_cannot_be_a_pattern() {
+        assert_eq!(tags("a,b").unwrap(), ["a,b", "a", "b"]);
+        assert_eq!(tags("a, b # c").unwrap(), ["a, b # c", "a", "b"]);
+        assert_eq!(tags("\"a*\"").unwrap(), ["\"a*\"", "a*"]);
+        assert!(tags("album:*").is_err() && tags("album:{id}").is_err());
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn every_url_of_a_list_is_read(
+            paths in prop::collection::vec("/[a-c]{1,3}", 1..4),
+            separator in "( |\t|\r|\r\n|,|, |; )",
+        ) {
+            let all = read(&paths.join(&separator));
+            prop_assert!(paths.iter().all(|path| all.split(' ').any(|read| read == path)), "{}", all);
+        }
+
+        #[test]
+        fn any_text_has_a_reading_or_is_refused(text in "(/|\\*|\\{|#|\\?|%2A|:|a|é| |,|\"|http://){0,9}") {
+            prop_assert!(urls(&text).iter().all(|all| !all.is_empty()));
+            prop_assert!(tags(&text).iter().all(|all| !all.is_empty()));
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! The members as the operator sees them. Each leaves a report in Redis every second.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::{Moment, millis};
+use crate::metrics::TrafficReport;
+use crate::protocol::{Follower, MemberDetails};
+use crate::redis::link::Traffic;
+use crate::redis::{Fleet, RedisBackend, scripts};
+
+/// The one version that says nothing about itself.
+const FIRST_VERSION: &str = "0.1.0";
+
+/// How long a member that was lost stays visible.
+const KEEP_REPORTS: Duration = Duration::from_secs(600);
+
+/// Stored as JSON, so that versions can add to it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct MemberReport {
+    /// Where its proxy listens.
+    pub address: Option<String>,
+    /// Absent for a version that does not report.
+    pub traffic: Option<TrafficReport>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct MemberStatus {
+    pub id: String,
+    pub this: bool,
+    /// Since its last heartbeat.
+    pub silent_ms: u64,
+    #[serde(rename = "in_step")]
+    pub holds_read_lease: bool,
+    pub version: String,
+    /// A digest of its configuration.
+    pub config: Option<String>,
+    #[serde(flatten)]
+    pub report: MemberReport,
+}
+
+/// One that has fallen silent without leaving.
+#[derive(Serialize)]
+pub struct LostMember {
+    pub id: String,
+    pub silent_ms: u64,
+    pub address: Option<String>,
+}
+
+impl Fleet {
+    /// Just this instance, if it is alone or Redis cannot be asked.
+    pub async fn members(
+        &self,
+        config_digest: &str,
+        own: MemberReport,
+    ) -> (Vec<MemberStatus>, Vec<LostMember>) {
+        let (mut members, mut reports) = match &self.backend {
+            Some(backend) => {
+                let (members, reports) = tokio::join!(backend.members(), backend.reports());
+                members.map(|members| (members, reports)).unwrap_or_default()
+            }
+            None => Default::default(),
+        };
+        members.retain(|member| member.id != self.instance);
+        reports.remove(&self.instance);
+        for member in &mut members {
+            member.report = reports.remove(&member.id).unwrap_or_default().1;
+        }
+        members.push(MemberStatus {
+            id: self.instance.clone(),
+            this: true,
+            silent_ms: 0,
+            holds_read_lease: self.holds_read_lease(Moment::now()),
+            version: env!("CARGO_PKG_VERSION").into(),
+            config: Some(config_digest.into()),
+            report: own,
+        });
+        members.sort_by(|a, b| a.id.cmp(&b.id));
+        let lost = |(id, (silent_ms, report)): (_, (_, MemberReport))| LostMember {
+            id,
+            silent_ms,
+            address: report.address,
+        };
+        (members, reports.into_iter().map(lost).collect())
+    }
+
+    /// `None` takes the report back, for a member that leaves.
+    pub async fn report(&self, report: Option<&MemberReport>) {
+        let Some(RedisBackend { link, names, .. }) = self.backend.as_deref() else { return };
+        if report.is_some() && link.left.is_cancelled() {
+            return;
+        }
+        let text = report.and_then(|report| serde_json::to_string(report).ok()).unwrap_or_default();
+        let keys = [names.reports()];
+        let stored = link.run::<()>(Traffic::Control, &scripts::REPORTS, &keys, |call| {
+            call.arg(millis(KEEP_REPORTS)).arg(&self.instance).arg(&text)
+        });
+        stored.await.ok();
+    }
+
+    /// What is weaker or slower than it should be, in sentences.
+    pub fn warnings(&self, members: &[MemberStatus]) -> Vec<&'static str> {
+        let mut warnings =
+            self.backend.as_ref().map(|backend| backend.log.warnings()).unwrap_or_default();
+        let this = members.iter().find(|member| member.this);
+        let pairs = || members.iter().filter_map(|other| Some((this?, other)));
+        if pairs().any(|(this, other)| this.version != other.version) {
+            warnings.push("the members' versions differ");
+        }
+        // Each version has its own way to make the digest.
+        if pairs().any(|(this, other)| this.version == other.version && this.config != other.config)
+        {
+            warnings.push(
+                "the members' configurations differ; where their routes label entries differently, \
+                 each write purges more than it names",
+            );
+        }
+        warnings
+    }
+
+    pub fn instances(&self) -> usize {
+        self.backend.as_ref().map_or(1, |backend| backend.log.read(Follower::instances))
+    }
+}
+
+impl RedisBackend {
+    /// By member, each with its age in milliseconds.
+    async fn reports(&self) -> BTreeMap<String, (u64, MemberReport)> {
+        let keys = [self.names.reports()];
+        let listed = self
+            .link
+            .run(Traffic::Control, &scripts::REPORTS, &keys, |call| call.arg(millis(KEEP_REPORTS)));
+        let listed: Vec<(String, u64, String)> = listed.await.unwrap_or_default();
+        let read =
+            |(id, age, text): (_, _, String)| Some((id, (age, serde_json::from_str(&text).ok()?)));
+        listed.into_iter().filter_map(read).collect()
+    }
+
+    async fn members(&self) -> Option<Vec<MemberStatus>> {
+        let timing = self.link.timing();
+        let listed =
+            self.link.run(Traffic::Control, &scripts::MEMBERS, &self.names.log.keys, |call| call);
+        let listed: Vec<(String, u64, String)> = listed.await.ok()?;
+        let member = |(id, left, details): (String, u64, String)| {
+            let silent_ms = millis(timing.member_ttl).saturating_sub(left);
+            let (version, config) = match MemberDetails::parse(&details) {
+                Some(details) => (details.version, Some(details.config)),
+                None => (FIRST_VERSION.into(), None),
+            };
+            let holds_read_lease = silent_ms < millis(timing.lease());
+            let report = MemberReport::default();
+            MemberStatus { id, this: false, silent_ms, holds_read_lease, version, config, report }
+        };
+        Some(listed.into_iter().map(member).collect())
+    }
+}

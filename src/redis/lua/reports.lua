@@ -1,0 +1,24 @@
+-- Stores one member's report, or removes it if it is empty. Without one, lists each with its age.
+local reports, keep_ms, me, report = KEYS[1], tonumber(ARGV[1]), ARGV[2], ARGV[3]
+
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+if report == '' then return redis.call('HDEL', reports, me) end
+if report then
+  local added = redis.call('HSET', reports, me, string.format('%d ', now) .. report)
+  redis.call('PEXPIRE', reports, keep_ms)
+  -- Only a new member makes the hash grow, so only then does it need tidying.
+  if added == 0 then return 0 end
+end
+
+local fields, listed = redis.call('HGETALL', reports), {}
+for i = 1, #fields, 2 do
+  local written, text = string.match(fields[i + 1], '^(%d+) (.*)')
+  local age = now - (written or 0)
+  if age > keep_ms then
+    redis.call('HDEL', reports, fields[i])
+  else
+    listed[#listed + 1] = { fields[i], math.max(age, 0), text }
+  end
+end
+return listed

@@ -1,0 +1,150 @@
+//! Answers "what is stored for this URL?", from L1 and from L2.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::explain::head_for;
+use super::{ExplainRequest, Pipeline};
+use crate::cache::{EntrySummary, ReadRequest, RequestSource};
+use crate::config::values::Url;
+use crate::entry::Entry;
+use crate::policy::Vary;
+use crate::purge::{Hosts, Label};
+use crate::redis::VariantKey;
+use crate::route::{Key, Location, RequestKey, Role, query, role_on};
+
+const MAX_SHOWN: usize = 100;
+const BODY_START: usize = 1024;
+
+#[derive(Serialize)]
+pub struct Stored {
+    url: String,
+    variants: Vec<StoredVariant>,
+    more: bool,
+}
+
+#[derive(Serialize)]
+struct StoredVariant {
+    #[serde(flatten)]
+    summary: EntrySummary,
+    tiers: Vec<&'static str>,
+    headers: Vec<(String, String)>,
+    /// Its start. Absent for an entry that may be one user's.
+    body: Option<String>,
+    #[serde(skip)]
+    id: u64,
+}
+
+impl Pipeline {
+    /// L2 cannot be searched. It is asked for the key of this request, and for those found in L1.
+    pub async fn show(self: &Arc<Self>, asked: ExplainRequest) -> Result<Stored, String> {
+        let url: Url = asked.url.parse().map_err(|hint| format!("url: {hint}"))?;
+        let location: Location = asked.url.parse()?;
+        self.cache.fleet.catch_up().await;
+        let (cache, labels) = (self.cache.clone(), self.labels_of(&location));
+        let in_l1 = tokio::task::spawn_blocking(move || cache.labelled(&labels, MAX_SHOWN + 1));
+        let in_l1 = in_l1.await.map_err(|error| error.to_string())?;
+
+        let mut keys = Vec::from_iter(self.key_of(&url, &asked).await?);
+        let mut variants = Vec::new();
+        for (key, entry) in in_l1 {
+            variants.push(self.variant(&key, &entry, "l1"));
+            if keys.iter().all(|(known, _)| *known != key) {
+                keys.push((key, entry.url.to_string()));
+            }
+        }
+        for (key, url) in keys {
+            self.add_from_l2(key, &url, &mut variants).await;
+        }
+        let more = variants.len() > MAX_SHOWN;
+        variants.truncate(MAX_SHOWN);
+        Ok(Stored { url: asked.url, variants, more })
+    }
+
+    /// Without a host it stands for every host.
+    fn labels_of(&self, location: &Location) -> Vec<Label> {
+        let (target, routes) = (&location.target, &self.settings.routes);
+        let hosts = match location.has_host {
+            true => vec![Hosts::One(target.host_name()), Hosts::Unkeyed],
+            false => vec![Hosts::Every],
+        };
+        let typed = target.query().unwrap_or_default();
+        let kept = self.route_of(target).map(|route| query::filtered(typed, &route.settings.key));
+        let query = query::normal_form(kept.as_deref().unwrap_or(typed));
+        let paths = Label::spellings(target.path(), routes.globals.ignores_case);
+        paths
+            .flat_map(|path| {
+                Vec::from_iter(hosts.iter().map(|&hosts| Label::url(hosts, &path, &query)))
+            })
+            .collect()
+    }
+
+    /// With the URL that it stands for. `None` if such a request has no key.
+    async fn key_of(
+        &self,
+        url: &Url,
+        asked: &ExplainRequest,
+    ) -> Result<Option<(Key, String)>, String> {
+        let route = self.settings.routes.find_url(url).map(|route| &self.routes[route]);
+        let Some(Ok(plain)) = route.map(|route| self.request_for(url, route)) else {
+            return Ok(None);
+        };
+        let Ok((route, request)) = self.route(head_for(asked, url, &plain)?, plain.peer, true)
+        else {
+            return Ok(None);
+        };
+        let (source, shown) = (RequestSource::Operator, request.target.shown());
+        let caller = self.cache.identify(route, &request, &source).await;
+        Ok(ReadRequest::new(route, request, caller, None, source)
+            .ok()
+            .map(|read| (read.key(), shown)))
+    }
+
+    async fn add_from_l2(&self, key: Key, url: &str, variants: &mut Vec<StoredVariant>) {
+        let keyed = RequestKey { key, credentials: false };
+        let any_variant = VariantKey { keyed, vary: Vary::default(), variant: Default::default() };
+        for name in self.cache.fleet.variants(&any_variant).await {
+            if variants.len() > MAX_SHOWN {
+                return;
+            }
+            let (Some(mut entry), _) = self.cache.fleet.peek_at(&any_variant, &name).await else {
+                continue;
+            };
+            entry.url = url.into();
+            match variants.iter_mut().find(|known| known.id == entry.id) {
+                Some(known) => known.tiers.push("l2"),
+                None => variants.push(self.variant(&key, &entry, "l2")),
+            }
+        }
+    }
+
+    fn variant(&self, key: &Key, entry: &Entry, tier: &'static str) -> StoredVariant {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let mut summary = self.cache.summary(key, entry, tier, self.settings.routes.purge_rules);
+        summary.per_user |= self.depends_on_credential(entry);
+        StoredVariant {
+            headers: entry
+                .headers
+                .iter()
+                .map(|(name, value)| (name.to_string(), text(value.as_bytes())))
+                .collect(),
+            body: (!summary.per_user).then(|| text(&entry.content.start(BODY_START))),
+            tiers: vec![tier],
+            id: entry.id,
+            summary,
+        }
+    }
+
+    /// Under scope `auto`, `Vary` or `key.headers` can keep users apart too.
+    fn depends_on_credential(&self, entry: &Entry) -> bool {
+        let location = format!("http://{}", entry.url).parse::<Location>();
+        let Some(route) = location.ok().and_then(|location| self.route_of(&location.target)) else {
+            return true;
+        };
+        let listed = route.settings.key.headers.iter().map(|name| &name.0);
+        listed
+            .chain(entry.vary.names())
+            .any(|name| role_on(&route.settings, name) == Role::Credential)
+    }
+}

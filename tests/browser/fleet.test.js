@@ -1,0 +1,105 @@
+// The figures and warnings, some on three instances under Sentinel.
+
+/** @import { RequestListener } from "node:http" */
+/** @import { TestContext } from "node:test" */
+
+import assert from "node:assert/strict";
+import { after, test } from "node:test";
+import { launchBrowser, openTab, serve, startInstance, until } from "./rig.js";
+import { startSentinels } from "./sentinel.js";
+
+const browser = await launchBrowser();
+after(() => browser.close());
+
+/**
+ * @param {TestContext} t
+ * @param {RequestListener} origin
+ */
+async function startFleet(t, origin) {
+  const [{ config, killPrimary }, upstream] = [await startSentinels(t), await serve(t, origin)];
+  const start = () => startInstance(t, { config, upstream });
+  const [a, b, c] = await Promise.all([start(), start(), start()]);
+  return { a, b, c, killPrimary, ...(await openTab(t, browser, a.dashboard)) };
+}
+
+test("one page has each member's figures and warnings, and keeps a lost one", async (t) => {
+  const { b, c, page, errors } = await startFleet(t, ({ url }, reply) =>
+    reply.writeHead(url?.startsWith("/bad") ? 500 : 200).end(),
+  );
+  for (const path of ["/a", "/a", "/a", "/a"]) await b.isHit(path);
+  for (const path of ["/bad1", "/bad2", "/bad3", "/bad4"]) await c.isHit(path);
+
+  await until(page, "#members tr", new RegExp(`${b.address()}.*in step.*75%000$`));
+  await until(page, "#members tr", new RegExp(`${c.address()}.*0%400$`));
+  await until(page, "#warnings", new RegExp(`on ${c.address()}, the origin .* is failing.*500`));
+  // The hit rate outlasts the traffic.
+  await until(page, "#overview", /Requests0a second.*Hit rate37\.5%.*Errors4/);
+  await c.stop();
+  await until(page, "#members tr", new RegExp(`${c.address()}.*lost`));
+  assert.deepEqual(errors, []);
+});
+
+test("after a failover the fleet is back, and a purge elsewhere ends “Cached”", async (t) => {
+  const { a, b, page, killPrimary } = await startFleet(t, (_, reply) => reply.end());
+  await killPrimary();
+  await until(page, "#overview", "Redis is unreachable");
+  await until(page, "#members", /(in step.*){3}/);
+  await until(page, "#state", "ready");
+
+  await a.isHit("/a");
+  await page.getByLabel("Path or URL").fill("/a");
+  await page.keyboard.press("Enter");
+  await until(page, "#explanation", "Cached.");
+  await fetch(`http://${b.address()}/a`, { method: "DELETE" });
+  await until(page, "#explanation", "Not cached");
+});
+
+test("an origin that is away is a warning, and “breaker open” ends by itself", async (t) => {
+  let isAway = true;
+  const instance = await startInstance(t, {
+    origin: (request, reply) => (isAway ? request.destroy() : reply.end()),
+    config: 'upstreams.api.breaker.cooldown = "3s"',
+  });
+  const { page } = await openTab(t, browser, instance.dashboard);
+  for (const path of ["/a", "/b", "/c", "/d"]) await instance.isHit(path);
+  await until(page, "#warnings", "its last 4 requests got no answer");
+  await until(page, "#upstreams", "failing");
+  await instance.isHit("/e");
+  await until(page, "#upstreams", "breaker open");
+
+  isAway = false;
+  await until(page, "#upstreams", "failing");
+  await instance.isHit("/f");
+  await until(page, "#upstreams", /up$/);
+  assert.equal(await page.locator("#warnings").textContent(), "");
+});
+
+test("a page counts once, and explain names the parts that a cookie keeps out", async (t) => {
+  const instance = await startInstance(t, {
+    origin: (_, reply) => reply.setHeader("Content-Type", "application/json").end("1"),
+    routes: '{ path = "/page", compose = { a.path = "/a", b.path = "/b", c.path = "/c" } }',
+  });
+  for (const path of ["/page", "/page"]) await instance.isHit(path);
+  const { page } = await openTab(t, browser, instance.dashboard);
+  const { traffic } = await (await page.waitForResponse("**/status")).json();
+  assert.equal(traffic.last_minute.requests, 2);
+  await until(page, "#overview", "Hit rate50%");
+
+  await page.getByLabel("Request headers").fill("Cookie: cart=1");
+  await page.getByLabel("Path or URL").fill("/page");
+  await page.keyboard.press("Enter");
+  await until(page, "#explanation", "these are not cached: a, b, c");
+});
+
+test("hits that verify finds wrong show for the route and the fleet", async (t) => {
+  let version = 0;
+  const instance = await startInstance(t, {
+    origin: (_, reply) => reply.end(String(++version)),
+    routes: '{ path = "/a", ttl = "1m", verify = 1 }',
+  });
+  for (const path of ["/a", "/a"]) await instance.isHit(path);
+  const { page } = await openTab(t, browser, instance.dashboard);
+  await until(page, "#routes", "1 of 1");
+  await until(page, "#overview", "Wrong1");
+  assert.equal(await page.locator("#routes strong").count(), 1);
+});
