@@ -39,7 +39,7 @@ class Contender:
 
     def warm_up(self) -> None:
         traffic = self.case.traffic
-        if self.workload.to_origin == (0, 0):
+        if self.workload.to_origin == (0, 0) and traffic.protocol == "http":
             fill(self.server.port, traffic.paths())
         self.generate(self.server.port, traffic, 3 if traffic.draw == "zipf" else 1)
         before = self._cpu_at_rest()
@@ -113,7 +113,9 @@ def compare(workload: Workload, options: argparse.Namespace, core: int) -> list[
         for case in workload.cases:
             for name in filter(options.servers.__contains__, case.servers):
                 server = stack.enter_context(starters[name](case.setup, origin.port, core))
-                generate, row = GENERATORS[options.load], Row(name, case.note, [])
+                # wrk has no HTTP/2.
+                generate = GENERATORS["oha" if case.traffic.protocol == "h2" else options.load]
+                row = Row(name, case.note, [])
                 contenders.append(Contender(workload, case, server, origin, generate, row))
                 contenders[-1].warm_up()
         for number in range(options.rounds):
@@ -149,7 +151,7 @@ def parse_options() -> argparse.Namespace:
 
 
 def build(options: argparse.Namespace) -> None:
-    if options.load == "oha" and not shutil.which("oha"):
+    if (options.load == "oha" or "h2" in options.only) and not shutil.which("oha"):
         subprocess.run(["cargo", "install", "oha", "--version", "1.10.0", "--locked"], check=True)
     if "herdgate" in options.servers and not options.binary:
         target = HERE.parent / os.environ.get("CARGO_TARGET_DIR", "target")

@@ -12,10 +12,11 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from client import Client, connected, require, sweep
+from client import Client, connected, fill, require, sweep
 from load import flood
 from parts import Meter, parser_for, purge_tags, run_parts, verdict
-from rig import MIB, Instance, Redis, fleet, redis
+from rig import MIB, Instance, Redis, fleet, redis, serving
+from servers import Setup, origin
 from soak import soak
 
 HERD_CLIENTS = 300
@@ -159,8 +160,28 @@ def memory(binary: Path, max_mib: int) -> bool:
     return all(met)
 
 
+def entry(binary: Path) -> bool:
+    """The second half of the entries is measured, so that what is spent only once does not count."""
+    half, config = 50_000, "memory.max_size = '1GiB'\nroutes = [{ path = '/albums/{id}', ttl = '1h' }]"
+    print("Resident memory for each reply of 1 KiB, with nginx's usual headers")
+    with (
+        origin(Setup()) as source,
+        redis() as store,
+        serving(binary, store, source.port, config) as instance,
+    ):
+        sizes = []
+        for start in (0, half):
+            fill(instance.proxy_port, (f"/albums/{start + number}" for number in range(half)))
+            time.sleep(2)
+            sizes.append(instance.process.resident_mib() * MIB)
+        require(instance.metric("herdgate_memory_entries") == 2 * half, "L1 has lost entries")
+        weight = instance.metric("herdgate_memory_bytes") / (2 * half)
+    each = (sizes[1] - sizes[0]) / half
+    return verdict(each <= 2200, f"{each:,.0f} bytes, at most 2,200; L1 counts {weight:,.0f}")
+
+
 def main() -> int:
-    parser = parser_for(__doc__, ["herd", "trips", "cost", "memory", "soak"])
+    parser = parser_for(__doc__, ["herd", "trips", "cost", "memory", "entry", "soak"])
     parser.add_argument("--entries", type=int, default=10_000, help="trips, cost: URLs to read")
     parser.add_argument("--purges", type=int, default=1000, help="cost: purges for each fleet")
     parser.add_argument("--max-size", type=int, default=64, help="memory: L1, in MiB")
@@ -173,6 +194,7 @@ def main() -> int:
         "trips": lambda: trips(options.binary, options.entries),
         "cost": lambda: cost(options.binary, options.entries, options.purges),
         "memory": lambda: memory(options.binary, options.max_size),
+        "entry": lambda: entry(options.binary),
         "soak": lambda: soak(options.binary, options.seconds, options.rate),
     }
     return run_parts(parts, options.only)

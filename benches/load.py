@@ -13,6 +13,9 @@ from rig import HERE, scratch
 # oha draws evenly from a list. In one this many times the keys, even the rarest key has a line.
 ZIPF_LINES_PER_KEY = 12
 
+# `h2` is without TLS, and has one stream on each connection.
+Protocol = Literal["http", "tls", "h2"]
+
 _seeds = count(1)
 
 
@@ -25,6 +28,10 @@ class Traffic:
     keys: int = 1
     connections: int = 64
     headers: tuple[str, ...] = ()
+    protocol: Protocol = "http"
+
+    def base(self, port: int) -> str:
+        return f"{'https' if self.protocol == 'tls' else 'http'}://{LOOPBACK}:{port}"
 
     def paths(self, numbers: Iterable[int] | None = None) -> list[str]:
         numbers = range(1, self.keys + 1) if numbers is None else numbers
@@ -32,7 +39,7 @@ class Traffic:
 
     def options(self) -> list[str]:
         """Those that wrk and oha spell alike."""
-        headers = ("Host: localhost", *self.headers)
+        headers = self.headers if self.protocol == "h2" else ("Host: localhost", *self.headers)
         return ["-c", str(self.connections), *(word for line in headers for word in ("-H", line))]
 
 
@@ -59,15 +66,16 @@ def _output(command: list[str], seconds: int) -> str:
 
 def wrk(port: int, traffic: Traffic, seconds: int) -> Outcome:
     command = ["wrk", "-t1", f"-d{seconds}s", f"--timeout={PATIENCE_SECONDS}s", *traffic.options()]
-    command += ["-s", str(HERE / "load.lua"), f"http://{LOOPBACK}:{port}", "--"]
+    command += ["-s", str(HERE / "load.lua"), traffic.base(port), "--"]
     command += [traffic.draw, str(traffic.keys), traffic.path, str(next(_seeds))]
     return Outcome(**json.loads(_output(command, seconds).splitlines()[-1]))
 
 
 def oha(port: int, traffic: Traffic, seconds: int) -> Outcome:
-    base = f"http://{LOOPBACK}:{port}"
+    base = traffic.base(port)
     command = ["oha", "--no-tui", "--output-format=json", "--disable-compression"]
     command += [f"-z{seconds}s", "--wait-ongoing-requests-after-deadline", *traffic.options()]
+    command += {"http": [], "tls": ["--insecure"], "h2": ["--http2"]}[traffic.protocol]
     with scratch() as directory:
         if traffic.draw == "unique":
             command += ["--rand-regex-url", base + traffic.path.replace("#", "[1-9][0-9]{16}")]

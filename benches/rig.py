@@ -22,6 +22,9 @@ MIB = 1 << 20
 
 T = TypeVar("T")
 
+# One core, a list as taskset takes it, or those of this process.
+Cores = int | str | None
+
 
 def exit_on_signals() -> None:
     """Children have their own sessions, so they stop only if the blocks here unwind."""
@@ -98,7 +101,7 @@ class Process:
 
 
 @contextmanager
-def running(*command: str | Path, core: int | None = None) -> Iterator[Process]:
+def running(*command: str | Path, core: Cores = None) -> Iterator[Process]:
     pinned = [] if core is None else ["taskset", "-c", str(core)]
     # The developer's own settings must not reach what is measured.
     environment = {
@@ -184,7 +187,7 @@ class Instance:
 
 
 @contextmanager
-def herdgate(binary: Path, *arguments: str | Path, core: int | None = None) -> Iterator[Instance]:
+def herdgate(binary: Path, *arguments: str | Path, core: Cores = None) -> Iterator[Instance]:
     with running(binary.resolve(), *arguments, core=core) as process:
         ports = process.until_logged(r"listening proxy=\S+:(\d+) admin=\S+:(\d+)\s")
         instance = Instance(process, int(ports[1]), int(ports[2]))
@@ -194,7 +197,7 @@ def herdgate(binary: Path, *arguments: str | Path, core: int | None = None) -> I
 
 @contextmanager
 def serving(
-    binary: Path, store: Redis, origin_port: int, config: str, core: int | None = None
+    binary: Path, store: Redis, origin_port: int, config: str, core: Cores = None
 ) -> Iterator[Instance]:
     """A ready instance. `config` is TOML to add to the addresses."""
     with scratch() as directory:

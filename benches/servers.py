@@ -2,13 +2,15 @@
 
 import os
 import random
+import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 from client import LOOPBACK, fill, get
+from load import Protocol
 from rig import MIB, Instance, Process, Redis, free_port, redis, running, scratch, serving, until
 
 MEMORY = "/dev/shm"
@@ -35,6 +37,9 @@ class Setup:
     routes: tuple[str, ...] = ("/albums/{id}",)
     # herdgate's `[auth.NAME]` keys, for routes that are shared by tenant.
     auth: str = ""
+    protocol: Protocol = "http"
+    # With this, herdgate has so many threads, and may use the load generator's core too.
+    threads: int | None = None
 
     @property
     def is_large(self) -> bool:
@@ -56,9 +61,24 @@ def _listening(port: int, *command: str | Path, core: int | None) -> Iterator[Se
         yield Server(process, port)
 
 
+def _certificate(home: Path) -> tuple[Path, Path]:
+    cert, key = home / "cert.pem", home / "key.pem"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=bench"
+    subprocess.run([*command.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
+    return cert, key
+
+
 @contextmanager
 def _nginx(home: Path, setup: Setup, http: str, server: str, core: int | None) -> Iterator[Server]:
     port = free_port()
+    protocol = {"http": "", "tls": "ssl", "h2": "http2"}[setup.protocol]
+    if setup.protocol == "tls":
+        cert, key = _certificate(home)
+        # Both servers are given the same version and cipher.
+        server += f"""
+            ssl_certificate {cert}; ssl_certificate_key {key}; ssl_protocols TLSv1.3;
+            ssl_conf_command Ciphersuites TLS_AES_256_GCM_SHA384;
+        """
     temporaries = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     (home / "nginx.conf").write_text(f"""
         {"user root;" if os.geteuid() == 0 else ""}
@@ -76,7 +96,7 @@ def _nginx(home: Path, setup: Setup, http: str, server: str, core: int | None) -
             open_file_cache max=10000 inactive=1h;
             open_file_cache_valid 1h;
             {http}
-            server {{ listen {LOOPBACK}:{port} backlog=4096; {server} }}
+            server {{ listen {LOOPBACK}:{port} {protocol} backlog=4096; {server} }}
         }}
     """)
     command = ("nginx", "-e", "stderr", "-p", home, "-c", "nginx.conf")
@@ -108,7 +128,7 @@ def origin(setup: Setup) -> Iterator[Origin]:
             location = /whoami {{ return 200 '{{"id": 7, "tenant": "north"}}'; }}
             location = /status {{ stub_status; }}
         """
-        with _nginx(home, setup, "", server, core=None) as started:
+        with _nginx(home, replace(setup, protocol="http"), "", server, core=None) as started:
             yield Origin(started.port)
 
 
@@ -214,14 +234,19 @@ def _herdgate_entry_bytes(binary: Path) -> float:
 @contextmanager
 def herdgate(binary: Path, setup: Setup, origin_port: int, core: int) -> Iterator[Server]:
     policy = "ttl = '1h'" if setup.cache else "cache = false"
-    config = "server.threads = 1\n"
+    config = f"server.threads = {setup.threads or 1}\n"
     config += f"memory.max_size = '{setup.entries * _herdgate_entry_bytes(binary) / 1024:.0f}KiB'\n"
     if setup.auth:
         config += f"[auth.users]\n{setup.auth}\n"
         policy += "\nauth = 'users'\nshare_by = ['tenant']"
     config += "".join(f"[[routes]]\npath = '{path}'\n{policy}\n" for path in setup.routes)
-    with redis() as store, serving(binary, store, origin_port, config, core) as instance:
-        yield Server(instance.process, instance.proxy_port, instance, store)
+    cores = f"{min(os.sched_getaffinity(0))},{core}" if setup.threads else core
+    with redis() as store, scratch() as home:
+        if setup.protocol == "tls":
+            cert, key = _certificate(home)
+            config = f"server.tls = {{ cert = '{cert}', key = '{key}' }}\n{config}"
+        with serving(binary, store, origin_port, config, cores) as instance:
+            yield Server(instance.process, instance.proxy_port, instance, store)
 
 
 Starter = Callable[[Setup, int, int], AbstractContextManager[Server]]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 import tokens
-from load import Traffic
+from load import Protocol, Traffic
 from servers import PEERS, Setup
 
 SERVERS = ("herdgate", *PEERS)
@@ -54,12 +54,25 @@ def _alone(traffic: Traffic, setup: Setup, note: str = "") -> Case:
     return Case(traffic, setup, ("herdgate",), note)
 
 
+def _beside_nginx(protocol: Protocol) -> Workload:
+    case = Case(Traffic(protocol=protocol), Setup(protocol=protocol), ("herdgate", "nginx"))
+    return Workload((case,))
+
+
 _THOUSAND_ROUTES = tuple(f"/albums-{number}/{{id}}" for number in range(1, 1001))
 
 WORKLOADS = {
     "hit-1k": Workload((Case(),), seconds=3),
     "hit-100k": Workload((Case(setup=Setup(body_bytes=100 * 1024)),), seconds=3),
     "browser": Workload((Case(Traffic(headers=BROWSER)),)),
+    "tls": _beside_nginx("tls"),
+    "h2": _beside_nginx("h2"),
+    "threads": Workload(
+        (
+            _alone(Traffic(keys=1000), Setup(threads=1), "1 thread"),
+            _alone(Traffic(keys=1000), Setup(threads=2), "2 threads"),
+        )
+    ),
     "token": Workload(
         (
             _alone(Traffic(), Setup(), "anonymous"),

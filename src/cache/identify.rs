@@ -103,7 +103,7 @@ impl Cache {
         read.request.extensions = request.extensions.clone();
         Application::redirect(&mut read.request.extensions, read.request.target.resource());
         let checked = self.fleet.purges.now();
-        let CacheResponse { result, status, degraded } = self.read(read).await;
+        let CacheResponse { result, status, degraded, .. } = self.read(read).await;
         let answer = match (result, status) {
             (Ok(answer), _) if answer.status().is_success() => answer.into_body(),
             (_, CacheStatus::Forwarded(Forwarded { reason: Some(reason), .. })) => {

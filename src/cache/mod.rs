@@ -53,7 +53,7 @@ pub use pass_through::{pass_through, tunnel};
 pub use read_body::{Buffered, buffer};
 pub use read_request::{Bypass, ReadRequest};
 pub use request_source::RequestSource;
-pub use response::CacheResponse;
+pub use response::{CacheResponse, PackedHead};
 pub use revoker::Revoker;
 
 use crate::clock::Moment;
@@ -146,11 +146,18 @@ impl Cache {
         read.arrived = self.fleet.purges.now();
         let found = self.look_in_l1(read, now);
         if let Lookup::Fresh(entry) = &found
-            && let Ok(response) = read.present(entry, now)
+            && let Ok((response, packed)) = match read.present_packed(entry, now) {
+                Some((response, packed)) => Ok((response, Some(packed))),
+                None => read.present(entry, now).map(|response| (response, None)),
+            }
         {
             self.maybe_verify(entry, read);
             let hit = CacheResponse::new(Ok(response), entry.hit(HitDetail::L1, now));
-            return FirstLook::Hit(CacheResponse { degraded: read.is_caller_degraded(), ..hit });
+            return FirstLook::Hit(CacheResponse {
+                degraded: read.is_caller_degraded(),
+                packed,
+                ..hit
+            });
         }
         FirstLook::NoHit(found)
     }
@@ -161,7 +168,10 @@ impl Cache {
         look: FirstLook,
     ) -> CacheResponse {
         let (found, holds_read_lease) = match look {
-            FirstLook::Hit(response) => return response,
+            FirstLook::Hit(mut response) => {
+                response.unpack();
+                return response;
+            }
             FirstLook::NoHit(found) => (found, true),
             FirstLook::NoReadLease => {
                 let is_renewed = self.fleet.renew_read_lease().await;

@@ -2,12 +2,16 @@
 
 use axum::body::Body;
 use http::Response;
-use http::header::CONTENT_TYPE;
+use http::header::{AGE, CONTENT_TYPE, HeaderMap};
 use http_body_util::BodyExt;
 
 use super::CacheError;
+use crate::clock::Moment;
 use crate::config::Fallback;
-use crate::policy::{CacheStatus, ForwardDetail, ForwardReason, Forwarded, is_failure};
+use crate::entry::{Entry, PackedHeaders};
+use crate::policy::{
+    CacheStatus, ForwardDetail, ForwardReason, Forwarded, HeaderValueCache, is_failure,
+};
 
 /// A response or an error, with what `Cache-Status` is to say about it.
 pub struct CacheResponse {
@@ -15,11 +19,41 @@ pub struct CacheResponse {
     pub status: CacheStatus,
     /// It may hold what a confirmed purge has removed.
     pub degraded: bool,
+    /// The response's headers, until `unpack` puts them in. Only `Cache::look` leaves them here.
+    pub packed: Option<PackedHead>,
+}
+
+/// The headers of a hit.
+pub struct PackedHead {
+    pub stored: PackedHeaders,
+    /// In seconds.
+    pub age: u64,
+}
+
+impl PackedHead {
+    pub fn of(entry: &Entry, now: Moment) -> Self {
+        Self { stored: entry.headers.clone(), age: entry.age(now).as_secs() }
+    }
+
+    pub fn unpack(self) -> HeaderMap {
+        static AGES: HeaderValueCache = HeaderValueCache::new();
+        let mut headers = self.stored.unpack();
+        if let Some(age) = AGES.get(self.age, || self.age.to_string()) {
+            headers.insert(AGE, age);
+        }
+        headers
+    }
 }
 
 impl CacheResponse {
     pub fn new(result: Result<Response<Body>, CacheError>, status: impl Into<CacheStatus>) -> Self {
-        Self { result, status: status.into(), degraded: false }
+        Self { result, status: status.into(), degraded: false, packed: None }
+    }
+
+    pub fn unpack(&mut self) {
+        if let (Some(packed), Ok(response)) = (self.packed.take(), &mut self.result) {
+            *response.headers_mut() = packed.unpack();
+        }
     }
 
     pub fn failed(error: CacheError, forward_reason: ForwardReason) -> Self {

@@ -76,7 +76,8 @@ impl Cache {
 
 async fn is_same_at_origin(entry: &Entry, read: &ReadRequest) -> Option<bool> {
     let stored = entry.content.get(Coding::Identity)??;
-    if entry.content.form.is_none() && Coding::of_response(&entry.headers) != Some(Coding::Identity)
+    if entry.content.form.is_none()
+        && Coding::of_response(&entry.headers.unpack()) != Some(Coding::Identity)
     {
         return None;
     }

@@ -89,7 +89,11 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
 fn parse(line: &str) -> Result<PurgeRequest, String> {
     let mut request = PurgeRequest::default();
     let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-    if line.starts_with('{') {
+    if !line.starts_with('{')
+        && rest.split_whitespace().skip(1).any(|it| matches!(it, "url" | "prefix" | "tag"))
+    {
+        return Err("give each item a line of its own".into());
+    } else if line.starts_with('{') {
         request = serde_json::from_str(line).map_err(|error| error.to_string())?;
     } else if word.contains('/') {
         request.urls.push(line.into());

@@ -61,7 +61,7 @@ impl Flags {
 
     pub fn overrides(&self) -> Result<Overrides, Failure> {
         let redis = self.redis.as_deref().map(str::parse).transpose();
-        let redis = redis.map_err(|hint| format!("--redis: {hint}"))?;
+        let redis = redis.map_err(|hint| format!("--redis or HERDGATE_REDIS: {hint}"))?;
         Ok(Overrides { listen: self.listen, admin_listen: self.admin_listen, redis })
     }
 

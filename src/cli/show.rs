@@ -48,7 +48,7 @@ fn variant(entry: &Value) -> Report {
     }
     match entry["body"].as_str() {
         Some(body) => body.lines().for_each(|line| report.line("body", text(&line.into()))),
-        None => report.line("body", "not shown, since it is kept for one user"),
+        None => report.line("body", "not shown, since it may be one user's"),
     }
     report
 }

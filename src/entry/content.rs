@@ -27,8 +27,14 @@ pub struct Content {
     pub bytes: Bytes,
     /// `None` if it goes to everyone as it is.
     pub form: Option<Representation>,
+    /// Most bodies are never asked for in another coding, and so need no room for this.
+    others: OnceLock<Box<OtherCodings>>,
+}
+
+#[derive(Debug, Default)]
+struct OtherCodings {
     /// By position in `Coding::OFFERED`. `None` inside means that it could not be made.
-    others: [OnceLock<Option<Bytes>>; 3],
+    bodies: [OnceLock<Option<Bytes>>; 3],
     making: Mutex<()>,
 }
 
@@ -65,7 +71,7 @@ impl Content {
     pub fn get(&self, coding: Coding) -> Option<Option<&Bytes>> {
         match self.form {
             Some(form) if form.coding != coding => {
-                self.others.get(coding as usize)?.get().map(Option::as_ref)
+                self.others.get()?.bodies.get(coding as usize)?.get().map(Option::as_ref)
             }
             _ => Some(Some(&self.bytes)),
         }
@@ -75,7 +81,7 @@ impl Content {
     /// many codings it has made.
     pub async fn make(&self, wanted: Coding, memory: &Arc<Memory>) -> u64 {
         let deadline = Instant::now() + WAIT_TO_COMPRESS;
-        let _one_at_a_time = self.making.lock().await;
+        let _one_at_a_time = self.others().making.lock().await;
         let decoded = self.make_plain(memory).await;
         let compressed = self.compress(wanted, deadline, memory).await;
         u64::from(decoded.is_some()) + u64::from(compressed.is_some())
@@ -106,7 +112,11 @@ impl Content {
     }
 
     fn keep(&self, coding: Coding, body: Option<Bytes>) -> Option<()> {
-        self.others.get(coding as usize)?.set(body).ok()
+        self.others().bodies.get(coding as usize)?.set(body).ok()
+    }
+
+    fn others(&self) -> &OtherCodings {
+        self.others.get_or_init(Box::default)
     }
 
     /// Decodes it piece by piece for one client, when there is no room to hold the result.
@@ -131,8 +141,11 @@ impl Content {
 
     /// Of the body in all its codings.
     pub fn weight(&self) -> usize {
-        let others = self.others.iter().filter_map(|other| other.get()?.as_ref());
-        self.bytes.len() + others.map(Bytes::len).sum::<usize>()
+        let weigh = |others: &OtherCodings| {
+            let bodies = others.bodies.iter().filter_map(|body| body.get()?.as_ref());
+            size_of::<OtherCodings>() + bodies.map(Bytes::len).sum::<usize>()
+        };
+        self.bytes.len() + self.others.get().map_or(0, |others| weigh(others))
     }
 }
 

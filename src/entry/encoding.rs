@@ -11,7 +11,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Content, Entry, Representation};
+use super::{Content, Entry, PackedHeaders, Representation};
 use crate::clock::Moment;
 use crate::policy::{CacheMeta, Variant, Vary};
 use crate::purge::{Checkpoint, Label, LogPosition, PurgeMeta};
@@ -47,7 +47,7 @@ impl Entry {
             headers: self
                 .headers
                 .iter()
-                .map(|(name, value)| (name.as_str(), value.as_bytes()))
+                .filter_map(|(name, value)| Some((str::from_utf8(name).ok()?, value)))
                 .collect(),
             vary: self.vary.names().iter().map(HeaderName::as_str).collect(),
             variant: self.variant,
@@ -55,7 +55,7 @@ impl Entry {
             labels: self.purge_meta.labels.to_vec(),
             checkpoint: self.purge_meta.checkpoint.position,
             tags: self.tags.clone(),
-            version: self.version,
+            version: self.version.as_deref().copied(),
             form: self.content.form,
             age: self.age(now),
         };
@@ -78,22 +78,17 @@ impl Entry {
         if head.headers.len() > MAX_HEADERS {
             return None;
         }
-        // HTTP/2 keeps header values for as long as a connection, and they must not keep the body too.
-        let values: Vec<_> = head.headers.iter().map(|(_, value)| *value).collect();
-        let mut values = Bytes::from(values.concat());
         let mut headers = HeaderMap::with_capacity(head.headers.len());
         for (name, value) in head.headers {
-            headers.append(
-                name.parse::<HeaderName>().ok()?,
-                HeaderValue::from_maybe_shared(values.split_to(value.len())).ok()?,
-            );
+            let value = HeaderValue::from_maybe_shared(encoded.slice_ref(value)).ok()?;
+            headers.append(name.parse::<HeaderName>().ok()?, value);
         }
         Some(Self {
             id: head.id,
             status: StatusCode::from_u16(head.status)
                 .ok()
                 .filter(|status| !status.is_informational())?,
-            headers,
+            headers: PackedHeaders::of(&headers),
             content: Content::new(encoded.slice(encoded.len() - body.len()..), head.form).into(),
             next_refresh: Default::default(),
             vary: Vary::from_names(head.vary.into_iter().map(str::as_bytes)).ok()?,
@@ -106,7 +101,7 @@ impl Entry {
             ),
             tags: head.tags,
             url: Box::default(),
-            version: head.version,
+            version: head.version.map(Box::new),
             generated: written - head.age,
         })
     }

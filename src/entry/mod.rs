@@ -3,14 +3,18 @@
 pub mod codec;
 mod content;
 mod encoding;
+mod headers;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
-use http::header::{AGE, CONTENT_LENGTH, HeaderMap, HeaderValue};
+use http::header::{AGE, CONTENT_LENGTH, HeaderMap};
 
 pub use content::{Content, Representation};
+pub use headers::PackedHeaders;
+#[cfg(feature = "cli")]
+pub use headers::write_lines;
 
 use crate::clock::{Moment, SharedMoment};
 use crate::policy::{CacheMeta, CacheStatus, HitDetail, Variant, Vary};
@@ -25,8 +29,7 @@ pub struct Entry {
     /// Random. Lets a caller tell Redis which entry it has already seen.
     pub id: u64,
     pub status: StatusCode,
-    /// Without `Age` and `Content-Length`.
-    pub headers: HeaderMap,
+    pub headers: PackedHeaders,
     pub content: Arc<Content>,
     pub vary: Vary,
     pub variant: Variant,
@@ -36,8 +39,9 @@ pub struct Entry {
     pub tags: Vec<String>,
     /// For showing, and kept in this process alone: a query may hold a secret.
     pub url: Box<str>,
-    /// From the route's `version_header`. Wide enough for signed and unsigned 64-bit ones.
-    pub version: Option<i128>,
+    /// From the route's `version_header`. Wide enough for signed and unsigned 64-bit ones,
+    /// and boxed since few entries have one.
+    pub version: Option<Box<i128>>,
     /// When its age was zero, by this process's clock.
     pub generated: Moment,
     /// No hit starts another refresh before then.
@@ -50,7 +54,7 @@ impl Entry {
         Self {
             id: fastrand::u64(..),
             status: StatusCode::OK,
-            headers: HeaderMap::new(),
+            headers: PackedHeaders::default(),
             content: Content::new(bytes, None).into(),
             vary: Vary::default(),
             variant: Variant::default(),
@@ -113,35 +117,22 @@ impl Entry {
 
     /// The same without its body.
     pub fn head_weight(&self) -> usize {
-        const PER_HEADER: usize = 160;
-        let header = |(name, value): (&http::HeaderName, &HeaderValue)| {
-            PER_HEADER + name.as_str().len() + value.len()
-        };
         let tags: usize = self.tags.iter().map(|tag| size_of::<String>() + tag.len()).sum();
         size_of::<Self>()
             + size_of_val(&*self.purge_meta.labels)
             + tags
             + self.url.len()
             + size_of::<Content>()
-            + self.headers.iter().map(header).sum::<usize>()
+            + self.headers.lines().len()
     }
 }
 
-/// Copies the values, into one allocation: hyper's are slices of a read buffer, which they would keep alive.
 pub fn storable_headers(received: &HeaderMap, withheld: &[http::HeaderName]) -> HeaderMap {
-    let kept = || {
-        received
-            .iter()
-            .filter(|(name, _)| *name != AGE && *name != CONTENT_LENGTH && !withheld.contains(name))
-    };
-    let mut values = Vec::with_capacity(kept().map(|(_, value)| value.len()).sum());
-    kept().for_each(|(_, value)| values.extend_from_slice(value.as_bytes()));
-    let mut values = bytes::Bytes::from(values);
-    let copy = |(name, value): (&http::HeaderName, &HeaderValue)| {
-        Some((name.clone(), HeaderValue::from_maybe_shared(values.split_to(value.len())).ok()?))
-    };
-    // A clone has no spare room.
-    kept().filter_map(copy).collect::<HeaderMap>().clone()
+    let mut headers = received.clone();
+    for name in [AGE, CONTENT_LENGTH].iter().chain(withheld) {
+        headers.remove(name);
+    }
+    headers
 }
 
 #[cfg(test)]
@@ -160,11 +151,11 @@ impl Entry {
             ),
             tags: vec!["menu".into()],
             url: Box::default(),
-            version: Some(5),
+            version: Some(Box::new(5)),
             status: StatusCode::OK,
             vary: Vary::of(&headers).unwrap(),
             variant: Variant::default(),
-            headers,
+            headers: PackedHeaders::of(&headers),
             content: Content::new(
                 body.to_vec().into(),
                 Some(Representation { coding: crate::policy::Coding::Identity, decoded_length: 4 }),

@@ -6,7 +6,7 @@
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use axum::body::Body;
@@ -85,10 +85,10 @@ impl Client {
                 Some(connection) => connection,
                 None => Box::pin(self.connect()).await?,
             };
-            let mut response = pin!(connection.sender.try_send_request(request));
+            let mut response = pin!(unconstrained(connection.sender.try_send_request(request)));
             let response = poll_fn(|context| {
                 connection.drive(context);
-                response.as_mut().poll(context)
+                response.as_mut().poll(&mut unwoken())
             });
             match response.await {
                 Ok(response) => return Ok(self.received(response, connection).await),
@@ -105,7 +105,7 @@ impl Client {
             let mut connection = self.idle.lock().pop()?;
             if Moment::now() < connection.usable_until {
                 // Finds out whether the server has closed it. tokio's budget must not hide that.
-                unconstrained(poll_fn(|context| Poll::Ready(connection.drive(context)))).await;
+                unconstrained(async { connection.drive(&mut unwoken()) }).await;
                 if connection.is_ready() {
                     return Some(connection);
                 }
@@ -165,6 +165,12 @@ impl Client {
             self.idle_timeout.min(Duration::from_secs(seconds) / 4 * 3)
         })
     }
+}
+
+/// For what only this task can bring about, by driving the connection. A real waker would have it
+/// wake itself, and poll the whole request once more for nothing. tokio's budget must not apply.
+fn unwoken() -> Context<'static> {
+    Context::from_waker(Waker::noop())
 }
 
 fn lifetime(url: &OriginUrl) -> Option<Duration> {

@@ -103,7 +103,11 @@ impl AsyncWrite for OriginSocket {
         context: &mut Context,
         data: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        pending_if_failed(Pin::new(&mut self.0).poll_write_vectored(context, data))
+        match data {
+            // A head alone. The kernel has a shorter way for one piece.
+            [only] => self.poll_write(context, only),
+            _ => pending_if_failed(Pin::new(&mut self.0).poll_write_vectored(context, data)),
+        }
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -49,6 +49,18 @@ fn state_length_once(headers: &mut HeaderMap, status: StatusCode) {
 
 /// hyper undoes `chunked` alone. A name that is no coding at all is passed over, as curl does.
 fn without_transfer_coding(body: Body, headers: &HeaderMap) -> Result<Body, Failure> {
+    // hyper goes by the last name alone, and would pass the chunks' framing on as the body.
+    let last_line = headers.get_all(TRANSFER_ENCODING).iter().next_back();
+    let last = last_line.and_then(|line| line.as_bytes().rsplit(|&byte| byte == b',').next());
+    let is_chunked = |name: &[u8]| name.trim_ascii().eq_ignore_ascii_case(b"chunked");
+    if last.is_some_and(|last| !is_chunked(last))
+        && fields::list(headers, TRANSFER_ENCODING).any(is_chunked)
+    {
+        return Err(Failure::because(
+            OriginError::Malformed,
+            "`chunked` is not its last Transfer-Encoding",
+        ));
+    }
     let is_coding = |name: &Vec<u8>| {
         matches!(
             &name[..],

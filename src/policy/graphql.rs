@@ -37,13 +37,21 @@ struct Parameters {
     is_persisted: bool,
 }
 
+/// By custom. Any request to it is GraphQL, also one that looks like nothing else.
+pub fn is_endpoint(path: &str) -> bool {
+    let last = path.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+    last.eq_ignore_ascii_case("graphql") || last.eq_ignore_ascii_case("gql")
+}
+
 /// For a request without a body. Servers must not run a mutation for a GET, so only one in plain sight counts.
 pub fn in_url(query: &str) -> Option<Operation> {
     let mut parameters = Parameters::default();
     parameters.add_form(query.as_bytes());
     let parsed =
         parameters.documents.iter().filter_map(|text| parse(text, &parameters.names)).max();
-    parsed.or(parameters.is_persisted.then_some(Operation::Query))
+    let has_details = parameters.has_variables || !parameters.names.is_empty();
+    let is_stored = parameters.is_persisted || (parameters.has_id && has_details);
+    parsed.or(is_stored.then_some(Operation::Query))
 }
 
 /// Whether `in_url` could find anything but a query. It is quick enough for every hit.
@@ -57,6 +65,11 @@ pub fn may_mutate_in_url(query: &str) -> bool {
 /// Clients do not always state the right media type, so the body's own shape decides.
 pub fn in_body(query: &str, body: &[u8]) -> Option<Operation> {
     type Object<'a> = BTreeMap<String, &'a RawValue>;
+    // Servers also read UTF-16 and Latin-1. The ASCII in those shows whether it is GraphQL.
+    if !str::from_utf8(body).is_ok_and(|text| !text.contains(['\0', '\u{feff}'])) {
+        let ascii: Vec<u8> = body.iter().copied().filter(|byte| (1..0x80).contains(byte)).collect();
+        return in_body(query, &ascii).map(|operation| operation.max(Operation::Unknown));
+    }
     let mut shared = Parameters::default();
     shared.add_form(query.as_bytes());
     let batch = serde_json::from_slice::<Object>(body).map(|one| vec![one]);
@@ -115,10 +128,15 @@ impl Parameters {
             "operationname" => self.names.extend(text.map(Into::into)),
             "variables" => self.has_variables = true,
             "id" | "hash" | "operationid" => self.has_id = true,
-            "documentid" | "doc_id" | "queryid" => self.is_persisted |= text.is_some(),
+            "documentid" | "doc_id" | "queryid" => {
+                self.has_id = true;
+                self.is_persisted |= text.is_some();
+            }
             "extensions" => {
-                self.is_persisted |=
-                    raw.parse::<Value>().is_ok_and(|it| it["persistedQuery"].is_object())
+                self.is_persisted |= text
+                    .unwrap_or(raw)
+                    .parse::<Value>()
+                    .is_ok_and(|it| it["persistedQuery"].is_object())
             }
             _ => {}
         }

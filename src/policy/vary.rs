@@ -38,14 +38,19 @@ impl Vary {
         if names.len() > MAX_NAMES {
             return Err(Reason::VaryStar);
         }
-        Ok(Self(names.into()))
+        Ok(Self::sorted(names))
     }
 
     pub fn with(&self, name: HeaderName, included: bool) -> Self {
         let mut names: Vec<_> = self.0.iter().filter(|other| **other != name).cloned().collect();
         names.extend(included.then_some(name));
         names.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
-        Self(names.into())
+        Self::sorted(names)
+    }
+
+    /// The default one needs no allocation.
+    fn sorted(names: Vec<HeaderName>) -> Self {
+        if names.is_empty() { Self::default() } else { Self(names.into()) }
     }
 
     pub fn names(&self) -> &[HeaderName] {

@@ -54,7 +54,9 @@ pub fn in_loose_list(headers: &HeaderMap, name: &str) -> Vec<String> {
     for line in headers.get_all(name) {
         let line = String::from_utf8_lossy(line.as_bytes());
         tags.extend(
-            line.split_ascii_whitespace().flat_map(typed::word_and_parts).map(String::from),
+            line.split_ascii_whitespace()
+                .flat_map(|word| typed::word_and_parts(word, &[',']))
+                .map(String::from),
         );
     }
     tags

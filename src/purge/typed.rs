@@ -4,6 +4,8 @@
 
 use crate::route::Location;
 
+const WILDCARDS: [char; 3] = ['*', '{', '<'];
+
 /// What one reading of a URL or a prefix covers.
 pub enum Reach {
     /// Its path, with its query or else with any.
@@ -15,18 +17,17 @@ pub enum Reach {
 /// The text as one URL, and each URL in it if it is a list or has a comment.
 pub fn urls(text: &str) -> Result<Vec<Reach>, String> {
     let mut readings = vec![url(text)?];
-    for word in words(text).filter(|word| *word != text && word.contains('/')) {
+    for word in words(text).filter(|word| *word != text && *word != "/" && word.contains('/')) {
         // A word that is no URL may be the rest of a path with a space in it.
         if word.parse::<Location>().is_ok() {
             readings.push(url(word)?);
         }
     }
-    // A `*` that is meant literally has to be escaped, and clients do not escape it.
-    if let Some(Reach::Url(escaped)) = readings.first()
-        && escaped.target.path().contains("%2A")
-    {
-        let literal = text.replace("%2A", "*").replace("%2a", "*");
-        readings.push(Reach::Url(literal.parse()?));
+    // Signs that are meant literally have to be escaped here, and clients do not escape them.
+    let unescape = |text: String, (escape, sign): &(&str, &str)| text.replace(escape, sign);
+    let literal = [("%2A", "*"), ("%3A", ":"), ("%24", "$")].iter().fold(text.into(), unescape);
+    if literal != text && matches!(readings[..], [Reach::Url(_), ..]) {
+        readings.extend(literal.parse().map(Reach::Url));
     }
     Ok(readings)
 }
@@ -35,7 +36,7 @@ fn url(text: &str) -> Result<Reach, String> {
     let mut location: Location = text.parse()?;
     let typed = text.split('#').next().unwrap_or(text);
     let (typed_path, query) = typed.split_once('?').unwrap_or((typed, ""));
-    if is_placeholder(query) {
+    if query.split(['=', '&']).skip(1).any(is_placeholder) || query == "*" {
         location.target.set_query("");
     }
     let Some(first) = typed_path.split('/').position(is_placeholder) else {
@@ -48,15 +49,22 @@ fn url(text: &str) -> Result<Reach, String> {
         Ok(folder) if is_rest || folder.target.path() != "/" => {
             Ok(Reach::Below(location, folder.target.path().into()))
         }
+        // Such as OData's `/$metadata`.
+        _ if !typed_path.contains(WILDCARDS) => Ok(Reach::Url(location)),
         _ => Err("a `*` or a placeholder stands for all that is below the segment before it, and \
                   here that is everything; purge all, or write a literal `*` as %2A and `{` as %7B"
             .into()),
     }
 }
 
+/// As routers, shells and regular expressions write one.
 fn is_placeholder(text: &str) -> bool {
-    let is_colon_name = |name: &str| name.starts_with(char::is_alphabetic);
-    text.contains(['*', '{', '<']) || text.strip_prefix(':').is_some_and(is_colon_name)
+    let is_name = |name: &str| name.starts_with(char::is_alphabetic);
+    text.contains(WILDCARDS)
+        || text.contains(".+")
+        || text.starts_with('\\')
+        || (text.starts_with('[') && !text.contains(':'))
+        || text.strip_prefix([':', '$']).is_some_and(is_name)
 }
 
 /// The text as one tag, and each tag in it if it is a list or has a comment.
@@ -68,11 +76,14 @@ pub fn tags(text: &str) -> Result<Vec<&str>, String> {
         return Ok(vec![text, quoted]);
     }
     let is_pattern = |tag: &str| {
-        let names_hole =
-            |(_, rest): (&str, &str)| rest.starts_with(char::is_alphabetic) && rest.contains('}');
-        tag.ends_with('*') || tag.split_once('{').is_some_and(names_hole)
+        let has_hole = |open, close| {
+            let rest = tag.split_once(open).map_or("", |(_, rest)| rest);
+            rest.starts_with(char::is_alphabetic) && rest.contains(close)
+        };
+        let is_expression = tag.contains('(') && tag.contains(['^', '$']);
+        tag.contains('*') || has_hole('{', '}') || has_hole('<', '>') || is_expression
     };
-    let parts = words(text).map(|word| word.trim_matches('"')).filter(|word| *word != text);
+    let parts = words(text).filter(|word| *word != text);
     let readings: Vec<_> = std::iter::once(text).chain(parts).collect();
     match () {
         () if text.is_empty() => Err("a tag cannot be empty".into()),
@@ -87,18 +98,22 @@ pub fn tags(text: &str) -> Result<Vec<&str>, String> {
 
 /// The items of a list, up to a comment.
 fn words(text: &str) -> impl Iterator<Item = &str> {
-    let lines = text.split(['\r', '\n']);
+    let lines = text.split(['\r', '\n', '\0']);
     let words = lines.flat_map(|line| {
         let is_comment = |(index, word): &(usize, &str)| *index > 0 && word.starts_with('#');
         line.split_whitespace().enumerate().take_while(move |word| !is_comment(word))
     });
-    words.flat_map(|(_, word)| word_and_parts(word))
+    let pieces = words.flat_map(|(_, word)| word_and_parts(word, &[',', ';', '|']));
+    pieces.map(|piece| piece.trim_matches(['"', '\'', '[', ']'])).filter(|piece| !piece.is_empty())
 }
 
-/// A comma may part two items, or belong to one.
-pub(super) fn word_and_parts(word: &str) -> impl Iterator<Item = &str> {
-    let word = word.trim_matches([',', ';']);
-    let parts = word.split(',').filter(move |part| *part != word);
+/// A separator may part two items, or belong to one.
+pub(super) fn word_and_parts<'a>(
+    word: &'a str,
+    separators: &'a [char],
+) -> impl Iterator<Item = &'a str> {
+    let word = word.trim_matches(separators);
+    let parts = word.split(separators).filter(move |part| *part != word);
     std::iter::once(word).chain(parts).filter(|part| !part.is_empty())
 }
 
@@ -127,6 +142,11 @@ mod tests {
             ("/a/1*", "/a/…"),
             ("/a?page=*", "/a"),
             ("/a%2A", "/a%2A /a*"),
+            ("/a/[id]", "/a/…"),
+            ("/a/$id", "/a/…"),
+            ("/$metadata", "/$metadata"),
+            ("/a;/b", "/a;/b /a /b"),
+            ("/a / b", "/a%20/%20b /a"),
             ("/a*", "refused"),
             ("http://*.test/a", "refused"),
             ("/a  # not /b", "/a%20%20 /a"),
@@ -145,7 +165,8 @@ mod tests {
         assert_eq!(tags("a,b").unwrap(), ["a,b", "a", "b"]);
         assert_eq!(tags("a, b # c").unwrap(), ["a, b # c", "a", "b"]);
         assert_eq!(tags("\"a*\"").unwrap(), ["\"a*\"", "a*"]);
-        assert!(tags("album:*").is_err() && tags("album:{id}").is_err());
+        assert!(tags("['a'|'b']").unwrap().ends_with(&["a", "b"]));
+        assert!(["a:*", "*:1", "a:{id}", "a:<id>", "(a|b)$"].iter().all(|tag| tags(tag).is_err()));
     }
 
     proptest! {

@@ -28,6 +28,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::head::{MAX_FIELDS, MAX_HEAD, Refusal};
 use super::inbound::REFUSED_METHOD;
+use super::short_way::ShortWay;
 use super::socket::{ConnectionFlags, Socket};
 use super::streams::{ActiveStreams, StreamExecutor};
 use crate::descriptors::Use;
@@ -81,7 +82,7 @@ impl Connection {
         self,
         stream: TcpStream,
         permit: OwnedSemaphorePermit,
-        service: impl Handler,
+        (service, short_way): (impl Handler, Option<ShortWay>),
     ) {
         let time_limit = self.settings_now.client_timeout;
         // Boxed, so that a handshake's room is not kept for as long as the connection.
@@ -92,7 +93,7 @@ impl Connection {
                 )),
                 None => Either::Left(stream),
             };
-            let mut socket = Socket::new(stream, time_limit, self.flags.clone(), permit);
+            let mut socket = Socket::new(stream, short_way, time_limit, self.flags.clone(), permit);
             Some((socket.opens_with_preface().await.ok()?, socket))
         });
         match self.closing.run_until_cancelled(timeout(time_limit, open)).await {
@@ -105,10 +106,13 @@ impl Connection {
     async fn serve_http1(self, socket: Socket, service: impl Handler) {
         let (flags, refuse) = (self.flags, self.refuse);
         let service = service_fn(move |request: Request<Incoming>| {
+            if let Some(response) = flags.begun.lock().take() {
+                return Left(response);
+            }
             if let Some(&Refusal { status, code, detail }) = flags.refusal.get()
                 && request.method() == REFUSED_METHOD
             {
-                return Left(ready(Ok(refuse(Problem::new(status, code, detail)))));
+                return Left(Left(ready(Ok(refuse(Problem::new(status, code, detail))))));
             }
             let is_plain =
                 request.body().is_end_stream() && !request.headers().contains_key(UPGRADE);

@@ -16,6 +16,7 @@ pub struct Inbound {
     cleared: usize,
     /// So many were there when the head was last found to be partial.
     partial: usize,
+    had_body: bool,
     state: State,
 }
 
@@ -31,7 +32,13 @@ enum State {
 
 impl Inbound {
     pub fn new() -> Self {
-        Self { unread: BytesMut::new(), cleared: 0, partial: 0, state: State::Head }
+        Self {
+            unread: BytesMut::new(),
+            cleared: 0,
+            partial: 0,
+            had_body: false,
+            state: State::Head,
+        }
     }
 
     pub fn stop_parsing(&mut self) {
@@ -40,6 +47,12 @@ impl Inbound {
 
     pub fn is_between_requests(&self) -> bool {
         self.state == State::Head && self.cleared == 0
+    }
+
+    /// Whether `unread` starts with a request that has not been looked at, and hyper is done with the
+    /// one before. After a body, hyper may read on while it has yet to send the response.
+    pub fn has_new_request(&self) -> bool {
+        self.is_between_requests() && self.partial == 0 && !self.had_body && !self.unread.is_empty()
     }
 
     /// Whether the client may still be sending something that hyper will not read.
@@ -85,6 +98,7 @@ impl Inbound {
             Head::Refused(refusal) => return Err(refusal),
             Head::Whole { length, mended, body } => {
                 (self.cleared, self.partial) = (mended.as_ref().map_or(length, Vec::len), 0);
+                self.had_body = !body.is_over();
                 self.state = if body.is_over() { State::Head } else { State::Body(body) };
                 if let Some(mended) = mended {
                     self.unread = [&mended, &self.unread[length..]].concat().as_slice().into();

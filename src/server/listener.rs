@@ -13,6 +13,7 @@ use tokio_util::task::TaskTracker;
 use tracing::warn;
 
 use super::connection::{Connection, ConnectionSettings, Handler, Refuse};
+use super::short_way::ShortWay;
 use super::socket::turn_away;
 use crate::clock::log_limit;
 use crate::descriptors;
@@ -68,7 +69,7 @@ impl Listener {
     pub async fn serve<S: Handler>(
         self,
         settings_now: impl Fn() -> ConnectionSettings,
-        service_for: impl Fn(Peer) -> S,
+        service_for: impl Fn(Peer) -> (S, Option<ShortWay>),
         refuse: Refuse,
         shutdown: Shutdown,
     ) {

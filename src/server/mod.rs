@@ -1,10 +1,13 @@
 //! Listeners and connections.
 
+mod body_files;
 mod body_framing;
 mod connection;
 mod head;
 mod inbound;
 mod listener;
+mod outbound;
+mod short_way;
 mod socket;
 mod streams;
 
@@ -19,7 +22,9 @@ pub use listener::{Listener, Shutdown};
 use crate::config::file::Server;
 use crate::descriptors::Use;
 use crate::service::{Instance, Problem, ProxyService};
+use body_files::BodyFiles;
 use connection::ConnectionSettings;
+use short_way::ShortWay;
 
 /// Configured paths never reach axum's `Router`, which panics on some and matches the raw path.
 pub async fn serve(listener: Listener, instance: Arc<Instance>, shutdown: Shutdown) {
@@ -33,9 +38,13 @@ pub async fn serve(listener: Listener, instance: Arc<Instance>, shutdown: Shutdo
             ),
         }
     };
+    // For the test that holds the short way against hyper.
+    let is_short_way_on = std::env::var_os("HERDGATE_SHORT_WAY").is_none_or(|value| value != "off");
+    let files = BodyFiles::start(instance.pipeline.load().cache.memory.clone());
     let service_for = |peer| {
         let service = ProxyService { instance: instance.clone(), peer };
-        service_fn(move |request| (&service).call(request))
+        let short_way = ShortWay { service: service.clone(), files: files.clone() };
+        (service_fn(move |request| (&service).call(request)), is_short_way_on.then_some(short_way))
     };
     let counted = instance.clone();
     let refuse = Arc::new(move |problem| counted.pipeline.load().refuse(problem));
@@ -46,7 +55,7 @@ pub async fn serve(listener: Listener, instance: Arc<Instance>, shutdown: Shutdo
 pub async fn serve_router(listener: Listener, router: axum::Router, shutdown: Shutdown) {
     let client_timeout = Server::default().client_timeout.0;
     let settings_now = || ConnectionSettings { client_timeout, tls: None, usage: Use::Admin };
-    let service_for = |_| TowerToHyperService::new(router.clone());
+    let service_for = |_| (TowerToHyperService::new(router.clone()), None);
     let refuse = Arc::new(|problem: Problem| problem.response());
     listener.serve(settings_now, service_for, refuse, shutdown).await;
 }

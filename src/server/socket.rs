@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
@@ -18,15 +19,19 @@ use tokio_util::io::poll_read_buf;
 
 use super::head::Refusal;
 use super::inbound::Inbound;
+use super::outbound::Outbound;
+use super::short_way::{ShortWay, Taken};
 use crate::clock::Moment;
+use crate::service::ResponseFuture;
 
 const NO_DESCRIPTOR: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\n\
     cache-status: herdgate; detail=out-of-descriptors\r\ncontent-length: 0\r\nconnection: close\r\n\r\n";
 
 /// Below this, copying costs less than the kernel's longer way for a vectored write.
-const FLATTEN_UP_TO: usize = 4096;
+pub const FLATTEN_UP_TO: usize = 4096;
 
 const READ_SIZE: usize = 2048;
+const STAND_IN_ROOM: usize = 32;
 
 /// How long a client may go on sending after its reply, and how long it may be silent meanwhile.
 const LINGER: Duration = Duration::from_secs(30);
@@ -36,17 +41,23 @@ const LINGER_SILENCE: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct ConnectionFlags {
     pub refusal: OnceLock<Refusal>,
+    /// The answer to hyper's next request, if that is a stand-in from the short way.
+    pub begun: Mutex<Option<ResponseFuture>>,
     /// The client has yet to send all of the current request.
     pub is_uploading: AtomicBool,
     pub is_tunnel: AtomicBool,
     pub wrote: AtomicBool,
 }
 
-type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 pub struct Socket {
     stream: Stream,
     inbound: Inbound,
+    short_way: Option<ShortWay>,
+    outbound: Outbound,
+    /// hyper has written since it last flushed, so it may hold more of a response.
+    is_unflushed: bool,
     time_limit: Duration,
     /// When the last bytes were written, or the connection began.
     last_write: Moment,
@@ -77,11 +88,15 @@ pub async fn turn_away(mut stream: TcpStream) {
 impl Socket {
     pub fn new(
         stream: Stream,
+        short_way: Option<ShortWay>,
         time_limit: Duration,
         flags: Arc<ConnectionFlags>,
         permit: OwnedSemaphorePermit,
     ) -> Self {
         Self {
+            outbound: Outbound::new(&stream),
+            is_unflushed: false,
+            short_way,
             stream,
             inbound: Inbound::new(),
             time_limit,
@@ -126,12 +141,39 @@ impl Socket {
         }
     }
 
+    /// With `half_close`, hyper reads past the end of a request only once it has the whole response.
+    fn take_short_way(&mut self, room: usize) -> Option<Taken> {
+        let is_idle = self.inbound.has_new_request() && !self.is_unflushed && room >= STAND_IN_ROOM;
+        self.short_way
+            .as_ref()
+            .filter(|_| is_idle)?
+            .take(&mut self.inbound.unread, &mut self.outbound)
+    }
+
+    fn poll_outbound(&mut self, context: &mut Context) -> Poll<io::Result<()>> {
+        while !self.outbound.is_empty() {
+            let written = self.outbound.poll_write(&mut self.stream, context);
+            ready!(self.note_write(context, written))?;
+        }
+        Poll::Ready(Ok(()))
+    }
+
     fn poll_request(
         &mut self,
         context: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
         loop {
+            ready!(self.poll_outbound(context))?;
+            match self.take_short_way(buffer.remaining()) {
+                Some(Taken::Answered) => continue,
+                Some(Taken::Begun { stand_in, response }) => {
+                    *self.flags.begun.lock() = Some(response);
+                    buffer.put_slice(stand_in);
+                    return Poll::Ready(Ok(()));
+                }
+                None => {}
+            }
             if let Err(refusal) = self.inbound.clear() {
                 self.flags.refusal.get_or_init(|| refusal);
             }
@@ -257,6 +299,7 @@ impl AsyncWrite for Socket {
         context: &mut Context,
         data: &[u8],
     ) -> Poll<io::Result<usize>> {
+        self.is_unflushed = true;
         let written = Pin::new(&mut self.stream).poll_write(context, data);
         self.note_write(context, written)
     }
@@ -271,6 +314,7 @@ impl AsyncWrite for Socket {
             data.iter().for_each(|piece| flat.extend_from_slice(piece));
             return self.poll_write(context, &flat);
         }
+        self.is_unflushed = true;
         let written = Pin::new(&mut self.stream).poll_write_vectored(context, data);
         self.note_write(context, written)
     }
@@ -282,6 +326,7 @@ impl AsyncWrite for Socket {
 
     /// hyper calls this whenever it runs, also while it waits for a response.
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        self.is_unflushed = false;
         if !self.flags.is_tunnel.load(Ordering::Relaxed) {
             self.watch_client(context)?;
         }
@@ -295,6 +340,7 @@ impl AsyncWrite for Socket {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
         if self.lingering.is_none() {
+            ready!(self.poll_outbound(context))?;
             let closed = Pin::new(&mut self.stream).poll_shutdown(context);
             ready!(self.watch(context, closed))?;
             if self.inbound.is_unfinished() && !self.flags.is_tunnel.load(Ordering::Relaxed) {

@@ -6,6 +6,6 @@ mod problem;
 mod proxy_service;
 
 pub use instance::{Environment, Instance, Readiness};
-pub use pipeline::{ExplainRequest, Pipeline, protocol_wanted};
+pub use pipeline::{ExplainRequest, Pipeline, ResponseFuture, protocol_wanted};
 pub use problem::Problem;
 pub use proxy_service::ProxyService;

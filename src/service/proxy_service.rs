@@ -11,7 +11,7 @@ use http::{Request, Response};
 use tower::Service;
 
 use super::Instance;
-use super::pipeline::ResponseFuture;
+use super::ResponseFuture;
 use crate::route::Peer;
 
 /// Serves one client's connection, each request with the configuration that is then in force.

@@ -45,10 +45,9 @@ test("a row's Purge takes one entry, follows Soft, and keeps the keyboard's plac
 
 test("a URL can be found, explained, shown and purged as the table spells it", async (t) => {
   const instance = await startInstance(t, {
-    origin: ({ headers }, reply) =>
-      reply.setHeader("Vary", "X-Size").end(`${headers["x-size"]} cup`),
+    origin: ({ headers }, reply) => reply.setHeader("Vary", "Accept").end(`${headers.accept} cup`),
   });
-  for (const size of ["small", "large"]) await instance.isHit("/café", { "X-Size": size });
+  for (const size of ["small", "large"]) await instance.isHit("/café", { Accept: size });
   const { page, errors } = await openTab(t, browser, instance.dashboard);
   for (const text of ["café", `http://${instance.address()}/caf%C3%A9`]) {
     await page.getByLabel("Search entries").fill(text);
@@ -61,7 +60,7 @@ test("a URL can be found, explained, shown and purged as the table spells it", a
   await page.keyboard.press("Enter");
   await until(page, "#explanation", "/{*rest}");
   await page.locator("#explain-show").click();
-  await until(page, "#stored", /vary: X-Size.*small cup/s);
+  await until(page, "#stored", /vary: Accept.*small cup/s);
   await until(page, "#stored", "large cup");
   await page.keyboard.press("Escape");
   await page.getByLabel("What to purge").fill(spelled);

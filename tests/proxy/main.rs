@@ -37,6 +37,7 @@ mod purge_races;
 mod purge_reach;
 mod redis_failures;
 mod routing;
+mod short_way;
 mod standalone;
 mod tags;
 mod transparency;

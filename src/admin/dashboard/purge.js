@@ -59,8 +59,9 @@ export function setUpPurge(onPurged) {
   adapt();
   select.addEventListener("change", adapt);
   onSubmit(form, () => purge(kind(), value.value.trim()).then(onPurged));
-  // A star in the path of a stored URL is no wildcard.
-  const escaped = (/** @type {string} */ path) => path.replaceAll("*", "%2A");
+  // A sign in the path of a stored URL is no wildcard.
+  const escaped = (/** @type {string} */ path) =>
+    path.replaceAll("*", "%2A").replaceAll("/:", "/%3A").replaceAll("/$", "/%24");
   return (/** @type {string} */ url) => purge("urls", url.replace(/^[^?]*/, escaped));
 }
 

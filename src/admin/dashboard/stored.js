@@ -39,7 +39,7 @@ function block({ url, variant, status, bytes, state, tiers, age, vary, tags, hea
     ]),
     make("pre", "", headers.map(([name, value]) => `${name}: ${value}`).join("\n")),
     body === null
-      ? quiet("The body is not shown, since it is kept for one user.")
+      ? quiet("The body is not shown, since it may be one user's.")
       : make("pre", "", body),
   );
 }

@@ -16,7 +16,7 @@ use crate::cache::read_body::peek;
 use crate::cache::{Buffered, CacheError, CacheResponse, RequestSource};
 use crate::clock::Moment;
 use crate::config::file::{Scope, SetCookie};
-use crate::entry::{Entry, storable_headers};
+use crate::entry::{Entry, PackedHeaders, storable_headers};
 use crate::origin::{Lane, OriginError, OriginRequest, Turn};
 use crate::policy::{
     Forwarded, Reason, ResponseHead, ResponseTiming, fields, is_failure, may_be_personal,
@@ -173,14 +173,15 @@ impl Flight {
                     <= Validity::Expired
         };
         if let Some(stored) = self.previous.last().filter(may_revalidate)
-            && validators::add_conditions(&mut request.head.headers, &stored.headers)
+            && let headers = stored.headers.unpack()
+            && validators::add_conditions(&mut request.head.headers, &headers)
         {
             let mut answer = self.send(request).await?;
             if answer.response.status() != StatusCode::NOT_MODIFIED {
                 return Ok(answer);
             }
             let updates = std::mem::take(answer.response.headers_mut());
-            if let Some(merged) = validators::freshened(&stored.headers, updates) {
+            if let Some(merged) = validators::freshened(&headers, updates) {
                 *answer.response.headers_mut() = merged;
                 *answer.response.status_mut() = stored.status;
                 return Ok(OriginResponse { revalidated: Some(stored.clone()), ..answer });
@@ -235,7 +236,7 @@ impl Flight {
         reason: Reason,
     ) -> Fill {
         let (headers, generated) = (storable_headers(headers, &[]), Moment::now());
-        let private = Entry { headers, generated, ..earlier.clone() };
+        let private = Entry { headers: PackedHeaders::of(&headers), generated, ..earlier.clone() };
         let status = Forwarded::fetched(self.forward_reason, StatusCode::NOT_MODIFIED, Err(reason));
         let response = self.cache.present(&private, &self.read, status).await;
         Fill::for_leader(self.uncacheable(earlier.status, reason), response)

@@ -141,7 +141,10 @@ impl ReadRequest {
         let query = self.request.target.query().unwrap_or_default();
         match &self.body {
             Some(body) => operation_in(&self.request, body).is_some(),
-            None => !query.is_empty() && graphql::in_url(query).is_some(),
+            None if query.is_empty() => false,
+            None => {
+                graphql::is_endpoint(self.request.target.path()) || graphql::in_url(query).is_some()
+            }
         }
     }
 

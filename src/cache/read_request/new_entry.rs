@@ -10,7 +10,7 @@ use super::ReadRequest;
 use crate::cache::Cache;
 use crate::clock::Moment;
 use crate::config::Check;
-use crate::entry::{Content, Entry, Representation, storable_headers};
+use crate::entry::{Content, Entry, PackedHeaders, Representation, storable_headers};
 use crate::policy::{CacheMeta, Coding, Reason, ResponseHead, Vary, coding, fields};
 use crate::purge::{Checkpoint, Label, PurgeMeta, entry_labels, tags};
 use crate::route::{Claims, FilledTags};
@@ -39,7 +39,7 @@ impl ReadRequest {
         let mut entry = Entry {
             id: fastrand::u64(..),
             status: head.status,
-            headers: storable_headers(head.headers, head.withheld()),
+            headers: PackedHeaders::default(),
             content: Arc::default(),
             vary: route.unkeyed(&Vary::of(head.headers)?),
             variant: Default::default(),
@@ -48,12 +48,14 @@ impl ReadRequest {
             purge_meta: PurgeMeta::new(self.labels(&filled, head.status), checkpoint),
             tags: filled.tags,
             url: self.request.target.shown().into(),
-            version: route.version_header.as_ref().and_then(version),
+            version: route.version_header.as_ref().and_then(version).map(Box::new),
             next_refresh: Default::default(),
         };
         self.tie_to_credentials(&mut entry);
-        let will_compress = is_compressible(&entry, fields::content_length(head.headers));
-        self.resolve_vary(&mut entry, will_compress);
+        let headers = storable_headers(head.headers, head.withheld());
+        let will_compress =
+            is_compressible(head.status, &headers, fields::content_length(head.headers));
+        self.set_headers(&mut entry, headers, will_compress);
         Ok(entry)
     }
 
@@ -85,14 +87,14 @@ impl ReadRequest {
     }
 
     pub async fn with_body(&self, mut entry: Entry, body: Bytes, cache: &Cache) -> Entry {
-        let length = body.len() as u64;
-        entry.content = Arc::new(match Coding::of_response(&entry.headers) {
+        let (length, headers) = (body.len() as u64, entry.headers.unpack());
+        entry.content = Arc::new(match Coding::of_response(&headers) {
             Some(coding @ Coding::Identity) => Content::new(
                 body,
-                is_compressible(&entry, Some(length))
+                is_compressible(entry.status, &headers, Some(length))
                     .then_some(Representation { coding, decoded_length: length }),
             ),
-            Some(coding) if coding::may_transform(&entry.headers) => {
+            Some(coding) if coding::may_transform(&headers) => {
                 cache.metrics.transcodings.inc();
                 let limit = self.route.settings.max_object_size;
                 Content::coded(body, coding, limit, &cache.memory).await
@@ -100,37 +102,39 @@ impl ReadRequest {
             _ => Content::new(body, None),
         });
         let recodable = entry.content.form.is_some();
-        self.resolve_vary(&mut entry, recodable);
+        self.set_headers(&mut entry, headers, recodable);
         entry
     }
 
     /// For an entry that a 304 has renewed. It keeps the codings that were made for the old one.
     pub async fn with_body_of(&self, mut entry: Entry, earlier: &Entry, cache: &Cache) -> Entry {
-        if earlier.content.form.is_some() && !coding::may_transform(&entry.headers) {
+        let headers = entry.headers.unpack();
+        if earlier.content.form.is_some() && !coding::may_transform(&headers) {
             return self.with_body(entry, earlier.content.bytes.clone(), cache).await;
         }
         entry.content = earlier.content.clone();
-        self.resolve_vary(&mut entry, earlier.content.form.is_some());
+        self.set_headers(&mut entry, headers, earlier.content.form.is_some());
         entry
     }
 
     /// A body that anyone can read, or that we can recode, suits every `Accept-Encoding`, whatever
     /// the origin's `Vary` says. Any other suits only clients like the one that fetched it.
-    fn resolve_vary(&self, entry: &mut Entry, recodable: bool) {
-        let suits_all = recodable || Coding::of_response(&entry.headers) == Some(Coding::Identity);
+    fn set_headers(&self, entry: &mut Entry, mut headers: HeaderMap, recodable: bool) {
+        let suits_all = recodable || Coding::of_response(&headers) == Some(Coding::Identity);
         entry.vary = entry.vary.with(ACCEPT_ENCODING, !suits_all);
         entry.variant = entry.vary.variant(&self.keyed.key.0, &self.request.headers);
         if recodable || !suits_all {
-            announce_vary(&mut entry.headers);
+            announce_vary(&mut headers);
         }
+        entry.headers = PackedHeaders::of(&headers);
     }
 }
 
-fn is_compressible(entry: &Entry, length: Option<u64>) -> bool {
-    entry.status == StatusCode::OK
-        && Coding::of_response(&entry.headers) == Some(Coding::Identity)
-        && coding::is_worth_compressing(&entry.headers, length)
-        && coding::may_transform(&entry.headers)
+fn is_compressible(status: StatusCode, headers: &HeaderMap, length: Option<u64>) -> bool {
+    status == StatusCode::OK
+        && Coding::of_response(headers) == Some(Coding::Identity)
+        && coding::is_worth_compressing(headers, length)
+        && coding::may_transform(headers)
 }
 
 fn announce_vary(headers: &mut HeaderMap) {

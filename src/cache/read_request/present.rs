@@ -5,21 +5,35 @@ use std::sync::Arc;
 use axum::body::Body;
 use bytes::Bytes;
 use http::header::{
-    AGE, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, ETAG, HeaderMap, HeaderValue, RANGE,
+    CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, ETAG, HeaderMap, HeaderValue, RANGE,
 };
 use http::{Response, StatusCode};
 
 use super::ReadRequest;
+use crate::cache::PackedHead;
 use crate::clock::Moment;
 use crate::entry::{Entry, Representation};
 use crate::memory::Memory;
 use crate::policy::range::{self, Part};
-use crate::policy::{Accepted, Coding, HeaderValueCache, coding, fields, validators};
+use crate::policy::{Accepted, Coding, coding, fields, validators};
 
 impl ReadRequest {
     /// Fails with the coding that has to be made first.
     pub fn present(&self, entry: &Entry, now: Moment) -> Result<Response<Body>, Coding> {
         self.present_in(self.recoding(entry), entry, now)
+    }
+
+    /// For the usual hit, which gets the stored body as it is. Its headers stay packed.
+    pub fn present_packed(
+        &self,
+        entry: &Entry,
+        now: Moment,
+    ) -> Option<(Response<Body>, PackedHead)> {
+        (!self.personal && self.recoding(entry).is_none()).then(|| {
+            let mut response = Response::new(entry.content.bytes.clone().into());
+            *response.status_mut() = entry.status;
+            (response, PackedHead::of(entry, now))
+        })
     }
 
     /// For when the coding that the client likes best cannot be made just now.
@@ -143,14 +157,9 @@ impl ReadRequest {
 }
 
 fn respond(entry: &Entry, now: Moment, body: Body) -> Response<Body> {
-    static AGES: HeaderValueCache = HeaderValueCache::new();
-    let age = entry.age(now).as_secs();
     let mut response = Response::new(body);
     *response.status_mut() = entry.status;
-    *response.headers_mut() = entry.headers.clone();
-    if let Some(age) = AGES.get(age, || age.to_string()) {
-        response.headers_mut().insert(AGE, age);
-    }
+    *response.headers_mut() = PackedHead::of(entry, now).unpack();
     response
 }
 

@@ -20,8 +20,8 @@ use super::request_body::{self, ReadBody};
 use super::respond::{self, Finisher};
 use super::{Pipeline, Problem};
 use crate::cache::{
-    Bypass, Cache, CacheResponse, Caller, FirstLook, LiveRoute, ReadRequest, RequestSource,
-    pass_through, tunnel,
+    Bypass, Cache, CacheResponse, Caller, FirstLook, LiveRoute, PackedHead, ReadRequest,
+    RequestSource, pass_through, tunnel,
 };
 use crate::config::values::Network;
 use crate::origin::CDN_LOOP;
@@ -53,8 +53,19 @@ impl Pipeline {
     where
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        let (mut head, body) = request.into_parts();
-        let body = (!body.is_end_stream()).then(|| Body::new(body));
+        let (head, body) = request.into_parts();
+        self.begin(head, (!body.is_end_stream()).then(|| Body::new(body)), peer, None)
+    }
+
+    /// A caller that can send packed headers gives a place for them. If they are put there, the
+    /// response is ready, and has only the headers that follow them.
+    pub fn begin(
+        self: &Arc<Self>,
+        mut head: http::request::Parts,
+        body: Option<Body>,
+        peer: Peer,
+        packed: Option<&mut Option<PackedHead>>,
+    ) -> ResponseFuture {
         // Paths and queries stay out of it, since they may hold credentials.
         let span =
             debug_span!("request", otel.kind = "server", method = %head.method, route = Empty);
@@ -79,7 +90,7 @@ impl Pipeline {
         };
         finisher.note_route(route, PublicAddress::of(&request, is_from_proxy));
         trace::note_route(&span, &request.method, &route.settings.name);
-        let result = match self.serve(route, request, body, upgrade) {
+        let mut result = match self.serve(route, request, body, upgrade) {
             Ok(Left(done)) => done.into_inner(),
             Err(problem) => Err(problem),
             Ok(Right(work)) => {
@@ -88,6 +99,9 @@ impl Pipeline {
                 return later(respond.instrument(span.clone()));
             }
         };
+        if let (Some(place), Ok(served)) = (packed, &mut result) {
+            *place = respond::take_final_headers(served, &route.settings);
+        }
         Left(ready(Ok(finisher.respond(result, route, self))))
     }
 

@@ -35,7 +35,9 @@ impl PublicAddress {
 
     fn is_named(&self, authority: &str) -> bool {
         let mut hosts = self.own_host.iter().chain([&self.host]);
-        hosts.any(|host| host.as_bytes().eq_ignore_ascii_case(authority.as_bytes()))
+        let usual_port = if self.is_https { ":443" } else { ":80" };
+        let bare = |authority: &str| authority.trim_end_matches(usual_port).to_ascii_lowercase();
+        hosts.any(|host| host.to_str().is_ok_and(|host| bare(host) == bare(authority)))
     }
 }
 

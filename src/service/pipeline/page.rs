@@ -84,7 +84,7 @@ impl Pipeline {
         let route = self.route_of(&target).ok_or_else(no_route)?;
         let mut request = Request { target, ..page.clone() };
         route.settings.request_headers.remove_from(&mut request.headers);
-        let served = match self.dispatch(route, &request).map_err(failed)? {
+        let mut served = match self.dispatch(route, &request).map_err(failed)? {
             Dispatch::Read => {
                 self.read(route, request, ReadBody::Keyed(None), source).await.map_err(failed)?
             }
@@ -95,6 +95,7 @@ impl Pipeline {
             }
             Dispatch::Compose | Dispatch::Write => return Err(no_route()),
         };
+        served.unpack();
         route.meter.count(&served.status, served.degraded);
         degraded.fetch_or(served.degraded, Ordering::Relaxed);
         // A body may trickle for ever, and a page cannot pass it on as it comes.

@@ -2,7 +2,7 @@
 
 use axum::body::Body;
 use http::header::{CACHE_CONTROL, CONNECTION, CONTENT_LENGTH, HeaderName, HeaderValue};
-use http::{Method, Response, Version};
+use http::{Method, Response, StatusCode, Version};
 use http_body::Body as _;
 use tracing::Span;
 
@@ -10,7 +10,8 @@ use super::access_log::AccessLogLine;
 use super::cors::Cors;
 use super::links::PublicAddress;
 use super::{Pipeline, Problem};
-use crate::cache::{CacheResponse, LiveRoute};
+use crate::cache::{CacheResponse, LiveRoute, PackedHead};
+use crate::config::Route;
 use crate::config::file::Scope;
 use crate::metrics::RouteMeter;
 use crate::policy::{CacheStatus, ForwardDetail, fields, make_private};
@@ -67,6 +68,7 @@ impl Finisher {
         route: &LiveRoute,
         pipeline: &Pipeline,
     ) -> Response<Body> {
+        served.iter_mut().for_each(CacheResponse::unpack);
         let is_substitute = served.as_ref().map_or(true, CacheResponse::is_substitute);
         if let (Ok(CacheResponse { result: Ok(response), .. }), Some(public)) =
             (&mut served, &self.public)
@@ -101,6 +103,14 @@ impl Finisher {
     }
 }
 
+/// Takes a hit's headers out as they are, if no step below would read or change them.
+pub fn take_final_headers(served: &mut CacheResponse, route: &Route) -> Option<PackedHead> {
+    let is_left_alone = route.scope != Scope::User
+        && route.response_headers.names().next().is_none()
+        && served.result.as_ref().is_ok_and(|response| response.status() == StatusCode::OK);
+    served.packed.take_if(|packed| is_left_alone && packed.stored.is_final())
+}
+
 fn on_route(
     served: Result<CacheResponse, Problem>,
     is_substitute: bool,
@@ -108,10 +118,10 @@ fn on_route(
 ) -> Response<Body> {
     let mut response = match served {
         Err(problem) => refusal(&problem, &route.meter),
-        Ok(CacheResponse { result: Ok(response), status, degraded }) => {
+        Ok(CacheResponse { result: Ok(response), status, degraded, .. }) => {
             with_status(response, status, degraded, &route.meter)
         }
-        Ok(CacheResponse { result: Err(error), status, degraded }) => {
+        Ok(CacheResponse { result: Err(error), status, degraded, .. }) => {
             let problem = Problem::from(error);
             route.meter.count_problem(problem.code);
             with_status(

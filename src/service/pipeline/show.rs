@@ -12,7 +12,7 @@ use crate::entry::Entry;
 use crate::policy::Vary;
 use crate::purge::{Hosts, Label};
 use crate::redis::VariantKey;
-use crate::route::{Key, Location, RequestKey, Role, query, role_on};
+use crate::route::{Key, Location, RequestKey, Role, query, role};
 
 const MAX_SHOWN: usize = 100;
 const BODY_START: usize = 1024;
@@ -34,6 +34,8 @@ struct StoredVariant {
     body: Option<String>,
     #[serde(skip)]
     id: u64,
+    #[serde(skip)]
+    key: Key,
 }
 
 impl Pipeline {
@@ -47,6 +49,7 @@ impl Pipeline {
         let in_l1 = in_l1.await.map_err(|error| error.to_string())?;
 
         let mut keys = Vec::from_iter(self.key_of(&url, &asked).await?);
+        let mut public = Vec::new();
         let mut variants = Vec::new();
         for (key, entry) in in_l1 {
             variants.push(self.variant(&key, &entry, "l1"));
@@ -56,13 +59,17 @@ impl Pipeline {
         }
         for (key, url) in keys {
             self.add_from_l2(key, &url, &mut variants).await;
+            public.extend(self.is_anyones(key, &url, &asked).await.then_some(key));
+        }
+        for variant in &mut variants {
+            variant.body.take_if(|_| variant.summary.per_user || !public.contains(&variant.key));
         }
         let more = variants.len() > MAX_SHOWN;
         variants.truncate(MAX_SHOWN);
         Ok(Stored { url: asked.url, variants, more })
     }
 
-    /// Without a host it stands for every host.
+    /// Without a host it stands for every host, and without a query for every query.
     fn labels_of(&self, location: &Location) -> Vec<Label> {
         let (target, routes) = (&location.target, &self.settings.routes);
         let hosts = match location.has_host {
@@ -72,11 +79,13 @@ impl Pipeline {
         let typed = target.query().unwrap_or_default();
         let kept = self.route_of(target).map(|route| query::filtered(typed, &route.settings.key));
         let query = query::normal_form(kept.as_deref().unwrap_or(typed));
+        let label = |hosts: Hosts, path: &str| match typed {
+            "" => Label::path(hosts, path),
+            _ => Label::url(hosts, path, &query),
+        };
         let paths = Label::spellings(target.path(), routes.globals.ignores_case);
         paths
-            .flat_map(|path| {
-                Vec::from_iter(hosts.iter().map(|&hosts| Label::url(hosts, &path, &query)))
-            })
+            .flat_map(|path| Vec::from_iter(hosts.iter().map(|&hosts| label(hosts, &path))))
             .collect()
     }
 
@@ -121,30 +130,34 @@ impl Pipeline {
 
     fn variant(&self, key: &Key, entry: &Entry, tier: &'static str) -> StoredVariant {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        let mut summary = self.cache.summary(key, entry, tier, self.settings.routes.purge_rules);
-        summary.per_user |= self.depends_on_credential(entry);
+        let is_impersonal = entry.vary.names().iter().all(|name| names_no_one(name.as_str()));
         StoredVariant {
-            headers: entry
-                .headers
-                .iter()
-                .map(|(name, value)| (name.to_string(), text(value.as_bytes())))
-                .collect(),
-            body: (!summary.per_user).then(|| text(&entry.content.start(BODY_START))),
+            summary: self.cache.summary(key, entry, tier, self.settings.routes.purge_rules),
+            headers: entry.headers.iter().map(|(name, value)| (text(name), text(value))).collect(),
+            body: is_impersonal.then(|| text(&entry.content.start(BODY_START))),
             tiers: vec![tier],
             id: entry.id,
-            summary,
+            key: *key,
         }
     }
 
-    /// Under scope `auto`, `Vary` or `key.headers` can keep users apart too.
-    fn depends_on_credential(&self, entry: &Entry) -> bool {
-        let location = format!("http://{}", entry.url).parse::<Location>();
-        let Some(route) = location.ok().and_then(|location| self.route_of(&location.target)) else {
-            return true;
-        };
-        let listed = route.settings.key.headers.iter().map(|name| &name.0);
-        listed
-            .chain(entry.vary.names())
-            .any(|name| role_on(&route.settings, name) == Role::Credential)
+    /// Whether a request that names no one has this key. Any other header in a key may stand for a user.
+    async fn is_anyones(&self, key: Key, shown: &str, asked: &ExplainRequest) -> bool {
+        let name = |line: &str| line.split(':').next().unwrap_or(line).trim().to_lowercase();
+        let headers =
+            asked.headers.iter().filter(|line| names_no_one(&name(line))).cloned().collect();
+        let anyone = ExplainRequest { headers, ..ExplainRequest::default() };
+        for url in
+            ["http", "https"].map(|scheme| format!("{scheme}://{shown}").parse()).iter().flatten()
+        {
+            if matches!(self.key_of(url, &anyone).await, Ok(Some((own, _))) if own == key) {
+                return true;
+            }
+        }
+        false
     }
+}
+
+fn names_no_one(header: &str) -> bool {
+    header == "origin" || matches!(role(header), Role::Harmless | Role::Address)
 }

@@ -52,6 +52,12 @@ impl Wire {
         head
     }
 
+    /// Says that nothing more will be sent, and reads the rest. The peer may have closed already.
+    pub async fn finish(mut self) -> String {
+        let _ = self.0.shutdown().await;
+        self.rest().await
+    }
+
     /// All that comes until the peer closes or resets the connection.
     pub async fn rest(mut self) -> String {
         let mut read = Vec::new();

@@ -64,3 +64,13 @@ async fn a_search_takes_a_whole_url_and_unescaped_letters() {
         assert_eq!(found["entries"][0]["url"], "api.test/caf%C3%A9?a=1", "{text}");
     }
 }
+
+#[tokio::test]
+async fn a_header_that_may_name_a_user_hides_the_body_too() {
+    let lab = Lab::builder().without_redis().catch_all("ttl = '1m'").start().await;
+    lab.origin.on("/*", ok("secret"));
+    lab.first().send(get("/a?x=1").header("Remote-User", "alice")).await.expect_stored();
+    let found =
+        variants(lab.first(), json!({ "url": "/a", "headers": ["Remote-User: alice"] })).await;
+    assert_eq!((found.len(), &found[0]["body"]), (1, &Value::Null));
+}

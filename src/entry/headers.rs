@@ -1,0 +1,98 @@
+//! A stored response's headers, kept as HTTP/1 sends them. That takes a quarter of a `HeaderMap`'s
+//! room, and a plain hit can send them as they are.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::{CONTENT_LOCATION, DATE, HeaderMap, HeaderName, HeaderValue, LINK, LOCATION};
+
+/// Without `Age` and `Content-Length`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PackedHeaders {
+    /// Each as `name: value\r\n`.
+    lines: Arc<[u8]>,
+    is_final: bool,
+}
+
+impl PackedHeaders {
+    /// Copies the values: hyper's are slices of a read buffer, which they would keep alive.
+    pub fn of(headers: &HeaderMap) -> Self {
+        let length =
+            headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 4).sum();
+        let mut lines = Vec::with_capacity(length);
+        write_lines(headers, &mut lines);
+        let is_edited = |name: &HeaderName| {
+            matches!(*name, LOCATION | CONTENT_LOCATION | LINK) || name == "cache-status"
+        };
+        let is_final = headers.contains_key(DATE) && !headers.keys().any(is_edited);
+        Self { lines: lines.into(), is_final }
+    }
+
+    pub fn lines(&self) -> &[u8] {
+        &self.lines
+    }
+
+    /// Whether none of them is changed or filled in as a response leaves, whatever its route.
+    pub fn is_final(&self) -> bool {
+        self.is_final
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        fields_in(&self.lines)
+    }
+
+    pub fn unpack(&self) -> HeaderMap {
+        // With room for those that are added on the way out.
+        let mut headers =
+            HeaderMap::with_capacity(memchr::memchr_iter(b'\n', &self.lines).count() + 2);
+        let copy = Bytes::copy_from_slice(&self.lines);
+        for (name, value) in fields_in(&copy) {
+            let value = HeaderValue::from_maybe_shared(copy.slice_ref(value));
+            if let (Ok(name), Ok(value)) = (HeaderName::from_lowercase(name), value) {
+                headers.append(name, value);
+            }
+        }
+        headers
+    }
+
+    pub fn extend(&mut self, more: HeaderMap) {
+        let mut headers = self.unpack();
+        headers.extend(more);
+        *self = Self::of(&headers);
+    }
+}
+
+fn fields_in(lines: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let mut start = 0;
+    memchr::memchr_iter(b'\n', lines).filter_map(move |end| {
+        let line = lines.get(std::mem::replace(&mut start, end + 1)..end.checked_sub(1)?)?;
+        let colon = line.iter().position(|&byte| byte == b':')?;
+        Some((&line[..colon], line.get(colon + 2..)?))
+    })
+}
+
+pub fn write_lines(headers: &HeaderMap, out: &mut Vec<u8>) {
+    for (name, value) in headers {
+        for piece in [name.as_ref(), b": ".as_slice(), value.as_bytes(), b"\r\n"] {
+            out.extend_from_slice(piece);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_headers_come_back_as_they_were(lines in prop::collection::vec(("[ab!-]{1,2}", "[ \t:aé]{0,4}"), 0..6)) {
+            let field = |(name, value): &(String, String)| (name.parse().unwrap(), value.parse().unwrap());
+            let headers: HeaderMap = lines.iter().map(field).collect();
+            prop_assert_eq!(PackedHeaders::of(&headers).unpack(), headers);
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! Hits that are answered ahead of hyper.
+
+mod connections;
+mod differential;
