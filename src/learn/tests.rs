@@ -274,9 +274,11 @@ fn a_route_made_from_seen_paths_takes_no_request_from_a_stricter_one() {
 /// `/rN/{a}/{b}` is read, and `/wN/{a}/{b}` written. Each pair of a read and a write may depend on each
 /// other: always, or where some parameters are equal.
 struct RandomApi {
-    /// The read, the write, and the pairs of their parameters that must be equal.
-    dependencies: Vec<(usize, usize, Vec<(usize, usize)>)>,
+    dependencies: Vec<Dependency>,
 }
+
+/// The read, the write, and the pairs of their parameters that must be equal.
+type Dependency = (usize, usize, Vec<(usize, usize)>);
 
 const KINDS: usize = 4;
 

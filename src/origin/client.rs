@@ -144,7 +144,11 @@ impl Client {
         let (connection, has_failed) = (Some((connection, self.clone())), status.as_u16() >= 400);
         let mut response = response.map(|incoming| OriginBody { incoming, connection, has_failed });
         if response.body().is_end_stream() {
-            poll_fn(|context| Poll::Ready(response.body_mut().release(context))).await;
+            poll_fn(|context| {
+                response.body_mut().release(context);
+                Poll::Ready(())
+            })
+            .await;
         }
         response
     }

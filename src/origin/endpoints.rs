@@ -42,9 +42,9 @@ impl Endpoints {
         let is_one_path = !is_prefix && self.segments == other.segments;
         let common =
             |(own, other): (Option<_>, Option<_>)| own.filter(|own| other.as_ref() == Some(own));
-        let segments: Vec<_> = self.segments.into_iter().zip(other.segments).map(common).collect();
-        let has_word =
-            segments.iter().flatten().any(|it: &Box<str>| it.contains(char::is_alphabetic));
+        let segments: Vec<Option<Box<str>>> =
+            self.segments.into_iter().zip(other.segments).map(common).collect();
+        let has_word = segments.iter().flatten().any(|it| it.contains(char::is_alphabetic));
         if !has_word && !is_one_path {
             return Self::ALL;
         }
