@@ -245,7 +245,8 @@ impl Follower {
                 (earlier, Rule::UnprovenEntries.is_on())
             {
                 self.table.change(|tombstones| {
-                    tombstones.mark_unproven(before, now, self.timing.member_ttl)
+                    // Long enough for hot keys to be refreshed. They may be old data, so no longer.
+                    tombstones.mark_unproven(before, now, self.timing.member_ttl / 3)
                 });
             }
             if self.has_been_ready {
