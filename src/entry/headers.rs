@@ -90,7 +90,7 @@ mod tests {
 
         #[test]
         fn any_headers_come_back_as_they_were(lines in prop::collection::vec(("[ab!-]{1,2}", "[ \t:aé]{0,4}"), 0..6)) {
-            let field = |(name, value): &(String, String)| (name.parse().unwrap(), value.parse().unwrap());
+            let field = |(name, value): &(String, String)| (name.parse().unwrap(), HeaderValue::from_bytes(value.as_bytes()).unwrap());
             let headers: HeaderMap = lines.iter().map(field).collect();
             prop_assert_eq!(PackedHeaders::of(&headers).unpack(), headers);
         }
