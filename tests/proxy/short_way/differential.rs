@@ -120,8 +120,11 @@ async fn replies_metrics_and_log_lines_are_the_same_with_it_and_without() {
     without.env("HERDGATE_SHORT_WAY", "off");
     lab.add_node_running(without, "").await;
     lab.origin.on("/*", reply);
-    let timed =
-        Regex::new(r#"(date|age): [^\r]*|ttl=\d+|"(time|id)":"[^"]*"|"ms":[\d.]+"#).unwrap();
+    // The kind of miss depends on whether a purged entry has been swept away yet.
+    let timed = Regex::new(
+        r#"(date|age): [^\r]*|ttl=\d+|(?:uri|vary)-miss|"(time|id)":"[^"]*"|"ms":[\d.]+"#,
+    )
+    .unwrap();
     let steady = |text: &str| timed.replace_all(text, "$1").into_owned();
 
     let seed = setting("HERDGATE_TEST_SEED").unwrap_or(1);
