@@ -54,6 +54,12 @@ impl Timing {
         self.member_ttl / 3
     }
 
+    /// How long entries from before a new epoch are served while they are refreshed. A promoted replica
+    /// nearly always has every purge. A server that lost its data has none, so old data is likelier.
+    fn unproven_window(self, lost_data: bool) -> Duration {
+        if lost_data { self.member_ttl / 3 } else { self.member_ttl }
+    }
+
     /// How long `WAIT` may block.
     fn replica_timeout(self) -> Duration {
         self.timeout.min(self.heartbeat())

@@ -30,6 +30,8 @@ pub struct Follower {
     rng: fastrand::Rng,
     connection: Connection,
     refused: RefusedCommands,
+    /// The server has never been a replica, so a new epoch on it means that it lost its data.
+    was_never_replica: bool,
     /// Until then, a missing connection is put down to a change of primary and not to an outage.
     moving_until: Option<Moment>,
     in_flight: Option<Exchange>,
@@ -132,6 +134,7 @@ impl Follower {
             rng,
             connection: Connection::Down,
             refused: RefusedCommands::default(),
+            was_never_replica: false,
             moving_until: None,
             in_flight: None,
             schedule: Schedule::default(),
@@ -244,10 +247,8 @@ impl Follower {
             if let (EarlierEntries::Unproven { before }, true) =
                 (earlier, Rule::UnprovenEntries.is_on())
             {
-                self.table.change(|tombstones| {
-                    // Long enough for hot keys to be refreshed. They may be old data, so no longer.
-                    tombstones.mark_unproven(before, now, self.timing.member_ttl / 3)
-                });
+                let usable_for = self.timing.unproven_window(self.was_never_replica);
+                self.table.change(|tombstones| tombstones.mark_unproven(before, now, usable_for));
             }
             if self.has_been_ready {
                 self.events.push_back(Event::NewEpoch {

@@ -49,6 +49,7 @@ impl Follower {
 
     fn finish_handshake(&mut self, handshake: PrimaryInfo, now: Moment) {
         (self.in_flight, self.refused) = (None, handshake.refused);
+        self.was_never_replica = handshake.was_never_replica;
         self.fence.note_connected(&handshake.replicas);
         // Sentinels remember the replicas themselves.
         if handshake.was_never_replica

@@ -207,6 +207,15 @@ async fn after_a_failover_no_client_waits_for_what_was_in_memory() {
 }
 
 #[tokio::test]
+async fn that_holds_for_a_key_that_is_first_read_late_in_member_ttl() {
+    let lab = after_a_crash("redis.member_ttl = '9s'").await;
+    // Time itself is the input here: a third of `member_ttl` must have passed.
+    tokio::time::sleep(std::time::Duration::from_millis(3200)).await;
+    let _gate = lab.origin.hold("/menu", ok("new"));
+    lab.last().get("/menu").await.expect_body("old").expect_says("detail=degraded");
+}
+
+#[tokio::test]
 async fn after_member_ttl_an_unproven_entry_only_stands_in_for_errors() {
     let lab = after_a_crash("redis.member_ttl = '1800ms'").await;
     lab.origin.on("/menu", status(500));
