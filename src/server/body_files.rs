@@ -28,8 +28,8 @@ const LIFETIME: Duration = Duration::from_secs(2);
 pub struct BodyFiles {
     /// By the address and length of the body.
     candidates: Cache<(usize, usize), Arc<Candidate>>,
-    /// A slow client may keep a file open after the cache has dropped it.
-    descriptors: Arc<Semaphore>,
+    /// By `weight`. A slow client may keep a file open after the cache has dropped it.
+    room: Arc<Semaphore>,
     memory: Arc<Memory>,
 }
 
@@ -45,18 +45,20 @@ pub struct BodyFile {
     file: File,
     length: usize,
     _charge: Charge,
-    _descriptor: OwnedSemaphorePermit,
+    _room: OwnedSemaphorePermit,
+}
+
+/// At least a share of `MAX_BYTES`, which thus bounds the descriptors too.
+fn weight(length: usize) -> u32 {
+    length.max(MAX_BYTES / MAX_FILES) as u32
 }
 
 impl BodyFiles {
     pub fn start(memory: Arc<Memory>) -> Arc<Self> {
-        let weigh = |&(_, length): &(usize, usize), _: &Arc<Candidate>| {
-            length.max(MAX_BYTES / MAX_FILES) as u32
-        };
+        let weigh = |&(_, length): &(usize, usize), _: &Arc<Candidate>| weight(length);
         let candidates = Cache::builder().max_capacity(MAX_BYTES as u64).weigher(weigh);
         let candidates = candidates.time_to_idle(LIFETIME).build();
-        let files =
-            Arc::new(Self { candidates, descriptors: Semaphore::new(MAX_FILES).into(), memory });
+        let files = Arc::new(Self { candidates, room: Semaphore::new(MAX_BYTES).into(), memory });
         let weak = Arc::downgrade(&files);
         tokio::spawn(async move {
             while weak.upgrade().map(|files| files.candidates.run_pending_tasks()).is_some() {
@@ -76,8 +78,8 @@ impl BodyFiles {
         if let Some(file) = candidate.file.get() {
             return Some(file.clone());
         }
-        if candidate.hits.fetch_add(1, Ordering::Relaxed) == HITS_TO_COPY {
-            let descriptor = self.descriptors.clone().try_acquire_owned().ok()?;
+        if candidate.hits.fetch_add(1, Ordering::Relaxed) % HITS_TO_COPY == HITS_TO_COPY - 1 {
+            let room = self.room.clone().try_acquire_many_owned(weight(body.len())).ok()?;
             let charge = self.memory.try_reserve(body.len(), 0)?;
             tokio::task::spawn_blocking(move || {
                 let mut file = system::create()
@@ -87,7 +89,7 @@ impl BodyFiles {
                 let length = candidate.body.len();
                 candidate
                     .file
-                    .set(BodyFile { file, length, _charge: charge, _descriptor: descriptor }.into())
+                    .set(BodyFile { file, length, _charge: charge, _room: room }.into())
                     .ok()
             });
         }
@@ -151,5 +153,27 @@ mod system {
 
     pub fn send(_: &TcpStream, _: &[u8], _: &File, _: u64, _: usize) -> io::Result<usize> {
         Err(io::ErrorKind::Unsupported.into())
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn files_that_slow_clients_keep_count_against_the_limit() {
+        let memory = Memory::new(1 << 30);
+        let (files, body) = (BodyFiles::start(memory.clone()), Bytes::from(vec![0; 6 << 20]));
+        let _kept = loop {
+            match files.holding(&body) {
+                Some(file) => break file,
+                None => tokio::task::yield_now().await,
+            }
+        };
+        files.candidates.invalidate_all();
+        for _ in 0..2 * HITS_TO_COPY {
+            files.holding(&body);
+        }
+        assert_eq!(memory.charged(), 6 << 20);
     }
 }
