@@ -1,7 +1,7 @@
 //! The connections to one server.
 //!
 //! A connection has no task of its own. The request that uses it drives it, and then that request's
-//! response body does, so nothing crosses between tasks.
+//! response body does, so nothing crosses between tasks. Only an upload that is answered early needs one.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -16,12 +16,14 @@ use futures_util::future::BoxFuture;
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{HeaderMap, Request, Response, StatusCode};
 use http_body::{Body as _, Frame, SizeHint};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::task::coop::unconstrained;
 use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::connect::Connector;
 use super::error::Failure;
@@ -78,6 +80,7 @@ impl Client {
         self: &Arc<Self>,
         mut request: Request<Body>,
     ) -> Result<Response<OriginBody>, Failure> {
+        let upload = watch(request.body_mut());
         loop {
             let idle = self.take_idle().await;
             let is_reused = idle.is_some();
@@ -91,7 +94,12 @@ impl Client {
                 response.as_mut().poll(&mut unwoken())
             });
             match response.await {
-                Ok(response) => return Ok(self.received(response, connection).await),
+                Ok(response) => {
+                    if upload.strong_count() > 0 {
+                        connection.detach();
+                    }
+                    return Ok(self.received(response, connection).await);
+                }
                 Err(mut error) => match error.take_message() {
                     Some(unsent) if is_reused => request = unsent,
                     _ => return Err(Failure::of(&error.into_error())),
@@ -177,6 +185,17 @@ fn unwoken() -> Context<'static> {
     Context::from_waker(Waker::noop())
 }
 
+/// The result dangles once hyper has sent the whole body and dropped it.
+fn watch(body: &mut Body) -> Weak<()> {
+    if body.is_end_stream() {
+        return Weak::new();
+    }
+    let token = Arc::new(());
+    let watcher = Arc::downgrade(&token);
+    *body = Body::new(std::mem::take(body).inspect_frame(move |_| _ = &token));
+    watcher
+}
+
 fn lifetime(url: &OriginUrl) -> Option<Duration> {
     url.bare_host().parse::<std::net::IpAddr>().is_err().then_some(NAME_LIFETIME)
 }
@@ -199,13 +218,28 @@ impl Connection {
         self.driver.is_some() && self.sender.is_ready()
     }
 
+    /// An upload must go on while no one reads the response: its client may read only afterwards.
+    /// The connection is not used again.
+    fn detach(&mut self) {
+        let in_task = |driver| AbortOnDropHandle::new(tokio::spawn(driver)).map(drop).boxed();
+        self.driver = self.driver.take().map(in_task);
+        self.retire_at = Some(Moment::default());
+    }
+
     /// Sends the rest of an upload, or hands the socket to a tunnel.
-    async fn finish(mut self) {
+    async fn finish(mut self, client: Arc<Client>) {
         poll_fn(|context| {
             self.drive(context);
-            if self.driver.is_none() || self.is_ready() { Poll::Ready(()) } else { Poll::Pending }
+            match self.sender.poll_ready(context) {
+                Poll::Ready(Ok(())) => Poll::Ready(()),
+                _ if self.driver.is_none() => Poll::Ready(()),
+                _ => Poll::Pending,
+            }
         })
         .await;
+        if self.is_ready() {
+            client.idle.lock().push(self);
+        }
     }
 }
 
@@ -218,7 +252,7 @@ impl OriginBody {
         if connection.is_ready() {
             client.idle.lock().push(connection);
         } else if connection.driver.is_some() && !self.has_failed {
-            tokio::spawn(timeout(client.time_limit, connection.finish()));
+            tokio::spawn(timeout(client.time_limit, connection.finish(client)));
         }
     }
 }

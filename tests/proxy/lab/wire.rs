@@ -29,6 +29,17 @@ impl Wire {
         within_deadline("the peer to read", self.0.write_all(bytes.as_ref())).await.unwrap();
     }
 
+    /// Sends until the peer takes no more, reads so many bytes, and then sends the rest.
+    pub async fn send_while_reading(&mut self, bytes: impl AsRef<[u8]>, to_read: usize) {
+        const STUCK: std::time::Duration = std::time::Duration::from_millis(300);
+        let (mut unsent, mut read) = (bytes.as_ref(), vec![0; to_read]);
+        while let Ok(Ok(sent @ 1..)) = tokio::time::timeout(STUCK, self.0.write(unsent)).await {
+            unsent = &unsent[sent..];
+        }
+        within_deadline("the peer to send", self.0.read_exact(&mut read)).await.unwrap();
+        self.send_all(unsent).await;
+    }
+
     pub async fn half_close(&mut self) {
         self.0.shutdown().await.unwrap();
     }

@@ -50,6 +50,17 @@ async fn an_upload_that_is_accepted_early_still_arrives() {
 }
 
 #[tokio::test]
+async fn an_upload_goes_on_while_its_reply_waits_for_the_client() {
+    let (lab, origin) = before_bare_origin("").await;
+    let client = upload(&lab);
+    let mut backend = origin.accept().await;
+    backend.expect_head("POST").await;
+    let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {UPLOAD}\r\n\r\n");
+    backend.send_while_reading(head + &"y".repeat(UPLOAD), UPLOAD).await;
+    assert!(client.await.unwrap().len() > UPLOAD);
+}
+
+#[tokio::test]
 async fn a_client_that_half_closes_gets_its_replies() {
     let lab = alone("").await;
     let gate = lab.origin.hold("/*", ok("soup"));
