@@ -6,11 +6,15 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::header::{CONTENT_LOCATION, DATE, HeaderMap, HeaderName, HeaderValue, LINK, LOCATION};
 
+use crate::policy::make_private;
+
 /// Without `Age` and `Content-Length`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PackedHeaders {
-    /// Each as `name: value\r\n`.
+    /// Each as `name: value\r\n`. The private form, if there is one, follows the origin's.
     lines: Arc<[u8]>,
+    origin_length: u32,
+    is_private: bool,
     is_final: bool,
 }
 
@@ -25,11 +29,34 @@ impl PackedHeaders {
             matches!(*name, LOCATION | CONTENT_LOCATION | LINK) || name == "cache-status"
         };
         let is_final = headers.contains_key(DATE) && !headers.keys().any(is_edited);
-        Self { lines: lines.into(), is_final }
+        let origin_length = u32::try_from(lines.len()).unwrap_or(u32::MAX);
+        Self { lines: lines.into(), origin_length, is_private: false, is_final }
+    }
+
+    /// Keeps them a second time as `make_private` leaves them, so that no hit has to do that work.
+    pub fn add_private_form(&mut self) {
+        let (mut headers, mut lines) = (self.unpack(), self.lines().to_vec());
+        make_private(&mut headers);
+        write_lines(&headers, &mut lines);
+        self.lines = lines.into();
+    }
+
+    /// The private form if there is one, and otherwise the origin's.
+    pub fn outgoing(&self) -> Self {
+        Self { is_private: self.lines.len() > self.origin_length as usize, ..self.clone() }
+    }
+
+    pub fn is_private(&self) -> bool {
+        self.is_private
     }
 
     pub fn lines(&self) -> &[u8] {
-        &self.lines
+        let (origin, private) = self.lines.split_at(self.origin_length as usize);
+        if self.is_private { private } else { origin }
+    }
+
+    pub fn weight(&self) -> usize {
+        self.lines.len()
     }
 
     /// Whether none of them is changed or filled in as a response leaves, whatever its route.
@@ -38,14 +65,14 @@ impl PackedHeaders {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        fields_in(&self.lines)
+        fields_in(self.lines())
     }
 
     pub fn unpack(&self) -> HeaderMap {
         // With room for those that are added on the way out.
         let mut headers =
-            HeaderMap::with_capacity(memchr::memchr_iter(b'\n', &self.lines).count() + 2);
-        let copy = Bytes::copy_from_slice(&self.lines);
+            HeaderMap::with_capacity(memchr::memchr_iter(b'\n', self.lines()).count() + 2);
+        let copy = Bytes::copy_from_slice(self.lines());
         for (name, value) in fields_in(&copy) {
             let value = HeaderValue::from_maybe_shared(copy.slice_ref(value));
             if let (Ok(name), Ok(value)) = (HeaderName::from_lowercase(name), value) {
@@ -84,6 +111,17 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn the_private_form_leaves_the_origins_headers_as_they_were() {
+        let parse = crate::policy::fields::parse;
+        let origin = parse("cache-control: public, s-maxage=9, max-age=5\ncdn-cache-control: a");
+        let mut packed = PackedHeaders::of(&origin);
+        assert_eq!(packed.outgoing().unpack(), origin);
+        packed.add_private_form();
+        assert_eq!(packed.unpack(), origin);
+        assert_eq!(packed.outgoing().unpack(), parse("cache-control: private, max-age=5"));
+    }
 
     proptest! {
         #![proptest_config(crate::seeded())]

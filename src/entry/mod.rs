@@ -123,7 +123,7 @@ impl Entry {
             + tags
             + self.url.len()
             + size_of::<Content>()
-            + self.headers.lines().len()
+            + self.headers.weight()
     }
 }
 

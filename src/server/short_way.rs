@@ -46,11 +46,17 @@ impl ShortWay {
         let pipeline = self.service.instance.pipeline.load();
         let response = match pipeline.begin(head, None, self.service.peer, Some(&mut packed)) {
             Left(ready) => match ready.into_inner() {
-                Ok(response) if packed.is_some() || is_whole(&response) => {
+                Ok(response) if is_whole(&response, packed.is_some()) => {
                     self.write(packed, response, is_get, outbound);
                     return Some(Taken::Answered);
                 }
-                other => Left(std::future::ready(other)),
+                Ok(mut response) => {
+                    if let Some(packed) = packed {
+                        let added = std::mem::replace(response.headers_mut(), packed.unpack());
+                        response.headers_mut().extend(added);
+                    }
+                    Left(std::future::ready(Ok(response)))
+                }
             },
             later => later,
         };
@@ -91,11 +97,11 @@ impl ShortWay {
 }
 
 /// A response that is ready at once has its body in one piece. hyper would add or act on these.
-fn is_whole(response: &Response<Body>) -> bool {
+fn is_whole(response: &Response<Body>, is_packed: bool) -> bool {
     let headers = response.headers();
     response.status() == StatusCode::OK
         && response.body().size_hint().exact().is_some()
-        && headers.contains_key(DATE)
+        && (is_packed || headers.contains_key(DATE))
         && !headers.contains_key(CONNECTION)
         && (response.body().is_end_stream() || !headers.contains_key(CONTENT_LENGTH))
 }

@@ -122,6 +122,7 @@ impl Flight {
     fn take_from_redis(&self, mut entry: Entry) -> Arc<Entry> {
         entry.url = self.read.request.target.shown().into();
         self.read.tie_to_credentials(&mut entry);
+        self.read.prepare_for_hits(&mut entry);
         Arc::new(entry)
     }
 }

@@ -10,6 +10,7 @@ use super::ReadRequest;
 use crate::cache::Cache;
 use crate::clock::Moment;
 use crate::config::Check;
+use crate::config::file::Scope;
 use crate::entry::{Content, Entry, PackedHeaders, Representation, storable_headers};
 use crate::policy::{CacheMeta, Coding, Reason, ResponseHead, Vary, coding, fields};
 use crate::purge::{Checkpoint, Label, PurgeMeta, entry_labels, tags};
@@ -127,6 +128,13 @@ impl ReadRequest {
             announce_vary(&mut headers);
         }
         entry.headers = PackedHeaders::of(&headers);
+        self.prepare_for_hits(entry);
+    }
+
+    pub fn prepare_for_hits(&self, entry: &mut Entry) {
+        if self.route.settings.scope == Scope::User {
+            entry.headers.add_private_form();
+        }
     }
 }
 

@@ -32,7 +32,10 @@ impl ReadRequest {
         (!self.personal && self.recoding(entry).is_none()).then(|| {
             let mut response = Response::new(entry.content.bytes.clone().into());
             *response.status_mut() = entry.status;
-            (response, PackedHead::of(entry, now))
+            (
+                response,
+                PackedHead { stored: entry.headers.outgoing(), age: entry.age(now).as_secs() },
+            )
         })
     }
 

@@ -105,10 +105,12 @@ impl Finisher {
 
 /// Takes a hit's headers out as they are, if no step below would read or change them.
 pub fn take_final_headers(served: &mut CacheResponse, route: &Route) -> Option<PackedHead> {
-    let is_left_alone = route.scope != Scope::User
-        && route.response_headers.names().next().is_none()
+    let is_left_alone = route.response_headers.names().next().is_none()
         && served.result.as_ref().is_ok_and(|response| response.status() == StatusCode::OK);
-    served.packed.take_if(|packed| is_left_alone && packed.stored.is_final())
+    let is_private = route.scope == Scope::User;
+    served.packed.take_if(|PackedHead { stored, .. }| {
+        is_left_alone && stored.is_final() && stored.is_private() == is_private
+    })
 }
 
 fn on_route(

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::lab::{Lab, Wire, ok, until};
+use crate::lab::{Lab, Wire, get, ok, until};
 
 const CHARGED: &str = "herdgate_memory_charged_bytes";
 
@@ -59,6 +59,18 @@ async fn a_shutdown_closes_it_after_the_response_that_is_under_way() {
     assert_eq!(idle.rest().await, "");
     assert!(wire.rest().await == body);
     assert!(lab.nodes[0].exit().await.success());
+}
+
+#[tokio::test]
+async fn a_hit_that_says_close_is_the_last_on_its_connection() {
+    let (lab, mut wire) = after_a_hit("server.shutdown_delay = '20s'").await;
+    lab.first().signal(Signal::TERM);
+    until("the stop to begin", async || lab.first().admin(get("/readyz")).await.status() == 503)
+        .await;
+    wire.send(read_of("/a") + "POST /a HTTP/1.1\r\nHost: api.test\r\n\r\n").await;
+    let reply = wire.finish().await;
+    assert!(reply.contains("connection: close") && reply.contains("max-age=600"), "{reply}");
+    assert_eq!(lab.origin.calls().len(), 1);
 }
 
 #[tokio::test]
