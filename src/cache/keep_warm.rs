@@ -32,7 +32,11 @@ impl Cache {
             let began = Moment::now();
             let (route, path) =
                 (read.route.settings.name.clone(), read.request.target.path().to_owned());
-            match self.renew(&mut read, &mut vary).await {
+            let permit = read.route.origin.background_permit().await;
+            // Boxed, since each URL of a long list has a task, which mostly sleeps.
+            let renewed = Box::pin(self.renew(&mut read, &mut vary)).await;
+            drop(permit);
+            match renewed {
                 Ok(entry) => {
                     if backoff.take().is_some() {
                         info!(route, path, "keep_warm works again");
@@ -60,7 +64,6 @@ impl Cache {
         read: &mut ReadRequest,
         vary: &mut Vary,
     ) -> Result<Arc<Entry>, String> {
-        let _permit = read.route.origin.background_permit().await;
         read.arrived = self.fleet.purges.now();
         let mut waiter = Waiter::for_refresh(self, Arc::new(read.clone()), vary.clone());
         let delivery = waiter.next_delivery().await;

@@ -7,7 +7,7 @@ mod buffer;
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -30,8 +30,10 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 pub struct Memory {
     max_size: AtomicU64,
     charged: AtomicU64,
-    /// When a large body last got room, or gave it back.
+    /// When a large body last got room.
     moved: SharedMoment,
+    /// A body has waited in vain. No other waits until half of the headroom is free again.
+    is_stuck: AtomicBool,
     freed: Notify,
 }
 
@@ -45,8 +47,8 @@ struct ChargedBytes(Bytes, #[expect(dead_code, reason = "works by being dropped"
 
 impl Memory {
     pub fn new(max_size: u64) -> Arc<Self> {
-        let (charged, moved, freed) = Default::default();
-        Arc::new(Self { max_size: max_size.into(), charged, moved, freed })
+        let (charged, moved, is_stuck, freed) = Default::default();
+        Arc::new(Self { max_size: max_size.into(), charged, moved, is_stuck, freed })
     }
 
     pub fn set_max_size(&self, max_size: u64) {
@@ -62,8 +64,11 @@ impl Memory {
     }
 
     fn limit(&self) -> u64 {
-        let max_size = self.max_size.load(Ordering::Relaxed);
-        max_size.saturating_add((max_size / 4).max(MIN_HEADROOM))
+        self.max_size.load(Ordering::Relaxed).saturating_add(self.headroom())
+    }
+
+    fn headroom(&self) -> u64 {
+        (self.max_size.load(Ordering::Relaxed) / 4).max(MIN_HEADROOM)
     }
 
     /// For bytes that exist already, so it cannot be refused.
@@ -102,10 +107,16 @@ impl Memory {
             if let Some(charge) = self.try_reserve(bytes, replacing) {
                 return Some(charge);
             }
-            match deadline.min(self.moved.get() + STANDSTILL).since(Moment::now()) {
-                Duration::ZERO => return None,
-                patience => timeout(patience, freed).await.ok(),
-            };
+            let patience = deadline.min(self.moved.get() + STANDSTILL).since(Moment::now());
+            if self.is_stuck.load(Ordering::Relaxed) {
+                return None;
+            }
+            if patience.is_zero() {
+                self.is_stuck.store(true, Ordering::Relaxed);
+                self.freed.notify_waiters();
+                return None;
+            }
+            timeout(patience, freed).await.ok();
         }
     }
 }
@@ -122,10 +133,13 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.memory.charged.fetch_sub(self.bytes as u64, Ordering::Relaxed);
+        let memory = &self.memory;
+        memory.charged.fetch_sub(self.bytes as u64, Ordering::Relaxed);
         if self.bytes > SMALL_BODY {
-            self.memory.moved.set(Moment::now());
-            self.memory.freed.notify_waiters();
+            if memory.charged() <= memory.limit() - memory.headroom() / 2 {
+                memory.is_stuck.store(false, Ordering::Relaxed);
+            }
+            memory.freed.notify_waiters();
         }
     }
 }
@@ -138,6 +152,8 @@ impl AsRef<[u8]> for ChargedBytes {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
+
     use super::*;
 
     const MIB: usize = 1 << 20;
@@ -165,6 +181,20 @@ mod tests {
         let _held = memory.try_reserve(100 * MIB, 0).unwrap();
         assert!(memory.try_reserve(100 * MIB, 0).is_none());
         assert!(memory.try_reserve(200 * MIB, 100 * MIB).is_some());
+    }
+
+    #[tokio::test]
+    async fn after_one_body_has_waited_in_vain_none_waits_until_there_is_room_again() {
+        let memory = Memory::new(0);
+        let stalled = memory.charge(31 * MIB);
+        assert!(memory.reserve(2 * MIB, 0).await.is_none());
+        // Smaller ones still come and go.
+        drop(memory.try_reserve(MIB, 0).unwrap());
+        assert!(matches!(memory.reserve(2 * MIB, 0).now_or_never(), Some(None)));
+
+        drop(stalled);
+        let _held = memory.try_reserve(31 * MIB, 0);
+        assert!(memory.reserve(2 * MIB, 0).now_or_never().is_none());
     }
 
     #[tokio::test]

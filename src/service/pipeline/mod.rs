@@ -201,6 +201,8 @@ impl Pipeline {
     }
 
     fn in_background(&self, work: impl Future<Output = ()> + Send + 'static) {
+        // Boxed, or each wrapper would keep room for its own copy.
+        let work = Box::pin(work);
         self.cache.tasks.spawn(self.retired.child_token().run_until_cancelled_owned(work));
     }
 
