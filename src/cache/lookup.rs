@@ -64,7 +64,7 @@ impl Cache {
     }
 
     fn check_freshness(&self, entry: Arc<Entry>, read: &ReadRequest, now: Moment) -> Lookup {
-        let (meta, age) = (&entry.meta, entry.age(now));
+        let (meta, age) = (&entry.meta(), entry.age(now));
         let client_accepts =
             read.directives.as_ref().and_then(|directives| directives.accepts(meta, age));
         let may_refresh_later = !meta.stale_while_revalidate.is_zero()
@@ -110,7 +110,7 @@ impl Cache {
 
     /// Goes by every purge so far, also those that came while the request waited.
     pub(super) fn may_serve_on_error(&self, entry: &Entry, read: &ReadRequest) -> bool {
-        let window = entry.meta.stale_if_error;
+        let window = entry.meta().stale_if_error;
         let in_window = !window.is_zero() && Moment::now() < entry.expires() + window;
         in_window
             && read.may_have(entry)

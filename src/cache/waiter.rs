@@ -178,7 +178,7 @@ impl<'a> Waiter<'a> {
             }
             Outcome::Entry(entry, _) => {
                 self.vary = entry.vary.clone();
-                if !entry.meta.is_reusable() {
+                if !entry.meta().is_reusable() {
                     self.stop_sharing();
                 }
                 None
@@ -237,7 +237,7 @@ impl<'a> Waiter<'a> {
     }
 
     fn accepts(&self, entry: &Entry, is_leader: bool) -> bool {
-        (is_leader || entry.meta.is_reusable()) && self.is_current_for_request(entry)
+        (is_leader || entry.meta().is_reusable()) && self.is_current_for_request(entry)
     }
 
     /// A response that was purged during its fetch is still good for those who came before the purge.

@@ -11,7 +11,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Content, Entry, PackedHeaders, Representation};
+use super::{Content, Entry, PackedHeaders, PackedMeta, Representation};
 use crate::clock::Moment;
 use crate::policy::{CacheMeta, Variant, Vary};
 use crate::purge::{Checkpoint, Label, LogPosition, PurgeMeta};
@@ -51,7 +51,7 @@ impl Entry {
                 .collect(),
             vary: self.vary.names().iter().map(HeaderName::as_str).collect(),
             variant: self.variant,
-            meta: self.meta.clone(),
+            meta: self.meta(),
             labels: self.purge_meta.labels.to_vec(),
             checkpoint: self.purge_meta.checkpoint.position,
             tags: self.tags.clone(),
@@ -93,7 +93,7 @@ impl Entry {
             next_refresh: Default::default(),
             vary: Vary::from_names(head.vary.into_iter().map(str::as_bytes)).ok()?,
             variant: head.variant,
-            meta: head.meta,
+            meta: PackedMeta::of(&head.meta),
             // It counts as purged until the table of purges has adopted it.
             purge_meta: PurgeMeta::new(
                 head.labels.into(),

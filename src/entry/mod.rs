@@ -4,6 +4,7 @@ pub mod codec;
 mod content;
 mod encoding;
 mod headers;
+mod meta;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +16,7 @@ pub use content::{Content, Representation};
 pub use headers::PackedHeaders;
 #[cfg(feature = "cli")]
 pub use headers::write_lines;
+pub use meta::PackedMeta;
 
 use crate::clock::{Moment, SharedMoment};
 use crate::policy::{CacheMeta, CacheStatus, HitDetail, Variant, Vary};
@@ -33,7 +35,7 @@ pub struct Entry {
     pub content: Arc<Content>,
     pub vary: Vary,
     pub variant: Variant,
-    pub meta: CacheMeta,
+    pub meta: PackedMeta,
     pub purge_meta: PurgeMeta,
     /// For showing. Purges go by the labels in `purge_meta`.
     pub tags: Vec<String>,
@@ -58,7 +60,7 @@ impl Entry {
             content: Content::new(bytes, None).into(),
             vary: Vary::default(),
             variant: Variant::default(),
-            meta,
+            meta: PackedMeta::of(&meta),
             purge_meta,
             tags: Vec::new(),
             url: Box::default(),
@@ -68,10 +70,14 @@ impl Entry {
         }
     }
 
+    pub fn meta(&self) -> CacheMeta {
+        self.meta.unpack()
+    }
+
     /// Whether this response may go to that request. The store, local waiters and waiters on
     /// other instances all ask here, and nowhere else.
     pub fn suits(&self, keyed: &RequestKey, request: &HeaderMap) -> bool {
-        (!keyed.credentials || self.meta.for_credentials)
+        (!keyed.credentials || self.meta().for_credentials)
             && self.vary.variant(&keyed.key.0, request) == self.variant
     }
 
@@ -81,11 +87,11 @@ impl Entry {
 
     /// When its head arrived from the origin.
     pub fn received(&self) -> Moment {
-        self.generated + self.meta.age_on_arrival
+        self.generated + self.meta().age_on_arrival
     }
 
     pub fn expires(&self) -> Moment {
-        self.generated + self.meta.lifetime
+        self.generated + self.meta().lifetime
     }
 
     /// When only this share is left of the lifetime that it arrived with.
@@ -95,7 +101,7 @@ impl Entry {
 
     /// In whole seconds, and negative once it has expired.
     pub fn ttl(&self, now: Moment) -> i64 {
-        self.meta.lifetime.as_secs().cast_signed() - self.age(now).as_secs().cast_signed()
+        self.meta().lifetime.as_secs().cast_signed() - self.age(now).as_secs().cast_signed()
     }
 
     pub fn hit(&self, detail: HitDetail, now: Moment) -> CacheStatus {
@@ -107,7 +113,7 @@ impl Entry {
 
     /// How much longer it is worth keeping.
     pub fn retention(&self, now: Moment) -> Duration {
-        (self.expires() + self.meta.kept_for).since(now).max(MIN_RETENTION)
+        (self.expires() + self.meta().kept_for).since(now).max(MIN_RETENTION)
     }
 
     /// Bytes of memory, as near as can be told.
@@ -162,7 +168,10 @@ impl Entry {
             )
             .into(),
             next_refresh: SharedMoment::default(),
-            meta: CacheMeta { lifetime: Duration::from_secs(60), ..CacheMeta::default() },
+            meta: PackedMeta::of(&CacheMeta {
+                lifetime: Duration::from_secs(60),
+                ..CacheMeta::default()
+            }),
             generated,
         }
     }

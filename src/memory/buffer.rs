@@ -65,7 +65,7 @@ impl ChargedBuffer {
     pub fn take(&mut self) -> Bytes {
         self.shrink_to_fit();
         let Self { data, charge, .. } = std::mem::replace(self, Self::new(&self.charge.memory));
-        charge.attach(data.into())
+        charge.attach(data.into_boxed_slice())
     }
 }
 

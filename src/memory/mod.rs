@@ -43,7 +43,7 @@ pub struct Charge {
     bytes: usize,
 }
 
-struct ChargedBytes(Bytes, #[expect(dead_code, reason = "works by being dropped")] Charge);
+struct Charged<T>(T, #[expect(dead_code, reason = "works by being dropped")] Charge);
 
 impl Memory {
     pub fn new(max_size: u64) -> Arc<Self> {
@@ -126,8 +126,8 @@ impl Charge {
         self.bytes
     }
 
-    pub fn attach(self, body: Bytes) -> Bytes {
-        Bytes::from_owner(ChargedBytes(body, self))
+    pub fn attach(self, body: impl AsRef<[u8]> + Send + 'static) -> Bytes {
+        Bytes::from_owner(Charged(body, self))
     }
 }
 
@@ -144,9 +144,9 @@ impl Drop for Charge {
     }
 }
 
-impl AsRef<[u8]> for ChargedBytes {
+impl<T: AsRef<[u8]>> AsRef<[u8]> for Charged<T> {
     fn as_ref(&self) -> &[u8] {
-        &self.0
+        self.0.as_ref()
     }
 }
 

@@ -96,7 +96,7 @@ impl Flight {
     /// Another instance has left a hit-for-miss marker.
     fn marked_by_peer(&self, reason: Reason) -> Fill {
         let outdates_entries = match reason {
-            Reason::Expired => self.previous.iter().all(|entry| entry.meta.is_reusable()),
+            Reason::Expired => self.previous.iter().all(|entry| entry.meta().is_reusable()),
             Reason::TooSlow => false,
             _ => true,
         };

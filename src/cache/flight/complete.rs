@@ -95,7 +95,7 @@ impl Flight {
         let in_l2 = if self.has_seen_newer_version(entry) {
             lock.unlock(Unlock::Plain).await;
             Err(Reason::OlderVersion)
-        } else if entry.meta.is_reusable() {
+        } else if entry.meta().is_reusable() {
             self.cache.hit_for_miss.clear(keyed, variant);
             // Without the lock, what we fetched may be older than what L2 now holds.
             lock.commit(entry).await.map_err(|LockLost| Reason::LockLost)

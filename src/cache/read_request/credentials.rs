@@ -6,7 +6,7 @@ use super::ReadRequest;
 use crate::cache::Authenticator;
 use crate::clock::Moment;
 use crate::config::file::Scope;
-use crate::entry::Entry;
+use crate::entry::{Entry, PackedMeta};
 use crate::purge::{Label, PurgeMeta, PurgeTable, tags};
 use crate::route::{FilledTags, credentials};
 use crate::store::ThrottleKey;
@@ -37,7 +37,9 @@ impl ReadRequest {
         let route = &self.route.settings;
         if let Some(expiry) = self.expiry() {
             let age = entry.age(Moment::now());
-            entry.meta.end_at(age + expiry.duration_since(SystemTime::now()).unwrap_or_default());
+            let mut meta = entry.meta();
+            meta.end_at(age + expiry.duration_since(SystemTime::now()).unwrap_or_default());
+            entry.meta = PackedMeta::of(&meta);
         }
         let mut labels = Label::of_keyed_credentials(route, &self.request.headers);
         if !labels.is_empty() {

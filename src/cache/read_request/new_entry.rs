@@ -11,7 +11,7 @@ use crate::cache::Cache;
 use crate::clock::Moment;
 use crate::config::Check;
 use crate::config::file::Scope;
-use crate::entry::{Content, Entry, PackedHeaders, Representation, storable_headers};
+use crate::entry::{Content, Entry, PackedHeaders, PackedMeta, Representation, storable_headers};
 use crate::policy::{CacheMeta, Coding, Reason, ResponseHead, Vary, coding, fields};
 use crate::purge::{Checkpoint, Label, PurgeMeta, entry_labels, tags};
 use crate::route::{Claims, FilledTags};
@@ -45,7 +45,7 @@ impl ReadRequest {
             vary: route.unkeyed(&Vary::of(head.headers)?),
             variant: Default::default(),
             generated: Moment::now() - meta.age_on_arrival,
-            meta,
+            meta: PackedMeta::of(&meta),
             purge_meta: PurgeMeta::new(self.labels(&filled, head.status), checkpoint),
             tags: filled.tags,
             url: self.request.target.shown().into(),
