@@ -36,6 +36,7 @@ mod tests;
 mod verify;
 mod waiter;
 mod write;
+mod write_reply;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use axum::body::Body;
 use http::header::{CONTENT_LOCATION, HeaderMap, LOCATION};
 use http::{Method, Response};
+use tokio::sync::oneshot;
 
-use super::read_body::peek_in_place;
+use super::write_reply::WriteReply;
 use super::{Cache, CacheError, CacheResponse, LiveRoute, ReadRequest, RequestSource, created};
 use crate::config::file::Scope;
-use crate::memory::{Memory, SMALL_BODY};
+use crate::memory::Memory;
 use crate::origin::{OriginError, Purpose};
 use crate::policy::{ForwardDetail, ForwardReason, Forwarded, fields};
 use crate::protocol::Confirmation;
@@ -53,28 +54,58 @@ impl Cache {
         let answer = self.abandon.run_until_cancelled(route.send(outgoing)).await;
         let mut answer = answer.unwrap_or(Err(OriginError::Timeout));
         let labels = outdated(&route, &request, claims.as_deref(), &mut answer, &self.memory).await;
-        let rules = Label::record_rules(route.purge_rules);
-        let changes: Vec<_> = labels.iter().copied().chain([rules]).map(Change::Purge).collect();
-        let confirmed = labels.is_empty() || self.fleet.purge(&changes).await.complete;
-        drop(announcement);
+        let mut reply =
+            WriteReply::read_ahead(answer.as_mut().map(take_body).unwrap_or_default()).await;
+        let confirmed = self.purge_labels(&route, &labels).await;
 
-        if route.settings.write_through
+        let writes_through = route.settings.write_through
             && matches!(request.method, Method::PUT | Method::PATCH)
-            && let Some(response) = answer.as_mut().ok().filter(|it| it.status().is_success())
-        {
-            // The write keeps its slot at the origin until its reply has been read, and must not
-            // wait for a second slot before that.
-            let reply = peek_in_place(response.body_mut(), SMALL_BODY as u64, &self.memory).await;
-            let fetch = self.tasks.spawn(self.clone().fetch_again(route, request));
-            if reply.is_some() {
-                fetch.await.ok();
+            && answer.as_ref().is_ok_and(|response| response.status().is_success());
+        let (cache, written) = (self.clone(), route.clone());
+        // Only after the reply has been read: until then the write has its slot at the origin.
+        let finish = async move {
+            drop(announcement);
+            if writes_through {
+                cache.tasks.spawn(cache.clone().fetch_again(written, request)).await.ok();
             }
+        };
+        if reply.is_whole() {
+            finish.await;
+        } else {
+            reply.before_end(self.purge_again(route, labels, finish));
         }
+        let answer = answer.map(|response| response.map(|_| Body::new(reply)));
         let detail = (!confirmed).then_some(ForwardDetail::PurgeUnconfirmed);
         CacheResponse::new(
             answer.map_err(CacheError::Origin),
             Forwarded { detail, ..Forwarded::because(ForwardReason::Method) },
         )
+    }
+
+    /// Whether it is confirmed.
+    async fn purge_labels(&self, route: &LiveRoute, labels: &[Label]) -> bool {
+        let rules = Label::record_rules(route.purge_rules);
+        let changes: Vec<_> = labels.iter().copied().chain([rules]).map(Change::Purge).collect();
+        labels.is_empty() || self.fleet.purge(&changes).await.complete
+    }
+
+    /// The purge begins when the result is polled or dropped, so a client who leaves cannot skip it.
+    fn purge_again(
+        self: Arc<Self>,
+        route: Arc<LiveRoute>,
+        labels: Vec<Label>,
+        then: impl Future<Output = ()> + Send + 'static,
+    ) -> impl Future<Output = ()> {
+        let ((end, ended), cache) = (oneshot::channel::<()>(), self.clone());
+        let task = self.tasks.spawn(async move {
+            cache.abandon.run_until_cancelled(ended).await;
+            cache.purge_labels(&route, &labels).await;
+            then.await;
+        });
+        async move {
+            drop(end);
+            task.await.ok();
+        }
     }
 
     /// Claims that may be old count as unknown, which purges more.
@@ -109,6 +140,10 @@ impl Cache {
             self.read(read).await.until_stored().await;
         }
     }
+}
+
+fn take_body(response: &mut Response<Body>) -> Body {
+    std::mem::take(response.body_mut())
 }
 
 /// What a write has, or may have, made old.

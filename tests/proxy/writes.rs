@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::lab::{
-    Call, Lab, Reply, Request, get, numbered, ok, on_each_backend, request, reset, status,
+    Call, Gate, Lab, Reply, Request, Wire, get, numbered, ok, on_each_backend, raw, request, reset,
+    status, until,
 };
 
 /// The origin answers writes with `reply`, and reads with a new body each time.
@@ -157,4 +158,44 @@ async fn a_client_that_leaves_in_mid_write_does_not_skip_the_purge() {
         lab.expect_everywhere("/menu", "new").await;
     })
     .await;
+}
+
+/// Begins a write whose reply ends when the gate opens, and stores the old data meanwhile.
+async fn during_a_streamed_write(reply: impl Fn(&Gate) -> Reply) -> (Lab, Wire, Gate) {
+    let (lab, gate) = (Lab::with_nodes(2).await, Gate::default());
+    answer_writes(&lab, reply(&gate));
+    let mut client = Wire::to(lab.first().proxy_address()).await;
+    client.send("PUT /x HTTP/1.1\r\nHost: api.test\r\nContent-Length: 0\r\n\r\n").await;
+    client.expect_head("HTTP/1.1 200").await;
+    lab.last().get("/x").await.expect_stored();
+    (lab, client, gate)
+}
+
+#[tokio::test]
+async fn a_write_that_streams_its_reply_purges_again_before_the_end() {
+    let with_length = |gate: &Gate| ok("saving").wait_at(gate).body(" done");
+    let chunked = |gate: &Gate| with_length(gate).chunked();
+    for (reply, end) in [(&with_length as &dyn Fn(&Gate) -> Reply, "done"), (&chunked, "0\r\n\r\n")]
+    {
+        let (lab, mut client, gate) = during_a_streamed_write(reply).await;
+        gate.open();
+        client.read_through(end).await;
+        lab.last().get("/x").await.expect_stored();
+    }
+}
+
+#[tokio::test]
+async fn it_does_so_too_if_its_client_leaves() {
+    let (lab, client, _gate) = during_a_streamed_write(|gate| ok("").drip_until(gate)).await;
+    drop(client);
+    until("the second purge", async || lab.last().get("/x").await.says("stored")).await;
+}
+
+#[tokio::test]
+async fn its_reply_keeps_its_trailers() {
+    let lab = Lab::with_nodes(1).await;
+    let head = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nTrailer: sum\r\n\r\n";
+    answer_writes(&lab, raw(format!("{head}1\r\na\r\n0\r\nsum: 97\r\n\r\n")));
+    let write = "PUT /x HTTP/1.1\r\nHost: h\r\nTE: trailers\r\nConnection: close\r\n\r\n";
+    assert!(lab.first().send_raw(write).await.ends_with("0\r\nsum: 97\r\n\r\n"));
 }
