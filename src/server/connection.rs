@@ -176,8 +176,9 @@ impl Connection {
 fn note_response(response: &mut Response<Body>, flags: &ConnectionFlags) {
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         flags.is_tunnel.store(true, Ordering::Relaxed);
-    } else if flags.is_uploading.load(Ordering::Relaxed) {
+    } else if flags.is_uploading.load(Ordering::Relaxed) && !response.status().is_success() {
         // The rest of the upload may never be read, so the client must not send another request here.
+        // After a success, curl would take this as a sign to stop sending.
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
 }

@@ -16,7 +16,7 @@ fn upload(lab: &Lab) -> tokio::task::JoinHandle<String> {
             .send(format!("POST /a HTTP/1.1\r\nHost: h\r\nContent-Length: {UPLOAD}\r\n\r\n"))
             .await;
         client.send_all(vec![b'x'; UPLOAD]).await;
-        client.rest().await
+        client.finish().await
     })
 }
 
@@ -44,9 +44,11 @@ async fn an_upload_that_is_accepted_early_still_arrives() {
     let mut backend = origin.accept().await;
     backend.read_through("soup").await;
     backend.send("HTTP/1.1 202 OK\r\nContent-Length: 0\r\n\r\n").await;
-    client.expect_head("HTTP/1.1 202").await;
-    client.send("stew").await;
+    // curl stops sending when it sees that.
+    assert!(!client.expect_head("HTTP/1.1 202").await.contains("connection: close"));
+    client.send("stewGET /next HTTP/1.1\r\nHost: h\r\n\r\n").await;
     backend.read_through("stew").await;
+    origin.accept().await.expect_head("GET /next").await;
 }
 
 #[tokio::test]
