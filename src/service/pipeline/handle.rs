@@ -100,7 +100,7 @@ impl Pipeline {
             }
         };
         if let (Some(place), Ok(served)) = (packed, &mut result) {
-            *place = respond::take_final_headers(served, &route.settings);
+            *place = finisher.take_final_headers(served, &route.settings);
         }
         Left(ready(Ok(finisher.respond(result, route, self))))
     }

@@ -27,6 +27,7 @@ pub struct Finisher {
     public: Option<PublicAddress>,
     head_only: bool,
     is_http1: bool,
+    is_packed: bool,
 }
 
 impl Finisher {
@@ -43,6 +44,7 @@ impl Finisher {
             public: None,
             head_only: head.method == Method::HEAD,
             is_http1: head.version < Version::HTTP_2,
+            is_packed: false,
         }
     }
 
@@ -51,6 +53,22 @@ impl Finisher {
         if let Some(line) = &mut self.line {
             line.route.clone_from(&route.settings.name);
         }
+    }
+
+    /// Takes a hit's headers out as they are, if no later step would read or change them.
+    pub fn take_final_headers(
+        &mut self,
+        served: &mut CacheResponse,
+        route: &Route,
+    ) -> Option<PackedHead> {
+        let is_left_alone = route.response_headers.names().next().is_none()
+            && served.result.as_ref().is_ok_and(|response| response.status() == StatusCode::OK);
+        let is_private = route.scope == Scope::User;
+        let packed = served.packed.take_if(|PackedHead { stored, .. }| {
+            is_left_alone && stored.is_final() && stored.is_private() == is_private
+        });
+        self.is_packed = packed.is_some();
+        packed
     }
 
     /// For a request that got as far as no route.
@@ -76,7 +94,11 @@ impl Finisher {
             pipeline.map_links(response.headers_mut(), route, public);
         }
         let is_ours = is_substitute || !route.settings.parts.is_empty();
-        self.finish(on_route(served, is_substitute, route), is_ours, pipeline)
+        let mut response = counted(served, route);
+        if !self.is_packed {
+            edit_headers(&mut response, is_substitute, route);
+        }
+        self.finish(response, is_ours, pipeline)
     }
 
     fn finish(
@@ -103,22 +125,8 @@ impl Finisher {
     }
 }
 
-/// Takes a hit's headers out as they are, if no step below would read or change them.
-pub fn take_final_headers(served: &mut CacheResponse, route: &Route) -> Option<PackedHead> {
-    let is_left_alone = route.response_headers.names().next().is_none()
-        && served.result.as_ref().is_ok_and(|response| response.status() == StatusCode::OK);
-    let is_private = route.scope == Scope::User;
-    served.packed.take_if(|PackedHead { stored, .. }| {
-        is_left_alone && stored.is_final() && stored.is_private() == is_private
-    })
-}
-
-fn on_route(
-    served: Result<CacheResponse, Problem>,
-    is_substitute: bool,
-    route: &LiveRoute,
-) -> Response<Body> {
-    let mut response = match served {
+fn counted(served: Result<CacheResponse, Problem>, route: &LiveRoute) -> Response<Body> {
+    match served {
         Err(problem) => refusal(&problem, &route.meter),
         Ok(CacheResponse { result: Ok(response), status, degraded, .. }) => {
             with_status(response, status, degraded, &route.meter)
@@ -133,7 +141,10 @@ fn on_route(
                 &route.meter,
             )
         }
-    };
+    }
+}
+
+fn edit_headers(response: &mut Response<Body>, is_substitute: bool, route: &LiveRoute) {
     // The operator's `Cache-Control` must not offer one user's page to others.
     let page_says = |directive: &[u8]| {
         !route.settings.parts.is_empty()
@@ -147,7 +158,6 @@ fn on_route(
     } else if is_private {
         make_private(response.headers_mut());
     }
-    response
 }
 
 pub fn refusal(problem: &Problem, meter: &RouteMeter) -> Response<Body> {

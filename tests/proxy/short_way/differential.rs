@@ -13,7 +13,7 @@ const CONFIG: &str = "
     routes = [
         { path = '/{*rest}' },
         { path = '/edited', response_headers.set.X-Added = 'yes' },
-        { path = '/user', scope = 'user' },
+        { path = '/user', scope = 'user', cache_anonymous = true },
         { path = '/off', cache = false },
         { path = '/number/{n}', params.n.type = 'int' },
     ]
@@ -81,6 +81,7 @@ fn reply(call: &Call) -> Reply {
         "/linked" => ok("1").header("Link", "</a>; rel=next"),
         "/layered" => ok("1").header("Cache-Status", "inner; hit").header("X-After", "1"),
         "/varied" => ok(call.header("Accept").unwrap_or_default()).header("Vary", "Accept"),
+        "/user" => ok("mine").cache_control("public, max-age=3600"),
         "/missing" => status(404).body("no"),
         _ => ok("soup").header("ETag", "\"1\""),
     }
