@@ -61,6 +61,10 @@ impl<'a> Token<'a> {
         let payload = decode(payload)?;
         let members: Members = parse(&payload)?;
         check_parties(&members, settings)?;
+        // RFC 7800: it counts only with proof of a key, which the origin checks on each request.
+        if members.contains_key("cnf") {
+            return Err(Reason::TokenBound);
+        }
 
         let mut claims = Claims::pick(&members, &settings.claims);
         claims.kind = kind(scheme, &header, &members);

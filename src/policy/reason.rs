@@ -41,6 +41,9 @@ reasons! {
     TokenMalformed "token-malformed"
         "The credential is repeated or over 16 KiB, or it is not a signed JWT with an `exp`."
         "Send one token. For tokens that are not JWTs, use `check` in place of `jwt`.",
+    TokenBound "token-bound"
+        "The token has a `cnf` claim, so it counts only with proof of a key, which herdgate does not check."
+        "Requests with such a token always go to the origin.",
     TokenIssuer "token-issuer"
         "The token's `iss` is not the configured `issuer`."
         "Set `issuer` to the exact text in the token, a slash at its end included.",

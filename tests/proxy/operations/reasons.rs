@@ -74,6 +74,7 @@ async fn reasons_in_the_credential() {
     shop.hold(&lab, "/*").open();
     for (reason, token) in [
         ("token-malformed", "abc".into()),
+        ("token-bound", shop.token(json!({ "cnf": { "jkt": "key" } }))),
         ("token-issuer", shop.token(json!({ "iss": "other" }))),
         ("token-audience", shop.token(json!({ "aud": "other" }))),
         ("token-expired", shop.token(json!({ "exp": 1 }))),
