@@ -1,29 +1,31 @@
 //! Finds the ids that a write has made, so that no filter denies them.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::time::Duration;
 
-use axum::body::Body;
-use bytes::Bytes;
-use http::{Response, StatusCode};
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use http::response::Parts;
 use serde_json::value::RawValue;
 
 use super::LiveRoute;
-use super::read_body::peek_in_place;
+use super::write_reply::WriteReply;
+use crate::entry::codec;
 use crate::guard::Filter;
-use crate::memory::{Memory, SMALL_BODY};
-use crate::origin::OriginError;
+use crate::memory::SMALL_BODY;
 use crate::purge::Label;
+
+const WAIT_FOR_BODY: Duration = Duration::from_secs(1);
 
 /// For a write to `path` that may have taken effect. `named` holds that path and the reply's locations.
 pub async fn ids(
     route: &LiveRoute,
     path: &str,
     named: &[String],
-    answer: &mut Result<Response<Body>, OriginError>,
-    memory: &Arc<Memory>,
+    head: Option<&Parts>,
+    reply: &mut WriteReply,
 ) -> Vec<Label> {
-    let is_created = answer.as_ref().is_ok_and(|response| response.status() == StatusCode::CREATED);
+    let created = head.filter(|head| head.status == StatusCode::CREATED);
     let (mut labels, mut body) = (Vec::new(), None);
     for filter in route.all_filters.iter() {
         let before = labels.len();
@@ -31,11 +33,13 @@ pub async fn ids(
         let is_unnamed = labels.len() == before;
         let must_tell = is_unnamed && filter.is_collection(path);
         // Many frameworks send no `Location`. Any 201 may be one of ours, and an id too many is harmless.
-        if body.is_none() && (must_tell || is_created) {
-            body = Some(small_body(answer, memory).await.unwrap_or_default());
+        if body.is_none() && (must_tell || created.is_some()) {
+            body = Some(small_body(head, reply).await);
         }
-        let told = body.iter().flat_map(|body| ids_in(body, filter)).collect::<Vec<_>>();
-        if (must_tell && told.is_empty()) || (is_unnamed && filter.has_action(path)) {
+        let told: Vec<_> = body.iter().flatten().flat_map(|body| ids_in(body, filter)).collect();
+        let is_unread = matches!(body, Some(None)) && created.is_some_and(is_json);
+        if (must_tell && told.is_empty()) || (is_unnamed && (is_unread || filter.has_action(path)))
+        {
             labels.push(Label::unknown_ids(&filter.settings.name));
         }
         labels.extend(told);
@@ -44,14 +48,17 @@ pub async fn ids(
     labels
 }
 
-async fn small_body(
-    answer: &mut Result<Response<Body>, OriginError>,
-    memory: &Arc<Memory>,
-) -> Option<Bytes> {
+fn is_json(head: &Parts) -> bool {
+    let media_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    media_type.is_some_and(|media_type| media_type.to_ascii_lowercase().contains("json"))
+}
+
+async fn small_body(head: Option<&Parts>, reply: &mut WriteReply) -> Option<Vec<u8>> {
     // The id in a 202 is usually that of a job.
-    let response =
-        answer.as_mut().ok().filter(|response| matches!(response.status().as_u16(), 200 | 201))?;
-    peek_in_place(response.body_mut(), SMALL_BODY as u64, memory).await
+    let head = head.filter(|head| matches!(head.status.as_u16(), 200 | 201))?;
+    reply.read_ahead(WAIT_FOR_BODY).await;
+    let body = reply.is_whole().then(|| reply.data_read().collect::<Vec<_>>().concat())?;
+    codec::with_plain(&head.headers, &body, SMALL_BODY as u64, <[u8]>::to_vec)
 }
 
 /// The members that are named like the parameter in `exists`.

@@ -1,9 +1,7 @@
 //! Looks into bodies for GraphQL, whatever their coding.
 
-use http::HeaderMap;
-
-use crate::entry::{Entry, codec};
-use crate::policy::Coding;
+use crate::entry::Entry;
+use crate::entry::codec::with_plain;
 use crate::policy::graphql::{self, Operation};
 use crate::route::Request;
 
@@ -22,16 +20,4 @@ pub fn has_errors(entry: &Entry) -> bool {
     let limit = entry.content.form.map_or(MAX_KEYED_BODY, |form| form.decoded_length);
     with_plain(&entry.headers.unpack(), &entry.content.bytes, limit, graphql::has_errors)
         .unwrap_or(true)
-}
-
-fn with_plain<T>(
-    headers: &HeaderMap,
-    body: &[u8],
-    limit: u64,
-    inspect: impl Fn(&[u8]) -> T,
-) -> Option<T> {
-    match Coding::of_response(headers)? {
-        Coding::Identity => Some(inspect(body)),
-        coding => Some(inspect(&codec::decode(body, coding, limit)?)),
-    }
 }

@@ -70,17 +70,3 @@ pub async fn buffer(
     let body = Body::from_stream(stream::iter([Ok(start.take())]).chain(body.into_data_stream()));
     Ok(Buffered { whole: Err(reason), body })
 }
-
-/// Reads a response's body if it is small and prompt, and leaves the response as it was.
-pub async fn peek_in_place(body: &mut Body, limit: u64, memory: &Arc<Memory>) -> Option<Bytes> {
-    match peek(std::mem::take(body), limit, memory).await {
-        Ok(buffered) => {
-            *body = buffered.body;
-            buffered.whole.ok()
-        }
-        Err(error) => {
-            *body = Body::from_stream(stream::iter([Err::<Bytes, _>(error)]));
-            None
-        }
-    }
-}

@@ -1,21 +1,28 @@
 //! A write: it goes to the origin, and is answered once the fleet has dropped what it outdated.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
+use futures_util::FutureExt;
 use http::header::{CONTENT_LOCATION, HeaderMap, LOCATION};
+use http::response::Parts;
 use http::{Method, Response};
+use http_body_util::BodyExt;
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use super::write_reply::WriteReply;
 use super::{Cache, CacheError, CacheResponse, LiveRoute, ReadRequest, RequestSource, created};
 use crate::config::file::Scope;
-use crate::memory::Memory;
 use crate::origin::{OriginError, Purpose};
 use crate::policy::{ForwardDetail, ForwardReason, Forwarded, fields};
 use crate::protocol::Confirmation;
 use crate::purge::{Change, Label, WritePurge, may_have_taken_effect, tags};
 use crate::route::{Claims, Location, Request, Role, role_on};
+
+/// A reply that takes longer after its head is purged for twice.
+const WAIT_FOR_END: Duration = Duration::from_millis(20);
 
 impl Cache {
     /// Detached like a write, because a purge that is dropped halfway may not be applied here.
@@ -53,14 +60,15 @@ impl Cache {
         let announcement = self.fleet.announce_write(&route.settings.globals, longest);
         let answer = self.abandon.run_until_cancelled(route.send(outgoing)).await;
         let mut answer = answer.unwrap_or(Err(OriginError::Timeout));
-        let labels = outdated(&route, &request, claims.as_deref(), &mut answer, &self.memory).await;
-        let mut reply =
-            WriteReply::read_ahead(answer.as_mut().map(take_body).unwrap_or_default()).await;
+        let mut reply = WriteReply::new(answer.as_mut().map(take_body).unwrap_or_default());
+        let head = answer.map(|response| response.into_parts().0);
+        let labels = outdated(&route, &request, claims.as_deref(), &head, &mut reply).await;
+        reply.read_ahead(WAIT_FOR_END).await;
         let confirmed = self.purge_labels(&route, &labels).await;
 
         let writes_through = route.settings.write_through
             && matches!(request.method, Method::PUT | Method::PATCH)
-            && answer.as_ref().is_ok_and(|response| response.status().is_success());
+            && head.as_ref().is_ok_and(|head| head.status.is_success());
         let (cache, written) = (self.clone(), route.clone());
         // Only after the reply has been read: until then the write has its slot at the origin.
         let finish = async move {
@@ -72,9 +80,11 @@ impl Cache {
         if reply.is_whole() {
             finish.await;
         } else {
-            reply.before_end(self.purge_again(route, labels, finish));
+            reply.hold_end(|unread| {
+                self.tasks.spawn(self.clone().purge_at_end(route, labels, unread).then(|()| finish))
+            });
         }
-        let answer = answer.map(|response| response.map(|_| Body::new(reply)));
+        let answer = head.map(|head| Response::from_parts(head, Body::new(reply)));
         let detail = (!confirmed).then_some(ForwardDetail::PurgeUnconfirmed);
         CacheResponse::new(
             answer.map_err(CacheError::Origin),
@@ -89,23 +99,20 @@ impl Cache {
         labels.is_empty() || self.fleet.purge(&changes).await.complete
     }
 
-    /// The purge begins when the result is polled or dropped, so a client who leaves cannot skip it.
-    fn purge_again(
+    /// Many origins carry on when their client has left, so the rest of the reply is read for it.
+    async fn purge_at_end(
         self: Arc<Self>,
         route: Arc<LiveRoute>,
         labels: Vec<Label>,
-        then: impl Future<Output = ()> + Send + 'static,
-    ) -> impl Future<Output = ()> {
-        let ((end, ended), cache) = (oneshot::channel::<()>(), self.clone());
-        let task = self.tasks.spawn(async move {
-            cache.abandon.run_until_cancelled(ended).await;
-            cache.purge_labels(&route, &labels).await;
-            then.await;
-        });
-        async move {
-            drop(end);
-            task.await.ok();
-        }
+        unread: oneshot::Receiver<Body>,
+    ) {
+        let end = async {
+            let mut rest = unread.await.ok().filter(|_| !labels.is_empty())?;
+            let read = async { while let Some(Ok(_)) = rest.frame().await {} };
+            timeout(route.origin.timeout, read).await.ok()
+        };
+        self.abandon.run_until_cancelled(end).await;
+        self.purge_labels(&route, &labels).await;
     }
 
     /// Claims that may be old count as unknown, which purges more.
@@ -114,12 +121,8 @@ impl Cache {
         route: &Arc<LiveRoute>,
         request: &Request,
     ) -> Option<Arc<Claims>> {
-        route
-            .settings
-            .invalidates
-            .of(&request.method)
-            .iter()
-            .find(|tag| tag.claims().next().is_some())?;
+        let tags = request.invalidates_on(&route.settings);
+        tags.iter().find(|tag| tag.claims().next().is_some())?;
         let caller = self.identify(route, request, &RequestSource::Operator).await.ok()?;
         (!caller.degraded).then_some(caller.claims)
     }
@@ -151,13 +154,13 @@ async fn outdated(
     route: &LiveRoute,
     request: &Request,
     claims: Option<&Claims>,
-    answer: &mut Result<Response<Body>, OriginError>,
-    memory: &Arc<Memory>,
+    answer: &Result<Parts, OriginError>,
+    reply: &mut WriteReply,
 ) -> Vec<Label> {
     let (settings, path) = (&route.settings, request.target.path());
     let unknown = HeaderMap::new();
-    let (took_effect, headers) = match &*answer {
-        Ok(response) => (may_have_taken_effect(response.status()), response.headers()),
+    let (took_effect, headers) = match answer {
+        Ok(head) => (may_have_taken_effect(head.status), &head.headers),
         Err(error) => (error.may_have_reached_origin(), &unknown),
     };
     let locations = paths_named(route, request, headers);
@@ -168,7 +171,7 @@ async fn outdated(
     if took_effect && request.method != Method::DELETE {
         let own = [path.to_owned()].into_iter().chain(settings.canonical_path(path));
         let paths: Vec<_> = own.chain(locations).collect();
-        labels.extend(created::ids(route, path, &paths, answer, memory).await);
+        labels.extend(created::ids(route, path, &paths, answer.as_ref().ok(), reply).await);
     }
     labels
 }

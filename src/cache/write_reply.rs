@@ -8,47 +8,56 @@ use std::time::Duration;
 
 use axum::body::Body;
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
 use http_body::{Body as _, Frame, SizeHint};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use crate::memory::SMALL_BODY;
 
-const READ_AHEAD_TIME: Duration = Duration::from_millis(20);
-const READ_AHEAD_FRAMES: usize = 64;
+const MAX_FRAMES_AHEAD: usize = 256;
 
 /// Unlike a buffered body, it keeps its framing and its trailers.
 pub struct WriteReply {
     read: VecDeque<Result<Frame<Bytes>, axum::Error>>,
     /// `None` once all of it has been read.
     rest: Option<Body>,
-    before_end: Option<BoxFuture<'static, ()>>,
+    unread_to: Option<oneshot::Sender<Body>>,
+    before_end: Option<JoinHandle<()>>,
 }
 
 impl WriteReply {
-    /// Reads as much as is small and prompt.
-    pub async fn read_ahead(body: Body) -> Self {
+    pub fn new(body: Body) -> Self {
         let rest = (!body.is_end_stream()).then_some(body);
-        let mut reply = Self { read: VecDeque::new(), rest, before_end: None };
+        Self { read: VecDeque::new(), rest, unread_to: None, before_end: None }
+    }
+
+    /// Reads it if it is small, for at most this long.
+    pub async fn read_ahead(&mut self, time_limit: Duration) {
         let read = async {
-            while reply.rest.is_some()
-                && reply.read.len() < READ_AHEAD_FRAMES
-                && reply.size_hint().lower() <= SMALL_BODY as u64
+            while self.rest.is_some()
+                && self.read.len() < MAX_FRAMES_AHEAD
+                && self.size_hint().lower() <= SMALL_BODY as u64
             {
-                poll_fn(|context| reply.poll_more(context)).await;
+                poll_fn(|context| self.poll_more(context)).await;
             }
         };
-        timeout(READ_AHEAD_TIME, read).await.ok();
-        reply
+        timeout(time_limit, read).await.ok();
     }
 
     pub fn is_whole(&self) -> bool {
         self.rest.is_none() && self.read.iter().all(Result::is_ok)
     }
 
-    /// The end is held back until this is done. It starts only once the origin has sent all.
-    pub fn before_end(&mut self, work: impl Future<Output = ()> + Send + 'static) {
-        self.before_end = Some(Box::pin(work));
+    pub fn data_read(&self) -> impl Iterator<Item = &[u8]> {
+        self.read.iter().flatten().filter_map(|frame| Some(&frame.data_ref()?[..]))
+    }
+
+    /// Holds the last byte back until the task is done. The task's channel closes once the origin
+    /// has sent all. If the client leaves before that, it carries what is still unread.
+    pub fn hold_end(&mut self, spawn: impl FnOnce(oneshot::Receiver<Body>) -> JoinHandle<()>) {
+        let (sender, receiver) = oneshot::channel();
+        (self.unread_to, self.before_end) = (Some(sender), Some(spawn(receiver)));
     }
 
     fn poll_more(&mut self, context: &mut Context) -> Poll<()> {
@@ -59,6 +68,14 @@ impl WriteReply {
         }
         self.read.extend(frame);
         Poll::Ready(())
+    }
+}
+
+impl Drop for WriteReply {
+    fn drop(&mut self) {
+        if let Some((sender, rest)) = self.unread_to.take().zip(self.rest.take()) {
+            sender.send(rest).ok();
+        }
     }
 }
 
@@ -73,10 +90,12 @@ impl http_body::Body for WriteReply {
         if self.read.is_empty() {
             ready!(self.poll_more(context));
         }
-        let is_last = self.rest.is_none() && self.read.len() <= 1;
-        if let Some(work) = self.before_end.as_mut().filter(|_| is_last) {
-            ready!(work.as_mut().poll(context));
-            self.before_end = None;
+        if self.rest.is_none() && self.read.len() <= 1 {
+            self.unread_to = None;
+            if let Some(task) = &mut self.before_end {
+                ready!(Pin::new(task).poll(context)).ok();
+                self.before_end = None;
+            }
         }
         Poll::Ready(self.read.pop_front())
     }
@@ -86,8 +105,7 @@ impl http_body::Body for WriteReply {
     }
 
     fn size_hint(&self) -> SizeHint {
-        let data = self.read.iter().flatten().filter_map(Frame::data_ref);
-        let read: u64 = data.map(|data| data.len() as u64).sum();
+        let read: u64 = self.data_read().map(|data| data.len() as u64).sum();
         let rest = self.rest.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint);
         let mut hint = SizeHint::new();
         hint.set_lower(rest.lower().saturating_add(read));

@@ -63,6 +63,19 @@ fn read_all(mut reader: impl Read) -> io::Result<Bytes> {
     Ok(all.into_boxed_slice().into())
 }
 
+/// `None` if the body cannot be decoded within `limit`.
+pub fn with_plain<T>(
+    headers: &http::HeaderMap,
+    body: &[u8],
+    limit: u64,
+    inspect: impl Fn(&[u8]) -> T,
+) -> Option<T> {
+    match Coding::of_response(headers)? {
+        Coding::Identity => Some(inspect(body)),
+        coding => Some(inspect(&decode(body, coding, limit)?)),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

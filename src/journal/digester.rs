@@ -32,6 +32,9 @@ const PLAIN: &[&str] = &[
     "x-forwarded-host",
     "x-forwarded-port",
     "x-forwarded-proto",
+    "x-http-method",
+    "x-http-method-override",
+    "x-method-override",
 ];
 
 const ABOUT_CACHING: &[&str] = &[

@@ -73,7 +73,7 @@ impl<'a> Recorded<'a> {
     }
 
     pub fn is_write(&self) -> bool {
-        self.exchange.mutates || self.settings.is_write(&self.request.method)
+        self.exchange.mutates || self.request.is_write_on(self.settings)
     }
 
     pub fn parameters(&self) -> Parameters {

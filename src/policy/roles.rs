@@ -1,5 +1,9 @@
 //! What each request header means for sharing. `docs/configuration.md` lists the same names.
 
+/// With these, a POST asks to be taken for another method.
+pub const METHOD_OVERRIDES: [&str; 3] =
+    ["x-http-method-override", "x-http-method", "x-method-override"];
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
     /// Says who is asking.
@@ -39,8 +43,9 @@ pub fn role(name: &str) -> Role {
 
         "forwarded" | "x-forwarded-host" | "x-forwarded-proto" | "x-forwarded-port"
         | "x-forwarded-prefix" | "x-forwarded-scheme" | "x-forwarded-ssl" | "x-original-url"
-        | "x-rewrite-url" | "x-http-method-override" | "x-http-method" | "x-method-override" => Role::Address,
+        | "x-rewrite-url" => Role::Address,
 
+        _ if METHOD_OVERRIDES.contains(&name) => Role::Address,
         _ if name.starts_with("sec-") => Role::Harmless,
         _ if sounds_like_credential(name) => Role::Credential,
         _ if name.starts_with("x-b3-") || name.starts_with("x-datadog-") => Role::Harmless,

@@ -29,8 +29,8 @@ impl WritePurge {
         claims: Option<&Claims>,
         locations: &[String],
     ) -> Self {
-        let (path, templates) = (request.target.path(), route.invalidates.of(&request.method));
-        let tags = FilledTags::of(templates, route, &request.target, claims);
+        let (path, templates) = (request.target.path(), request.invalidates_on(route));
+        let tags = FilledTags::of(&templates, route, &request.target, claims);
         let mut paths = Vec::new();
         if route.invalidate_on_write {
             if !tags.unfilled.is_empty()
@@ -46,7 +46,7 @@ impl WritePurge {
         if route.logout {
             others.extend(Label::of_credentials(&route.globals, &request.headers));
         }
-        if request.method == Method::DELETE && route.version_header.is_some() {
+        if request.meant_method() == Method::DELETE && route.version_header.is_some() {
             others.push(Label::deleted(path));
         }
         Self { tags, paths, others }

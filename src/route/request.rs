@@ -8,10 +8,11 @@ use http::header::{COOKIE, HOST, HeaderMap, HeaderValue};
 use http::uri::PathAndQuery;
 use http::{Extensions, Method, Uri, Version};
 
+use crate::config::Route;
 use crate::config::values::Url;
-use crate::pattern::normal;
+use crate::pattern::{Template, normal};
 use crate::policy::fields;
-use crate::policy::roles::is_from_proxy;
+use crate::policy::roles::{METHOD_OVERRIDES, is_from_proxy};
 
 const MAX_TARGET_LENGTH: usize = 8192;
 
@@ -94,6 +95,26 @@ impl Request {
             extensions: Extensions::new(),
             peer: Peer { ip: Ipv4Addr::LOCALHOST.into(), tls: false },
         })
+    }
+
+    /// The origin may or may not heed an override, so both methods count.
+    pub fn is_write_on(&self, route: &Route) -> bool {
+        route.is_write(&self.method) || route.is_write(&self.meant_method())
+    }
+
+    /// The tags that it purges as a write, likewise for both methods.
+    pub fn invalidates_on(&self, route: &Route) -> Vec<Template> {
+        let meant = Some(self.meant_method()).filter(|it| *it != self.method && !it.is_safe());
+        let methods = std::iter::once(&self.method).chain(&meant);
+        methods.flat_map(|method| route.invalidates.of(method)).cloned().collect()
+    }
+
+    /// The method that a POST asks to be taken for, and otherwise its own.
+    pub fn meant_method(&self) -> Method {
+        let mut overrides = METHOD_OVERRIDES.iter().filter_map(|name| self.headers.get(*name));
+        let named = (self.method == Method::POST).then(|| overrides.next()).flatten();
+        let method = named.map(|name| Method::from_bytes(&name.as_bytes().to_ascii_uppercase()));
+        method.and_then(Result::ok).unwrap_or_else(|| self.method.clone())
     }
 
     /// Whether this is the name that the client used, here or at a proxy before us.

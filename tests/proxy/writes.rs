@@ -185,10 +185,35 @@ async fn a_write_that_streams_its_reply_purges_again_before_the_end() {
 }
 
 #[tokio::test]
-async fn it_does_so_too_if_its_client_leaves() {
-    let (lab, client, _gate) = during_a_streamed_write(|gate| ok("").drip_until(gate)).await;
+async fn if_its_client_leaves_it_still_waits_for_the_end() {
+    let (lab, client, gate) = during_a_streamed_write(|gate| ok("").drip_until(gate)).await;
+    let tasks = async || lab.first().metric("herdgate_tasks").await;
+    let with_client = tasks().await;
     drop(client);
+    until("the client to be missed", async || tasks().await + 2 <= with_client).await;
+    lab.last().get("/x").await.expect_says("hit");
+    gate.open();
     until("the second purge", async || lab.last().get("/x").await.says("stored")).await;
+}
+
+#[tokio::test]
+async fn a_post_that_overrides_its_method_counts_as_both() {
+    let routes = "defaults.ttl = '1m'
+        routes = [
+            { path = '/x', cache_methods = ['GET', 'POST'], invalidates.DELETE = ['list'] },
+            { path = '/list', tags = ['list'] },
+        ]";
+    let lab = Lab::builder().config(routes).start_ready().await;
+    answer_writes(&lab, ok("done"));
+    let post = |name, method| request("POST", "/x").header(name, method);
+    for (write, purged) in [
+        (post("X-HTTP-Method-Override", "PATCH"), &["/x"][..]),
+        (post("X-HTTP-Method-Override", "PATCH"), &["/x"]),
+        (post("X-Method-Override", "delete"), &["/x", "/list"]),
+    ] {
+        assert_eq!(purged_by_write(&lab, &["/x", "/list"], write).await, purged);
+    }
+    lab.first().send(post("X-HTTP-Method", "GET")).await.expect_stored();
 }
 
 #[tokio::test]

@@ -193,7 +193,7 @@ impl Pipeline {
         match route.settings.parts.is_empty() {
             false if is_get => Ok(Dispatch::Compose),
             false => Err(Problem::only_get()),
-            true if route.settings.is_write(&request.method) => Ok(Dispatch::Write),
+            true if request.is_write_on(&route.settings) => Ok(Dispatch::Write),
             true if operation == Some(Operation::Mutation) => Ok(Dispatch::Write),
             true if operation == Some(Operation::Uncacheable) => Ok(Dispatch::PassThrough),
             true if is_read && route.origin.can_fill(request) => Ok(Dispatch::Read),

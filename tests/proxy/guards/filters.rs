@@ -1,5 +1,9 @@
 //! A filter denies ids that do not exist, and never one that does.
 
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use serde_json::json;
 
 use crate::lab::{Gate, Lab, Node, Reply, admin_post, ok, request, reset, status};
@@ -145,6 +149,23 @@ async fn a_201_from_any_path_adds_the_id_in_its_body() {
     lab.origin.on("/comments", status(201).body("thanks"));
     lab.first().send(request("POST", "/comments")).await.expect_status(201);
     assert!(!admits(lab.last(), 203).await);
+}
+
+#[tokio::test]
+async fn a_201_that_is_compressed_or_too_large_to_read_does_not_lose_its_id() {
+    let lab = built("", 1).await;
+    let _rebuild = lab.origin.hold("/ids", ok("1"));
+    let created = || status(201).header("Content-Type", "application/json");
+    let mut zipped = GzEncoder::new(Vec::new(), Compression::fast());
+    zipped.write_all(br#"{"id":201}"#).unwrap();
+    let zipped = created().header("Content-Encoding", "gzip").body(zipped.finish().unwrap());
+    let large = created().body(json!({ "id": 202, "notes": "x".repeat(70_000) }).to_string());
+    for (id, reply) in [(201, zipped), (202, large)] {
+        assert!(!admits(lab.first(), id).await);
+        lab.origin.on("/artists/1/albums", reply);
+        lab.first().send(request("POST", "/artists/1/albums")).await.expect_status(201);
+        expect_admitted(&lab, id).await;
+    }
 }
 
 #[tokio::test]
