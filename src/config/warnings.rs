@@ -28,11 +28,18 @@ pub(super) fn of(file: &File) -> Vec<Warning> {
     let tags = SetTags::of(file);
     for (index, route) in file.routes.iter().enumerate() {
         for unset in route.invalidates.all().filter(|tag| !tags.may_include(tag)) {
+            let note = if has_star(unset) { " (`*` is no wildcard here)" } else { "" };
             let message = format!(
-                "no route's `tags` gives `{unset}`, so it purges only what the origin has tagged \
-                 itself; add it to the `tags` of the routes that this write changes"
+                "no route's `tags` gives `{unset}`{note}, so it purges only what the origin has \
+                 tagged itself; add it to the `tags` of the routes that this write changes"
             );
             warn(format!("routes[{index}].invalidates"), message, false);
+        }
+        for host in route.host.iter().flat_map(|hosts| &hosts.0).filter(|it| it.0.starts_with('.'))
+        {
+            let (typed, name) = (&host.0, &host.0[1..]);
+            let message = format!("`{typed}` matches no host; write [\"{name}\", \"*.{name}\"]");
+            warn(format!("routes[{index}].host"), message, false);
         }
         if route.scope == Scope::User
             && route.key.ignore_headers.iter().any(|name| name.0 == AUTHORIZATION)
@@ -97,6 +104,9 @@ impl SetTags {
 
     fn may_include(&self, tag: &Template) -> bool {
         match (tag.fill(|_| None), tag.shape()) {
+            // A parameter could have that value, but a wildcard was meant.
+            (Some(fixed), _) if has_star(tag) => self.fixed.contains(&fixed),
+            (None, shape) if has_star(tag) => self.shapes.contains(&shape),
             (Some(fixed), _) => {
                 self.fixed.contains(&fixed) || self.shapes.iter().any(|own| own.matches(&fixed))
             }
@@ -107,6 +117,10 @@ impl SetTags {
             }
         }
     }
+}
+
+fn has_star(tag: &Template) -> bool {
+    tag.shape().to_string().contains('*')
 }
 
 fn weakness(jwt: &file::Jwt) -> Option<(&'static str, &'static str)> {

@@ -84,6 +84,12 @@ async fn check_reports_every_mistake_once_and_warns_of_a_tag_that_is_never_set()
     assert!(fields(&format!("{upstream}{ROUTES}"), "warnings").is_empty());
     let misspelt = ROUTES.replace("tags = ['albums']", "tags = ['album']");
     assert_eq!(fields(&format!("{upstream}{misspelt}"), "warnings"), ["routes[2].invalidates"]);
+    let wildcards = "routes = [
+        { path = '/a/{id}', tags = ['a:{id}', 'b:*'], invalidates = ['b:*'] },
+        { path = '/import', invalidates = ['a:*'], host = '.example.org' },
+    ]";
+    let found = fields(&format!("{upstream}{wildcards}"), "warnings");
+    assert_eq!(found, ["routes[1].invalidates", "routes[1].host"]);
 }
 
 #[tokio::test]
