@@ -12,7 +12,7 @@ use crate::config::ConfigFile;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Take the admin API's address and token from this configuration
+    /// Take the admin API's token from this configuration, and its address unless --admin gives one
     #[arg(long, short, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]

@@ -17,20 +17,16 @@ use super::Failure;
 use crate::config::file::Admin;
 use crate::config::values::OriginUrl;
 
+const USUAL_ADDRESS: &str = "http://127.0.0.1:9090";
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 const MAX_REPLY: usize = 16 << 20;
 
 #[derive(Args)]
 #[command(after_help = "If the admin API has a token, put it in HERDGATE_ADMIN_TOKEN.")]
 pub struct Remote {
-    /// The admin API
-    #[arg(
-        long,
-        value_name = "URL",
-        env = "HERDGATE_ADMIN",
-        default_value = "http://127.0.0.1:9090"
-    )]
-    admin: OriginUrl,
+    /// The admin API [default: http://127.0.0.1:9090]
+    #[arg(long, value_name = "URL", env = "HERDGATE_ADMIN")]
+    admin: Option<OriginUrl>,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -46,8 +42,9 @@ pub struct Remote {
 pub struct Unavailable(String);
 
 impl Remote {
+    /// An address that the user gave stays.
     pub fn aim_at(&mut self, admin: &Admin) -> Result<(), Failure> {
-        self.admin = format!("http://{}", admin.listen.reachable()).parse()?;
+        self.admin.get_or_insert(format!("http://{}", admin.listen.reachable()).parse()?);
         self.token = admin.token.as_ref().map(|token| token.reveal().into());
         Ok(())
     }
@@ -68,7 +65,8 @@ impl Remote {
         if let Some(client) = self.client.get() {
             return Ok(client);
         }
-        let uses_tls = self.admin.scheme == http::uri::Scheme::HTTPS;
+        let uses_tls =
+            self.admin.as_ref().is_some_and(|url| url.scheme == http::uri::Scheme::HTTPS);
         let connector = crate::origin::tls::connector(HttpConnector::new(), uses_tls, None)?;
         Ok(self.client.get_or_init(|| Client::builder(TokioExecutor::new()).build(connector)))
     }
@@ -80,7 +78,7 @@ impl Remote {
         path: &str,
         body: Vec<u8>,
     ) -> Result<(StatusCode, Value), Failure> {
-        let url = &self.admin;
+        let url = self.admin.as_ref().map_or(USUAL_ADDRESS.into(), OriginUrl::to_string);
         let mut request = Request::builder()
             .method(method)
             .uri(format!("{url}{path}"))

@@ -45,3 +45,14 @@ async fn reload_fails_for_a_valid_file_that_takes_a_restart() {
     assert_eq!(output.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&output.stderr).contains("takes a restart"));
 }
+
+#[tokio::test]
+async fn reload_prefers_the_address_that_it_is_given_to_that_in_the_file() {
+    let (lab, other) = (crate::lab::Lab::builder().without_redis().start().await, Origin::start());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let config =
+        format!("admin.listen = '{}'\nupstreams.api.url = '{}'", other.address(), other.url());
+    std::fs::write(&file, config).unwrap();
+    lab.first().command(&["reload", "--config", file.path().to_str().unwrap()]).await;
+    other.expect_calls(0);
+}
