@@ -103,7 +103,10 @@ pub fn throttles_for(status: StatusCode, headers: &HeaderMap) -> Option<Duration
     let value = (status == StatusCode::TOO_MANY_REQUESTS).then(|| headers.get(RETRY_AFTER))??;
     let until_date =
         || fields::date(headers, RETRY_AFTER)?.duration_since(fields::date(headers, DATE)?).ok();
-    let time = fields::number(value.as_bytes()).map(Duration::from_secs).or_else(until_date)?;
+    // Some origins send a fraction, which the RFC does not allow.
+    let seconds = || Duration::try_from_secs_f64(value.to_str().ok()?.parse().ok()?).ok();
+    let whole = fields::number(value.as_bytes()).map(Duration::from_secs);
+    let time = whole.or_else(seconds).or_else(until_date)?;
     Some(time.min(LONGEST_THROTTLE)).filter(|time| !time.is_zero())
 }
 

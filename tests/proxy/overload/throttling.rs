@@ -44,7 +44,8 @@ async fn the_fleet_keeps_to_retry_after_for_that_url_and_never_for_a_write() {
         let date = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(590));
         lab.origin.on("/seconds", slow_down().max_age(600));
         lab.origin.on("/date", status(429).header("Retry-After", &date));
-        for path in ["/seconds", "/date"] {
+        lab.origin.on("/fraction", status(429).header("Retry-After", "590.5"));
+        for path in ["/seconds", "/date", "/fraction"] {
             lab.first().get(path).await.expect_status(429);
             expect_throttled(&lab.last().get(path).await);
             expect_throttled(&lab.first().get(path).await);
