@@ -91,7 +91,7 @@ reasons! {
         "Nothing: the next reply without them is stored.",
     Status "status"
         "The origin answered with a status that no `ttl` applies to."
-        "`ttl` covers 200, 203 and 204, and `negative_ttl` 404 and 410; for others the origin must send `max-age`.",
+        "`ttl` covers 200, 203 and 204, and `negative_ttl` 404 and 410; for others the origin must send `max-age`. A 429 is never stored, and a 5xx means that the origin is failing.",
     NoStore "no-store"
         "The origin sent `Cache-Control: no-store`."
         "Set `ignore_origin = [\"no-store\"]`, with a `ttl` and scope \"public\" or \"user\".",

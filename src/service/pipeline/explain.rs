@@ -80,6 +80,13 @@ impl Pipeline {
         asked: ExplainRequest,
         explanation: &mut Explanation,
     ) -> Result<(), Problem> {
+        if self.takes_as_purge(&head.method) {
+            let summary = "herdgate answers PURGE itself, for clients in `server.purge_from`. It purges \
+                           the tags that its headers name, or else its URL.";
+            explanation.say("uncached", summary.into(), None);
+            explanation.reason = Some("method");
+            return Ok(());
+        }
         let tunnel = protocol_wanted(&head, asked.body.is_empty());
         // Trusted, so that the operator can say what the balancer would.
         let (route, request) = self.route(head, plain.peer, true)?;

@@ -22,6 +22,8 @@ async fn purge_takes_a_url_or_tags_and_is_confirmed_by_the_fleet() {
         let send = async || _ = lab.first().send(purge.clone()).await.expect_confirmed_by(2);
         assert_eq!(lab.refetched_after(&URLS, send).await, expected);
     }
+    let explained = lab.first().command(&["explain", "-X", "PURGE", "/albums/1"]).await;
+    assert!(explained.contains("answers PURGE itself"), "{explained}");
     let by_pattern = request("PURGE", "/").header("X-Magento-Tags-Pattern", "(a|b)");
     lab.first().send(by_pattern).await.expect_problem(400);
     assert!(lab.origin.calls().iter().all(|call| call.method == "GET"));
