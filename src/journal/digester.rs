@@ -145,19 +145,21 @@ impl Digester {
         let hide = |value: &str, is_secret| {
             if is_secret { self.of(value.as_bytes()) } else { value.into() }
         };
+        // Some frameworks also part parameters with `;`.
+        let holds_secret = |text: &str| {
+            let mut names =
+                text.split(';').skip(1).filter_map(|pair| Some(pair.split_once('=')?.0));
+            is_secret(text) || names.any(names_secret)
+        };
         let parameter = |pair: &str| match pair.split_once('=') {
             Some((name, value)) => {
-                format!("{name}={}", hide(value, is_secret(value) || names_secret(name)))
+                format!("{name}={}", hide(value, holds_secret(value) || names_secret(name)))
             }
             None => hide(pair, is_secret(pair)),
         };
         let (path, query) =
             url.split_once('?').map_or((url, None), |(path, query)| (path, Some(query)));
-        let segment = |segment: &str| {
-            let mut names =
-                segment.split(';').skip(1).filter_map(|pair| Some(pair.split_once('=')?.0));
-            hide(segment, is_secret(segment) || names.any(names_secret))
-        };
+        let segment = |segment: &str| hide(segment, holds_secret(segment));
         let path = Vec::from_iter(path.split('/').map(segment)).join("/");
         match query {
             Some(query) => path + "?" + &Vec::from_iter(query.split('&').map(parameter)).join("&"),

@@ -16,7 +16,7 @@ async fn every_request_reaches_the_origin_and_no_secret_reaches_the_journal() {
     let mut node = project.serve("first.toml", Some("journal")).await;
     let token = sign(&claims(json!({ "email": "hush@example.test" })), SECRET);
     let requests = [
-        get("/a?page=2&access_token=hush-1&api_key=hush-2&Signature=hush-3")
+        get("/a?page=2&access_token=hush-1&api_key=hush-2&Signature=hush-3&a=1;token=hush-0")
             .header("Cookie", "id=hush-4; hush-5"),
         get(&format!("/reset/{token}?t={token}"))
             .header("Authorization", &format!("Bearer {token}")),
