@@ -79,10 +79,19 @@ fn read(text: &str) -> Result<Value, String> {
         );
     }
     serde_json::from_str(text).or_else(|as_json| {
-        let options = serde_saphyr::options! { with_snippet: false, duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
-        serde_saphyr::from_str_with_options(text, options).map_err(|as_yaml| match text.trim_start().starts_with('{') {
-            true => format!("this is not valid JSON: {as_json}"),
-            false => format!("this is not an OpenAPI document: it is neither JSON nor YAML ({as_yaml})"),
+        let options = serde_saphyr::options! {
+            with_snippet: false,
+            duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+            non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
+            null_as_string: true,
+        };
+        serde_saphyr::from_str_with_options(text, options).map_err(|as_yaml| {
+            match text.trim_start().starts_with('{') {
+                true => format!("this is not valid JSON: {as_json}"),
+                false => format!(
+                    "this is not an OpenAPI document: it is neither JSON nor YAML ({as_yaml})"
+                ),
+            }
         })
     })
 }
@@ -153,7 +162,7 @@ mod tests {
     #[test]
     fn yaml_gives_its_base_path_unless_the_upstream_has_it() {
         let yaml = "\u{feff}openapi: 3.1.0\r\nservers:\r\n- url: https://{host}/{v}\r\n  variables: {v: {default: v2}}\r\n\
-                    paths:\r\n  /a: {get: {responses: {200: {}}}}\r\n  /a: {}\r\n";
+                    paths:\r\n  /a: {get: {responses: {200: {}}}}\r\n  /a: {null: .inf}\r\n";
         assert_eq!(
             (paths(yaml, ""), paths(yaml, "/v2")),
             (vec!["/v2/a".into()], vec!["/a".into()])
