@@ -80,8 +80,12 @@ impl Cache {
         if reply.is_whole() {
             finish.await;
         } else {
+            // Hanging up is how a client cancels an event stream, so the origin must see it.
+            let reads_on = !labels.is_empty()
+                && head.as_ref().is_ok_and(|head| !fields::is_event_stream(&head.headers));
             reply.hold_end(|unread| {
-                self.tasks.spawn(self.clone().purge_at_end(route, labels, unread).then(|()| finish))
+                let purge = self.clone().purge_at_end(route, labels, unread, reads_on);
+                self.tasks.spawn(purge.then(|()| finish))
             });
         }
         let answer = head.map(|head| Response::from_parts(head, Body::new(reply)));
@@ -105,9 +109,11 @@ impl Cache {
         route: Arc<LiveRoute>,
         labels: Vec<Label>,
         unread: oneshot::Receiver<Body>,
+        reads_on: bool,
     ) {
         let end = async {
-            let mut rest = unread.await.ok().filter(|_| !labels.is_empty())?;
+            let mut rest = unread.await.ok().filter(|_| reads_on)?;
+            let _permit = route.origin.try_background_permit()?;
             let read = async { while let Some(Ok(_)) = rest.frame().await {} };
             timeout(route.origin.timeout, read).await.ok()
         };
@@ -121,8 +127,8 @@ impl Cache {
         route: &Arc<LiveRoute>,
         request: &Request,
     ) -> Option<Arc<Claims>> {
-        let tags = request.invalidates_on(&route.settings);
-        tags.iter().find(|tag| tag.claims().next().is_some())?;
+        let mut tags = request.invalidates_on(&route.settings).into_iter().flatten();
+        tags.find(|tag| tag.claims().next().is_some())?;
         let caller = self.identify(route, request, &RequestSource::Operator).await.ok()?;
         (!caller.degraded).then_some(caller.claims)
     }

@@ -29,12 +29,12 @@ impl WritePurge {
         claims: Option<&Claims>,
         locations: &[String],
     ) -> Self {
-        let (path, templates) = (request.target.path(), request.invalidates_on(route));
-        let tags = FilledTags::of(&templates, route, &request.target, claims);
+        let (path, lists) = (request.target.path(), request.invalidates_on(route));
+        let tags = FilledTags::of(&lists.concat(), route, &request.target, claims);
         let mut paths = Vec::new();
         if route.invalidate_on_write {
             if !tags.unfilled.is_empty()
-                || !templates.iter().any(|it| confines_to_caller(it, route))
+                || !lists.iter().all(|list| list.iter().any(|it| confines_to_caller(it, route)))
             {
                 paths.push(path.to_owned());
                 paths.extend(route.canonical_path(path));

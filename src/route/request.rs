@@ -102,11 +102,11 @@ impl Request {
         route.is_write(&self.method) || route.is_write(&self.meant_method())
     }
 
-    /// The tags that it purges as a write, likewise for both methods.
-    pub fn invalidates_on(&self, route: &Route) -> Vec<Template> {
+    /// The route's list for each of those methods.
+    pub fn invalidates_on<'a>(&self, route: &'a Route) -> Vec<&'a [Template]> {
         let meant = Some(self.meant_method()).filter(|it| *it != self.method && !it.is_safe());
         let methods = std::iter::once(&self.method).chain(&meant);
-        methods.flat_map(|method| route.invalidates.of(method)).cloned().collect()
+        methods.map(|method| route.invalidates.of(method)).collect()
     }
 
     /// The method that a POST asks to be taken for, and otherwise its own.

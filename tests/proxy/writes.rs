@@ -197,6 +197,19 @@ async fn if_its_client_leaves_it_still_waits_for_the_end() {
 }
 
 #[tokio::test]
+async fn writes_whose_clients_have_left_take_at_most_half_of_the_slots() {
+    let lab = Lab::builder().config("upstreams.origin.max_concurrent = 2").start_ready().await;
+    let gate = Gate::default();
+    answer_writes(&lab, ok("").drip_until(&gate));
+    for _ in 0..3 {
+        let mut client = Wire::to(lab.first().proxy_address()).await;
+        client.send("PUT /x HTTP/1.1\r\nHost: api.test\r\nContent-Length: 0\r\n\r\n").await;
+        client.expect_head("HTTP/1.1 200").await;
+    }
+    lab.first().get("/other").await.expect_stored();
+}
+
+#[tokio::test]
 async fn a_post_that_overrides_its_method_counts_as_both() {
     let routes = "defaults.ttl = '1m'
         routes = [

@@ -90,3 +90,22 @@ async fn a_write_by_a_caller_that_only_the_origin_knows_purges_every_tenant() {
     lab.last().send(post_as(&key, "/orders")).await.expect_confirmed_write();
     lab.first().send(read).await.expect_body("\"north 1\"");
 }
+
+#[tokio::test]
+async fn an_override_purges_the_path_for_all_unless_both_methods_keep_to_the_caller() {
+    let routes = "[[routes]]
+        path = '/doc'
+        auth = 'users'
+        share_by = ['tenant']
+        ttl = '10m'
+        tags = ['doc:{claim.tenant}']
+        invalidates = { POST = ['doc:{claim.tenant}'], DELETE = [] }";
+    let (lab, shop) = Shop::open(1, routes).await;
+    let [ours, theirs] = ["a", "b"].map(|tenant| shop.token(json!({ "tenant": tenant })));
+    let node = lab.first();
+    node.send(read_as(&theirs, "/doc")).await.expect_stored();
+    node.send(post_as(&ours, "/doc")).await.expect_confirmed_write();
+    node.send(read_as(&theirs, "/doc")).await.expect_hit();
+    node.send(post_as(&ours, "/doc").header("X-HTTP-Method", "DELETE")).await;
+    node.send(read_as(&theirs, "/doc")).await.expect_stored();
+}
