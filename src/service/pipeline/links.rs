@@ -112,11 +112,13 @@ impl Pipeline {
             })
         };
         let prefix = settings.strip_prefix.as_deref();
-        // The origin has heeded `X-Forwarded-Prefix`.
-        if prefix.is_some() && leads_back(path) {
+        let below = route.origin.below_base(path);
+        let base_length = below.map_or(0, |below| path.len().saturating_sub(below.len()));
+        // The origin has heeded `X-Forwarded-Prefix`, unless its base path is the longer match.
+        if prefix.is_some_and(|prefix| prefix.len() >= base_length) && leads_back(path) {
             return Some(path.into());
         }
-        let below = route.origin.below_base(path)?;
+        let below = below?;
         let prefixed =
             prefix.map(|prefix| format!("{prefix}{below}")).filter(|path| leads_back(path));
         Some(prefixed.unwrap_or(below.into()))

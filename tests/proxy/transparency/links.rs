@@ -75,3 +75,14 @@ async fn a_write_purges_what_its_mapped_location_names() {
         assert_eq!(lab.refetched_after(&urls, write).await, [purged]);
     }
 }
+
+#[tokio::test]
+async fn a_base_path_that_starts_with_the_prefix_is_still_taken_off() {
+    let mut lab = Lab::builder().without_redis().nodes(0).start().await;
+    let routes = "routes = [{ path = '/api/{*rest}', strip_prefix = '/api' }]";
+    lab.add_node(&format!("upstreams.origin.url = '{}/api/v1'\n{routes}", lab.origin.url())).await;
+    for sent in ["/api/v1/new", "/api/new"] {
+        lab.origin.on("/*", status(307).header("Location", sent));
+        lab.first().get("/api/old").await.expect_header("Location", "/api/new");
+    }
+}
