@@ -25,17 +25,36 @@ pub struct TimedBody<B> {
     when_broken: OriginError,
     /// Given back with the last byte.
     turn: Option<Turn>,
+    is_broken: bool,
 }
 
 impl<B> TimedBody<B> {
     pub(super) fn download(body: B, time_limit: Duration, turn: Option<Turn>) -> Self {
         let (when_stalled, when_broken) = (OriginError::Timeout, OriginError::Broken);
-        Self { body, time_limit, stall: None, allowance: u64::MAX, when_stalled, when_broken, turn }
+        Self {
+            body,
+            time_limit,
+            stall: None,
+            allowance: u64::MAX,
+            when_stalled,
+            when_broken,
+            turn,
+            is_broken: false,
+        }
     }
 
     pub fn upload(body: B, time_limit: Duration, allowance: u64) -> Self {
         let (when_stalled, when_broken) = (OriginError::UploadTooSlow, OriginError::UploadBroken);
-        Self { body, time_limit, stall: None, allowance, when_stalled, when_broken, turn: None }
+        Self {
+            body,
+            time_limit,
+            stall: None,
+            allowance,
+            when_stalled,
+            when_broken,
+            turn: None,
+            is_broken: false,
+        }
     }
 }
 
@@ -47,6 +66,9 @@ impl<B: http_body::Body<Data = Bytes> + Unpin> http_body::Body for TimedBody<B> 
         mut self: Pin<&mut Self>,
         context: &mut Context,
     ) -> Poll<Option<Result<Frame<Bytes>, OriginError>>> {
+        if self.is_broken {
+            return Poll::Ready(Some(Err(self.when_broken)));
+        }
         let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) else {
             let time_limit = self.time_limit;
             ready!(
@@ -58,6 +80,12 @@ impl<B: http_body::Body<Data = Bytes> + Unpin> http_body::Body for TimedBody<B> 
             return Poll::Ready(Some(Err(self.when_stalled)));
         };
         self.stall = None;
+        // hyper drops what it has buffered on an error, the head too. A pause lets it send that first.
+        if let Some(Err(_)) = frame {
+            self.is_broken = true;
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         if frame.is_none() || self.body.is_end_stream() {
             self.turn = None;
         }
@@ -71,7 +99,7 @@ impl<B: http_body::Body<Data = Bytes> + Unpin> http_body::Body for TimedBody<B> 
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        !self.is_broken && self.body.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {

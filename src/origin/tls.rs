@@ -76,10 +76,10 @@ impl ServerCertVerifier for OwnRoots {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         match self.usual.verify_server_cert(own, chain, name, ocsp, now) {
-            // webpki has checked its dates by the time it says this.
-            Err(Error::InvalidCertificate(CertificateError::Other(_)))
-                if self.roots.contains(own) =>
-            {
+            // webpki has checked its dates by the time it says either.
+            Err(Error::InvalidCertificate(
+                CertificateError::Other(_) | CertificateError::NotValidForNameContext { .. },
+            )) if self.roots.contains(own) => {
                 match verify_server_name(&own.try_into()?, name) {
                     // One with only a common name is known well enough by being listed.
                     Err(Error::InvalidCertificate(CertificateError::NotValidForNameContext {

@@ -30,11 +30,12 @@ impl Authority {
     }
 
     /// One certificate that is also the authority, as `openssl req -x509` makes it.
-    pub fn self_signed(names: &[&str], last_year: i32) -> Self {
+    pub fn self_signed(names: &[&str], last_year: i32, is_ca: bool) -> Self {
         let mut own =
             CertificateParams::new(Vec::from_iter(names.iter().map(|&it| it.into()))).unwrap();
-        (own.is_ca, own.not_after) =
-            (IsCa::Ca(BasicConstraints::Unconstrained), rcgen::date_time_ymd(last_year, 1, 1));
+        own.is_ca =
+            if is_ca { IsCa::Ca(BasicConstraints::Unconstrained) } else { IsCa::ExplicitNoCa };
+        own.not_after = rcgen::date_time_ymd(last_year, 1, 1);
         let key = KeyPair::generate().unwrap();
         let certificate = own.self_signed(&key).unwrap().pem();
         Self::of([certificate.clone(), certificate, key.serialize_pem()])

@@ -1,7 +1,7 @@
 //! No reply is lost to the way in which a connection ends.
 
 use crate::http::support::{alone, before_bare_origin};
-use crate::lab::{Authority, BareOrigin, Lab, Wire, ok, request};
+use crate::lab::{Authority, BareOrigin, Lab, Wire, ok, raw, request};
 
 /// More than the sockets on the way can buffer.
 const UPLOAD: usize = 32 << 20;
@@ -60,6 +60,16 @@ async fn an_upload_goes_on_while_its_reply_waits_for_the_client() {
     let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {UPLOAD}\r\n\r\n");
     backend.send_while_reading(head + &"y".repeat(UPLOAD), UPLOAD).await;
     assert!(client.await.unwrap().len() > UPLOAD);
+}
+
+#[tokio::test]
+async fn a_reply_that_breaks_off_at_once_keeps_its_head() {
+    let lab = alone("cache = false").await;
+    lab.origin.on("/*", raw("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nsoup").cut());
+    for method in ["GET", "POST"].repeat(10) {
+        let reply = lab.first().send_raw(format!("{method} /a HTTP/1.1\r\nHost: h\r\n\r\n")).await;
+        assert!(reply.starts_with("HTTP/1.1 200"), "{method}: {reply}");
+    }
 }
 
 #[tokio::test]
@@ -141,17 +151,20 @@ async fn a_member_that_is_silent_in_the_handshake_is_passed_over() {
 
 #[tokio::test]
 async fn a_self_signed_certificate_can_be_its_own_authority() {
-    let other = Authority::self_signed(&["localhost"], 2100);
-    for (names, until, is_listed, status) in [
+    let other = Authority::self_signed(&["localhost"], 2100, true);
+    let cases = [
         (&["localhost"][..], 2100, true, 200),
         (&[], 2100, true, 200),
         (&["else.test"], 2100, true, 502),
         (&["localhost"], 2000, true, 502),
         (&["localhost"], 2100, false, 502),
-    ] {
+    ];
+    for ((names, until, is_listed, status), is_ca) in
+        cases.into_iter().flat_map(|case| [(case, true), (case, false)])
+    {
         let (mut lab, own) = (
             Lab::builder().without_redis().nodes(0).start().await,
-            Authority::self_signed(names, until),
+            Authority::self_signed(names, until, is_ca),
         );
         let (port, ca) = (own.front(&lab.origin), if is_listed { &own } else { &other }.setting());
         lab.add_node(&format!("[upstreams.origin]\nurl = 'https://localhost:{port}'\n{ca}")).await;
