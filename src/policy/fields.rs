@@ -6,6 +6,10 @@ use http::header::{self, AsHeaderName, HeaderMap, HeaderName, HeaderValue};
 
 /// The non-empty members of a comma-separated value. Commas in quoted strings do not count.
 pub fn members(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    split_outside_quotes(value, b',')
+}
+
+pub fn split_outside_quotes(value: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
     let (mut quoted, mut escaped) = (false, false);
     value
         .split(move |&byte| {
@@ -13,7 +17,7 @@ pub fn members(value: &[u8]) -> impl Iterator<Item = &[u8]> {
                 _ if escaped => escaped = false,
                 b'\\' if quoted => escaped = true,
                 b'"' => quoted = !quoted,
-                b',' => return !quoted,
+                _ if byte == separator => return !quoted,
                 _ => {}
             }
             false

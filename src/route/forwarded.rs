@@ -58,7 +58,8 @@ pub fn client(request: &Request, trusted: &[Network]) -> IpAddr {
 }
 
 fn parameter<'a>(hop: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
-    let mut pairs = hop.split(|&byte| byte == b';').map(|pair| fields::split_once(pair, b'='));
+    let mut pairs =
+        fields::split_outside_quotes(hop, b';').map(|pair| fields::split_once(pair, b'='));
     let value = pairs.find(|(own, _)| own.eq_ignore_ascii_case(name))?.1?;
     Some(value.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(value))
 }
@@ -88,7 +89,9 @@ mod tests {
             fields::parse("x-forwarded-for: 2001:db8::1, 10.0.0.1\nx-forwarded-proto: https")
         );
         assert_eq!(
-            spelled("forwarded: for=_hidden;proto=https;host=\"a:1\"\nx-forwarded-proto: http"),
+            spelled(
+                "forwarded: for=_hidden;x=\";host=b\";proto=https;host=\"a:1\"\nx-forwarded-proto: http"
+            ),
             fields::parse("x-forwarded-proto: http\nx-forwarded-host: a:1")
         );
     }
