@@ -36,6 +36,11 @@ test("one page has each member's figures and warnings, and keeps a lost one", as
   await until(page, "#overview", /Requests0a second.*Hit rate37\.5%.*Errors4/);
   await c.stop();
   await until(page, "#members tr", new RegExp(`${c.address()}.*lost`));
+  await page.setViewportSize({ width: 390, height: 700 });
+  const width = await page.locator("#members").evaluate((body) => {
+    return body.querySelector("td")?.offsetWidth ?? 0;
+  });
+  assert(width > 150, `a member's name has ${width} px`);
   assert.deepEqual(errors, []);
 });
 

@@ -307,7 +307,7 @@ impl Pipeline {
                 });
                 explanation.say(
                     "absent",
-                    "Nothing is stored, and this instance knows of no refusal.".into(),
+                    "Nothing is stored for a request with these headers, and this instance knows of no refusal.".into(),
                     Some(hint),
                 );
             }
