@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use http::StatusCode;
-use http::header::CONTENT_TYPE;
 use http::response::Parts;
 use serde_json::value::RawValue;
 
@@ -13,6 +12,7 @@ use super::write_reply::WriteReply;
 use crate::entry::codec;
 use crate::guard::Filter;
 use crate::memory::SMALL_BODY;
+use crate::policy::fields;
 use crate::purge::Label;
 
 const WAIT_FOR_BODY: Duration = Duration::from_secs(1);
@@ -49,8 +49,7 @@ pub async fn ids(
 }
 
 fn is_json(head: &Parts) -> bool {
-    let media_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
-    media_type.is_some_and(|media_type| media_type.to_ascii_lowercase().contains("json"))
+    memchr::memmem::find(&fields::media_type(&head.headers).to_ascii_lowercase(), b"json").is_some()
 }
 
 async fn small_body(head: Option<&Parts>, reply: &mut WriteReply) -> Option<Vec<u8>> {

@@ -15,6 +15,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use crate::config::Route;
 use crate::policy::fields;
+use crate::policy::roles::METHOD_OVERRIDES;
 use crate::route::{Claims, Members, Role, cookies, credentials, role, role_on};
 
 const KEY_VARIABLE: &str = "HERDGATE_JOURNAL_KEY";
@@ -32,9 +33,6 @@ const PLAIN: &[&str] = &[
     "x-forwarded-host",
     "x-forwarded-port",
     "x-forwarded-proto",
-    "x-http-method",
-    "x-http-method-override",
-    "x-method-override",
 ];
 
 const ABOUT_CACHING: &[&str] = &[
@@ -104,7 +102,9 @@ impl Digester {
         };
         let line = |(name, value): (&HeaderName, &HeaderValue)| match () {
             () if name == COOKIE => None,
-            () if PLAIN.contains(&name.as_str()) => Some((name.to_string(), plain(value))),
+            () if PLAIN.contains(&name.as_str()) || METHOD_OVERRIDES.contains(&name.as_str()) => {
+                Some((name.to_string(), plain(value)))
+            }
             () => matters(name).then(|| (name.to_string(), self.of(value.as_bytes()))),
         };
         // By name, because some are left out of keys.
