@@ -13,8 +13,8 @@ use crate::config::{Route, Settings};
 use crate::entry::Entry;
 use crate::policy::range::{self, Part};
 use crate::policy::{
-    Accepted, CacheMeta, Coding, RequestDirectives, ResponseHead, ResponseTiming, Vary, coding,
-    fields, make_private, validators,
+    Accepted, CacheMeta, Coding, Credentials, RequestDirectives, RequestFacts, ResponseHead,
+    ResponseTiming, Vary, Waiters, coding, decide, fields, make_private, validators,
 };
 use crate::purge::tags;
 use crate::route::{Peer, Request, Target, key_read};
@@ -100,18 +100,27 @@ pub fn headers(input: &[u8]) {
 fn check_terms(route: &Route, status: StatusCode, request: &HeaderMap, response: &HeaderMap) {
     let received = SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000);
     let timing = ResponseTiming { received, delay: Duration::from_millis(30) };
-    let credentials = request.contains_key(header::AUTHORIZATION);
-    let reply = ResponseHead::new(status, response, timing, &route.rules, credentials);
-    for meta in [reply.meta(0.5), reply.meta_for_waiters()].iter().flatten() {
+    let has_token = request.contains_key(header::AUTHORIZATION);
+    let credentials = if has_token { Credentials::Unkeyed } else { Credentials::None };
+    let facts = RequestFacts { credentials, chance: 0.5, ..RequestFacts::default() };
+    let judge = |headers| {
+        decide(&facts, &ResponseHead { status, headers, length: None, timing }, &route.rules)
+    };
+
+    let verdict = judge(response);
+    let shared = match verdict.waiters {
+        Waiters::ShareFailure(page) => page,
+        _ => verdict.store.ok(),
+    };
+    if let Some(terms) = shared {
         assert!(!response.contains_key(header::SET_COOKIE));
-        assert!(meta.for_credentials || !credentials);
-        black_box(meta.is_reusable());
-        check_wants(request, meta);
+        assert!(terms.meta.for_credentials || !has_token);
+        check_wants(request, &terms.meta);
     }
 
     let mut private = response.clone();
     make_private(&mut private);
-    assert!(ResponseHead::new(status, &private, timing, &route.rules, false).meta(0.5).is_err());
+    assert!(judge(&private).store.is_err());
 }
 
 fn check_wants(request: &HeaderMap, meta: &CacheMeta) {

@@ -6,6 +6,7 @@ use http::StatusCode;
 
 use crate::clock::whole_seconds;
 use crate::origin::OriginError;
+use crate::policy::Reason;
 
 /// It becomes a `Problem` at the edge.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,6 +25,8 @@ pub enum CacheError {
     },
     /// A page has no room for an uncached part.
     MemoryBusy,
+    /// The `check` of an `[auth]` table has not said who the caller is.
+    NoClaims(Reason),
 }
 
 impl CacheError {

@@ -8,13 +8,15 @@ use http::Method;
 use http::header::{ACCEPT, HeaderMap, HeaderValue};
 use tokio::time::timeout;
 
-use super::{Bypass, Cache, CacheResponse, Caller, LiveRoute, Lookup, ReadRequest, RequestSource};
+use super::{
+    Bypass, Cache, CacheError, CacheResponse, Caller, LiveRoute, Lookup, ReadRequest, RequestSource,
+};
 use crate::auth::Verifier;
 use crate::clock::Moment;
 use crate::config::file::WhenDegraded;
 use crate::config::values::Identity;
 use crate::origin::Application;
-use crate::policy::{CacheStatus, Forwarded, Reason};
+use crate::policy::Reason;
 use crate::route::{Claims, Request, Role, cookies, credentials, role};
 
 /// After this the request goes on without the check, whose answer is still stored for the next one.
@@ -100,15 +102,16 @@ impl Cache {
         source: RequestSource,
     ) -> Result<Caller, Reason> {
         let mut read = check_read(check, from, request, source)?;
+        if read.has_expired_token() {
+            return Err(Reason::TokenExpired);
+        }
         read.request.extensions = request.extensions.clone();
         Application::redirect(&mut read.request.extensions, read.request.target.resource());
         let checked = self.fleet.purges.now();
-        let CacheResponse { result, status, degraded, .. } = self.read(read).await;
-        let answer = match (result, status) {
-            (Ok(answer), _) if answer.status().is_success() => answer.into_body(),
-            (_, CacheStatus::Forwarded(Forwarded { reason: Some(reason), .. })) => {
-                return Err(reason);
-            }
+        let CacheResponse { result, degraded, .. } = self.read(read).await;
+        let answer = match result {
+            Ok(answer) if answer.status().is_success() => answer.into_body(),
+            Err(CacheError::NoClaims(reason)) => return Err(reason),
             _ => return Err(Reason::AuthUnavailable),
         };
         let answer = axum::body::to_bytes(answer, usize::MAX).await.unwrap_or_default();

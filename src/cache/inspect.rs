@@ -88,11 +88,11 @@ impl Cache {
         };
         let note = [found.vary(), Vary::default()]
             .into_iter()
-            .find_map(|vary| self.hit_for_miss.last(&read.keyed, read.variant_key(vary).variant));
+            .find_map(|vary| self.markers.last(&read.keyed, read.variant_key(vary).variant));
         let note = note.map(|note| (note.reason, Moment::now().since(note.made).as_secs()));
         Inspection {
             key: read.keyed.key,
-            credentials: read.keyed.credentials,
+            credentials: read.keyed.credentials.are_unkeyed(),
             entry: found.entry().map(|entry| EntrySummary {
                 url: read.request.target.shown(),
                 ..summarize(&read.keyed.key, entry, tier, state)

@@ -64,7 +64,7 @@ use crate::metrics::Metrics;
 use crate::policy::{CacheStatus, Coding, HitDetail, Reason};
 use crate::redis::Fleet;
 use crate::route::Key;
-use crate::store::{HitForMiss, Store, Throttled};
+use crate::store::{Markers, Store, Throttled};
 use flights::Flights;
 use lookup::Lookup;
 use waiter::Waiter;
@@ -78,7 +78,7 @@ const HANDOVER: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub struct Cache {
     store: Arc<Store>,
-    hit_for_miss: HitForMiss,
+    markers: Markers,
     throttled: Throttled,
     flights: Arc<Flights>,
     pub memory: Arc<Memory>,
@@ -105,7 +105,7 @@ impl Cache {
         Self {
             store: Store::new(max_size, fleet.memory.clone()).into(),
             throttled: Throttled::new(),
-            hit_for_miss: HitForMiss::new(),
+            markers: Markers::new(),
             abandon: CancellationToken::new(),
             flights: Arc::default(),
             memory: fleet.memory.clone(),
@@ -253,7 +253,7 @@ impl Cache {
         tokio::spawn(async move {
             while let Some(cache) = weak.upgrade() {
                 cache.store.run_maintenance();
-                cache.hit_for_miss.run_maintenance();
+                cache.markers.run_maintenance();
                 drop(cache);
                 tokio::time::sleep(MAINTENANCE_INTERVAL).await;
             }

@@ -26,6 +26,13 @@ pub enum Outcome {
     NoTurn(OriginError),
 }
 
+impl Outcome {
+    /// `status` is the origin's own, which for a revalidated entry is 304.
+    pub fn fetched(entry: Entry, status: StatusCode) -> Self {
+        Self::Entry(entry.into(), EntrySource::Origin { status, stored: Ok(()) })
+    }
+}
+
 /// Where an entry came from, for `Cache-Status`.
 #[derive(Clone, Copy)]
 pub enum EntrySource {

@@ -67,7 +67,9 @@ impl CacheResponse {
             Err(CacheError::Status(_) | CacheError::Throttled { .. } | CacheError::MemoryBusy) => {
                 true
             }
-            Err(CacheError::NotCached | CacheError::RateLimited { .. }) => false,
+            Err(
+                CacheError::NotCached | CacheError::RateLimited { .. } | CacheError::NoClaims(_),
+            ) => false,
         }
     }
 

@@ -1,7 +1,7 @@
 //! Compares a share of the hits with the origin, to find changes that no purge has reported.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
 use http::header::{ACCEPT_ENCODING, HeaderValue};
@@ -11,8 +11,8 @@ use tracing::warn;
 use super::{Cache, ReadRequest};
 use crate::clock::Moment;
 use crate::entry::Entry;
-use crate::metrics::Verdict;
-use crate::policy::Coding;
+use crate::metrics::Comparison;
+use crate::policy::{Coding, RequestFacts, ResponseHead, ResponseTiming, Waiters, decide};
 use crate::purge::{Change, Hosts, Label, Validity};
 use crate::route::query;
 
@@ -27,26 +27,26 @@ impl Cache {
             return;
         }
         let Some(permit) = read.route.origin.try_background_permit() else {
-            return read.route.meter.count_verified(Verdict::Skipped);
+            return read.route.meter.count_verified(Comparison::Skipped);
         };
         let (cache, entry, read) = (self.clone(), entry.clone(), read.clone());
         tokio::spawn(self.abandon.clone().run_until_cancelled_owned(async move {
-            let verdict = timeout(read.route.origin.timeout, cache.compare(&entry, &read)).await;
-            let verdict = verdict.ok().flatten().unwrap_or(Verdict::Skipped);
-            if verdict == Verdict::Wrong {
+            let comparison = timeout(read.route.origin.timeout, cache.compare(&entry, &read)).await;
+            let comparison = comparison.ok().flatten().unwrap_or(Comparison::Skipped);
+            if comparison == Comparison::Wrong {
                 cache.purge_wrong(&read).await;
             }
-            read.route.meter.count_verified(verdict);
+            read.route.meter.count_verified(comparison);
             drop(permit);
         }));
     }
 
     /// `None` where a difference would prove nothing.
-    async fn compare(self: &Arc<Self>, entry: &Entry, read: &ReadRequest) -> Option<Verdict> {
+    async fn compare(self: &Arc<Self>, entry: &Entry, read: &ReadRequest) -> Option<Comparison> {
         // Two compressions of one body may differ.
         self.make_coding(entry, read.keyed.key, Coding::Identity).await;
         if is_same_at_origin(entry, read).await? {
-            return Some(Verdict::Same);
+            return Some(Comparison::Same);
         }
         // A write that has changed the origin may have yet to purge.
         sleep(POLL).await;
@@ -59,7 +59,7 @@ impl Cache {
         self.fleet.catch_up().await;
         let validity = self.validity_at(entry, read, self.fleet.purges.now());
         (validity == Validity::Valid && self.fleet.holds_read_lease(Moment::now()))
-            .then_some(Verdict::Wrong)
+            .then_some(Comparison::Wrong)
     }
 
     /// What has changed for one caller has probably changed for all.
@@ -74,6 +74,17 @@ impl Cache {
     }
 }
 
+/// False if the origin has failed or is busy.
+fn shows_resource(response: &http::response::Parts, read: &ReadRequest) -> bool {
+    let facts = RequestFacts { has_stale_entry: true, ..RequestFacts::default() };
+    let timing = ResponseTiming { received: SystemTime::now(), delay: Duration::ZERO };
+    let status = response.status;
+    let head = ResponseHead { status, headers: &response.headers, length: None, timing };
+    let verdict = decide(&facts, &head, &read.route.settings.rules);
+    let has_failed = matches!(verdict.waiters, Waiters::ShareFailure(_));
+    !has_failed && !status.is_server_error() && status != StatusCode::REQUEST_TIMEOUT
+}
+
 async fn is_same_at_origin(entry: &Entry, read: &ReadRequest) -> Option<bool> {
     let stored = entry.content.get(Coding::Identity)??;
     if entry.content.form.is_none()
@@ -84,11 +95,7 @@ async fn is_same_at_origin(entry: &Entry, read: &ReadRequest) -> Option<bool> {
     let mut request = read.shared_fetch();
     request.head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     let (head, body) = read.route.send(request).await.ok()?.into_parts();
-    let is_busy =
-        matches!(head.status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
-    if head.status.is_server_error()
-        || is_busy
-        || Coding::of_response(&head.headers) != Some(Coding::Identity)
+    if !shows_resource(&head, read) || Coding::of_response(&head.headers) != Some(Coding::Identity)
     {
         return None;
     }

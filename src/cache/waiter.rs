@@ -185,14 +185,19 @@ impl<'a> Waiter<'a> {
             }
             Outcome::Uncacheable { reason, credentials } => {
                 // An anonymous request may fare better than one with credentials did.
-                if !credentials || read.keyed.credentials || reason == Reason::TooLarge {
+                if !credentials
+                    || read.keyed.credentials.are_unkeyed()
+                    || reason == Reason::TooLarge
+                {
                     self.stop_sharing();
                 }
                 self.stale = self.stale.take().filter(|_| credentials);
                 None
             }
             // A caller with credentials may have an allowance of its own.
-            Outcome::Failed(failure) if failure.is_throttling() && read.keyed.credentials => {
+            Outcome::Failed(failure)
+                if failure.is_throttling() && read.keyed.credentials.are_unkeyed() =>
+            {
                 self.stop_sharing();
                 None
             }

@@ -78,7 +78,7 @@ impl PartBody {
         let body = if status.is_cached() && body.size_hint().exact().is_some() {
             axum::body::to_bytes(body, usize::MAX).await.map_err(|_| Reason::TooLarge)
         } else {
-            let buffered = buffer(body, route.max_object_size, None, memory).await;
+            let buffered = buffer(body, route.rules.max_object_size, None, memory).await;
             buffered.map_or(Err(Reason::TooLarge), |buffered| buffered.whole)
         };
         let body = body.map_err(|reason| match reason {

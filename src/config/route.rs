@@ -16,7 +16,7 @@ use super::values::{HostName, Identity};
 use super::{Check, Globals, Invalidates, Part, RouteAuth, SharedBy};
 use crate::pattern::{Pattern, Template};
 use crate::policy::roles::{Role, role};
-use crate::policy::{CacheRules, Reason, Vary, may_be_personal};
+use crate::policy::{CacheRules, Vary};
 
 const DEFAULT_NEGATIVE_TTL: Duration = Duration::from_secs(10);
 const DEFAULT_STALE_IF_ERROR: Duration = Duration::from_secs(300);
@@ -37,7 +37,6 @@ pub struct Route {
     pub response_headers: HeaderRules,
     pub cache: bool,
     pub cache_methods: Vec<Method>,
-    pub max_object_size: u64,
     pub rules: CacheRules,
     pub scope: Scope,
     pub cache_anonymous: bool,
@@ -117,7 +116,6 @@ impl Route {
             response_headers: keys.response_headers.clone(),
             cache: keys.cache,
             cache_methods: keys.cache_methods.iter().map(|method| method.0.clone()).collect(),
-            max_object_size: keys.max_object_size.0,
             rules,
             scope,
             cache_anonymous: keys.cache_anonymous && scope == Scope::User && auth.is_none(),
@@ -168,17 +166,6 @@ impl Route {
         // Many sites log out with a GET.
         (self.logout && method != Method::OPTIONS)
             || !(method.is_safe() || self.cache_methods.contains(method))
-    }
-
-    /// What stops a response from being stored here, beyond its own headers.
-    pub fn admits(&self, status: StatusCode, length: Option<u64>) -> Result<(), Reason> {
-        match () {
-            () if self.shared_credential().is_some() && may_be_personal(status) => {
-                Err(Reason::Status)
-            }
-            () if length > Some(self.max_object_size) => Err(Reason::TooLarge),
-            () => Ok(()),
-        }
     }
 
     /// A response's `Vary`, less the credential that claims stand for in the key.
@@ -241,5 +228,6 @@ pub(super) fn rules(keys: &file::Route) -> CacheRules {
         ignore_freshness: keys.ignore_origin.contains(&Ignored::Freshness),
         ignore_no_store: keys.ignore_origin.contains(&Ignored::NoStore),
         ignore_private: keys.ignore_origin.contains(&Ignored::Private),
+        max_object_size: keys.max_object_size.0,
     }
 }

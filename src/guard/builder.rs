@@ -88,7 +88,8 @@ impl FilterBuilder {
 
     async fn renew(&self) -> Result<(), String> {
         let (filter, fleet) = (&self.filter, &self.fleet);
-        let keyed = RequestKey { key: Key(filter.settings.fingerprint), credentials: false };
+        let keyed =
+            RequestKey { key: Key(filter.settings.fingerprint), credentials: Default::default() };
         let variant_key =
             VariantKey { keyed, vary: Default::default(), variant: Default::default() };
         let seen = filter.current.load().as_ref().map(|current| current.entry_id);

@@ -107,7 +107,7 @@ impl Read<'_> {
     pub fn identity(&self) -> u64 {
         let Recorded { exchange, request, response, .. } = &self.recorded;
         match (self.keyed, Vary::of(response)) {
-            (Ok(RequestKey { key, credentials: false }), Ok(vary)) => {
+            (Ok(RequestKey { key, credentials, .. }), Ok(vary)) if !credentials.are_unkeyed() => {
                 let variant =
                     self.recorded.settings.unkeyed(&vary).variant(&key.0, &request.headers);
                 digest(self.journal, [&key.0[..], variant.as_bytes()])

@@ -11,7 +11,10 @@ use super::recorded::{Recorded, digest};
 use super::writes::Writes;
 use crate::config::PurgeRules;
 use crate::config::file::SetCookie;
-use crate::policy::{Reason, RequestDirectives, ResponseHead, ResponseTiming, Variant, Vary};
+use crate::policy::{
+    Reason, RequestDirectives, RequestFacts, ResponseHead, ResponseTiming, Terms, Variant, Vary,
+    decide,
+};
 use crate::purge::{Label, entry_labels, tags};
 use crate::route::{FilledTags, RequestKey};
 use crate::store::MAX_VARIANTS;
@@ -95,7 +98,7 @@ impl CacheModel {
         let key = digest(read.journal, [keyed.key.0]);
         let usable = |stored: &&Stored| {
             span.start < stored.usable_until
-                && (!keyed.credentials || stored.for_credentials)
+                && (!keyed.credentials.are_unkeyed() || stored.for_credentials)
                 && !directives.as_ref().is_some_and(RequestDirectives::no_cache)
                 && suits(stored)
         };
@@ -137,9 +140,11 @@ fn store(
     }
     let received = UNIX_EPOCH + Duration::from_micros(span.end);
     let timing = ResponseTiming { received, delay: Duration::from_micros(exchange.us) };
-    let meta = ResponseHead::new(*status, &headers, timing, &settings.rules, keyed.credentials)
-        .meta(JITTER)?;
-    settings.admits(*status, Some(exchange.bytes))?;
+    let facts =
+        RequestFacts { credentials: keyed.credentials, chance: JITTER, ..Default::default() };
+    let head =
+        ResponseHead { status: *status, headers: &headers, length: Some(exchange.bytes), timing };
+    let Terms { meta, vary, .. } = decide(&facts, &head, &settings.rules).store?;
     if !meta.is_reusable() {
         return Err(Reason::Expired);
     }
@@ -151,7 +156,7 @@ fn store(
     labels.extend(Label::of_keyed_credentials(settings, &request.headers));
 
     // The proxy makes every coding itself.
-    let vary = settings.unkeyed(&Vary::of(&headers)?).with(ACCEPT_ENCODING, false);
+    let vary = settings.unkeyed(&vary).with(ACCEPT_ENCODING, false);
     let variant = vary.variant(&keyed.key.0, &request.headers);
     let purged = writes.next_purge(&labels, span.start);
     let until = |age: Duration| {

@@ -9,7 +9,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
-pub use route::{RouteMeter, Verdict};
+pub use route::{Comparison, RouteMeter};
 pub use traffic::TrafficReport;
 
 /// Bucket bounds, in seconds.

@@ -20,13 +20,13 @@ const OUTCOMES: [&str; 9] =
 
 /// What `verify` has found for one hit.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Verdict {
+pub enum Comparison {
     Same,
     Wrong,
     Skipped,
 }
 
-const VERDICTS: [&str; 3] = ["same", "wrong", "skipped"];
+const COMPARISONS: [&str; 3] = ["same", "wrong", "skipped"];
 
 pub struct RouteMeter {
     name: String,
@@ -34,7 +34,7 @@ pub struct RouteMeter {
     outcomes: [Counter; OUTCOMES.len()],
     reasons: [OnceLock<Counter>; Reason::ALL.len()],
     degraded: OnceLock<Counter>,
-    verified: OnceLock<[Counter; VERDICTS.len()]>,
+    verified: OnceLock<[Counter; COMPARISONS.len()]>,
     pub origin_requests: Counter,
     origin_seconds: OnceLock<Histogram>,
 }
@@ -124,22 +124,22 @@ impl RouteMeter {
     }
 
     /// An alert can see a series rise only if it was there before.
-    pub fn start_verifying(&self) -> &[Counter; VERDICTS.len()] {
+    pub fn start_verifying(&self) -> &[Counter; COMPARISONS.len()] {
         let counter = |result| {
             self.metrics.verified.get_or_create_owned(&labels(&self.name, "result", result))
         };
-        self.verified.get_or_init(|| VERDICTS.map(counter))
+        self.verified.get_or_init(|| COMPARISONS.map(counter))
     }
 
-    pub fn count_verified(&self, verdict: Verdict) {
-        self.start_verifying()[verdict as usize].inc();
-        if verdict == Verdict::Wrong {
+    pub fn count_verified(&self, comparison: Comparison) {
+        self.start_verifying()[comparison as usize].inc();
+        if comparison == Comparison::Wrong {
             self.metrics.traffic.count(Event::Wrong);
         }
     }
 
     pub fn verified(&self) -> BTreeMap<&'static str, u64> {
-        VERDICTS
+        COMPARISONS
             .into_iter()
             .zip(self.verified.get().into_iter().flatten().map(Counter::get))
             .collect()
@@ -182,7 +182,7 @@ impl Metrics {
                 values.for_each(|value| _ = family.remove(&labels(name, label, value)));
             };
         forget(&self.requests, "outcome", &mut OUTCOMES.into_iter());
-        forget(&self.verified, "result", &mut VERDICTS.into_iter());
+        forget(&self.verified, "result", &mut COMPARISONS.into_iter());
         forget(&self.uncached, "reason", &mut Reason::ALL.iter().map(|reason| reason.name()));
         forget(&self.problems, "problem", &mut ProblemCode::VARIANTS.iter().map(Into::into));
         let route = [("route", name.into())];

@@ -2,10 +2,12 @@
 
 use std::time::{Duration, SystemTime};
 
-use http::header::{AGE, DATE, EXPIRES, HeaderMap, LAST_MODIFIED};
+use http::header::{AGE, DATE, EXPIRES, HeaderMap, LAST_MODIFIED, RETRY_AFTER};
 
 use super::directives::{Directives, seconds};
 use super::fields;
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, Debug)]
 pub struct ResponseTiming {
@@ -38,6 +40,18 @@ pub fn heuristic_lifetime(headers: &HeaderMap, timing: ResponseTiming) -> Option
     let date = fields::date(headers, DATE).unwrap_or(timing.received);
     let unchanged = date.duration_since(fields::date(headers, LAST_MODIFIED)?).ok()?;
     Some((unchanged / 10).min(Duration::from_secs(24 * 3600)))
+}
+
+/// How long a response asks to be left alone.
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let value = headers.get(RETRY_AFTER)?;
+    let whole = fields::number(value.as_bytes()).map(Duration::from_secs);
+    // Some origins send a fraction, which the RFC does not allow.
+    let fraction = || Duration::try_from_secs_f64(value.to_str().ok()?.parse().ok()?).ok();
+    let until_date =
+        || fields::date(headers, RETRY_AFTER)?.duration_since(fields::date(headers, DATE)?).ok();
+    let time = whole.or_else(fraction).or_else(until_date)?;
+    Some(time.min(LONGEST_PAUSE)).filter(|time| !time.is_zero())
 }
 
 /// The origin's own slowness is not counted as age unless a cache before us sent `Age`:

@@ -13,18 +13,25 @@ pub mod range;
 mod reason;
 mod request_directives;
 pub mod roles;
+mod rules;
+mod status;
 pub mod validators;
 mod vary;
+mod verdict;
 
 pub use cache_status::{CacheStatus, ForwardDetail, ForwardReason, Forwarded, HitDetail};
 pub use coding::{Accepted, Coding};
 pub use directives::make_private;
 pub use freshness::ResponseTiming;
 pub use header_value_cache::HeaderValueCache;
-pub use meta::{
-    CacheMeta, CacheRules, ResponseHead, is_failure, is_negative, may_be_personal, throttles_for,
-};
+pub use meta::CacheMeta;
 pub use problem_code::ProblemCode;
 pub use reason::Reason;
 pub use request_directives::RequestDirectives;
+pub use rules::CacheRules;
+pub use status::{is_failure, is_negative};
 pub use vary::{Variant, Vary};
+pub use verdict::{
+    Credentials, Entries, HitForMiss, Marker, RequestFacts, ResponseHead, Terms, Verdict, Waiters,
+    decide,
+};

@@ -12,17 +12,19 @@ use super::{RedisBackend, scripts};
 use crate::clock::{Moment, millis};
 use crate::entry::{Entry, MIN_RETENTION};
 use crate::metrics::GaugeGuard;
-use crate::policy::{Reason, Variant, is_negative};
-use crate::store::{HitForMiss, MAX_VARIANTS};
+use crate::policy::{Entries, HitForMiss, Reason, Variant, is_negative};
+use crate::store::{MAX_VARIANTS, Markers};
 
-/// The hit-for-miss reason when Redis has no room or time: each instance then fetches once, for its own memory.
-pub(super) const REDIS_FULL: &str = "redis-full";
-
-/// Outcomes, as the scripts of every version spell them.
+/// Outcomes, as the scripts spell them.
 const RELEASED: &str = "";
 const HIT_FOR_MISS: &str = "pass";
 const FAILED: &str = "failed";
 const UNSHARED: &str = "unshared";
+/// Redis has no room or time for the entry. Each instance then fetches once, for its own memory.
+const FULL: &str = "full";
+
+/// Follows the reason in a hit-for-miss marker that leaves stored entries alone.
+const ENTRIES_STAY: &str = " keep";
 
 /// The right to fetch one key for the fleet. Dropping it releases it, even in a panic.
 pub struct FetchLock(Kind);
@@ -39,7 +41,7 @@ type Watchdog = AbortOnDropHandle<()>;
 
 pub(super) struct LockOwner {
     pub backend: Arc<RedisBackend>,
-    pub keys: [String; 4],
+    pub keys: [String; 5],
     /// Empty for a fetch without the lock.
     pub token: String,
 }
@@ -50,12 +52,8 @@ pub enum Unlock {
     Plain,
     /// The same, but this fetch had nothing to share. After two such, those who wait stop queueing.
     Unshared,
-    /// Each fetches for itself.
-    HitForMiss(Reason),
-    /// The same for a 404, as long as Redis has room for those.
-    NegativeHitForMiss(Reason),
-    /// The same, and this variant's entry is dropped.
-    Replaced(Reason, Variant),
+    /// Each fetches for itself, and the entry of the `replaced` variant is dropped.
+    HitForMiss { marker: HitForMiss, replaced: Option<Variant> },
     /// They share this failure.
     Failed(Vec<u8>),
 }
@@ -68,7 +66,7 @@ impl FetchLock {
         Self(Kind::Local)
     }
 
-    pub(super) fn without_lock(keys: [String; 4], backend: Arc<RedisBackend>) -> Self {
+    pub(super) fn without_lock(keys: [String; 5], backend: Arc<RedisBackend>) -> Self {
         Self(Kind::WithoutLock(LockOwner { backend, keys, token: String::new() }))
     }
 
@@ -99,7 +97,7 @@ impl FetchLock {
                 return Err(LockLost);
             }
             (Kind::Held(owner, _), Err(LinkError::Full)) => {
-                owner.release(HIT_FOR_MISS, REDIS_FULL.as_bytes(), None).await;
+                owner.release(FULL, b"", None).await;
             }
             _ => {}
         }
@@ -109,25 +107,39 @@ impl FetchLock {
     /// Stores nothing, and wakes the waiters on other instances.
     pub async fn unlock(mut self, unlock: Unlock) {
         let Kind::Held(owner, _) = self.take() else { return };
-        let has_room = || owner.backend.has_room_for_negative(0, HitForMiss::LIFETIME);
-        let (outcome, payload, replaced) = match &unlock {
-            Unlock::Plain => (RELEASED, &[][..], None),
-            Unlock::Unshared => (UNSHARED, &[][..], None),
-            Unlock::NegativeHitForMiss(_) if !has_room() => (UNSHARED, &[][..], None),
-            Unlock::HitForMiss(reason) | Unlock::NegativeHitForMiss(reason) => {
-                (HIT_FOR_MISS, reason.name().as_bytes(), None)
+        let has_room = || owner.backend.has_room_for_negative(0, Markers::LIFETIME);
+        match unlock {
+            Unlock::Plain => owner.release(RELEASED, b"", None).await,
+            Unlock::Unshared => owner.release(UNSHARED, b"", None).await,
+            Unlock::HitForMiss { marker, replaced: None } if marker.is_negative && !has_room() => {
+                owner.release(UNSHARED, b"", None).await;
             }
-            Unlock::Replaced(reason, variant) => {
-                (HIT_FOR_MISS, reason.name().as_bytes(), Some(*variant))
+            Unlock::HitForMiss { marker, replaced } => {
+                owner.release(HIT_FOR_MISS, encode_marker(marker).as_bytes(), replaced).await;
             }
-            Unlock::Failed(failure) => (FAILED, failure.as_slice(), None),
-        };
-        owner.release(outcome, payload, replaced).await;
+            Unlock::Failed(failure) => owner.release(FAILED, &failure, None).await,
+        }
     }
 
     fn take(&mut self) -> Kind {
         std::mem::replace(&mut self.0, Kind::Local)
     }
+}
+
+fn encode_marker(marker: HitForMiss) -> String {
+    let suffix = if marker.entries == Entries::Stay { ENTRIES_STAY } else { "" };
+    [marker.reason.name(), suffix].concat()
+}
+
+/// Its maker has purged any revoked entries, so to a reader those are just outdated. A reason that
+/// this version does not know is read as `no-store`.
+pub(super) fn decode_marker(text: &[u8]) -> HitForMiss {
+    let (name, entries) = match text.strip_suffix(ENTRIES_STAY.as_bytes()) {
+        Some(name) => (name, Entries::Stay),
+        None => (text, Entries::Outdated),
+    };
+    let reason = Reason::named(name).unwrap_or(Reason::NoStore);
+    HitForMiss { reason, entries, is_negative: false }
 }
 
 impl Drop for FetchLock {
@@ -190,7 +202,7 @@ impl LockOwner {
     async fn release(&self, outcome: &str, payload: &[u8], variant: Option<Variant>) {
         let released =
             self.backend.link.run(Traffic::Control, &scripts::RELEASE, &self.keys, |call| {
-                call.arg(&self.token).arg(outcome).arg(payload).arg(millis(HitForMiss::LIFETIME));
+                call.arg(&self.token).arg(outcome).arg(payload).arg(millis(Markers::LIFETIME));
                 call.arg(variant.map(|variant| variant.to_string()))
             });
         if released.await == Ok(false) {

@@ -48,14 +48,16 @@ impl KeyNames {
         format!("{}:v1:{{{key}}}:throttle:{caller:x}", self.namespace.0)
     }
 
-    /// The entries, the fetch lock, its waiters and the hit-for-miss marker. The braces keep them in one Cluster slot.
-    pub fn of(&self, variant_key: &VariantKey) -> [String; 4] {
+    /// The entries, the fetch lock, its waiters, the hit-for-miss marker, and the note that Redis had
+    /// no room. The braces keep them in one Cluster slot.
+    pub fn of(&self, variant_key: &VariantKey) -> [String; 5] {
         let entries = format!("{}:v1:{{{}}}", self.namespace.0, variant_key.keyed.key);
         let variant = variant_key.variant;
-        let lane = if variant_key.keyed.credentials { ":credentials" } else { "" };
+        let lane = if variant_key.keyed.credentials.are_unkeyed() { ":credentials" } else { "" };
         let lock = format!("{entries}:lease:{variant}");
         let waiters = format!("{entries}:waiters:{variant}");
         let marker = format!("{entries}:pass:{variant}{lane}");
-        [entries, lock, waiters, marker]
+        let full = format!("{entries}:full:{variant}");
+        [entries, lock, waiters, marker, full]
     }
 }

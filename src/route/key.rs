@@ -11,7 +11,7 @@ use super::{Claims, Request, Role, cookies, query, role};
 use crate::config::file::Scope;
 use crate::config::values::{Identity, Name};
 use crate::config::{Route, RouteAuth, SharedBy};
-use crate::policy::{Reason, fields};
+use crate::policy::{Credentials, Reason, fields};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Key(pub [u8; 32]);
@@ -32,8 +32,7 @@ impl fmt::Display for Key {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct RequestKey {
     pub key: Key,
-    /// The request has credentials that are not part of the key.
-    pub credentials: bool,
+    pub credentials: Credentials,
 }
 
 /// Keys a read, and takes from it whatever the key leaves out, so that the origin cannot react to it.
@@ -76,13 +75,19 @@ pub fn key_read(
     if let Some(query) = request.target.query().filter(|_| route.key.filters_query()) {
         request.target.set_query(&query::filtered(query, &route.key));
     }
-    let shared_credentials = route.scope == Scope::Auto && !credentials.is_empty();
+    let kind = match route.scope {
+        Scope::Auto if !credentials.is_empty() => Credentials::Unkeyed,
+        Scope::Auto | Scope::Public => Credentials::None,
+        Scope::User if route.shared_credential().is_some() => Credentials::Claims,
+        Scope::User if credentials.is_empty() => Credentials::Guest,
+        Scope::User => Credentials::Own,
+    };
     if route.scope == Scope::User {
         keyed.extend(credentials);
     }
     keyed.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
     let key = digest(material, route, request, &keyed, body);
-    Ok((RequestKey { key, credentials: shared_credentials }, personal))
+    Ok((RequestKey { key, credentials: kind }, personal))
 }
 
 /// What `key_read` does with each header, by name. Values may be secrets.
@@ -306,7 +311,7 @@ mod tests {
     fn a_listed_credential_is_keyed_and_still_a_credential() {
         let with = |line| keyed("key.headers = ['X-API-Key']", "/a", line);
         assert_ne!(with("x-api-key: 1").key, with("x-api-key: 2").key);
-        assert!(with("x-api-key: 1").credentials);
+        assert!(with("x-api-key: 1").credentials.are_unkeyed());
     }
 
     #[test]
@@ -319,9 +324,11 @@ mod tests {
 
     #[test]
     fn any_cookie_but_analytics_is_a_credential() {
-        assert!(!keyed(TTL, "/a", "cookie: _ga=1; _ga_X=2").credentials);
-        assert!(keyed(TTL, "/a", "cookie: _ga=1\ncookie: theme=dark").credentials);
-        assert!(keyed("identity = [\"cookie:_ga\"]", "/a", "cookie: _ga=1").credentials);
+        assert!(!keyed(TTL, "/a", "cookie: _ga=1; _ga_X=2").credentials.are_unkeyed());
+        assert!(keyed(TTL, "/a", "cookie: _ga=1\ncookie: theme=dark").credentials.are_unkeyed());
+        assert!(
+            keyed("identity = [\"cookie:_ga\"]", "/a", "cookie: _ga=1").credentials.are_unkeyed()
+        );
     }
 
     #[test]

@@ -171,6 +171,11 @@ impl From<CacheError> for Problem {
                     "There is no memory to assemble this page just now.",
                 )
             },
+            CacheError::NoClaims(reason) => Self::new(
+                StatusCode::BAD_GATEWAY,
+                ProblemCode::OriginError,
+                reason.meaning_and_hint().0,
+            ),
             CacheError::Status(status) => Self::new(
                 status,
                 ProblemCode::OriginError,

@@ -3,7 +3,7 @@
 //! While there is room, an entry goes to the main segment. After that a new key starts on probation,
 //! and moves up when it is asked for again. So a scan pushes out only other newcomers.
 
-mod hit_for_miss;
+mod markers;
 mod recent_keys;
 mod segment;
 mod throttled;
@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use moka::ops::compute::Op;
 
-pub use hit_for_miss::HitForMiss;
+pub use markers::Markers;
 pub use throttled::{ThrottleKey, Throttled};
 
 use crate::entry::Entry;

@@ -8,20 +8,23 @@ use tokio::time::timeout;
 use tracing::warn;
 
 use super::Flight;
-use super::fill::{Consequence, Fill, FillResult};
+use super::fill::Fill;
+use crate::cache::outcome::Outcome;
+use crate::cache::{CacheError, CacheResponse};
 use crate::config::Check;
 use crate::origin::OriginError;
-use crate::policy::Reason;
+use crate::policy::{Forwarded, Reason, Verdict};
 use crate::route::Claims;
 
 const MAX_ANSWER: usize = 64 << 10;
 
 impl Flight {
     pub(super) async fn fetch_claims(&self, check: &Check) -> Fill {
-        let (read, key) = (&self.read, &self.variant_key);
-        // Every request with this credential would get the same answer, so a refusal stands for a while.
-        if let Some(reason) = self.cache.hit_for_miss.reason(&key.keyed, key.variant) {
-            return self.refusal(reason, Consequence::None);
+        let read = &self.read;
+        let key = &self.variant_key;
+        if let Some(reason) = self.cache.markers.reason(&key.keyed, key.variant) {
+            return Fill::from(self.each_alone(reason))
+                .with_leader_response(self.no_claims(reason));
         }
         let checkpoint = self.cache.fleet.purges.checkpoint();
         let answer = match read.route.send(read.shared_fetch()).await {
@@ -30,7 +33,7 @@ impl Flight {
                 if error == OriginError::Unreachable && read.route.origin.upstream.is_none() {
                     self.warn("a layer can ask it only if it wraps the whole Router");
                 }
-                return error.into();
+                return self.failed(error);
             }
         };
         let entry = match self.claims_in(answer, check, read.route.origin.timeout).await {
@@ -39,13 +42,12 @@ impl Flight {
         };
         match entry {
             Ok(entry) => {
-                let (status, withheld) = (entry.status, Default::default());
-                FillResult::Fetched { entry: entry.into(), status, withheld }.into()
+                let verdict = Verdict::of_check(Ok(entry.meta()));
+                Fill::new(verdict, Outcome::fetched(entry, StatusCode::OK))
             }
-            Err(Reason::AuthUnavailable) => {
-                self.refusal(Reason::AuthUnavailable, Consequence::HitForMiss)
-            }
-            Err(reason) => self.refusal(reason, Consequence::Replaces(None)),
+            Err(reason) => self
+                .unshared(Verdict::of_check(Err(reason)))
+                .with_leader_response(self.no_claims(reason)),
         }
     }
 
@@ -75,11 +77,9 @@ impl Flight {
         Err(Reason::AuthUnavailable)
     }
 
-    fn refusal(&self, reason: Reason, consequence: Consequence) -> Fill {
-        let mut response = Response::new(Body::empty());
-        *response.status_mut() = StatusCode::UNAUTHORIZED;
-        let response = self.not_stored(response.status(), response, reason);
-        Fill::for_leader(FillResult::Uncacheable(reason, consequence), response)
+    fn no_claims(&self, reason: Reason) -> CacheResponse {
+        let status = Forwarded { reason: Some(reason), ..Forwarded::because(self.forward_reason) };
+        CacheResponse::new(Err(CacheError::NoClaims(reason)), status)
     }
 
     fn warn(&self, cause: &str) {

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use tokio::time::timeout;
 
-use super::fill::{Consequence, Fill, FillResult};
+use super::fill::Fill;
 use super::{Flight, FlightMode};
 use crate::cache::failure::Failure;
-use crate::cache::outcome::EntrySource;
+use crate::cache::outcome::{EntrySource, Outcome};
 use crate::cache::{CacheError, Lookup};
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::origin::OriginError;
-use crate::policy::{HitDetail, Reason};
+use crate::policy::{HitDetail, Reason, Verdict};
 use crate::purge::Validity;
 use crate::redis::{Claim, Declined};
 
@@ -21,7 +21,7 @@ const FETCHES_TO_WAIT: u32 = 2;
 
 impl Flight {
     /// Waits while another instance holds the lock.
-    pub(super) async fn claim(&mut self) -> Result<Claim<FillResult>, OriginError> {
+    pub(super) async fn claim(&mut self) -> Result<Claim<Outcome>, OriginError> {
         // The previous flight may have completed between the leader's look in L1 and its joining.
         let found = self.cache.look_in_l1(&self.read, Moment::now());
         if let Some(result) = self.use_or_remember(found, HitDetail::L1) {
@@ -41,7 +41,7 @@ impl Flight {
     }
 
     /// `None` if the entry does not end the flight, so that the claim goes on.
-    fn check_l2_entry(&mut self, entry: Entry, has_waited: bool) -> Option<FillResult> {
+    fn check_l2_entry(&mut self, entry: Entry, has_waited: bool) -> Option<Outcome> {
         let entry = self.take_from_redis(entry);
         // Even one that will not do tells later requests what the key varies by.
         self.cache.store.insert(self.variant_key.keyed.key, &entry, self.read.demand());
@@ -50,21 +50,20 @@ impl Flight {
             && self.read.may_have(&entry)
             && self.cache.validity(&entry, &self.read) == Validity::Valid
         {
-            return Some(FillResult::Found(entry, EntrySource::Peer));
+            return Some(Outcome::Entry(entry, EntrySource::Peer));
         }
         let found = self.cache.classify(entry.clone(), &self.read, Moment::now());
         self.use_or_remember(found, HitDetail::L2).or_else(|| {
-            (entry.vary != self.variant_key.vary)
-                .then(|| FillResult::Retry(entry.vary.clone(), None))
+            (entry.vary != self.variant_key.vary).then(|| Outcome::Retry(entry.vary.clone()))
         })
     }
 
-    fn use_or_remember(&mut self, found: Lookup, tier: HitDetail) -> Option<FillResult> {
+    fn use_or_remember(&mut self, found: Lookup, tier: HitDetail) -> Option<Outcome> {
         match found {
-            Lookup::Fresh(entry) => Some(FillResult::Found(entry, EntrySource::Stored(tier))),
+            Lookup::Fresh(entry) => Some(Outcome::Entry(entry, EntrySource::Stored(tier))),
             // It will do for a request, but not for the refresh that it has caused.
             Lookup::NeedsRefresh(entry) if self.mode != FlightMode::Refresh => {
-                Some(FillResult::Found(entry, EntrySource::Stored(tier)))
+                Some(Outcome::Entry(entry, EntrySource::Stored(tier)))
             }
             Lookup::NeedsRefresh(entry) | Lookup::Expired(entry) | Lookup::Purged(entry) => {
                 self.previous.push(entry);
@@ -77,32 +76,19 @@ impl Flight {
 
     /// The fleet has neither an entry nor the lock for us.
     pub(super) async fn declined(&self, reason: Declined) -> Fill {
-        let for_themselves = |reason| FillResult::Uncacheable(reason, Consequence::None).into();
         match reason {
             Declined::Failed(failure) => self.failed_on_peer(&failure).await,
             _ if self.mode == FlightMode::CacheOnly => {
-                FillResult::NotFetched(Failure::Error(CacheError::NotCached)).into()
+                Outcome::Failed(Failure::Error(CacheError::NotCached)).into()
             }
-            Declined::HitForMiss(reason) => self.marked_by_peer(reason),
-            Declined::Unshareable => for_themselves(Reason::Status),
-            Declined::NoRoom => for_themselves(Reason::MemoryBusy),
+            Declined::HitForMiss(marker) => self.unshared(Verdict::hit_for_miss(marker)),
+            Declined::Unshareable => self.each_alone(Reason::Status).into(),
+            Declined::NoRoom => self.each_alone(Reason::MemoryBusy).into(),
             Declined::Throttled(time) => {
                 self.cache.throttled.insert(self.read.throttle_key(), time);
                 self.throttled(time)
             }
         }
-    }
-
-    /// Another instance has left a hit-for-miss marker.
-    fn marked_by_peer(&self, reason: Reason) -> Fill {
-        let outdates_entries = match reason {
-            Reason::Expired => self.previous.iter().all(|entry| entry.meta().is_reusable()),
-            Reason::TooSlow => false,
-            _ => true,
-        };
-        let consequence =
-            if outdates_entries { Consequence::Replaces(None) } else { Consequence::HitForMiss };
-        FillResult::Uncacheable(reason, consequence).into()
     }
 
     /// The fetch that we waited for has failed.
@@ -115,7 +101,7 @@ impl Flight {
             }
             error => error,
         };
-        FillResult::NotFetched(failure).into()
+        Outcome::Failed(failure).into()
     }
 
     /// Adds what Redis is not told.

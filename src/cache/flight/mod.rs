@@ -1,7 +1,8 @@
 //! The driver of a miss. [`Flight::run`] is the whole of it.
 //!
-//! `claim` and `fetch` return a [`Fill`], and `complete` applies it. A flight is a task of its own,
-//! so a client that leaves or reads slowly does not affect the other waiters.
+//! `claim` and `fetch` return a [`Fill`], with the verdict of `policy::decide` on any response, and
+//! `complete` applies it. A flight is a task of its own, so a client that leaves or reads slowly
+//! does not affect the other waiters.
 
 mod check;
 mod claim;
@@ -15,13 +16,14 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use tracing::{Instrument, debug_span};
 
-use self::fill::{Fill, FillResult};
+use self::fill::Fill;
 use super::flights::{Leader, Progress};
+use super::outcome::Outcome;
 use super::{Cache, ReadRequest};
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::metrics::GaugeGuard;
-use crate::policy::{ForwardReason, Vary};
+use crate::policy::{ForwardReason, Reason, Vary, Verdict, Waiters};
 use crate::redis::{Claim, FetchLock, VariantKey};
 
 /// One attempt to get an entry, on behalf of all the requests in this process that wait for it.
@@ -75,7 +77,7 @@ impl Flight {
     ) -> Subscription {
         let variant_key = read.variant_key(vary);
         if mode == FlightMode::Shared
-            && cache.hit_for_miss.reason(&variant_key.keyed, variant_key.variant).is_some()
+            && cache.markers.reason(&variant_key.keyed, variant_key.variant).is_some()
         {
             mode = FlightMode::Unshared;
         }
@@ -112,11 +114,28 @@ impl Flight {
             Ok(Claim::Lock(lock)) => {
                 (Box::pin(self.fetch(&leader).instrument(debug_span!("fetch"))).await, lock)
             }
-            Ok(Claim::Found(result)) => (result.into(), FetchLock::local()),
+            Ok(Claim::Found(outcome)) => (outcome.into(), FetchLock::local()),
             Ok(Claim::Declined(reason)) => (self.declined(reason).await, FetchLock::local()),
-            Err(error) => (Fill::from(FillResult::NotFetched(error.into())), FetchLock::local()),
+            Err(error) => (Outcome::Failed(error.into()).into(), FetchLock::local()),
         };
         self.complete(fill, lock, leader).await;
+    }
+
+    /// For a verdict that gives the waiters nothing.
+    fn unshared(&self, verdict: Verdict) -> Fill {
+        let outcome = match (&verdict.waiters, &verdict.store) {
+            (Waiters::EachAlone, Err(reason)) => self.each_alone(*reason),
+            _ => self.one_more_tries(),
+        };
+        Fill::new(verdict, outcome)
+    }
+
+    fn each_alone(&self, reason: Reason) -> Outcome {
+        Outcome::Uncacheable { reason, credentials: self.read.keyed.credentials.are_unkeyed() }
+    }
+
+    fn one_more_tries(&self) -> Outcome {
+        Outcome::Retry(self.variant_key.vary.clone())
     }
 
     /// The entry that may be served if the origin fails.

@@ -1,42 +1,80 @@
-//! The end of a fetch: read the body of a response that may be stored.
+//! A flight's third step: take in the response, as far as the verdict lets others have it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use http::{HeaderMap, Response};
+use http::{HeaderMap, Response, StatusCode};
 use tokio::time::Instant;
 
 use super::Flight;
-use super::fill::{Consequence, Fill, FillResult, OpenBody, Rest};
+use super::fetch::Answer;
+use super::fill::{Fill, OpenBody, Rest};
+use crate::cache::failure::Failure;
 use crate::cache::flights::Leader;
-use crate::cache::graphql;
-use crate::cache::read_body::BodyRead;
+use crate::cache::outcome::Outcome;
+use crate::cache::read_body::{BodyRead, peek};
 use crate::cache::shared_body::BodyWriter;
-use crate::entry::Entry;
+use crate::cache::{Buffered, CacheError, CacheResponse, graphql};
+use crate::clock::Moment;
+use crate::entry::{Entry, PackedHeaders, storable_headers};
 use crate::origin::OriginError;
-use crate::policy::{Forwarded, Reason, fields};
+use crate::policy::{Forwarded, Marker, Reason, Terms, Verdict, Waiters, fields};
+use crate::purge::Checkpoint;
 
 /// A body that comes this soon after its head is served whole, so that a cut one is a clean error.
 const STREAM_AFTER: Duration = Duration::from_millis(20);
 
+/// Waiters get a larger or slower error page as its status only.
+const MAX_ERROR_PAGE: u64 = 16 << 10;
+
 const TOO_SLOW: Result<BodyRead, OriginError> = Ok(BodyRead::Stopped(Reason::TooSlow));
 
 impl Flight {
-    pub(super) async fn receive_body(
+    pub(super) async fn receive(
         &self,
-        entry: Entry,
-        withheld: HeaderMap,
-        response: Response<Body>,
+        mut answer: Answer,
+        checkpoint: Checkpoint,
         deadline: Instant,
         leader: &Leader,
     ) -> Fill {
-        let (status, length) = (entry.status, fields::content_length(response.headers()));
-        let mut body = response.into_body();
-        let mut writer = BodyWriter::new(length, status, self.read.clone(), &self.cache);
+        let terms = match &answer.verdict.store {
+            Ok(terms) => terms,
+            Err(reason) => return self.receive_unstored(*reason, answer, checkpoint).await,
+        };
+        let earlier_tags = answer.revalidated.as_ref().map_or(&[][..], |entry| &entry.tags);
+        let entry = match self.read.new_entry(&answer.response, terms, checkpoint, earlier_tags) {
+            Ok(entry) => entry,
+            Err(reason) => {
+                answer.verdict = Verdict::refuse(&answer.facts, answer.response.status(), reason);
+                return self.receive_unstored(reason, answer, checkpoint).await;
+            }
+        };
+        let withheld = withheld_fields(answer.response.headers(), terms);
 
-        // Only the whole reply shows whether it reports errors, which may be the leader's alone.
+        let Some(earlier) = &answer.revalidated else {
+            return self.receive_body(entry, withheld, answer, deadline, leader).await;
+        };
+        let entry = self.read.with_body_of(entry, earlier, &self.cache).await;
+        let outcome = Outcome::fetched(entry, StatusCode::NOT_MODIFIED);
+        Fill { withheld, ..Fill::new(answer.verdict, outcome) }
+    }
+
+    async fn receive_body(
+        &self,
+        entry: Entry,
+        withheld: HeaderMap,
+        answer: Answer,
+        deadline: Instant,
+        leader: &Leader,
+    ) -> Fill {
+        let status = entry.status;
+        let length = fields::content_length(answer.response.headers());
+        let mut body = answer.response.into_body();
+        let mut writer = BodyWriter::new(length, status, self.read.clone(), &self.cache);
+        // Only the whole reply shows whether it reports errors.
         let is_graphql = self.read.is_graphql();
+
         let soon = deadline.min(Instant::now() + STREAM_AFTER);
         let mut read = writer.read_from(&mut body, soon).await;
         if read == TOO_SLOW {
@@ -51,18 +89,18 @@ impl Flight {
             }
         }
 
+        let refuse = |reason| self.unshared(Verdict::refuse(&answer.facts, status, reason));
         let (fill, rest) = match read {
             Ok(BodyRead::Complete) => {
-                let whole = writer.whole();
-                let mut entry = self.read.with_body(entry, whole, &self.cache).await;
+                let mut entry = self.read.with_body(entry, writer.whole(), &self.cache).await;
                 let fill = if is_graphql && graphql::has_errors(&entry) {
                     entry.headers.extend(withheld);
                     let reason = Reason::GraphqlErrors;
                     let status = Forwarded::fetched(self.forward_reason, status, Err(reason));
                     let response = self.cache.present(&entry, &self.read, status).await;
-                    Fill::for_leader(FillResult::Uncacheable(reason, Consequence::None), response)
+                    refuse(reason).with_leader_response(response)
                 } else {
-                    FillResult::Fetched { entry: entry.into(), status, withheld }.into()
+                    Fill { withheld, ..Fill::new(answer.verdict, Outcome::fetched(entry, status)) }
                 };
                 (fill, Rest::Ended(Ok(())))
             }
@@ -71,16 +109,108 @@ impl Flight {
                     let response = self.read.present_streaming(&entry, reader, length);
                     self.not_stored(status, response, reason)
                 });
-                // A lack of memory says nothing about this key, and another instance may have room.
-                let consequence = match reason {
-                    Reason::MemoryBusy => Consequence::None,
-                    _ => Consequence::HitForMiss,
-                };
-                let result = FillResult::Uncacheable(reason, consequence);
-                (Fill { leader_response, ..result.into() }, Rest::Relay(body))
+                (Fill { leader_response, ..refuse(reason) }, Rest::Relay(body))
             }
-            Err(error) => (error.into(), Rest::Ended(Err(error))),
+            Err(error) => (self.failed(error), Rest::Ended(Err(error))),
         };
         Fill { open_body: Some(OpenBody { writer, rest }), ..fill }
     }
+
+    async fn receive_unstored(
+        &self,
+        reason: Reason,
+        answer: Answer,
+        checkpoint: Checkpoint,
+    ) -> Fill {
+        let Answer { mut response, revalidated, facts, verdict } = answer;
+        let status = response.status();
+        if let Some(earlier) = revalidated {
+            let response = self.revalidated_for_leader(&earlier, response.headers(), reason).await;
+            return self.unshared(verdict).with_leader_response(response);
+        }
+        if let Waiters::ShareFailure(terms) = &verdict.waiters {
+            let page = terms.as_ref().map(|it| self.read.new_entry(&response, it, checkpoint, &[]));
+            return self
+                .receive_failure(reason, verdict, page.and_then(Result::ok), response)
+                .await;
+        }
+        if verdict.waiters == Waiters::EachAlone && self.leader_asks_again(status, reason) {
+            return self.unshared(verdict);
+        }
+        if !facts.as_it_came {
+            self.read.apply_conditions(&mut response);
+        }
+        self.unshared(verdict).with_leader_response(self.not_stored(status, response, reason))
+    }
+
+    /// Whether the leader has no use for the response to a shared fetch.
+    fn leader_asks_again(&self, status: StatusCode, reason: Reason) -> bool {
+        // Asking again is cheaper than sending all of a large body to a leader that wants a part.
+        let wants_less = reason == Reason::TooLarge && self.read.range().is_some();
+        // A GET's head answers a HEAD, unless the origin has objected to the GET.
+        let may_differ = self.read.request.target.spelling().is_some()
+            || (self.read.is_changed_by_sharing() && status.is_client_error());
+        (wants_less || may_differ) && self.mode.is_joinable()
+    }
+
+    /// A 304 has confirmed the body, with headers that forbid sharing it.
+    async fn revalidated_for_leader(
+        &self,
+        earlier: &Entry,
+        headers: &HeaderMap,
+        reason: Reason,
+    ) -> CacheResponse {
+        let headers = PackedHeaders::of(&storable_headers(headers, &[]));
+        let private = Entry { headers, generated: Moment::now(), ..earlier.clone() };
+        let status = Forwarded::fetched(self.forward_reason, StatusCode::NOT_MODIFIED, Err(reason));
+        self.cache.present(&private, &self.read, status).await
+    }
+
+    /// `page` is an entry without a body, if the waiters may see this error page.
+    async fn receive_failure(
+        &self,
+        reason: Reason,
+        verdict: Verdict,
+        page: Option<Entry>,
+        response: Response<Body>,
+    ) -> Fill {
+        let (head, body) = response.into_parts();
+        let Buffered { whole, body } = match peek(body, MAX_ERROR_PAGE, &self.cache.memory).await {
+            Ok(peeked) => peeked,
+            Err(error) => return Fill { verdict: Some(verdict), ..self.failed(error) },
+        };
+        let failure = match (page.zip(whole.ok()), verdict.marker) {
+            (Some((page, whole)), _) => {
+                Failure::Page(self.read.with_body(page, whole, &self.cache).await.into())
+            }
+            (None, Marker::Pause(time)) => Failure::Error(CacheError::throttled(time)),
+            (None, _) if head.status == StatusCode::TOO_MANY_REQUESTS => {
+                Failure::Error(CacheError::throttled(Duration::ZERO))
+            }
+            (None, _) => Failure::Error(CacheError::Status(head.status)),
+        };
+        let response = self.not_stored(head.status, Response::from_parts(head, body), reason);
+        Fill::new(verdict, Outcome::Failed(failure)).with_leader_response(response)
+    }
+
+    /// `status` is the origin's, which the client's conditions may since have changed.
+    fn not_stored(
+        &self,
+        status: StatusCode,
+        response: Response<Body>,
+        reason: Reason,
+    ) -> CacheResponse {
+        let status = Forwarded::fetched(self.forward_reason, status, Err(reason));
+        CacheResponse::new(Ok(response), status)
+    }
+}
+
+fn withheld_fields(headers: &HeaderMap, terms: &Terms) -> HeaderMap {
+    let mut withheld = HeaderMap::new();
+    for name in &terms.withheld {
+        for value in headers.get_all(name) {
+            withheld.append(name, value.clone());
+        }
+    }
+    withheld
 }

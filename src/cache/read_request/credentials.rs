@@ -18,7 +18,7 @@ impl ReadRequest {
 
     /// Requests with other credentials may have the same key, and wait for this one's fetch.
     pub fn has_unkeyed_credentials(&self) -> bool {
-        self.keyed.credentials || self.route.settings.shared_credential().is_some()
+        self.keyed.credentials.are_unkeyed() || self.route.settings.shared_credential().is_some()
     }
 
     pub fn throttle_key(&self) -> ThrottleKey {

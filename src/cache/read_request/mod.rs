@@ -134,7 +134,7 @@ impl ReadRequest {
     pub fn is_better_sent_as_it_came(&self) -> bool {
         let is_own_head =
             self.request.method == Method::HEAD && self.route.settings.scope == Scope::User;
-        is_own_head || (self.keyed.credentials && self.is_changed_by_sharing())
+        is_own_head || (self.keyed.credentials.are_unkeyed() && self.is_changed_by_sharing())
     }
 
     pub fn is_graphql(&self) -> bool {

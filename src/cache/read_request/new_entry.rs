@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use axum::body::Body;
 use bytes::Bytes;
-use http::StatusCode;
 use http::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue, VARY};
+use http::{Response, StatusCode};
 
 use super::ReadRequest;
 use crate::cache::Cache;
@@ -12,7 +13,7 @@ use crate::clock::Moment;
 use crate::config::Check;
 use crate::config::file::Scope;
 use crate::entry::{Content, Entry, PackedHeaders, PackedMeta, Representation, storable_headers};
-use crate::policy::{CacheMeta, Coding, Reason, ResponseHead, Vary, coding, fields};
+use crate::policy::{CacheMeta, Coding, Reason, Terms, coding, fields};
 use crate::purge::{Checkpoint, Label, PurgeMeta, entry_labels, tags};
 use crate::route::{Claims, FilledTags};
 
@@ -20,42 +21,43 @@ impl ReadRequest {
     /// An entry that still lacks its body. `earlier_tags` are those of an entry that it renews.
     pub fn new_entry(
         &self,
-        head: &ResponseHead,
-        meta: CacheMeta,
+        response: &Response<Body>,
+        terms: &Terms,
         checkpoint: Checkpoint,
         earlier_tags: &[String],
     ) -> Result<Entry, Reason> {
+        let status = response.status();
+        let received = response.headers();
         let route = &self.route.settings;
         let claims = self.caller.as_ref().map(|caller| &*caller.claims);
         let mut filled = FilledTags::of(&route.tags, route, &self.request.target, claims);
         let tags = &mut filled.tags;
-        tags.extend(tags::of_response(head.headers));
+        tags.extend(tags::of_response(received));
         tags.extend_from_slice(earlier_tags);
         tags.sort_unstable();
         tags.dedup();
         if tags.len() > tags::MAX_TAGS {
             return Err(Reason::TooManyTags);
         }
-        let version = |name| head.headers.get(name)?.to_str().ok()?.trim_matches('"').parse().ok();
+        let version = |name| received.get(name)?.to_str().ok()?.trim_matches('"').parse().ok();
         let mut entry = Entry {
             id: fastrand::u64(..),
-            status: head.status,
+            status,
             headers: PackedHeaders::default(),
             content: Arc::default(),
-            vary: route.unkeyed(&Vary::of(head.headers)?),
+            vary: route.unkeyed(&terms.vary),
             variant: Default::default(),
-            generated: Moment::now() - meta.age_on_arrival,
-            meta: PackedMeta::of(&meta),
-            purge_meta: PurgeMeta::new(self.labels(&filled, head.status), checkpoint),
+            generated: Moment::now() - terms.meta.age_on_arrival,
+            meta: PackedMeta::of(&terms.meta),
+            purge_meta: PurgeMeta::new(self.labels(&filled, status), checkpoint),
             tags: filled.tags,
             url: self.request.target.shown().into(),
             version: route.version_header.as_ref().and_then(version).map(Box::new),
             next_refresh: Default::default(),
         };
         self.tie_to_credentials(&mut entry);
-        let headers = storable_headers(head.headers, head.withheld());
-        let will_compress =
-            is_compressible(head.status, &headers, fields::content_length(head.headers));
+        let headers = storable_headers(received, &terms.withheld);
+        let will_compress = is_compressible(status, &headers, fields::content_length(received));
         self.set_headers(&mut entry, headers, will_compress);
         Ok(entry)
     }
@@ -97,7 +99,7 @@ impl ReadRequest {
             ),
             Some(coding) if coding::may_transform(&headers) => {
                 cache.metrics.transcodings.inc();
-                let limit = self.route.settings.max_object_size;
+                let limit = self.route.settings.rules.max_object_size;
                 Content::coded(body, coding, limit, &cache.memory).await
             }
             _ => Content::new(body, None),

@@ -77,7 +77,8 @@ impl BodyWriter {
                 let arriving = &self.shared.buffer.borrow().arriving;
                 (arriving.len() + data.len(), arriving.size_for(data.len()))
             };
-            let is_too_large = length as u64 > self.shared.read.route.settings.max_object_size;
+            let is_too_large =
+                length as u64 > self.shared.read.route.settings.rules.max_object_size;
             has_room = !is_too_large && self.grow_to(size).await;
             self.append(&data, has_room);
             if is_too_large {

@@ -13,9 +13,9 @@ use crate::clock::{Moment, millis};
 use crate::entry::Entry;
 use crate::memory::{Memory, SMALL_BODY};
 use crate::metrics::GaugeGuard;
-use crate::policy::{Reason, Variant, Vary};
+use crate::policy::{HitForMiss, Variant, Vary};
 use crate::protocol::Follower;
-use crate::redis::fetch_lock::{LockOwner, REDIS_FULL};
+use crate::redis::fetch_lock::{LockOwner, decode_marker};
 use crate::redis::link::{LinkError, Traffic};
 use crate::redis::{FetchLock, Fleet, RedisBackend, scripts};
 use crate::route::RequestKey;
@@ -47,7 +47,7 @@ pub enum Claim<T> {
 /// Why a claim has brought neither an entry nor the lock.
 pub enum Declined {
     /// The last response could not be shared.
-    HitForMiss(Reason),
+    HitForMiss(HitForMiss),
     /// The fetch that we waited for has failed. Holds what its maker gave to `Unlock::Failed`.
     Failed(Bytes),
     /// The fetches that we waited for had nothing to share.
@@ -61,7 +61,7 @@ pub enum Declined {
 /// One claim's side of the claim script.
 struct Claimant {
     backend: Arc<RedisBackend>,
-    keys: [String; 4],
+    keys: [String; 5],
     throttle: String,
     variant: String,
     vary: String,
@@ -185,8 +185,8 @@ impl Claimant {
         memory: &Arc<Memory>,
     ) -> Result<ClaimReply, LinkError> {
         let backend = &self.backend;
-        let [entries, lock, waiters, marker] = &self.keys;
-        let keys = [entries, lock, waiters, marker, &self.throttle];
+        let [entries, lock, waiters, marker, full] = &self.keys;
+        let keys = [entries, lock, waiters, marker, full, &self.throttle];
         let reply = backend.link.run(Traffic::Bulk, &scripts::CLAIM, &keys, |call| {
             call.arg(&self.variant).arg(&self.vary).arg(&self.seen).arg(&self.token);
             call.arg(millis(backend.lock_ttl)).arg(&backend.names.own_channel).arg(max_length)
@@ -210,10 +210,8 @@ impl Claimant {
             "unshared" => ClaimReply::Unshared,
             "throttled" => ClaimReply::Declined(Declined::Throttled(time)),
             "failed" => ClaimReply::Declined(Declined::Failed(payload.into())),
-            "pass" if name == REDIS_FULL.as_bytes() => ClaimReply::Lock(FetchLock::local()),
-            "pass" => ClaimReply::Declined(Declined::HitForMiss(
-                Reason::named(&name).unwrap_or(Reason::NoStore),
-            )),
+            "full" => ClaimReply::Lock(FetchLock::local()),
+            "pass" => ClaimReply::Declined(Declined::HitForMiss(decode_marker(&name))),
             _ => return Err(LinkError::Unavailable),
         })
     }

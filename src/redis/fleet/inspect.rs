@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::policy::Reason;
+use crate::redis::fetch_lock::decode_marker;
 use crate::redis::link::Traffic;
 use crate::redis::{Fleet, VariantKey, scripts};
 
@@ -37,6 +38,6 @@ impl Fleet {
         if let Some(entry) = &mut entry {
             self.adopt(entry).await;
         }
-        (entry, Reason::named(&marker))
+        (entry, (!marker.is_empty()).then(|| decode_marker(&marker).reason))
     }
 }

@@ -1,6 +1,7 @@
 -- Answers a flight with an entry that it has not seen, the end of the fetch that it waited for, the origin's
--- Retry-After, a hit-for-miss marker, the lock, or how long another holder has left. Safe to repeat.
-local entries, lock, waiters, hit_for_miss, throttle = unpack(KEYS)
+-- Retry-After, a hit-for-miss marker, a lack of room, the lock, or how long another holder has left.
+-- Safe to repeat.
+local entries, lock, waiters, hit_for_miss, full, throttle = unpack(KEYS)
 local variant, vary, seen, token, lock_ms, channel, max_length = unpack(ARGV)
 
 -- Something else's value under one of our names must not block the key for ever.
@@ -45,6 +46,7 @@ if throttled > 0 then return { 'throttled', '', throttled, '' } end
 
 local reason = read('GET', hit_for_miss)
 if reason then return { 'pass', reason, 0, '' } end
+if redis.call('EXISTS', full) == 1 then return { 'full', '', 0, '' } end
 
 if redis.call('SET', lock, token, 'NX', 'PX', lock_ms) or read('GET', lock) == token then
   redis.call('HDEL', waiters, token)

@@ -1,6 +1,6 @@
 -- Ends a fetch: checks the token, records the outcome, releases the lock and wakes the waiters.
 -- Returns 0, having changed nothing, if the lock was lost. Safe to repeat.
-local entries, lock, waiters, hit_for_miss = unpack(KEYS)
+local entries, lock, waiters, hit_for_miss, full = unpack(KEYS)
 local token, outcome, payload, keep_ms, variant, vary, id, max_variants = unpack(ARGV)
 
 local function drop_oldest_variant()
@@ -42,6 +42,7 @@ end
 if outcome == 'entry' or (outcome == 'entry-if-wanted' and redis.call('EXISTS', waiters, entries) > 0) then
   store()
 end
+if outcome == 'full' then redis.call('SET', full, '', 'PX', keep_ms) end
 if outcome == 'pass' then
   redis.call('SET', hit_for_miss, payload, 'PX', keep_ms)
   if variant then redis.call('HDEL', entries, 'stamp:' .. variant, 'entry:' .. variant) end

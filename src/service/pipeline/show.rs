@@ -111,7 +111,7 @@ impl Pipeline {
     }
 
     async fn add_from_l2(&self, key: Key, url: &str, variants: &mut Vec<StoredVariant>) {
-        let keyed = RequestKey { key, credentials: false };
+        let keyed = RequestKey { key, credentials: Default::default() };
         let any_variant = VariantKey { keyed, vary: Vary::default(), variant: Default::default() };
         for name in self.cache.fleet.variants(&any_variant).await {
             if variants.len() > MAX_SHOWN {

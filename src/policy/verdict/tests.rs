@@ -7,6 +7,7 @@ fn with_ttl() -> CacheRules {
         ttl: Some(Duration::from_secs(100)),
         negative_ttl: Some(Duration::from_secs(10)),
         jitter: 0.1,
+        max_object_size: 1 << 20,
         ..CacheRules::default()
     }
 }
@@ -21,14 +22,11 @@ fn meta_of(
         received: httpdate::parse_http_date(NOW).unwrap(),
         delay: Duration::from_secs(3),
     };
-    ResponseHead::new(
-        StatusCode::from_u16(status).unwrap(),
-        &fields::parse(lines),
-        timing,
-        rules,
-        to_credentials,
-    )
-    .meta(0.5)
+    let credentials = if to_credentials { Credentials::Unkeyed } else { Credentials::None };
+    let request = RequestFacts { credentials, chance: 0.5, ..RequestFacts::default() };
+    let status = StatusCode::from_u16(status).unwrap();
+    let head = ResponseHead { status, headers: &fields::parse(lines), length: None, timing };
+    decide(&request, &head, rules).store.map(|terms| terms.meta)
 }
 
 fn seconds_fresh(rules: &CacheRules, status: u16, lines: &str) -> Result<u64, Reason> {

@@ -16,17 +16,17 @@ const MAX_MARKERS: u64 = 10_000;
 
 /// Requests with credentials have markers of their own: theirs say nothing about anonymous ones.
 #[derive(Clone)]
-pub struct HitForMiss(Cache<(Key, Variant, bool), Marker>);
+pub struct Markers(Cache<(Key, Variant, bool), Note>);
 
 /// The reason for one key, and when it was given.
 #[derive(Clone, Copy)]
-pub struct Marker {
+pub struct Note {
     pub reason: Reason,
     pub made: Moment,
     is_hit_for_miss: bool,
 }
 
-impl HitForMiss {
+impl Markers {
     /// Here and in Redis.
     pub const LIFETIME: Duration = Duration::from_secs(10);
 
@@ -39,8 +39,8 @@ impl HitForMiss {
         )
     }
 
-    pub fn last(&self, keyed: &RequestKey, variant: Variant) -> Option<Marker> {
-        self.0.get(&(keyed.key, variant, keyed.credentials))
+    pub fn last(&self, keyed: &RequestKey, variant: Variant) -> Option<Note> {
+        self.0.get(&(keyed.key, variant, keyed.credentials.are_unkeyed()))
     }
 
     /// That of a marker which is in force.
@@ -63,13 +63,13 @@ impl HitForMiss {
 
     fn write(&self, keyed: &RequestKey, variant: Variant, reason: Reason, is_hit_for_miss: bool) {
         self.0.insert(
-            (keyed.key, variant, keyed.credentials),
-            Marker { reason, made: Moment::now(), is_hit_for_miss },
+            (keyed.key, variant, keyed.credentials.are_unkeyed()),
+            Note { reason, made: Moment::now(), is_hit_for_miss },
         );
     }
 
     pub fn clear(&self, keyed: &RequestKey, variant: Variant) {
-        self.0.invalidate(&(keyed.key, variant, keyed.credentials));
+        self.0.invalidate(&(keyed.key, variant, keyed.credentials.are_unkeyed()));
     }
 
     pub fn run_maintenance(&self) {
