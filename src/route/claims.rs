@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 
+use super::number;
+
 /// These differ between two tokens that an origin treats alike.
 const VOLATILE_CLAIMS: &[&str] = &[
     "exp",
@@ -24,10 +26,14 @@ const VOLATILE_CLAIMS: &[&str] = &[
     "event_id",
 ];
 
+/// These name the application that a token was issued to. An origin may admit only one, so they
+/// are in every key (RFC 8725, section 3.9).
+const CLIENT_CLAIMS: [&str; 2] = ["client_id", "azp"];
+
 /// A JSON object. Values stay as they were written, so that no two numbers are rounded into one.
 pub type Members<'a> = BTreeMap<String, &'a RawValue>;
 
-/// The claims that the configuration names.
+/// The claims that the configuration names, and those that name the application.
 #[derive(Debug, Default)]
 pub struct Claims {
     named: BTreeMap<String, Box<RawValue>>,
@@ -39,8 +45,18 @@ pub struct Claims {
 
 impl Claims {
     pub fn pick(members: &Members, names: &[String]) -> Self {
-        let pick = |name: &String| Some((name.clone(), find(members, name)?.to_owned()));
-        Self { named: names.iter().filter_map(pick).collect(), ..Self::default() }
+        let mut named = BTreeMap::new();
+        for name in names.iter().map(String::as_str).chain(CLIENT_CLAIMS) {
+            let Some(value) = find(members, name) else { continue };
+            let number = number::plain(value.get()).and_then(|it| RawValue::from_string(it).ok());
+            named.insert(name.into(), number.unwrap_or_else(|| value.to_owned()));
+        }
+        Self { named, ..Self::default() }
+    }
+
+    /// As JSON, with an empty text for each that is missing.
+    pub fn client(&self) -> [&str; 2] {
+        CLIENT_CLAIMS.map(|name| self.json(name).unwrap_or_default())
     }
 
     pub fn is_volatile(name: &str) -> bool {
@@ -119,6 +135,7 @@ mod tests {
         for (json, text) in [
             (r#""n\u00f6rth""#, Some("nörth")),
             ("123456789012345678901234567890", Some("123456789012345678901234567890")),
+            ("7.0", Some("7")),
             ("true", Some("true")),
             ("[1]", None),
             ("{}", None),

@@ -259,6 +259,9 @@ impl KeyMaterial {
     /// The claims' names, and who vouches for them, are in the route's fingerprint.
     fn add_claims(&mut self, auth: &RouteAuth, claims: &Claims) -> Result<(), Reason> {
         self.add(&claims.kind);
+        for client in claims.client() {
+            self.add(client.as_bytes());
+        }
         if auth.shared_by == SharedBy::Subject {
             self.add(&claims.subject.ok_or(Reason::ClaimMissing)?);
         }

@@ -6,6 +6,7 @@ pub mod credentials;
 pub mod forwarded;
 mod key;
 mod location;
+mod number;
 pub mod params;
 pub mod query;
 mod request;

@@ -72,7 +72,8 @@ impl ReadRequest {
         let (route, target) = (&self.route.settings, &self.request.target);
         let filled = FilledTags::of(&route.tags, route, target, Some(claims));
         // Some origins answer a stranger with 200 and an empty object.
-        let has_none = !check.claims.is_empty() && claims.iter().next().is_none();
+        let has_none =
+            !check.claims.is_empty() && check.claims.iter().all(|name| claims.json(name).is_none());
         if has_none || !filled.unfilled.is_empty() {
             return Err(Reason::ClaimMissing);
         }

@@ -140,6 +140,38 @@ async fn a_401_ends_a_credential_everywhere_also_on_an_instance_that_starts_late
 }
 
 #[tokio::test]
+async fn callers_share_only_within_one_application() {
+    for auth in BOTH {
+        let routes = format!(
+            "routes = [{{ path = '/{{*rest}}', ttl = '5m', auth = '{auth}', share_by = ['tenant'] }}]"
+        );
+        let (lab, shop) = Shop::open(1, &routes).await;
+        for claim in ["client_id", "azp"] {
+            let read = async |user: &str, client: &str| {
+                let credential = shop.credential(auth, json!({ "sub": user, claim: client }));
+                lab.first().send(read_as(&credential, &format!("/{claim}"))).await
+            };
+            read("ann", "staff").await.expect_stored();
+            read("bob", "staff").await.expect_hit();
+            read("eve", "public").await.expect_stored();
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_claim_is_one_number_however_it_is_written() {
+    let routes = "routes = [{ path = '/{*rest}', ttl = '5m', auth = 'users', share_by = ['tenant'], \
+                  tags = ['t:{claim.tenant}'], invalidates = ['t:{claim.tenant}'] }]";
+    let (lab, shop) = Shop::open(1, routes).await;
+    let whole = shop.token(json!({ "tenant": 1 }));
+    let decimal = shop.token(json!({ "tenant": 1.0 }));
+    lab.first().send(read_as(&whole, "/list")).await.expect_stored();
+    lab.first().send(read_as(&decimal, "/list")).await.expect_hit();
+    lab.first().send(post_as(&decimal, "/other")).await.expect_confirmed_write();
+    lab.first().send(read_as(&whole, "/list")).await.expect_stored();
+}
+
+#[tokio::test]
 async fn those_who_waited_for_a_refused_or_failed_leader_never_see_its_response() {
     for code in [401, 403, 429, 500] {
         let (lab, shop) = open(2, "users", BY_TENANT).await;
