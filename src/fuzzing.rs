@@ -101,7 +101,7 @@ fn check_terms(route: &Route, status: StatusCode, request: &HeaderMap, response:
     let received = SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000);
     let timing = ResponseTiming { received, delay: Duration::from_millis(30) };
     let has_token = request.contains_key(header::AUTHORIZATION);
-    let credentials = if has_token { Credentials::Unkeyed } else { Credentials::None };
+    let credentials = if has_token { Credentials::Token } else { Credentials::None };
     let facts = RequestFacts { credentials, chance: 0.5, ..RequestFacts::default() };
     let judge = |headers| {
         decide(&facts, &ResponseHead { status, headers, length: None, timing }, &route.rules)
@@ -114,7 +114,7 @@ fn check_terms(route: &Route, status: StatusCode, request: &HeaderMap, response:
     };
     if let Some(terms) = shared {
         assert!(!response.contains_key(header::SET_COOKIE));
-        assert!(terms.meta.for_credentials || !has_token);
+        assert!(terms.meta.for_tokens || !has_token);
         check_wants(request, &terms.meta);
     }
 

@@ -55,10 +55,12 @@ impl<'a> Waiter<'a> {
             Lookup::OtherVariant(_) => (ForwardReason::VaryMiss, None),
             _ => (ForwardReason::UriMiss, None),
         };
-        let mode = match () {
-            () if read.only_if_cached() => FlightMode::CacheOnly,
-            () if read.is_better_sent_as_it_came() => FlightMode::Unshared,
-            () => FlightMode::Shared,
+        let mode = if read.only_if_cached() {
+            FlightMode::CacheOnly
+        } else if read.cannot_share_a_fetch() {
+            FlightMode::Unshared
+        } else {
+            FlightMode::Shared
         };
         Self {
             cache,

@@ -43,6 +43,7 @@ pub fn of(route: &Route, upstream: &Upstream) -> [u8; 16] {
     let switches = [
         ("ttl", rules.ttl.is_some()),
         ("negative-ttl", rules.negative_ttl.is_some()),
+        ("guess-lifetime", rules.guess_lifetime),
         ("public", route.scope == Scope::Public),
         ("user", route.scope == Scope::User),
         ("ignore-freshness", rules.ignore_freshness),

@@ -222,6 +222,7 @@ pub(super) fn rules(keys: &file::Route) -> CacheRules {
     CacheRules {
         ttl,
         negative_ttl: keys.negative_ttl.map(|span| span.0).or(ttl.map(|_| DEFAULT_NEGATIVE_TTL)),
+        guess_lifetime: keys.guess_lifetime,
         jitter: keys.jitter.0,
         stale_while_revalidate: keys.stale_while_revalidate.0,
         stale_if_error: keys.stale_if_error.map_or(stale_if_error, |span| span.0),

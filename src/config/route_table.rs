@@ -75,8 +75,7 @@ impl RouteTable {
         let mut table = Self { globals: globals.clone(), ..Self::default() };
         if let Some(name) = default_upstream {
             let upstream = upstream(file, name, "server.default_upstream")?;
-            let keys =
-                file::Route { identity: file.defaults.identity.clone(), ..Default::default() };
+            let keys = file.defaults.for_unmatched();
             table.unmatched = Some(0);
             let (name, pattern) = ("unmatched".into(), Pattern::everything());
             table.all.push(Route::new(name, &pattern, &keys, upstream, &globals).into());

@@ -8,7 +8,7 @@ use crate::policy::CacheMeta;
 pub struct PackedMeta {
     nanoseconds: [u64; 5],
     stale_on_request: bool,
-    for_credentials: bool,
+    for_tokens: bool,
 }
 
 impl PackedMeta {
@@ -23,7 +23,7 @@ impl PackedMeta {
         Self {
             nanoseconds: durations.map(|it| u64::try_from(it.as_nanos()).unwrap_or(u64::MAX)),
             stale_on_request: meta.stale_on_request,
-            for_credentials: meta.for_credentials,
+            for_tokens: meta.for_tokens,
         }
     }
 
@@ -37,7 +37,7 @@ impl PackedMeta {
             stale_if_error,
             kept_for,
             stale_on_request: self.stale_on_request,
-            for_credentials: self.for_credentials,
+            for_tokens: self.for_tokens,
         }
     }
 }

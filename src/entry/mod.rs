@@ -77,7 +77,7 @@ impl Entry {
     /// Whether this response may go to that request. The store, local waiters and waiters on
     /// other instances all ask here, and nowhere else.
     pub fn suits(&self, keyed: &RequestKey, request: &HeaderMap) -> bool {
-        (!keyed.credentials.are_unkeyed() || self.meta().for_credentials)
+        keyed.credentials.may_have(&self.meta())
             && self.vary.variant(&keyed.key.0, request) == self.variant
     }
 

@@ -12,8 +12,8 @@ use super::writes::Writes;
 use crate::config::PurgeRules;
 use crate::config::file::SetCookie;
 use crate::policy::{
-    Reason, RequestDirectives, RequestFacts, ResponseHead, ResponseTiming, Terms, Variant, Vary,
-    decide,
+    CacheMeta, Reason, RequestDirectives, RequestFacts, ResponseHead, ResponseTiming, Terms,
+    Variant, Vary, decide,
 };
 use crate::purge::{Label, entry_labels, tags};
 use crate::route::{FilledTags, RequestKey};
@@ -52,7 +52,7 @@ struct Stored {
     /// Each is cut short by the first purge of it.
     fresh_until: u64,
     usable_until: u64,
-    for_credentials: bool,
+    for_tokens: bool,
 }
 
 impl CacheModel {
@@ -98,7 +98,9 @@ impl CacheModel {
         let key = digest(read.journal, [keyed.key.0]);
         let usable = |stored: &&Stored| {
             span.start < stored.usable_until
-                && (!keyed.credentials.are_unkeyed() || stored.for_credentials)
+                && keyed
+                    .credentials
+                    .may_have(&CacheMeta { for_tokens: stored.for_tokens, ..Default::default() })
                 && !directives.as_ref().is_some_and(RequestDirectives::no_cache)
                 && suits(stored)
         };
@@ -169,6 +171,6 @@ fn store(
         fetched: span.end,
         fresh_until: until(meta.lifetime),
         usable_until: until(meta.lifetime + meta.stale_while_revalidate),
-        for_credentials: meta.for_credentials,
+        for_tokens: meta.for_tokens,
     })
 }

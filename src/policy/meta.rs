@@ -24,8 +24,8 @@ pub struct CacheMeta {
     pub kept_for: Duration,
     /// Whether a client's `max-stale` can get it.
     pub stale_on_request: bool,
-    /// Whether a request with credentials may get it.
-    pub for_credentials: bool,
+    /// Whether a request with a token that is not in the key may get it.
+    pub for_tokens: bool,
 }
 
 impl CacheMeta {

@@ -33,7 +33,7 @@ reasons! {
         "This instance is recording a journal, so it caches nothing."
         "Start it without `--record`.",
     Credentials "credentials"
-        "The request has credentials, and the origin has not said that its reply may be shared."
+        "The request has cookies, or it has a token and the origin has not said that its reply may be shared."
         "Set `scope = \"user\"` for a copy per user, or `scope = \"public\"` if all get the same.",
     NoCredentials "no-credentials"
         "The route keeps a copy per user, and the request names no user."

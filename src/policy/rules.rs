@@ -6,6 +6,7 @@ use std::time::Duration;
 pub struct CacheRules {
     pub ttl: Option<Duration>,
     pub negative_ttl: Option<Duration>,
+    pub guess_lifetime: bool,
     pub jitter: f64,
     pub stale_while_revalidate: Duration,
     pub stale_if_error: Duration,

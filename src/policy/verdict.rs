@@ -21,8 +21,10 @@ pub enum Credentials {
     Own,
     /// Claims stand for them in the key, so callers with equal claims share the entry.
     Claims,
-    /// They are not in the key.
-    Unkeyed,
+    /// `Authorization` or the like, and the key does not tell its holder from others.
+    Token,
+    /// The same for cookies.
+    Cookie,
 }
 
 /// All that counts about the request that was sent.
@@ -120,7 +122,16 @@ pub fn decide(request: &RequestFacts, head: &ResponseHead, rules: &CacheRules) -
 impl Credentials {
     /// The origin may answer others with the same key differently.
     pub fn are_unkeyed(self) -> bool {
-        self == Self::Unkeyed
+        matches!(self, Self::Token | Self::Cookie)
+    }
+
+    /// Whether a request with these may have an entry under its key.
+    pub fn may_have(self, entry: &CacheMeta) -> bool {
+        match self {
+            Self::Token => entry.for_tokens,
+            Self::Cookie => false,
+            Self::None | Self::Guest | Self::Own | Self::Claims => true,
+        }
     }
 
     fn is_under_scope_user(self) -> bool {
@@ -168,7 +179,7 @@ impl Verdict {
             401 | 403 => !credentials.is_under_scope_user(),
             206 | 304 | 400 | 406 | 408 | 415 | 416 | 431 => reason == Reason::Status,
             429 => true,
-            _ => false,
+            _ => credentials == Credentials::Cookie,
         };
         // Another instance may have room, and GraphQL errors may be the leader's alone.
         if answers_one_request || matches!(reason, Reason::MemoryBusy | Reason::GraphqlErrors) {
@@ -271,16 +282,23 @@ impl Case<'_> {
 
     fn check_impersonal(&self) -> Result<(), Reason> {
         let origin = &self.origin;
-        if self.request.credentials.are_unkeyed() && !self.allows_credentials() {
+        let credentials = self.request.credentials;
+        // Origins say `public` of pages that greet the user whose cookie they have read.
+        if credentials == Credentials::Cookie
+            || (credentials == Credentials::Token && !self.allows_tokens())
+        {
             return Err(Reason::Credentials);
         }
+        // The operator has said that each user may keep a copy. Guests are not one user.
+        let may_overrule = credentials != Credentials::Guest;
         if origin.must_understand && self.head.status.canonical_reason().is_none() {
             return Err(Reason::Status);
         }
-        if origin.no_store && !origin.must_understand && !self.rules.ignore_no_store {
+        let no_store = origin.no_store && !origin.must_understand;
+        if no_store && !(may_overrule && self.rules.ignore_no_store) {
             return Err(Reason::NoStore);
         }
-        if origin.private && !self.rules.ignore_private {
+        if origin.private && !(may_overrule && self.rules.ignore_private) {
             return Err(Reason::Private);
         }
         if self.head.headers.contains_key(SET_COOKIE) {
@@ -292,16 +310,16 @@ impl Case<'_> {
         Ok(())
     }
 
-    /// RFC 9111, section 3.5.
-    fn allows_credentials(&self) -> bool {
-        self.origin.public || self.origin.must_revalidate || self.origin.s_maxage.is_some()
+    /// RFC 9111, section 3.5, also counts `must-revalidate`. But origins send that to be careful.
+    fn allows_tokens(&self) -> bool {
+        self.origin.public || self.origin.s_maxage.is_some()
     }
 
     fn meta(&self) -> Result<CacheMeta, Reason> {
         let head = self.head;
         if let Some(lifetime) = self.stated_lifetime().or_else(|| self.guessed_lifetime()) {
             let meta = CacheMeta::new(head, &self.origin, self.rules, lifetime)?;
-            return Ok(CacheMeta { for_credentials: self.allows_credentials(), ..meta });
+            return Ok(CacheMeta { for_tokens: self.allows_tokens(), ..meta });
         }
         if self.request.credentials.are_unkeyed() {
             return Err(Reason::Credentials);
@@ -321,7 +339,8 @@ impl Case<'_> {
     /// Only where the operator has not said how long to keep things.
     fn guessed_lifetime(&self) -> Option<Duration> {
         let origin_allows = is_heuristically_cacheable(self.head.status) || self.origin.public;
-        if !origin_allows || self.rules.ttl.is_some() || self.route_ttl().is_ok() {
+        let has_ttl = self.rules.ttl.is_some() || self.route_ttl().is_ok();
+        if !self.rules.guess_lifetime || !origin_allows || has_ttl {
             return None;
         }
         freshness::heuristic_lifetime(self.head.headers, self.head.timing)
@@ -338,7 +357,7 @@ impl Case<'_> {
     /// One user's error says nothing about what another would get, and nor does one user's 429.
     fn fails_everyone(&self, reason: Reason) -> bool {
         let has_others =
-            matches!(self.request.credentials, Credentials::Unkeyed | Credentials::Claims);
+            matches!(self.request.credentials, Credentials::Token | Credentials::Claims);
         let is_personal = reason == Reason::Credentials
             || (self.head.status == StatusCode::TOO_MANY_REQUESTS && has_others);
         is_failure(self.head.status) && !is_personal
@@ -363,7 +382,7 @@ impl Case<'_> {
         if !is_accounted_for || may_show_token || self.check_impersonal().is_err() {
             return None;
         }
-        let meta = CacheMeta { for_credentials: self.allows_credentials(), ..CacheMeta::default() };
+        let meta = CacheMeta { for_tokens: self.allows_tokens(), ..CacheMeta::default() };
         self.terms_with(meta).ok()
     }
 }

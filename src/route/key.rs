@@ -76,7 +76,10 @@ pub fn key_read(
         request.target.set_query(&query::filtered(query, &route.key));
     }
     let kind = match route.scope {
-        Scope::Auto if !credentials.is_empty() => Credentials::Unkeyed,
+        Scope::Auto if credentials.contains(&COOKIE) && !keyed.contains(&COOKIE) => {
+            Credentials::Cookie
+        }
+        Scope::Auto if !credentials.is_empty() => Credentials::Token,
         Scope::Auto | Scope::Public => Credentials::None,
         Scope::User if route.shared_credential().is_some() => Credentials::Claims,
         Scope::User if credentials.is_empty() => Credentials::Guest,

@@ -14,6 +14,7 @@ mod coherence;
 mod compose;
 mod confirmation;
 mod credentials;
+mod defaults;
 mod deploy;
 mod fetch_lock;
 mod forwarding;

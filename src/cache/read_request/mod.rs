@@ -16,7 +16,8 @@ use crate::config::file::{Scope, WhenDegraded};
 use crate::entry::Entry;
 use crate::origin::{OriginRequest, Purpose};
 use crate::policy::{
-    Accepted, ForwardReason, Forwarded, Reason, RequestDirectives, Vary, fields, graphql,
+    Accepted, Credentials, ForwardReason, Forwarded, Reason, RequestDirectives, Vary, fields,
+    graphql,
 };
 use crate::purge::Sequence;
 use crate::redis::VariantKey;
@@ -130,11 +131,15 @@ impl ReadRequest {
         self.request.method == Method::HEAD || self.request.target.spelling().is_some()
     }
 
-    /// Whether that change is all but sure to be in vain.
-    pub fn is_better_sent_as_it_came(&self) -> bool {
+    /// True if a shared fetch for this request probably could not be shared.
+    pub fn cannot_share_a_fetch(&self) -> bool {
         let is_own_head =
             self.request.method == Method::HEAD && self.route.settings.scope == Scope::User;
-        is_own_head || (self.keyed.credentials.are_unkeyed() && self.is_changed_by_sharing())
+        match self.keyed.credentials {
+            Credentials::Cookie => true,
+            Credentials::Token => self.is_changed_by_sharing(),
+            _ => is_own_head,
+        }
     }
 
     pub fn is_graphql(&self) -> bool {

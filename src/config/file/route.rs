@@ -41,6 +41,8 @@ pub struct Route {
     pub negative_ttl: Option<ConfigDuration>,
     /// Shortens those two by up to this share.
     pub jitter: Fraction,
+    /// Without a `ttl`, keep a reply for a tenth of the time since its `Last-Modified`.
+    pub guess_lifetime: bool,
     /// How long after expiry to serve an entry while it is refreshed.
     pub stale_while_revalidate: ConfigDuration,
     /// How long after expiry to serve an entry if the origin fails.
@@ -112,6 +114,7 @@ impl Default for Route {
             ttl: None,
             negative_ttl: None,
             jitter: Fraction(0.1),
+            guess_lifetime: false,
             stale_while_revalidate: ConfigDuration::seconds(0),
             stale_if_error: None,
             scope: Scope::Auto,
@@ -144,6 +147,15 @@ impl Default for Route {
 }
 
 impl Route {
+    /// What requests that match no route take from these defaults.
+    pub fn for_unmatched(&self) -> Self {
+        Self {
+            identity: self.identity.clone(),
+            guess_lifetime: self.guess_lifetime,
+            ..Self::default()
+        }
+    }
+
     pub fn hosts(&self) -> &[HostName] {
         self.host.as_ref().map_or(&[], |hosts| &hosts.0)
     }

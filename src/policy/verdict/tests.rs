@@ -22,7 +22,7 @@ fn meta_of(
         received: httpdate::parse_http_date(NOW).unwrap(),
         delay: Duration::from_secs(3),
     };
-    let credentials = if to_credentials { Credentials::Unkeyed } else { Credentials::None };
+    let credentials = if to_credentials { Credentials::Token } else { Credentials::None };
     let request = RequestFacts { credentials, chance: 0.5, ..RequestFacts::default() };
     let status = StatusCode::from_u16(status).unwrap();
     let head = ResponseHead { status, headers: &fields::parse(lines), length: None, timing };
@@ -85,11 +85,11 @@ fn credentials_share_only_on_the_origins_word() {
         ("public", false),
         ("public, max-age=9", true),
         ("s-maxage=9", true),
-        ("must-revalidate, max-age=9", true),
+        ("must-revalidate, max-age=9", false),
     ] {
         let lines = format!("cache-control: {value}");
         assert_eq!(meta_of(&with_ttl(), 200, &lines, true).is_ok(), shared, "{value}");
         let anonymous = meta_of(&with_ttl(), 200, &lines, false).unwrap();
-        assert_eq!(anonymous.for_credentials, shared, "{value}");
+        assert_eq!(anonymous.for_tokens, shared, "{value}");
     }
 }

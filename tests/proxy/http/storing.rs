@@ -130,8 +130,8 @@ async fn age_on_arrival_is_the_greater_of_age_and_the_time_since_date() {
 }
 
 #[tokio::test]
-async fn a_heuristic_lifetime_is_a_tenth_of_the_time_since_the_last_change() {
-    let lab = alone("").await;
+async fn a_guessed_lifetime_is_a_tenth_of_the_time_since_the_last_change() {
+    let lab = alone("guess_lifetime = true").await;
     let (now, changed) = (date(0), date(-5000));
     let dated = [("Date", now.as_str()), ("Last-Modified", &changed)];
     let cases: &[(u16, Fields, _)] = &[
@@ -193,17 +193,4 @@ async fn fields_that_no_cache_names_are_not_stored() {
         hit.expect_no_header("X-Table").expect_no_header("X-Waiter");
     }
     assert!(!lab.redis().contains("by-the-window").await);
-}
-
-#[tokio::test]
-async fn must_revalidate_lets_a_reply_to_authorization_be_shared() {
-    let lab = alone("").await;
-    for (path, directive, shared) in
-        [("/must", "must-revalidate", true), ("/proxy", "proxy-revalidate", false)]
-    {
-        lab.origin.on(path, ok("soup").max_age(60).cache_control(directive));
-        let with_token = |token| get(path).header("Authorization", token);
-        lab.first().send(with_token("Bearer ann")).await.expect_body("soup");
-        assert_eq!(lab.first().send(with_token("Bearer bob")).await.says("hit"), shared, "{path}");
-    }
 }

@@ -82,6 +82,7 @@ async fn init_keeps_users_apart_and_overrules_the_origin_only_when_told() {
             let read =
                 if cookie.is_empty() { get("/me") } else { get("/me").header("Cookie", cookie) };
             node.send(read.clone()).await.expect_body(cookie);
+            let outcome = if cookie.is_empty() { "detail=private" } else { outcome };
             node.send(read).await.expect_body(cookie).expect_says(outcome);
         }
     }
