@@ -109,11 +109,11 @@ fn check_terms(route: &Route, status: StatusCode, request: &HeaderMap, response:
 
     let verdict = judge(response);
     let shared = match verdict.waiters {
-        Waiters::ShareFailure(page) => page,
+        Waiters::ShareFailure(page) | Waiters::ShareWithCaller(page) => page,
         _ => verdict.store.ok(),
     };
     if let Some(terms) = shared {
-        assert!(!response.contains_key(header::SET_COOKIE));
+        assert!(route.rules.strip_credentials || !response.contains_key(header::SET_COOKIE));
         assert!(terms.meta.for_tokens || !has_token);
         check_wants(request, &terms.meta);
     }

@@ -13,7 +13,7 @@ use super::token::Token;
 use crate::clock::Moment;
 use crate::config::{Jwt, KeySource};
 use crate::policy::Reason;
-use crate::purge::{Label, PurgeMeta, PurgeTable};
+use crate::purge::{Label, PurgeMeta, PurgeTable, Sequence};
 use crate::route::Claims;
 
 /// Room for some 60,000 tokens. The least recently used is forgotten, and verified again if it returns.
@@ -36,7 +36,7 @@ enum Keys {
 pub struct Verified {
     claims: Arc<Claims>,
     not_before: SystemTime,
-    expires: SystemTime,
+    pub expires: SystemTime,
     /// The digest of the key set that verified it.
     keys: [u8; 32],
     /// Holds the label of its credential, and how far the tombstones have been searched for that.
@@ -116,9 +116,28 @@ impl Verified {
     pub fn claims(&self, purges: &PurgeTable) -> Result<Arc<Claims>, Reason> {
         check_time(self.not_before, self.expires)?;
         if purges.has_own_tombstone(&self.purge_meta) {
-            self.is_refused.store(true, Ordering::Relaxed);
+            self.refuse();
         }
         if self.is_refused() { Err(Reason::CredentialRefused) } else { Ok(self.claims.clone()) }
+    }
+
+    /// True if its tombstone could be among those that this instance never got or has forgotten.
+    /// The fleet's list of ended tokens then has to be asked.
+    pub fn may_have_missed_its_end(&self, purges: &PurgeTable) -> bool {
+        !self.is_refused() && !purges.knows_all_since(self.purge_meta.checked())
+    }
+
+    /// That list did not have it when the purges stood at `asked`.
+    pub fn note_not_ended(&self, asked: Sequence, purges: &PurgeTable) {
+        // Its tombstone may have reached us without its place in the list.
+        if purges.has_own_tombstone(&self.purge_meta) {
+            self.refuse();
+        }
+        self.purge_meta.note_checked(asked);
+    }
+
+    pub fn refuse(&self) {
+        self.is_refused.store(true, Ordering::Relaxed);
     }
 
     fn is_refused(&self) -> bool {

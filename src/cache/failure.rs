@@ -34,15 +34,9 @@ impl From<OriginError> for Failure {
 }
 
 impl Failure {
-    pub fn is_throttling(&self) -> bool {
-        match self {
-            Self::Error(error) => matches!(error, CacheError::Throttled { .. }),
-            Self::Page(page) => page.status == StatusCode::TOO_MANY_REQUESTS,
-        }
-    }
-
-    /// For the waiters on other instances, unless the cause lies with this one.
-    pub fn for_peers(&self) -> Option<Vec<u8>> {
+    /// For the waiters on other instances, unless the cause lies with this one. With `caller`, it
+    /// is for that caller alone.
+    pub fn for_peers(&self, caller: Option<u64>) -> Option<Vec<u8>> {
         let encoded = match self {
             // This instance's breaker and queue are its own: another may get through.
             Self::Error(CacheError::Origin(error)) if error.retry_after().is_some() => return None,
@@ -56,12 +50,20 @@ impl Failure {
                 WireFailure::Page(page.encode(Moment::now()).unwrap_or_default().into())
             }
         };
-        postcard::to_stdvec(&encoded).ok()
+        postcard::to_stdvec(&(encoded, caller)).ok()
     }
 
-    /// Whatever cannot be read is still a failure.
-    pub fn decode(encoded: &[u8]) -> Self {
-        let read = || match postcard::from_bytes(encoded).ok()? {
+    /// With the one caller that it is for, if there is one. Whatever cannot be read is still a failure.
+    pub fn decode(encoded: &[u8]) -> (Self, Option<u64>) {
+        let Ok((failure, rest)) = postcard::take_from_bytes(encoded) else {
+            return (OriginError::Broken.into(), None);
+        };
+        let failure = Self::from_wire(failure).unwrap_or(OriginError::Broken.into());
+        (failure, postcard::from_bytes(rest).unwrap_or_default())
+    }
+
+    fn from_wire(failure: WireFailure) -> Option<Self> {
+        match failure {
             WireFailure::Origin(error) => Some(error.into()),
             WireFailure::Status(code) => {
                 let status = StatusCode::from_u16(code).ok().filter(StatusCode::is_server_error)?;
@@ -73,7 +75,6 @@ impl Failure {
             WireFailure::Page(page) => {
                 Some(Self::Page(Arc::new(Entry::decode(&page, Moment::now())?)))
             }
-        };
-        read().unwrap_or(OriginError::Broken.into())
+        }
     }
 }

@@ -14,9 +14,10 @@ use super::{
 use crate::auth::Verifier;
 use crate::clock::Moment;
 use crate::config::file::WhenDegraded;
-use crate::config::values::Identity;
+use crate::config::values::Field;
 use crate::origin::Application;
 use crate::policy::Reason;
+use crate::purge::Label;
 use crate::route::{Claims, Request, Role, cookies, credentials, role};
 
 /// After this the request goes on without the check, whose answer is still stored for the next one.
@@ -31,7 +32,7 @@ pub enum Authenticator {
 }
 
 impl Authenticator {
-    pub fn verifier(&self) -> Option<&Verifier> {
+    pub fn verifier(&self) -> Option<&Arc<Verifier>> {
         match self {
             Self::Jwt(verifier) => Some(verifier),
             Self::Check(_) => None,
@@ -52,7 +53,11 @@ impl Cache {
         let checked = self.fleet.holds_read_lease(now).then(|| self.fleet.purges.now())?;
         let claims = match authenticator {
             Authenticator::Jwt(verifier) => {
-                verifier.recall(credential, now)?.claims(&self.fleet.purges)
+                let token = verifier.recall(credential, now)?;
+                if token.may_have_missed_its_end(&self.fleet.purges) {
+                    return None;
+                }
+                token.claims(&self.fleet.purges)
             }
             Authenticator::Check(check) => {
                 let mut read = check_read(check, from, request, RequestSource::Operator).ok()?;
@@ -87,7 +92,15 @@ impl Cache {
 
     async fn verify(&self, verifier: &Verifier, credential: &[u8]) -> Result<Caller, Reason> {
         let token = verifier.verify(credential).await?;
-        let degraded = !self.fleet.renew_read_lease().await;
+        let mut degraded = !self.fleet.renew_read_lease().await;
+        if token.may_have_missed_its_end(&self.fleet.purges) {
+            let asked = self.fleet.purges.now();
+            match self.fleet.has_token_ended(Label::credential(credential), token.expires).await {
+                Some(true) => token.refuse(),
+                Some(false) => token.note_not_ended(asked, &self.fleet.purges),
+                None => degraded = true,
+            }
+        }
         let claims = token.claims(&self.fleet.purges)?;
         self.revoker.note_accepted(&token.purge_meta.labels);
         Ok(Caller { claims, checked: self.fleet.purges.now(), degraded })
@@ -97,7 +110,7 @@ impl Cache {
     async fn ask_check(
         self: &Arc<Self>,
         check: &Arc<LiveRoute>,
-        from: &Identity,
+        from: &Field,
         request: &Request,
         source: RequestSource,
     ) -> Result<Caller, Reason> {
@@ -123,7 +136,7 @@ impl Cache {
 /// A GET with the one credential, for the same host. Nothing else of the client's may shape the claims.
 fn check_read(
     check: &Arc<LiveRoute>,
-    from: &Identity,
+    from: &Field,
     client: &Request,
     source: RequestSource,
 ) -> Result<ReadRequest, Reason> {
@@ -135,7 +148,7 @@ fn check_read(
     let mut headers = HeaderMap::with_capacity(4);
     headers.extend(kept.map(|(name, value)| (name.clone(), value.clone())));
     headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
-    if let Identity::Cookie(name) = from {
+    if let Field::Cookie(name) = from {
         cookies::keep_only(&mut headers, name);
     }
     let path = check.settings.check.as_ref().ok_or(Reason::AuthUnavailable)?.path.clone();

@@ -94,7 +94,7 @@ impl Cache {
             key: read.keyed.key,
             credentials: read.keyed.credentials.are_unkeyed(),
             entry: found.entry().map(|entry| EntrySummary {
-                url: read.request.target.shown(),
+                url: read.shown_url(),
                 ..summarize(&read.keyed.key, entry, tier, state)
             }),
             vary: found.vary().names().iter().map(ToString::to_string).collect(),

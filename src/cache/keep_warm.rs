@@ -80,7 +80,7 @@ impl Cache {
             Outcome::Failed(Failure::Error(CacheError::Origin(error))) | Outcome::NoTurn(error) => {
                 Err(error.to_string())
             }
-            Outcome::Failed(_) | Outcome::Retry(_) => {
+            Outcome::Failed(_) | Outcome::Throttled { .. } | Outcome::Retry(_) => {
                 Err("the origin answered with an error".into())
             }
         }

@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use governor::DefaultDirectRateLimiter;
-use http::{Response, StatusCode};
+use http::Response;
 
 use super::write::paths_named;
 use super::{Authenticator, Revoker};
-use crate::config::values::Identity;
+use crate::config::values::Field;
 use crate::config::{PurgeRules, Route};
 use crate::guard::{Filter, RateLimiter};
 use crate::journal::{Recorder, Recording};
 use crate::metrics::RouteMeter;
 use crate::origin::{Origin, OriginError, OriginRequest, Purpose};
-use crate::route::Request;
+use crate::route::{Request, credentials};
 
 pub struct LiveRoute {
     pub settings: Arc<Route>,
@@ -37,20 +37,27 @@ pub struct LiveRoute {
 }
 
 impl LiveRoute {
-    pub(super) fn auth(&self) -> Option<(&Identity, &Authenticator)> {
+    pub(super) fn auth(&self) -> Option<(&Field, &Authenticator)> {
         Some((&self.settings.auth.as_ref()?.from, self.authenticator.as_ref()?))
     }
 
-    /// Every client's request reaches the origin through here, so that no 401 goes unseen.
+    /// Every client's request reaches the origin through here, so that no end of a credential goes unseen.
     pub(super) async fn send(&self, request: OriginRequest) -> Result<Response<Body>, OriginError> {
         let globals = &self.settings.globals;
-        let sent = globals.has_user_routes.then(|| request.head.headers.clone());
+        let mut in_query =
+            credentials::in_query(&request.head.target, &globals.identities.parameters);
+        let may_have_entries = globals.has_user_routes || in_query.next().is_some();
+        drop(in_query);
+        let sent = may_have_entries.then(|| request.head.clone());
         let response = match &self.recorder {
             Some(recorder) => Box::pin(self.send_and_record(recorder, request)).await?,
             None => self.origin.send(request).await?,
         };
-        if let Some(sent) = sent.filter(|_| response.status() == StatusCode::UNAUTHORIZED) {
-            Box::pin(self.revoker.revoke(globals, &sent)).await;
+        if let Some(sent) = &sent {
+            let ended = credentials::ended_by(globals, sent, response.status(), response.headers());
+            if !ended.is_empty() {
+                Box::pin(self.revoker.revoke(ended)).await;
+            }
         }
         Ok(response)
     }

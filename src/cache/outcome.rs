@@ -22,6 +22,11 @@ pub enum Outcome {
         credentials: bool,
     },
     Failed(Failure),
+    /// The origin has told one caller to slow down. The others try again.
+    Throttled {
+        caller: u64,
+        failure: Failure,
+    },
     /// The origin is busy. Whoever may have the stale entry takes it, and the others try again.
     NoTurn(OriginError),
 }

@@ -1,15 +1,17 @@
-//! Ends what the fleet holds for a credential, once the origin has answered it with 401.
+//! Ends what the fleet holds for a credential, once the origin has refused it or logged it out.
 
+use std::borrow::Cow;
 use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::time::SystemTime;
 
+use arc_swap::ArcSwap;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use http::HeaderMap;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use tokio_util::task::TaskTracker;
 
-use crate::config::Globals;
+use crate::auth::Verifier;
 use crate::purge::{Change, Label};
 use crate::redis::Fleet;
 use crate::route::credentials;
@@ -21,10 +23,12 @@ const MAX_REMEMBERED: u64 = 100_000;
 const BUDGET: Quota =
     Quota::per_second(NonZeroU32::new(20).unwrap()).allow_burst(NonZeroU32::new(200).unwrap());
 
-/// Turns 401s into purges.
+/// Turns 401s and cleared session cookies into purges.
 pub struct Revoker {
     fleet: Fleet,
     tasks: TaskTracker,
+    /// Those of the configuration in force.
+    verifiers: ArcSwap<Vec<Arc<Verifier>>>,
     /// Credentials with an entry or a verified token here. A 401 to one of these always purges.
     accepted: Cache<Label, ()>,
     purged: Cache<Label, ()>,
@@ -41,6 +45,7 @@ impl Revoker {
         Self {
             fleet,
             tasks,
+            verifiers: ArcSwap::default(),
             accepted: set(MAX_REMEMBERED),
             purged: set(MAX_REMEMBERED / 10),
             for_strangers: RateLimiter::direct(BUDGET),
@@ -52,17 +57,35 @@ impl Revoker {
         labels.iter().for_each(|&label| self.accepted.insert(label, ()));
     }
 
-    /// Returns once the fleet has confirmed, so that whoever has seen the 401 gets no hit after it.
-    pub async fn revoke(&self, globals: &Globals, request: &HeaderMap) {
+    pub fn set_verifiers(&self, verifiers: Vec<Arc<Verifier>>) {
+        self.verifiers.store(verifiers.into());
+    }
+
+    /// A tombstone may be forgotten, so the fleet also lists each JWT among these until its `exp`.
+    /// Only one with a valid signature is listed, since anyone can make up others.
+    pub async fn list_ended_tokens(&self, values: &[Cow<'_, [u8]>]) {
+        for verifier in self.verifiers.load_full().iter() {
+            for value in values {
+                if let Ok(token) = verifier.verify(value).await {
+                    self.fleet.end_token(Label::credential(value), token.expires).await;
+                }
+            }
+        }
+    }
+
+    /// Returns once the fleet has confirmed, so that whoever has seen the reply gets no hit after it.
+    pub async fn revoke(&self, mut values: Vec<Cow<'_, [u8]>>) {
         let now = SystemTime::now();
-        let mut values = credentials::identifying(globals, request);
         // An expired token has nothing left to lose, and is the usual cause of a 401.
         values.retain(|value| credentials::expiry_of(value).is_none_or(|expiry| now < expiry));
         let labels: Vec<_> = values.iter().map(|value| Label::credential(value)).collect();
         if labels.is_empty() || !self.may_purge(&labels) {
             return;
         }
-        labels.iter().for_each(|&label| self.purged.insert(label, ()));
+        for &label in &labels {
+            self.purged.insert(label, ());
+        }
+        self.list_ended_tokens(&values).await;
         let (fleet, changes) =
             (self.fleet.clone(), Vec::from_iter(labels.into_iter().map(Change::Purge)));
         // Detached, because a purge that is dropped halfway may not be applied here.

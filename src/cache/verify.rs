@@ -81,7 +81,8 @@ fn shows_resource(response: &http::response::Parts, read: &ReadRequest) -> bool 
     let status = response.status;
     let head = ResponseHead { status, headers: &response.headers, length: None, timing };
     let verdict = decide(&facts, &head, &read.route.settings.rules);
-    let has_failed = matches!(verdict.waiters, Waiters::ShareFailure(_));
+    let has_failed =
+        matches!(verdict.waiters, Waiters::ShareFailure(_) | Waiters::ShareWithCaller(_));
     !has_failed && !status.is_server_error() && status != StatusCode::REQUEST_TIMEOUT
 }
 

@@ -196,18 +196,15 @@ impl<'a> Waiter<'a> {
                 self.stale = self.stale.take().filter(|_| credentials);
                 None
             }
-            // A caller with credentials may have an allowance of its own.
-            Outcome::Failed(failure)
-                if failure.is_throttling() && read.keyed.credentials.are_unkeyed() =>
-            {
-                self.stop_sharing();
-                None
-            }
+            // Another caller has an allowance of its own.
+            Outcome::Throttled { caller, .. } if caller != read.throttle_key().caller => None,
             Outcome::NoTurn(error) => {
                 self.usable_stale()?;
                 Some(CacheResponse::failed(error.into(), self.forward_reason))
             }
-            Outcome::Failed(failure) => Some(self.response_from_failure(failure, is_leader).await),
+            Outcome::Failed(failure) | Outcome::Throttled { failure, .. } => {
+                Some(self.response_from_failure(failure, is_leader).await)
+            }
             Outcome::Retry(_) => None,
         }
     }

@@ -19,7 +19,7 @@ use crate::origin::{OriginError, Purpose};
 use crate::policy::{ForwardDetail, ForwardReason, Forwarded, fields};
 use crate::protocol::Confirmation;
 use crate::purge::{Change, Label, WritePurge, may_have_taken_effect, tags};
-use crate::route::{Claims, Location, Request, Role, role_on};
+use crate::route::{Claims, Location, Request, Role, credentials, role_on};
 
 /// A reply that takes longer after its head is purged for twice.
 const WAIT_FOR_END: Duration = Duration::from_millis(20);
@@ -63,6 +63,10 @@ impl Cache {
         let mut reply = WriteReply::new(answer.as_mut().map(take_body).unwrap_or_default());
         let head = answer.map(|response| response.into_parts().0);
         let labels = outdated(&route, &request, claims.as_deref(), &head, &mut reply).await;
+        if route.settings.logout && !labels.is_empty() {
+            let ended = credentials::identifying(&route.settings.globals, &request);
+            self.revoker.list_ended_tokens(&ended).await;
+        }
         reply.read_ahead(WAIT_FOR_END).await;
         let confirmed = self.purge_labels(&route, &labels).await;
 

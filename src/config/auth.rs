@@ -10,7 +10,7 @@ use jsonwebtoken::DecodingKey;
 
 use super::file::{self, File, Scope, at_least};
 use super::route_table::upstream;
-use super::values::{Certificates, ConfigDuration, Identity, TextOrFalse, Url};
+use super::values::{Certificates, ConfigDuration, Field, Identity, TextOrFalse, Url};
 use super::{ConfigError, Route, RouteTable};
 use crate::pattern::{Hole, Pattern, Template};
 
@@ -58,7 +58,7 @@ pub struct Check {
 #[derive(Debug)]
 pub struct RouteAuth {
     pub name: String,
-    pub from: Identity,
+    pub from: Field,
     pub shared_by: SharedBy,
     /// Those in the key: the ones in `share_by`, and the ones that fill the entry's tags.
     pub claims: Vec<String>,
@@ -133,7 +133,7 @@ impl Auth {
                 let upstream = upstream(file, chosen, &field("check.upstream"))?;
                 let plain = file::Route {
                     scope: Scope::User,
-                    identity: vec![keys.from.clone()],
+                    identity: vec![Identity::Field(keys.from.clone())],
                     tags: check.tags.clone(),
                     request_headers: check.request_headers.clone(),
                     ..Default::default()
@@ -200,7 +200,7 @@ fn missing(key: &'static str, claim: &str) -> Mistake {
     (key, format!("is missing; give the tokens' `{claim}`, or false if they have none"))
 }
 
-fn check_path(check: &file::Check, from: &Identity) -> Result<PathAndQuery, Mistake> {
+fn check_path(check: &file::Check, from: &Field) -> Result<PathAndQuery, Mistake> {
     let mut names = check.tags.iter().flat_map(Template::names);
     if let Some(name) = names.find(|name| !matches!(Hole::of(name), Hole::Claim(_))) {
         let hint = format!("only the reply's members can fill these; write `{{claim.{name}}}`");

@@ -6,8 +6,8 @@
 
 use std::collections::BTreeSet;
 
-use super::file::{ParamType, Scope, SetCookie, Upstream};
-use super::values::Identity;
+use super::file::{ParamType, Scope, Upstream};
+use super::values::Field;
 use super::{Check, Route, SharedBy};
 use crate::pattern::Shape;
 
@@ -49,15 +49,17 @@ pub fn of(route: &Route, upstream: &Upstream) -> [u8; 16] {
         ("ignore-freshness", rules.ignore_freshness),
         ("ignore-no-store", rules.ignore_no_store),
         ("ignore-private", rules.ignore_private),
-        ("strip-cookies", route.set_cookie == SetCookie::Strip),
+        ("strip-cookies", rules.strip_credentials),
+        ("identity-address", route.identity.address),
         ("ignore-case", key.ignore_case),
         ("only-query", key.only_query.is_some()),
     ];
     print.add("switch", switches.into_iter().filter(|(_, on)| *on).map(|(name, _)| name));
-    for identity in &route.identity {
+    print.add("identity-query", &route.identity.parameters);
+    for identity in &route.identity.fields {
         match identity {
-            Identity::Header(name) => print.add("identity-header", [name]),
-            Identity::Cookie(name) => print.add("identity-cookie", [name]),
+            Field::Header(name) => print.add("identity-header", [name]),
+            Field::Cookie(name) => print.add("identity-cookie", [name]),
         }
     }
     print.add("ignore-query", key.ignore_query.iter().map(|glob| glob.0.pattern()));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use super::file::{self, File, Scope};
-use super::values::Identity;
+use super::values::{Field, Identities, Network};
 use crate::pattern::{Shape, Template};
 
 /// A write or a 401 on one route concerns the entries of others, so all routes share one of these.
@@ -12,9 +12,10 @@ use crate::pattern::{Shape, Template};
 pub struct Globals {
     pub(super) auth: BTreeMap<String, file::Auth>,
     /// Each `[auth]` table's `from`.
-    pub auth_sources: Vec<Identity>,
+    pub auth_sources: Vec<Field>,
     /// All that any route lists under `identity`.
-    pub identities: Vec<Identity>,
+    pub identities: Identities,
+    pub trusted_proxies: Vec<Network>,
     /// Whether a refused credential may have something to lose.
     pub has_user_routes: bool,
     pub has_verified_routes: bool,
@@ -29,16 +30,12 @@ pub struct Globals {
 impl Globals {
     pub(super) fn of(file: &File) -> Self {
         let open_invalidates = open(file.routes.iter().flat_map(|route| route.invalidates.all()));
-        let mut identities = Vec::new();
-        for identity in file.routes.iter().flat_map(|route| &route.identity) {
-            if !identities.contains(identity) {
-                identities.push(identity.clone());
-            }
-        }
+        let routes = file.routes.iter().chain([&file.defaults]);
         Self {
             auth: file.auth.clone(),
             auth_sources: file.auth.values().map(|auth| auth.from.clone()).collect(),
-            identities,
+            identities: routes.flat_map(|route| &route.identity).collect(),
+            trusted_proxies: file.server.trusted_proxies.clone(),
             has_user_routes: file.routes.iter().any(|route| route.effective_scope() == Scope::User),
             has_verified_routes: file.routes.iter().any(|route| route.verify.0 > 0.0),
             ignores_case: file.routes.iter().any(|route| route.key.ignore_case),

@@ -12,7 +12,7 @@ use super::file::{
     self, Exists, Ignored, Param, ParamType, RateLimit, Scope, SetCookie, WhenDegraded,
 };
 use super::rules::{HeaderRules, KeyRules};
-use super::values::{HostName, Identity};
+use super::values::{Field, HostName, Identities};
 use super::{Check, Globals, Invalidates, Part, RouteAuth, SharedBy};
 use crate::pattern::{Pattern, Template};
 use crate::policy::roles::{Role, role};
@@ -40,12 +40,11 @@ pub struct Route {
     pub rules: CacheRules,
     pub scope: Scope,
     pub cache_anonymous: bool,
-    pub identity: Vec<Identity>,
+    pub identity: Identities,
     pub auth: Option<RouteAuth>,
     /// Only on the route that holds the answers of an `[auth]` table's `check`.
     pub check: Option<Check>,
     pub logout: bool,
-    pub set_cookie: SetCookie,
     pub honor_client_cache_control: bool,
     pub key: KeyRules,
     pub tags: Vec<Template>,
@@ -97,12 +96,14 @@ impl Route {
     ) -> Self {
         let auth = keys.auth_name().and_then(|name| globals.auth.get_key_value(name));
         let auth = auth.map(|(name, auth)| RouteAuth::new(name, auth, keys));
-        let (rules, scope, mut identity) =
-            (rules(keys), keys.effective_scope(), keys.identity.clone());
+        let scope = keys.effective_scope();
+        let mut identity: Identities = keys.identity.iter().collect();
         // A header that any `[auth]` table reads is a credential everywhere.
-        let is_news = |from: &&Identity| role(from.header().as_str()) != Role::Credential;
+        let is_news = |from: &&Field| role(from.header().as_str()) != Role::Credential;
         let sources = globals.auth_sources.iter().filter(is_news);
-        identity.extend(sources.chain(auth.iter().map(|auth| &auth.from)).cloned());
+        identity.fields.extend(sources.chain(auth.iter().map(|auth| &auth.from)).cloned());
+        let credential_headers = identity.fields.iter().map(|it| it.header().clone()).collect();
+        let rules = CacheRules { credential_headers, ..rules(keys) };
         let route = Self {
             table: name.clone(),
             name,
@@ -123,7 +124,6 @@ impl Route {
             auth,
             check: None,
             logout: keys.logout,
-            set_cookie: keys.set_cookie,
             honor_client_cache_control: keys.honor_client_cache_control,
             key: keys.key.clone(),
             tags: keys.tags.clone(),
@@ -168,6 +168,11 @@ impl Route {
             || !(method.is_safe() || self.cache_methods.contains(method))
     }
 
+    /// Whether it adds a credential to every request, so that the origin sees one caller.
+    pub fn signs_requests(&self) -> bool {
+        self.request_headers.set.keys().any(|name| role(name.0.as_str()) == Role::Credential)
+    }
+
     /// A response's `Vary`, less the credential that claims stand for in the key.
     pub fn unkeyed(&self, vary: &Vary) -> Vary {
         self.shared_credential()
@@ -175,7 +180,7 @@ impl Route {
     }
 
     /// The credential that claims stand for in the key.
-    pub fn shared_credential(&self) -> Option<&Identity> {
+    pub fn shared_credential(&self) -> Option<&Field> {
         let auth = self.auth.as_ref().filter(|auth| auth.shared_by != SharedBy::Credential)?;
         Some(&auth.from)
     }
@@ -229,6 +234,8 @@ pub(super) fn rules(keys: &file::Route) -> CacheRules {
         ignore_freshness: keys.ignore_origin.contains(&Ignored::Freshness),
         ignore_no_store: keys.ignore_origin.contains(&Ignored::NoStore),
         ignore_private: keys.ignore_origin.contains(&Ignored::Private),
+        strip_credentials: keys.set_cookie == SetCookie::Strip,
+        credential_headers: Vec::new(),
         max_object_size: keys.max_object_size.0,
     }
 }

@@ -5,7 +5,7 @@ use http::{HeaderName, Method};
 use super::error::suggest;
 use super::file::{self, File, Scope};
 use super::route::rules;
-use super::values::Identity;
+use super::values::{Field, Identity};
 use crate::pattern::{Hole, Template};
 use crate::policy::roles::{Role, role};
 
@@ -144,7 +144,7 @@ fn check_auth(keys: &file::Route, file: &File) -> Result<(), (&'static str, Stri
     }
     let header = from.header();
     // Ignoring `Cookie` leaves the one cookie that `auth` reads.
-    let is_ignored = matches!(from, Identity::Header(_))
+    let is_ignored = matches!(from, Field::Header(_))
         && keys.key.ignore_headers.iter().any(|ignored| ignored.0 == header);
     let key = match () {
         () if is_ignored => "key.ignore_headers",
@@ -156,7 +156,7 @@ fn check_auth(keys: &file::Route, file: &File) -> Result<(), (&'static str, Stri
 
 pub(super) fn is_credential(name: &HeaderName, keys: &file::Route) -> bool {
     role(name.as_str()) == Role::Credential
-        || keys.identity.contains(&Identity::Header(name.clone()))
+        || keys.identity.contains(&Identity::Field(Field::Header(name.clone())))
 }
 
 pub(super) fn check_parameter(name: &str, keys: &file::Route) -> Result<(), String> {

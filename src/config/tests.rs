@@ -100,7 +100,7 @@ fn defaults_reach_routes_but_not_unmatched_requests() {
     assert_eq!(route("/a").rules.ttl, Some(Duration::from_secs(5)));
     assert_eq!(route("/b").rules.ttl, Some(Duration::from_secs(6)));
     assert_eq!(route("/c").rules.ttl, None);
-    assert_eq!(route("/c").identity.len(), 1);
+    assert_eq!(route("/c").identity.fields.len(), 1);
 }
 
 #[test]

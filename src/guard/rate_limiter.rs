@@ -1,6 +1,6 @@
 //! `rate_limit`: a burst of the full count, and then an even pace.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr};
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
@@ -62,11 +62,7 @@ impl<C: Clock + Clone + Default + Send + Sync + 'static> RateLimiter<C> {
         if self.settings.per == Per::Route {
             return Ipv4Addr::UNSPECIFIED.into();
         }
-        match forwarded::client(request, &self.trusted) {
-            // One subscriber usually has a whole /64.
-            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-            address => address,
-        }
+        forwarded::subscriber(forwarded::client(request, &self.trusted))
     }
 }
 

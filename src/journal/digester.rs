@@ -8,15 +8,17 @@ use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use http::header::{COOKIE, EXPIRES, HeaderMap, HeaderName, HeaderValue, LAST_MODIFIED, VARY};
+use http::header::{
+    COOKIE, EXPIRES, HeaderMap, HeaderName, HeaderValue, LAST_MODIFIED, SET_COOKIE, VARY,
+};
 use memchr::memmem;
-use percent_encoding::percent_decode_str;
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::config::Route;
-use crate::policy::fields;
 use crate::policy::roles::METHOD_OVERRIDES;
-use crate::route::{Claims, Members, Role, cookies, credentials, role, role_on};
+use crate::policy::{fields, secrets, set_cookie};
+use crate::route::redact::Redaction;
+use crate::route::{Claims, Members, Request, Role, cookies, credentials, role_on};
 
 const KEY_VARIABLE: &str = "HERDGATE_JOURNAL_KEY";
 const KEY_FILE: &str = ".herdgate-journal-key";
@@ -52,10 +54,6 @@ const ABOUT_CACHING: &[&str] = &[
     "x-cache-tags",
     "cache-group-invalidation",
 ];
-
-/// Beyond those that are named like a credential header: whole words of a name, and parts of words.
-const SECRET_WORDS: &[&str] = &["sig", "pwd", "otp", "pin", "ticket", "sid", "sas", "appid"];
-const SECRET_PARTS: &[&str] = &["pass", "sess", "hmac", "verifier", "code"];
 
 /// A shorter credential could be found in a URL by chance.
 const SHORTEST_CREDENTIAL: usize = 8;
@@ -120,51 +118,38 @@ impl Digester {
             .collect()
     }
 
-    pub fn response_headers(&self, response: &HeaderMap) -> Vec<(String, String)> {
+    /// Of a header with a credential it keeps the name, and of a cookie that is cleared, the cookie's.
+    pub fn response_headers(&self, route: &Route, response: &HeaderMap) -> Vec<(String, String)> {
         let needs_date = response.contains_key(EXPIRES) || response.contains_key(LAST_MODIFIED);
         let line = |(name, value): (&HeaderName, &HeaderValue)| match name.as_str() {
-            "set-cookie" => Some((name.to_string(), String::new())),
+            _ if route.rules.hands_out_credential(name) => Some((name.to_string(), String::new())),
             "date" if needs_date => Some((name.to_string(), plain(value))),
             name => ABOUT_CACHING.contains(&name).then(|| (name.into(), plain(value))),
         };
-        response.iter().filter_map(line).collect()
+        let cleared =
+            set_cookie::cleared(response).map(|name| (SET_COOKIE.to_string(), name + "="));
+        response.iter().filter_map(line).chain(cleared).collect()
     }
 
     /// Hides the request's own credentials, any JWT, and the parameters that are named like a secret.
-    pub fn url(&self, url: &str, route: &Route, request: &HeaderMap) -> String {
+    pub fn url(&self, url: &str, route: &Route, request: &Request) -> String {
         let own = credentials::identifying(&route.globals, request);
-        let values = cookies::all(request).filter_map(|cookie| fields::split_once(cookie, b'=').1);
+        let values =
+            cookies::all(&request.headers).filter_map(|cookie| fields::split_once(cookie, b'=').1);
         let own = own.iter().map(|own| credentials::essence(own)).chain(values);
         let own: Vec<_> =
             own.filter(|own| own.len() >= SHORTEST_CREDENTIAL).take(MAX_CREDENTIALS).collect();
-        let is_secret = |value: &str| {
-            let value = percent_decode_str(value).decode_utf8_lossy();
-            (value.contains("eyJ") && value.matches('.').count() >= 2)
-                || own.iter().any(|own| memmem::find(value.as_bytes(), own).is_some())
+        let listed = &route.globals.identities.parameters;
+        let redaction = Redaction {
+            is_secret_name: &|name| {
+                secrets::may_be_in_query(name) || listed.iter().any(|own| own == name)
+            },
+            is_secret_value: &|value| {
+                own.iter().any(|own| memmem::find(value.as_bytes(), own).is_some())
+            },
+            stand_in: &|secret| self.of(secret.as_bytes()),
         };
-        let hide = |value: &str, is_secret| {
-            if is_secret { self.of(value.as_bytes()) } else { value.into() }
-        };
-        // Some frameworks also part parameters with `;`.
-        let holds_secret = |text: &str| {
-            let mut names =
-                text.split(';').skip(1).filter_map(|pair| Some(pair.split_once('=')?.0));
-            is_secret(text) || names.any(names_secret)
-        };
-        let parameter = |pair: &str| match pair.split_once('=') {
-            Some((name, value)) => {
-                format!("{name}={}", hide(value, holds_secret(value) || names_secret(name)))
-            }
-            None => hide(pair, is_secret(pair)),
-        };
-        let (path, query) =
-            url.split_once('?').map_or((url, None), |(path, query)| (path, Some(query)));
-        let segment = |segment: &str| hide(segment, holds_secret(segment));
-        let path = Vec::from_iter(path.split('/').map(segment)).join("/");
-        match query {
-            Some(query) => path + "?" + &Vec::from_iter(query.split('&').map(parameter)).join("&"),
-            None => path,
-        }
+        redaction.apply(url)
     }
 
     /// A digest of each lasting claim of a JWT. Those that the configuration names may fill tags, so
@@ -172,7 +157,7 @@ impl Digester {
     pub fn claims(
         &self,
         route: &Route,
-        request: &HeaderMap,
+        request: &Request,
         named: Option<&Claims>,
     ) -> Option<Box<RawValue>> {
         let identifying = credentials::identifying(&route.globals, request);
@@ -208,17 +193,6 @@ fn plain(value: &HeaderValue) -> String {
     String::from_utf8_lossy(value.as_bytes()).into()
 }
 
-fn names_secret(parameter: &str) -> bool {
-    let name = percent_decode_str(parameter)
-        .decode_utf8_lossy()
-        .to_lowercase()
-        .replace(['[', ']', '.'], "_");
-    role(&name) == Role::Credential
-        || name.split(['_', '-']).any(|word| SECRET_WORDS.contains(&word))
-        || SECRET_PARTS.iter().any(|part| name.contains(part))
-        || name.ends_with("key")
-}
-
 fn read_or_create(path: &Path) -> io::Result<String> {
     let mut file =
         OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)?;
@@ -238,8 +212,8 @@ mod tests {
 
     #[test]
     fn a_secret_is_hidden_wherever_it_stands_in_the_url() {
-        let headers = fields::parse("authorization: Bearer OWNSECRET1\ncookie: a=COOKIESECRET");
-        let hidden = |url| Digester([0; 32]).url(url, &crate::config::tests::route(""), &headers);
+        let request = Request::get("/", "authorization: Bearer OWNSECRET1\ncookie: a=COOKIESECRET");
+        let hidden = |url| Digester([0; 32]).url(url, &crate::config::tests::route(""), &request);
         for url in [
             "/botOWNSECRET1.json",
             "/a?next=%2Fb%3Fx%3DOWNSECRET1",

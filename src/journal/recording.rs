@@ -63,7 +63,7 @@ impl Recording {
                 });
             });
         }
-        let expiry = credentials::expiry(&outgoing.route, &request.headers);
+        let expiry = credentials::expiry(&outgoing.route, &request);
         let exchange = Exchange {
             at: line::now(),
             expired: expiry.is_some_and(|expiry| expiry <= SystemTime::now()),
@@ -128,7 +128,7 @@ impl Drop for Recording {
         }
         let response = self.response.as_ref().unwrap_or(&none);
         let claims = request.extensions.get::<Arc<Claims>>().map(Arc::as_ref);
-        let hide = |url: &str| digester.url(url, route, headers);
+        let hide = |url: &str| digester.url(url, route, request);
         let exchange = Exchange {
             method: request.method.to_string(),
             host: request.target.host().to_str().unwrap_or_default().into(),
@@ -136,8 +136,8 @@ impl Drop for Recording {
             headers: digester.request_headers(route, headers, response),
             sent: self.sent.get().map(|(digest, _)| digest.clone()),
             mutates: self.sent.get().is_some_and(|(_, mutates)| *mutates),
-            claims: digester.claims(route, headers, claims),
-            reply: digester.response_headers(response),
+            claims: digester.claims(route, request, claims),
+            reply: digester.response_headers(route, response),
             locations: exchange.locations.iter().map(|path| hide(path)).collect(),
             ..exchange
         };

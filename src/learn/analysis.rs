@@ -10,7 +10,6 @@ use super::traffic::Traffic;
 use super::writes::Writes;
 use super::{Progress, journal_reader};
 use crate::config::RouteTable;
-use crate::config::file::Scope;
 use crate::journal::Exchange;
 use crate::policy::{Reason, Vary};
 use crate::route::{RequestKey, key_read};
@@ -77,7 +76,7 @@ impl<'a> Analysis<'a> {
         }
         let body = (!matches!(exchange.method.as_str(), "GET" | "HEAD"))
             .then(|| exchange.sent.as_deref().unwrap_or_default());
-        let keyed = match exchange.expired && settings.scope == Scope::User {
+        let keyed = match exchange.expired {
             true => Err(Reason::TokenExpired),
             false => key_read(
                 settings,

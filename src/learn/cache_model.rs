@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, UNIX_EPOCH};
 
-use http::header::{ACCEPT_ENCODING, SET_COOKIE};
+use http::header::ACCEPT_ENCODING;
 use smallvec::SmallVec;
 
 use super::analysis::Read;
 use super::recorded::{Recorded, digest};
 use super::writes::Writes;
 use crate::config::PurgeRules;
-use crate::config::file::SetCookie;
 use crate::policy::{
     CacheMeta, Reason, RequestDirectives, RequestFacts, ResponseHead, ResponseTiming, Terms,
     Variant, Vary, decide,
@@ -136,26 +135,22 @@ fn store(
     rules: PurgeRules,
 ) -> Result<Stored, Reason> {
     let Recorded { settings, request, status, span, exchange, .. } = read;
-    let mut headers = std::borrow::Cow::Borrowed(&read.response);
-    if settings.set_cookie == SetCookie::Strip {
-        headers.to_mut().remove(SET_COOKIE);
-    }
+    let headers = &read.response;
     let received = UNIX_EPOCH + Duration::from_micros(span.end);
     let timing = ResponseTiming { received, delay: Duration::from_micros(exchange.us) };
     let facts =
         RequestFacts { credentials: keyed.credentials, chance: JITTER, ..Default::default() };
-    let head =
-        ResponseHead { status: *status, headers: &headers, length: Some(exchange.bytes), timing };
+    let head = ResponseHead { status: *status, headers, length: Some(exchange.bytes), timing };
     let Terms { meta, vary, .. } = decide(&facts, &head, &settings.rules).store?;
     if !meta.is_reusable() {
         return Err(Reason::Expired);
     }
     let mut filled =
         FilledTags::of(&settings.tags, settings, &request.target, read.claims.as_ref());
-    filled.tags.extend(tags::of_response(&headers));
+    filled.tags.extend(tags::of_response(headers));
     let mut labels =
         entry_labels(settings, rules, (request, &keyed.key), &filled, *status).to_vec();
-    labels.extend(Label::of_keyed_credentials(settings, &request.headers));
+    labels.extend(Label::of_keyed_credentials(settings, request));
 
     // The proxy makes every coding itself.
     let vary = settings.unkeyed(&vary).with(ACCEPT_ENCODING, false);

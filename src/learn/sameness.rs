@@ -50,7 +50,7 @@ impl Sameness {
     /// Compares a read with the last one of its URL, if that was another caller's and nothing was written since.
     pub fn observe(&mut self, read: &Read, writes: &Writes) {
         let Recorded { exchange, settings, request, span, status, .. } = &read.recorded;
-        let identifying = credentials::identifying(&settings.globals, &request.headers);
+        let identifying = credentials::identifying(&settings.globals, request);
         let is_signed_in = !identifying.is_empty() && *status != StatusCode::UNAUTHORIZED;
         let Some(reply) = read.recorded.reply().filter(|_| is_signed_in) else { return };
         let claims = exchange.claims.as_ref().map(|json| json.get());

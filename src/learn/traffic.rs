@@ -88,7 +88,9 @@ impl Traffic {
         self.requests[index] += 1;
         let is_read =
             matches!(exchange.method.as_str(), "GET" | "HEAD" | "OPTIONS") && !route.logout;
-        if !is_read || exchange.status == 401 {
+        let sets_cookie = exchange.reply.iter().any(|(name, _)| name == "set-cookie");
+        let clears_cookie = sets_cookie && exchange.reply.iter().any(|(_, it)| it.ends_with('='));
+        if !is_read || exchange.status == 401 || clears_cookie {
             self.purging.extend(serde_json::to_vec(exchange).ok().map(Into::into));
         }
         // Scanners try paths that the API does not have.

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use http::{Method, StatusCode};
+use http::Method;
 use smallvec::SmallVec;
 
 use super::recorded::{Parameters, Recorded, Span};
 use super::traffic::Traffic;
 use crate::config::RouteTable;
 use crate::purge::{Label, WritePurge, may_have_taken_effect, tags};
+use crate::route::credentials;
 
 /// The writes with one method on one route.
 pub struct WriteKind {
@@ -90,9 +91,9 @@ fn purged_by(recorded: &Recorded, is_write: bool) -> Vec<Label> {
         purge.tags.tags.extend(tags::to_invalidate(&recorded.response));
     }
     let mut labels = purge.labels(settings);
-    if recorded.status == StatusCode::UNAUTHORIZED {
-        labels.extend(Label::of_credentials(&settings.globals, &request.headers));
-    }
+    let ended =
+        credentials::ended_by(&settings.globals, request, recorded.status, &recorded.response);
+    labels.extend(ended.iter().map(|value| Label::credential(value)));
     labels
 }
 

@@ -97,6 +97,12 @@ pub fn media_type(headers: &HeaderMap) -> &[u8] {
     value.map_or(&[], |value| bare(value.as_bytes()))
 }
 
+pub fn is_html(headers: &HeaderMap) -> bool {
+    let media_type = media_type(headers);
+    media_type.eq_ignore_ascii_case(b"text/html")
+        || media_type.eq_ignore_ascii_case(b"application/xhtml+xml")
+}
+
 /// Responses that never end, and that each client must get live.
 pub fn is_event_stream(headers: &HeaderMap) -> bool {
     let media_type = media_type(headers);

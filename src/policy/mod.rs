@@ -14,6 +14,8 @@ mod reason;
 mod request_directives;
 pub mod roles;
 mod rules;
+pub mod secrets;
+pub mod set_cookie;
 mod status;
 pub mod validators;
 mod vary;

@@ -99,8 +99,8 @@ reasons! {
         "The origin sent `Cache-Control: private`."
         "Set `ignore_origin = [\"private\"]`, with scope \"user\" or \"public\".",
     SetCookie "set-cookie"
-        "The origin's reply sets a cookie."
-        "Set `set_cookie = \"strip\"` to store it without the cookie.",
+        "The origin's reply sets a cookie, or has a credential in another header."
+        "Set `set_cookie = \"strip\"` to store it without those headers, unless it is HTML.",
     VaryStar "vary-star"
         "The origin's `Vary` is `*`, unreadable, over 32 names long, or names `X-Forwarded-For`."
         "Have the origin list the request headers that its reply depends on.",

@@ -47,37 +47,10 @@ pub fn role(name: &str) -> Role {
 
         _ if METHOD_OVERRIDES.contains(&name) => Role::Address,
         _ if name.starts_with("sec-") => Role::Harmless,
-        _ if sounds_like_credential(name) => Role::Credential,
+        _ if super::secrets::in_request_header(name) => Role::Credential,
         _ if name.starts_with("x-b3-") || name.starts_with("x-datadog-") => Role::Harmless,
         _ => Role::Unknown,
     }
-}
-
-fn sounds_like_credential(name: &str) -> bool {
-    const ENDINGS: &[&str] = &[
-        "auth",
-        "authorization",
-        "authentication",
-        "token",
-        "secret",
-        "session",
-        "sessionid",
-        "password",
-        "credential",
-        "credentials",
-        "signature",
-        "jwt",
-        "apikey",
-        "oidc",
-    ];
-    const KEY_KINDS: &[&str] =
-        &["api", "access", "app", "client", "subscription", "functions", "license"];
-    let mut previous = "";
-    name.split(['-', '_']).any(|word| {
-        let before = std::mem::replace(&mut previous, word);
-        ENDINGS.iter().any(|ending| word.ends_with(ending))
-            || (word == "key" && KEY_KINDS.contains(&before))
-    })
 }
 
 /// Fields that count only when a trusted proxy sent them.

@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+use http::HeaderName;
+
+use super::secrets;
+
 #[derive(Clone, Debug, Default)]
 pub struct CacheRules {
     pub ttl: Option<Duration>,
@@ -13,10 +17,17 @@ pub struct CacheRules {
     pub ignore_freshness: bool,
     pub ignore_no_store: bool,
     pub ignore_private: bool,
+    pub strip_credentials: bool,
+    /// Those that `identity` or an `[auth]` table names.
+    pub credential_headers: Vec<HeaderName>,
     pub max_object_size: u64,
 }
 
 impl CacheRules {
+    /// Whether this header of a reply hands its caller a credential, as `Set-Cookie` does.
+    pub fn hands_out_credential(&self, name: &HeaderName) -> bool {
+        secrets::in_reply_header(name.as_str()) || self.credential_headers.contains(name)
+    }
     pub fn supply_lifetimes(&self) -> bool {
         self.ttl.is_some() || self.negative_ttl.is_some()
     }

@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use http::StatusCode;
-use http::header::{HeaderMap, HeaderName, SET_COOKIE};
+use http::header::{HeaderMap, HeaderName};
 
 use super::directives::Directives;
 use super::status::{is_failure, is_heuristically_cacheable, is_negative, may_be_personal};
-use super::{CacheMeta, CacheRules, Reason, ResponseTiming, Vary, fields, freshness};
+use super::{
+    CacheMeta, CacheRules, Reason, ResponseTiming, Vary, fields, freshness, secrets, set_cookie,
+};
 
 /// What the origin knew of the caller, and whether the key knows it too.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -71,7 +73,7 @@ pub enum Marker {
     None,
     /// They should not wait for each other.
     HitForMiss(HitForMiss),
-    /// The origin wants to be left alone for this long.
+    /// The origin wants this caller to stay away for so long.
     Pause(Duration),
 }
 
@@ -98,6 +100,8 @@ pub enum Waiters {
     Share,
     /// They get the error page on these terms. Without any, they get just its status.
     ShareFailure(Option<Terms>),
+    /// The same for those who are the leader's caller too. For the others, one more tries.
+    ShareWithCaller(Option<Terms>),
     /// The fault lay with the leader, so another request leads.
     OneMoreTries,
     EachAlone,
@@ -105,15 +109,21 @@ pub enum Waiters {
 
 pub fn decide(request: &RequestFacts, head: &ResponseHead, rules: &CacheRules) -> Verdict {
     let case = Case { request, head, rules, origin: Directives::of_response(head.headers) };
+    let is_throttling = head.status == StatusCode::TOO_MANY_REQUESTS;
     let mut verdict = match case.terms() {
         _ if request.as_it_came => Verdict::for_leader_alone(request),
         Ok(terms) => Verdict::store(request, terms),
-        Err(reason) if case.fails_everyone(reason) => case.shared_failure(reason),
+        Err(reason) if is_throttling => {
+            let waiters = Waiters::ShareWithCaller(case.error_page_terms());
+            Verdict { store: Err(reason), marker: Marker::None, waiters }
+        }
+        // One user's error says nothing about what another would get.
+        Err(reason) if is_failure(head.status) && reason != Reason::Credentials => {
+            case.shared_failure(reason)
+        }
         Err(reason) => Verdict::refuse(request, head.status, reason),
     };
-    if head.status == StatusCode::TOO_MANY_REQUESTS
-        && let Some(time) = freshness::retry_after(head.headers)
-    {
+    if is_throttling && let Some(time) = freshness::retry_after(head.headers) {
         verdict.marker = Marker::Pause(time);
     }
     verdict
@@ -178,7 +188,6 @@ impl Verdict {
         let answers_one_request = match status.as_u16() {
             401 | 403 => !credentials.is_under_scope_user(),
             206 | 304 | 400 | 406 | 408 | 415 | 416 | 431 => reason == Reason::Status,
-            429 => true,
             _ => credentials == Credentials::Cookie,
         };
         // Another instance may have room, and GraphQL errors may be the leader's alone.
@@ -301,13 +310,22 @@ impl Case<'_> {
         if origin.private && !(may_overrule && self.rules.ignore_private) {
             return Err(Reason::Private);
         }
-        if self.head.headers.contains_key(SET_COOKIE) {
+        let hands_out = |name| self.rules.hands_out_credential(name);
+        if self.head.headers.keys().any(hands_out) && !self.may_strip_credentials() {
             return Err(Reason::SetCookie);
         }
         if fields::is_event_stream(self.head.headers) {
             return Err(Reason::EventStream);
         }
         Ok(())
+    }
+
+    /// A page's form may need its cookie, and a logout has to reach the browser.
+    fn may_strip_credentials(&self) -> bool {
+        let headers = self.head.headers;
+        self.rules.strip_credentials
+            && !fields::is_html(headers)
+            && !set_cookie::cleared(headers).any(|name| secrets::is_session_cookie(&name))
     }
 
     /// RFC 9111, section 3.5, also counts `must-revalidate`. But origins send that to be careful.
@@ -352,15 +370,6 @@ impl Case<'_> {
             404 | 410 => self.rules.negative_ttl.ok_or(Reason::NoFreshness),
             _ => Err(Reason::Status),
         }
-    }
-
-    /// One user's error says nothing about what another would get, and nor does one user's 429.
-    fn fails_everyone(&self, reason: Reason) -> bool {
-        let has_others =
-            matches!(self.request.credentials, Credentials::Token | Credentials::Claims);
-        let is_personal = reason == Reason::Credentials
-            || (self.head.status == StatusCode::TOO_MANY_REQUESTS && has_others);
-        is_failure(self.head.status) && !is_personal
     }
 
     fn shared_failure(&self, reason: Reason) -> Verdict {

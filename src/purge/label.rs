@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::config::file::Scope;
-use crate::config::{Globals, PurgeRules, Route};
+use crate::config::{PurgeRules, Route};
 use crate::pattern::Shape;
-use crate::route::credentials;
+use crate::route::{Request, credentials};
 
 /// Prefixes deeper than this share one label.
 const MAX_DEPTH: usize = 16;
@@ -74,19 +74,14 @@ impl Label {
         Self::of("credential", Hosts::Every, &blake3::hash(credentials::essence(value)).to_hex())
     }
 
-    /// One for each credential that identifies the sender of a request.
-    pub fn of_credentials(globals: &Globals, request: &http::HeaderMap) -> Vec<Self> {
-        let values = credentials::identifying(globals, request);
-        values.iter().map(|value| Self::credential(value)).collect()
-    }
-
-    /// Those of `of_credentials` that an entry of this route rests on.
-    pub fn of_keyed_credentials(route: &Route, request: &http::HeaderMap) -> Vec<Self> {
+    /// One for each credential that an entry for this read rests on.
+    pub fn of_keyed_credentials(route: &Route, request: &Request) -> Vec<Self> {
         if route.scope != Scope::User {
-            return Vec::new();
+            let values = credentials::values_in_query(&request.target, &route.identity.parameters);
+            return values.map(|value| Self::credential(&value)).collect();
         }
-        let shared =
-            route.shared_credential().and_then(|from| credentials::only(from, request).ok());
+        let shared = route.shared_credential();
+        let shared = shared.and_then(|from| credentials::only(from, &request.headers).ok());
         let values = credentials::identifying(&route.globals, request);
         let keyed = values.iter().filter(|value| Some(&value[..]) != shared);
         keyed.map(|value| Self::credential(value)).collect()

@@ -11,8 +11,9 @@ use crate::config::PurgeRules;
 
 pub struct PurgeTable {
     tombstones: RwLock<Tombstones>,
-    /// Copies of the latest sequence number, and of the one before which entries are unproven.
+    /// Copies of the latest sequence number, of the floor, and of the one before which entries are unproven.
     now: AtomicU64,
+    floor: AtomicU64,
     unproven_before: AtomicU64,
 }
 
@@ -32,6 +33,10 @@ impl PurgeMeta {
 
     pub fn is_from_lost_epoch(&self) -> bool {
         self.checkpoint.sequence == Sequence::default()
+    }
+
+    pub fn note_checked(&self, sequence: Sequence) {
+        self.checked.fetch_max(sequence.0, Ordering::Release);
     }
 
     /// No purge up to this one covers the entry.
@@ -54,6 +59,7 @@ impl PurgeTable {
         let tombstones = Tombstones::new(Self::CAPACITY);
         Self {
             now: tombstones.checkpoint().sequence.0.into(),
+            floor: tombstones.floor().0.into(),
             unproven_before: 0.into(),
             tombstones: RwLock::new(tombstones),
         }
@@ -82,6 +88,7 @@ impl PurgeTable {
     pub fn change(&self, change: impl FnOnce(&mut Tombstones)) {
         let mut tombstones = self.tombstones.write();
         change(&mut tombstones);
+        self.floor.store(tombstones.floor().0, Ordering::Release);
         self.unproven_before.store(tombstones.unproven_window().before.0, Ordering::Release);
         self.now.store(tombstones.checkpoint().sequence.0, Ordering::Release);
     }
@@ -137,6 +144,12 @@ impl PurgeTable {
         self.tombstones.read().since(Sequence::default()).for_each(show);
     }
 
+    /// False if a later purge may have been missed or forgotten.
+    pub fn knows_all_since(&self, sequence: Sequence) -> bool {
+        let floor = self.floor.load(Ordering::Acquire);
+        sequence.0 >= floor.max(self.unproven_before.load(Ordering::Acquire))
+    }
+
     /// Whether one of the labels itself has been purged. Wider purges and forgotten ones do not count.
     pub fn has_own_tombstone(&self, holder: &PurgeMeta) -> bool {
         let (checked, now) = (holder.checked(), self.now());
@@ -144,8 +157,8 @@ impl PurgeTable {
             return false;
         }
         let found = holder.labels.iter().any(|&label| self.is_purged_since(label, checked));
-        if !found {
-            holder.checked.fetch_max(now.0, Ordering::Release);
+        if !found && self.knows_all_since(checked) {
+            holder.note_checked(now);
         }
         found
     }

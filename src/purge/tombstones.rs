@@ -128,6 +128,10 @@ impl Tombstones {
         Checkpoint { position: self.applied, sequence: self.now }
     }
 
+    pub fn floor(&self) -> Sequence {
+        self.floor
+    }
+
     pub fn count(&self) -> usize {
         self.latest.len()
     }

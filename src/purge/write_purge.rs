@@ -5,7 +5,7 @@ use http::{Method, StatusCode};
 use super::{Hosts, Label, tags};
 use crate::config::Route;
 use crate::pattern::{Hole, Template};
-use crate::route::{Claims, FilledTags, Request};
+use crate::route::{Claims, FilledTags, Request, credentials};
 
 /// The proxy, `explain` and `replay` all work it out here.
 #[derive(Default)]
@@ -44,7 +44,8 @@ impl WritePurge {
         }
         let mut others = Vec::new();
         if route.logout {
-            others.extend(Label::of_credentials(&route.globals, &request.headers));
+            let ended = credentials::identifying(&route.globals, request);
+            others.extend(ended.iter().map(|value| Label::credential(value)));
         }
         if request.meant_method() == Method::DELETE && route.version_header.is_some() {
             others.push(Label::deleted(path));

@@ -32,6 +32,10 @@ impl KeyNames {
         format!("{}:v1:writes", self.namespace.0)
     }
 
+    pub fn ended_tokens(&self) -> String {
+        format!("{}:v1:ended", self.namespace.0)
+    }
+
     pub fn reports(&self) -> String {
         format!("{}:v1:reports", self.namespace.0)
     }

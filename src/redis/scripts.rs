@@ -42,6 +42,10 @@ pub static MEMBERS: LazyLock<Script> =
     LazyLock::new(|| Script::even_when_full(include_str!("lua/members.lua")));
 pub static WRITES: LazyLock<Script> =
     LazyLock::new(|| Script::even_when_full(include_str!("lua/writes.lua")));
+pub static ENDED: LazyLock<Script> =
+    LazyLock::new(|| Script::even_when_full(include_str!("lua/ended.lua")));
+pub static HAS_ENDED: LazyLock<Script> =
+    LazyLock::new(|| Script::even_when_full(include_str!("lua/has_ended.lua")));
 pub static THROTTLE: LazyLock<Script> =
     LazyLock::new(|| Script::even_when_full(include_str!("lua/throttle.lua")));
 pub static TURN: LazyLock<Script> =

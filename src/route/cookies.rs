@@ -2,8 +2,8 @@
 
 use http::header::{COOKIE, HeaderMap, HeaderValue};
 
-use crate::config::values::Identity;
-use crate::policy::fields;
+use crate::config::values::Field;
+use crate::policy::{fields, secrets};
 
 /// Analytics: scripts in the browser set and read these, so an origin's reply cannot depend on them.
 const NAMES: &[&str] = &[
@@ -28,14 +28,15 @@ const NAMES: &[&str] = &[
 const PREFIXES: &[&str] =
     &["_ga_", "_gat_", "_gac_", "_gcl_", "__utm", "_hj", "_pk_", "_ym_", "AMP_"];
 
-fn is_analytics(cookie: &[u8], identity: &[Identity]) -> bool {
+fn is_analytics(cookie: &[u8], identity: &[Field]) -> bool {
     let (name, _) = fields::split_once(cookie, b'=');
     let known = NAMES.iter().any(|known| known.as_bytes() == name)
         || PREFIXES.iter().any(|prefix| name.starts_with(prefix.as_bytes()));
-    known
-        && !identity
-            .iter()
-            .any(|id| matches!(id, Identity::Cookie(kept) if kept.as_bytes() == name))
+    known && !is_listed(name, identity)
+}
+
+fn is_listed(name: &[u8], identity: &[Field]) -> bool {
+    identity.iter().any(|field| matches!(field, Field::Cookie(own) if own.as_bytes() == name))
 }
 
 /// Each as `name=value`.
@@ -64,22 +65,29 @@ pub fn except<'a>(headers: &'a HeaderMap, name: &str) -> impl Iterator<Item = &'
 pub fn sessions(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
     all(headers).filter_map(|cookie| {
         let (name, value) = fields::split_once(cookie, b'=');
-        let name = String::from_utf8_lossy(name).to_lowercase();
-        let has_any = |words: &[&str]| words.iter().any(|word| name.contains(word));
-        value.filter(|_| has_any(&["sess", "sid", "auth", "token", "jwt"]) && !has_any(&["srf"]))
+        value.filter(|_| secrets::is_session_cookie(&String::from_utf8_lossy(name)))
     })
 }
 
-pub fn has_others(headers: &HeaderMap, identity: &[Identity]) -> bool {
+/// Whether a cookie may tell this visitor from the next.
+pub fn may_name_caller(headers: &HeaderMap, identity: &[Field]) -> bool {
+    all(headers).any(|cookie| {
+        let (name, _) = fields::split_once(cookie, b'=');
+        let is_preference = secrets::is_preference_cookie(&String::from_utf8_lossy(name));
+        is_listed(name, identity) || !(is_preference || is_analytics(cookie, identity))
+    })
+}
+
+pub fn has_others(headers: &HeaderMap, identity: &[Field]) -> bool {
     all(headers).any(|cookie| !is_analytics(cookie, identity))
 }
 
-pub fn line_without_analytics(headers: &HeaderMap, identity: &[Identity]) -> Vec<u8> {
+pub fn line_without_analytics(headers: &HeaderMap, identity: &[Field]) -> Vec<u8> {
     line(all(headers).filter(|cookie| !is_analytics(cookie, identity)))
 }
 
 /// Leaves one `Cookie` line with the other cookies, or none.
-pub fn drop_analytics(headers: &mut HeaderMap, identity: &[Identity]) {
+pub fn drop_analytics(headers: &mut HeaderMap, identity: &[Field]) {
     replace(headers, &line_without_analytics(headers, identity));
 }
 

@@ -5,19 +5,21 @@ use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use http::StatusCode;
 use http::header::{AUTHORIZATION, COOKIE, HeaderMap, HeaderValue};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Key, Role, cookies, role, role_on};
-use crate::config::values::Identity;
+use super::{Key, Request, Role, Target, cookies, forwarded, role, role_on};
+use crate::config::file::Scope;
+use crate::config::values::Field;
 use crate::config::{Globals, Route};
-use crate::policy::{Reason, fields};
+use crate::policy::{Reason, fields, secrets, set_cookie};
 
 const MAX_LENGTH: usize = 16 << 10;
 const MAX_IDENTIFYING: usize = 16;
 
 /// The one credential that an `[auth]` table reads.
-pub fn only<'a>(from: &'a Identity, headers: &'a HeaderMap) -> Result<&'a [u8], Reason> {
+pub fn only<'a>(from: &'a Field, headers: &'a HeaderMap) -> Result<&'a [u8], Reason> {
     let mut values = values(from, headers);
     match (values.next(), values.next()) {
         (None | Some([]), None) => Err(Reason::NoCredentials),
@@ -27,20 +29,41 @@ pub fn only<'a>(from: &'a Identity, headers: &'a HeaderMap) -> Result<&'a [u8], 
     }
 }
 
-fn values<'a>(from: &'a Identity, headers: &'a HeaderMap) -> impl Iterator<Item = &'a [u8]> {
+fn values<'a>(from: &'a Field, headers: &'a HeaderMap) -> impl Iterator<Item = &'a [u8]> {
     let (lines, cookies) = match from {
-        Identity::Header(name) => (Some(headers.get_all(name)), None),
-        Identity::Cookie(name) => (None, Some(cookies::named(headers, name))),
+        Field::Header(name) => (Some(headers.get_all(name)), None),
+        Field::Cookie(name) => (None, Some(cookies::named(headers, name))),
     };
     lines.into_iter().flatten().map(HeaderValue::as_bytes).chain(cookies.into_iter().flatten())
+}
+
+/// The credentials in a query, as names and values. `listed` are those that `identity` names.
+pub fn in_query<'a>(
+    target: &'a Target,
+    listed: &'a [String],
+) -> impl Iterator<Item = (Cow<'a, str>, Cow<'a, str>)> {
+    let pairs = url::form_urlencoded::parse(target.query().unwrap_or_default().as_bytes());
+    pairs.filter(|(name, value)| !value.is_empty() && is_in_query(name, listed))
+}
+
+pub(super) fn is_in_query(name: &str, listed: &[String]) -> bool {
+    secrets::in_query(name) || listed.iter().any(|own| own == name)
+}
+
+pub fn values_in_query<'a>(
+    target: &'a Target,
+    listed: &'a [String],
+) -> impl Iterator<Item = Cow<'a, [u8]>> {
+    in_query(target, listed).map(|(_, value)| value.into_owned().into_bytes().into())
 }
 
 /// Those that a 401 ends. They do not depend on the route, since a 401 on one ends entries on all.
 ///
 /// `Authorization`, each `from` and session cookies come first: beside them, an API key or another
 /// cookie may be everyone's.
-pub fn identifying<'a>(globals: &'a Globals, headers: &'a HeaderMap) -> Vec<Cow<'a, [u8]>> {
-    let in_any = |sources: &'a [Identity]| sources.iter().flat_map(|from| values(from, headers));
+pub fn identifying<'a>(globals: &'a Globals, request: &'a Request) -> Vec<Cow<'a, [u8]>> {
+    let headers = &request.headers;
+    let in_any = |sources: &'a [Field]| sources.iter().flat_map(|from| values(from, headers));
     let authorization = headers.get_all(AUTHORIZATION).iter().map(HeaderValue::as_bytes);
     let mut found: Vec<_> =
         authorization.chain(in_any(&globals.auth_sources)).map(Cow::Borrowed).collect();
@@ -50,7 +73,8 @@ pub fn identifying<'a>(globals: &'a Globals, headers: &'a HeaderMap) -> Vec<Cow<
             .filter(|(name, _)| *name != COOKIE && role(name.as_str()) == Role::Credential)
             .map(|(_, value)| value.as_bytes());
         found.push(cookies::line_without_analytics(headers, &[]).into());
-        found.extend(in_any(&globals.identities).chain(lines).map(Cow::Borrowed));
+        found.extend(in_any(&globals.identities.fields).chain(lines).map(Cow::Borrowed));
+        found.extend(values_in_query(&request.target, &globals.identities.parameters));
     }
     found.extend(cookies::sessions(headers).map(Cow::Borrowed));
     found.retain(|value| !value.is_empty());
@@ -59,11 +83,56 @@ pub fn identifying<'a>(globals: &'a Globals, headers: &'a HeaderMap) -> Vec<Cow<
     found
 }
 
-/// Tells callers apart under one key, in whatever order their headers came.
-pub fn digest(route: &Route, headers: &HeaderMap, key: &Key) -> u64 {
-    let lines = headers.iter().filter(|(name, _)| role_on(route, name) == Role::Credential);
-    let digests = lines.map(|(_, line)| blake3::keyed_hash(&key.0, line.as_bytes()));
-    digests.fold(0, |sum: u64, digest| sum.wrapping_add(xxh3_64(digest.as_bytes())))
+/// Those that a reply ends: all with a 401, and otherwise the sessions whose cookies it clears.
+pub fn ended_by<'a>(
+    globals: &'a Globals,
+    request: &'a Request,
+    status: StatusCode,
+    reply: &HeaderMap,
+) -> Vec<Cow<'a, [u8]>> {
+    if status == StatusCode::UNAUTHORIZED {
+        return identifying(globals, request);
+    }
+    let headers = &request.headers;
+    let mut cleared = Vec::new();
+    for name in set_cookie::cleared(reply) {
+        cleared.extend(cookies::named(headers, &name));
+    }
+    if cleared.is_empty() {
+        return Vec::new();
+    }
+    // Where no cookie is named like a session, any one may be it, and the whole line stands for it.
+    let has_session = cookies::sessions(headers).next().is_some();
+    let line = cookies::line_without_analytics(headers, &[]);
+    let mut ended = identifying(globals, request);
+    ended.retain(|value| cleared.contains(&&value[..]) || (!has_session && **value == line));
+    ended
+}
+
+/// Whether a keyed read has a credential that tells its sender from other visitors.
+pub fn names_caller(route: &Route, request: &Request) -> bool {
+    let is_credential = |name| name != COOKIE && role_on(route, name) == Role::Credential;
+    route.identity.address
+        || request.headers.keys().any(is_credential)
+        || cookies::may_name_caller(&request.headers, &route.identity.fields)
+        || in_query(&request.target, &route.identity.parameters).next().is_some()
+}
+
+/// Tells apart the callers under one key, as the origin can: by credentials, or else by address.
+pub fn caller(route: &Route, request: &Request, key: &Key) -> u64 {
+    let digest = |bytes: &[u8]| xxh3_64(blake3::keyed_hash(&key.0, bytes).as_bytes());
+    // A sum, so that the order of the headers does not count.
+    let mut sum: u64 = 0;
+    for (name, line) in &request.headers {
+        if role_on(route, name) == Role::Credential {
+            sum = sum.wrapping_add(digest(line.as_bytes()));
+        }
+    }
+    if route.identity.address || !(route.signs_requests() || names_caller(route, request)) {
+        let address = forwarded::client(request, &route.globals.trusted_proxies);
+        sum = sum.wrapping_add(digest(forwarded::subscriber(address).to_string().as_bytes()));
+    }
+    sum
 }
 
 /// What stays the same however a credential is spelled, so without its scheme. For a JWT it is the
@@ -85,7 +154,13 @@ pub fn payload(credential: &[u8]) -> Option<&[u8]> {
 }
 
 /// The earliest `exp` of the JWTs in the credentials that are part of a read's key.
-pub fn expiry(route: &Route, headers: &HeaderMap) -> Option<SystemTime> {
+pub fn expiry(route: &Route, request: &Request) -> Option<SystemTime> {
+    let in_query = values_in_query(&request.target, &route.identity.parameters);
+    let in_headers = (route.scope == Scope::User).then(|| header_expiry(route, &request.headers));
+    in_query.filter_map(|value| expiry_of(&value)).chain(in_headers.flatten()).min()
+}
+
+fn header_expiry(route: &Route, headers: &HeaderMap) -> Option<SystemTime> {
     let unkeyed = route.shared_credential().and_then(|from| only(from, headers).ok());
     let lines = headers.iter().filter(|(name, _)| role_on(route, name) == Role::Credential);
     let values = lines.flat_map(|(_, line)| line.as_bytes().split(|&byte| byte == b';'));
@@ -148,7 +223,8 @@ mod tests {
 
     #[test]
     fn beside_authorization_only_a_session_cookie_identifies() {
-        let (globals, parse) = (Globals::default(), fields::parse);
+        let globals = Globals::default();
+        let parse = |lines: &str| Request::get("/", lines);
         let cookies = "cookie: _ga=1; theme=dark; sessionid=s; csrftoken=c";
         let with_token = parse(&format!("{cookies}\nauthorization: Bearer t"));
         assert_eq!(identifying(&globals, &with_token), [b"Bearer t".as_slice(), b"s"]);

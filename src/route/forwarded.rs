@@ -1,6 +1,6 @@
 //! What trusted proxies before us say about the client: `X-Forwarded-*`, or `Forwarded` (RFC 7239).
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use http::header::{FORWARDED, HeaderMap, HeaderName, HeaderValue};
 
@@ -55,6 +55,14 @@ pub fn client(request: &Request, trusted: &[Network]) -> IpAddr {
         client = hop;
     }
     client
+}
+
+/// The addresses that count as one client. One subscriber usually has a whole /64.
+pub fn subscriber(address: IpAddr) -> IpAddr {
+    match address {
+        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        address => address,
+    }
 }
 
 fn parameter<'a>(hop: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {

@@ -1,5 +1,6 @@
 //! The cache key: a digest of all that the origin's reply may depend on, short of `Vary`.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
@@ -7,9 +8,10 @@ use http::Method;
 use http::header::{COOKIE, FORWARDED, HeaderName};
 use smallvec::SmallVec;
 
-use super::{Claims, Request, Role, cookies, query, role};
+use super::credentials::{in_query, names_caller};
+use super::{Claims, Request, Role, cookies, forwarded, query, role};
 use crate::config::file::Scope;
-use crate::config::values::{Identity, Name};
+use crate::config::values::{Field, Name};
 use crate::config::{Route, RouteAuth, SharedBy};
 use crate::policy::{Credentials, Reason, fields};
 
@@ -48,19 +50,18 @@ pub fn key_read(
     }
     let ClassifiedHeaders { mut keyed, credentials, dropped, personal } =
         classify_headers(route, request, body.is_some())?;
+    let has_credentials = !credentials.is_empty()
+        || route.identity.address
+        || credentials_in_query(route, request).next().is_some();
     // A browser sends no credentials with a preflight.
     let is_preflight = request.method == Method::OPTIONS && credentials.is_empty();
-    if route.scope == Scope::User
-        && credentials.is_empty()
-        && !route.cache_anonymous
-        && !is_preflight
-    {
+    if route.scope == Scope::User && !has_credentials && !route.cache_anonymous && !is_preflight {
         return Err(Reason::NoCredentials);
     }
     let mut material = KeyMaterial(SmallVec::from_slice(&route.fingerprint));
     if let Some(auth) = route.auth.as_ref().filter(|_| !is_preflight) {
         material.add_claims(auth, claims?)?;
-        if let Identity::Cookie(name) = &auth.from
+        if let Field::Cookie(name) = &auth.from
             && ignores_cookies(route)
         {
             cookies::keep_only(&mut request.headers, name);
@@ -70,7 +71,7 @@ pub fn key_read(
         request.headers.remove(name);
     }
     if credentials.contains(&COOKIE) {
-        cookies::drop_analytics(&mut request.headers, &route.identity);
+        cookies::drop_analytics(&mut request.headers, &route.identity.fields);
     }
     if let Some(query) = request.target.query().filter(|_| route.key.filters_query()) {
         request.target.set_query(&query::filtered(query, &route.key));
@@ -79,18 +80,31 @@ pub fn key_read(
         Scope::Auto if credentials.contains(&COOKIE) && !keyed.contains(&COOKIE) => {
             Credentials::Cookie
         }
-        Scope::Auto if !credentials.is_empty() => Credentials::Token,
+        Scope::Auto if has_credentials => Credentials::Token,
         Scope::Auto | Scope::Public => Credentials::None,
         Scope::User if route.shared_credential().is_some() => Credentials::Claims,
-        Scope::User if credentials.is_empty() => Credentials::Guest,
-        Scope::User => Credentials::Own,
+        Scope::User if names_caller(route, request) => Credentials::Own,
+        Scope::User => Credentials::Guest,
     };
     if route.scope == Scope::User {
         keyed.extend(credentials);
+        if route.identity.address {
+            let address = forwarded::client(request, &route.globals.trusted_proxies);
+            material.add(address.to_string().as_bytes());
+        }
     }
     keyed.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
     let key = digest(material, route, request, &keyed, body);
     Ok((RequestKey { key, credentials: kind }, personal))
+}
+
+/// The names of those that the key keeps. They stay in the URL under every scope.
+fn credentials_in_query<'a>(
+    route: &'a Route,
+    request: &'a Request,
+) -> impl Iterator<Item = Cow<'a, str>> {
+    let names = in_query(&request.target, &route.identity.parameters).map(|(name, _)| name);
+    names.filter(|name| route.key.keeps_parameter(name))
 }
 
 /// What `key_read` does with each header, by name. Values may be secrets.
@@ -105,15 +119,21 @@ pub struct KeyReport {
 pub fn report(route: &Route, request: &Request, has_body: bool) -> KeyReport {
     let mut classified = classify_headers(route, request, has_body).unwrap_or_default();
     if let Some(from) = route.shared_credential() {
-        let has_other_cookies = matches!(from, Identity::Cookie(own) if !ignores_cookies(route)
+        let has_other_cookies = matches!(from, Field::Cookie(own) if !ignores_cookies(route)
             && cookies::except(&request.headers, own).next().is_some());
         classified.credentials.retain(|name| name != from.header() || has_other_cookies);
     }
     let names = |names: Names| names.iter().map(HeaderName::to_string).collect();
+    let mut credentials: Vec<String> = names(classified.credentials);
+    if route.scope != Scope::Public {
+        credentials
+            .extend(credentials_in_query(route, request).map(|name| format!("query:{name}")));
+        credentials.extend(route.identity.address.then(|| "address".into()));
+    }
     let pairs = url::form_urlencoded::parse(request.target.query().unwrap_or_default().as_bytes());
     KeyReport {
         headers: names(classified.keyed),
-        credentials: names(classified.credentials),
+        credentials,
         dropped_headers: names(classified.dropped),
         dropped_query: pairs
             .map(|(name, _)| name.into_owned())
@@ -150,7 +170,7 @@ fn classify_headers(
             }
             _ if among(&route.key.ignore_headers) => &mut classified.dropped,
             Role::Credential
-                if name == COOKIE && !cookies::has_others(headers, &route.identity) =>
+                if name == COOKIE && !cookies::has_others(headers, &route.identity.fields) =>
             {
                 &mut classified.dropped
             }
@@ -184,13 +204,7 @@ fn classify_headers(
 
 pub fn role_on(route: &Route, name: &HeaderName) -> Role {
     match role(name.as_str()) {
-        _ if route
-            .identity
-            .iter()
-            .any(|id| matches!(id, Identity::Header(header) if header == name)) =>
-        {
-            Role::Credential
-        }
+        _ if route.rules.credential_headers.contains(name) => Role::Credential,
         Role::Address if !route.preserve_host && names_client_host(name) => Role::Personal,
         role => role,
     }
@@ -219,7 +233,7 @@ fn digest(
     for name in headers {
         if let Some(from) = route.shared_credential().filter(|from| from.header() == name) {
             // The claims stand for it, but not for the cookies beside it.
-            if let Identity::Cookie(own) = from {
+            if let Field::Cookie(own) = from {
                 for cookie in cookies::except(&request.headers, own) {
                     material.add(name.as_str().as_bytes());
                     material.add(cookie);

@@ -9,6 +9,7 @@ mod location;
 mod number;
 pub mod params;
 pub mod query;
+pub mod redact;
 mod request;
 mod tags;
 

@@ -203,11 +203,6 @@ impl Target {
         &self.resource
     }
 
-    /// Host, path and query.
-    pub fn shown(&self) -> String {
-        [self.host.to_str().unwrap_or_default(), self.resource.as_str()].concat()
-    }
-
     pub fn set_query(&mut self, query: &str) {
         let mark = if query.is_empty() { "" } else { "?" };
         if let Ok(resource) = format!("{}{mark}{query}", self.path()).try_into() {

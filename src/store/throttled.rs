@@ -14,7 +14,7 @@ const MAX_KEYS: u64 = 10_000;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ThrottleKey {
     pub key: Key,
-    /// A digest of the credentials that are not part of the key, or zero.
+    /// A digest of the caller's credentials, or else of its address.
     pub caller: u64,
 }
 

@@ -28,7 +28,7 @@ impl Flight {
             return Ok(Claim::Found(result));
         }
         let (cache, key) = (self.cache.clone(), self.variant_key.clone());
-        let caller = self.read.throttle_key();
+        let caller = self.throttle_key;
         if self.mode == FlightMode::Unshared {
             return Ok(cache.fleet.without_lock(&key, caller).await);
         }
@@ -85,7 +85,7 @@ impl Flight {
             Declined::Unshareable => self.each_alone(Reason::Status).into(),
             Declined::NoRoom => self.each_alone(Reason::MemoryBusy).into(),
             Declined::Throttled(time) => {
-                self.cache.throttled.insert(self.read.throttle_key(), time);
+                self.cache.throttled.insert(self.throttle_key, time);
                 self.throttled(time)
             }
         }
@@ -93,7 +93,8 @@ impl Flight {
 
     /// The fetch that we waited for has failed.
     async fn failed_on_peer(&self, encoded: &[u8]) -> Fill {
-        let failure = match Failure::decode(encoded) {
+        let (failure, caller) = Failure::decode(encoded);
+        let failure = match failure {
             Failure::Page(page) => {
                 let mut page = Arc::unwrap_or_clone(page);
                 self.cache.fleet.adopt(&mut page).await;
@@ -101,12 +102,15 @@ impl Flight {
             }
             error => error,
         };
-        Outcome::Failed(failure).into()
+        match caller {
+            Some(caller) => Outcome::Throttled { caller, failure }.into(),
+            None => Outcome::Failed(failure).into(),
+        }
     }
 
     /// Adds what Redis is not told.
     fn take_from_redis(&self, mut entry: Entry) -> Arc<Entry> {
-        entry.url = self.read.request.target.shown().into();
+        entry.url = self.read.shown_url().into();
         self.read.tie_to_credentials(&mut entry);
         self.read.prepare_for_hits(&mut entry);
         Arc::new(entry)

@@ -23,8 +23,9 @@ impl Flight {
     /// 3. Let out the last byte of a body that is streaming, so that whoever has all of it finds it stored.
     pub(super) async fn complete(self, fill: Fill, lock: FetchLock, leader: Leader) {
         let Fill { verdict, mut outcome, mut leader_response, withheld, open_body } = fill;
-        let has_failed = matches!(outcome, Outcome::Failed(_) | Outcome::NoTurn(_))
-            || leader_response.as_ref().is_some_and(CacheResponse::is_origin_failure);
+        let has_failed =
+            matches!(outcome, Outcome::Failed(_) | Outcome::Throttled { .. } | Outcome::NoTurn(_))
+                || leader_response.as_ref().is_some_and(CacheResponse::is_origin_failure);
 
         if let Some(verdict) = &verdict
             && let Outcome::Entry(entry, EntrySource::Origin { status, stored }) = &mut outcome
@@ -98,8 +99,8 @@ impl Flight {
         match verdict.marker {
             Marker::None => {}
             Marker::Pause(time) => {
-                self.cache.throttled.insert(self.read.throttle_key(), time);
-                self.cache.fleet.throttle(self.read.throttle_key(), time).await;
+                self.cache.throttled.insert(self.throttle_key, time);
+                self.cache.fleet.throttle(self.throttle_key, time).await;
             }
             Marker::HitForMiss(marker) => {
                 self.drop_previous(marker).await;
@@ -128,14 +129,16 @@ impl Flight {
 
     /// The verdict, or the failure, as the waiters on other instances get it.
     fn for_peers(&self, verdict: Option<&Verdict>, outcome: &Outcome) -> Unlock {
-        let shared =
-            |failure: &Failure| failure.for_peers().map_or(Unlock::Unshared, Unlock::Failed);
+        let shared = |failure: &Failure, caller| {
+            failure.for_peers(caller).map_or(Unlock::Unshared, Unlock::Failed)
+        };
         match (verdict.map(|verdict| verdict.marker), outcome) {
             (Some(Marker::HitForMiss(marker)), _) => self.marked(marker),
             (Some(_), Outcome::Failed(failure))
             | (None, Outcome::Failed(failure @ Failure::Error(CacheError::Origin(_)))) => {
-                shared(failure)
+                shared(failure, None)
             }
+            (Some(_), Outcome::Throttled { caller, failure }) => shared(failure, Some(*caller)),
             (Some(_), _) | (None, Outcome::Uncacheable { .. }) => Unlock::Unshared,
             // The origin was not asked.
             (None, _) => Unlock::Plain,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use axum::body::Body;
-use http::header::{IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, RANGE, SET_COOKIE};
+use http::header::{IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, RANGE};
 use http::{Response, StatusCode};
 use tokio::time::Instant;
 
@@ -15,7 +15,6 @@ use crate::cache::flights::Leader;
 use crate::cache::outcome::Outcome;
 use crate::cache::{CacheError, CacheResponse, RequestSource};
 use crate::clock::Moment;
-use crate::config::file::SetCookie;
 use crate::entry::Entry;
 use crate::origin::{Lane, OriginError, OriginRequest, Turn};
 use crate::policy::{
@@ -66,7 +65,7 @@ impl Flight {
     }
 
     fn refuse_to_fetch(&self) -> Option<Fill> {
-        let throttled = self.cache.throttled.remaining(&self.read.throttle_key());
+        let throttled = self.cache.throttled.remaining(&self.throttle_key);
         let error = match (self.mode, throttled) {
             (FlightMode::CacheOnly, _) => CacheError::NotCached,
             (_, Some(time)) => return Some(self.throttled(time)),
@@ -76,13 +75,10 @@ impl Flight {
         Some(self.refuse_leader(error))
     }
 
-    /// The origin's `Retry-After` has this long to run, for the leader's credentials.
+    /// The origin's `Retry-After` has this long to run, for the leader's caller.
     pub(super) fn throttled(&self, time: Duration) -> Fill {
-        let error = CacheError::throttled(time);
-        if self.read.has_unkeyed_credentials() {
-            return self.refuse_leader(error);
-        }
-        Outcome::Failed(Failure::Error(error)).into()
+        let failure = Failure::Error(CacheError::throttled(time));
+        Outcome::Throttled { caller: self.throttle_key.caller, failure }.into()
     }
 
     /// Another waiter may be within its own limits.
@@ -100,7 +96,7 @@ impl Flight {
         };
         let turn = self.read.route.origin.admit(&self.read.request, lane, self.asked).await;
         // A 429 may have come while it waited.
-        if let Some(time) = self.cache.throttled.remaining(&self.read.throttle_key()) {
+        if let Some(time) = self.cache.throttled.remaining(&self.throttle_key) {
             return Err(self.throttled(time).into());
         }
         turn.map_err(|error| match lane {
@@ -167,10 +163,7 @@ impl Flight {
         request: OriginRequest,
     ) -> Result<(Response<Body>, ResponseTiming), OriginError> {
         let sent = Instant::now();
-        let mut response = self.read.route.send(request).await?;
-        if self.read.route.settings.set_cookie == SetCookie::Strip && !self.goes_as_it_came() {
-            response.headers_mut().remove(SET_COOKIE);
-        }
+        let response = self.read.route.send(request).await?;
         Ok((response, ResponseTiming { received: SystemTime::now(), delay: sent.elapsed() }))
     }
 

@@ -25,6 +25,7 @@ use crate::entry::Entry;
 use crate::metrics::GaugeGuard;
 use crate::policy::{ForwardReason, Reason, Vary, Verdict, Waiters};
 use crate::redis::{Claim, FetchLock, VariantKey};
+use crate::store::ThrottleKey;
 
 /// One attempt to get an entry, on behalf of all the requests in this process that wait for it.
 pub struct Flight {
@@ -32,6 +33,8 @@ pub struct Flight {
     /// The leader's request, which started the flight.
     read: Arc<ReadRequest>,
     variant_key: VariantKey,
+    /// The leader's, whom a 429 would pause.
+    throttle_key: ThrottleKey,
     forward_reason: ForwardReason,
     mode: FlightMode,
     /// When the leader began to wait, so that no queue gives it `queue_timeout` anew.
@@ -91,15 +94,15 @@ impl Flight {
         };
         let is_leader = leader.is_some();
         if let Some(leader) = leader {
-            let (read, previous) = (read.clone(), Vec::new());
             let flight = Self {
                 cache: cache.clone(),
-                read,
+                read: read.clone(),
                 variant_key,
+                throttle_key: read.throttle_key(),
                 forward_reason,
                 mode,
                 asked,
-                previous,
+                previous: Vec::new(),
             };
             let span = leader.span.clone();
             let run = Box::pin(flight.run(leader).instrument(span));

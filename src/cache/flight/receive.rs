@@ -128,7 +128,7 @@ impl Flight {
             let response = self.revalidated_for_leader(&earlier, response.headers(), reason).await;
             return self.unshared(verdict).with_leader_response(response);
         }
-        if let Waiters::ShareFailure(terms) = &verdict.waiters {
+        if let Waiters::ShareFailure(terms) | Waiters::ShareWithCaller(terms) = &verdict.waiters {
             let page = terms.as_ref().map(|it| self.read.new_entry(&response, it, checkpoint, &[]));
             return self
                 .receive_failure(reason, verdict, page.and_then(Result::ok), response)
@@ -190,7 +190,13 @@ impl Flight {
             (None, _) => Failure::Error(CacheError::Status(head.status)),
         };
         let response = self.not_stored(head.status, Response::from_parts(head, body), reason);
-        Fill::new(verdict, Outcome::Failed(failure)).with_leader_response(response)
+        let outcome = match verdict.waiters {
+            Waiters::ShareWithCaller(_) => {
+                Outcome::Throttled { caller: self.throttle_key.caller, failure }
+            }
+            _ => Outcome::Failed(failure),
+        };
+        Fill::new(verdict, outcome).with_leader_response(response)
     }
 
     /// `status` is the origin's, which the client's conditions may since have changed.

@@ -5,10 +5,9 @@ use std::time::SystemTime;
 use super::ReadRequest;
 use crate::cache::Authenticator;
 use crate::clock::Moment;
-use crate::config::file::Scope;
 use crate::entry::{Entry, PackedMeta};
 use crate::purge::{Label, PurgeMeta, PurgeTable, tags};
-use crate::route::{FilledTags, credentials};
+use crate::route::{FilledTags, credentials, redact};
 use crate::store::ThrottleKey;
 
 impl ReadRequest {
@@ -16,15 +15,14 @@ impl ReadRequest {
         self.caller.as_ref().is_some_and(|caller| caller.degraded)
     }
 
-    /// Requests with other credentials may have the same key, and wait for this one's fetch.
-    pub fn has_unkeyed_credentials(&self) -> bool {
-        self.keyed.credentials.are_unkeyed() || self.route.settings.shared_credential().is_some()
+    pub fn throttle_key(&self) -> ThrottleKey {
+        let key = self.keyed.key;
+        ThrottleKey { key, caller: credentials::caller(&self.route.settings, &self.request, &key) }
     }
 
-    pub fn throttle_key(&self) -> ThrottleKey {
-        let (route, key) = (&self.route.settings, self.keyed.key);
-        let digest = || credentials::digest(route, &self.request.headers, &key);
-        ThrottleKey { key, caller: if self.has_unkeyed_credentials() { digest() } else { 0 } }
+    /// Its URL, less any credential.
+    pub fn shown_url(&self) -> String {
+        redact::shown(&self.request.target, &self.route.settings.globals)
     }
 
     pub fn has_expired_token(&self) -> bool {
@@ -41,7 +39,7 @@ impl ReadRequest {
             meta.end_at(age + expiry.duration_since(SystemTime::now()).unwrap_or_default());
             entry.meta = PackedMeta::of(&meta);
         }
-        let mut labels = Label::of_keyed_credentials(route, &self.request.headers);
+        let mut labels = Label::of_keyed_credentials(route, &self.request);
         if !labels.is_empty() {
             self.route.revoker.note_accepted(&labels);
             labels.retain(|label| !entry.purge_meta.labels.contains(label));
@@ -65,7 +63,6 @@ impl ReadRequest {
     }
 
     fn expiry(&self) -> Option<SystemTime> {
-        let route = &self.route.settings;
-        (route.scope == Scope::User).then(|| credentials::expiry(route, &self.request.headers))?
+        credentials::expiry(&self.route.settings, &self.request)
     }
 }

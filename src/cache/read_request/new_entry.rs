@@ -51,12 +51,14 @@ impl ReadRequest {
             meta: PackedMeta::of(&terms.meta),
             purge_meta: PurgeMeta::new(self.labels(&filled, status), checkpoint),
             tags: filled.tags,
-            url: self.request.target.shown().into(),
+            url: self.shown_url().into(),
             version: route.version_header.as_ref().and_then(version).map(Box::new),
             next_refresh: Default::default(),
         };
         self.tie_to_credentials(&mut entry);
-        let headers = storable_headers(received, &terms.withheld);
+        let mut headers = storable_headers(received, &terms.withheld);
+        // The verdict lets them through only under `set_cookie = "strip"`.
+        fields::remove_where(&mut headers, |name| route.rules.hands_out_credential(name));
         let will_compress = is_compressible(status, &headers, fields::content_length(received));
         self.set_headers(&mut entry, headers, will_compress);
         Ok(entry)
@@ -80,7 +82,7 @@ impl ReadRequest {
         let meta = CacheMeta { lifetime: check.ttl, ..CacheMeta::default() };
         let purge_meta = PurgeMeta::new(self.labels(&filled, StatusCode::OK), checkpoint);
         let mut entry = Entry::of_bytes(claims.encode().into(), meta, purge_meta);
-        (entry.tags, entry.url) = (filled.tags, target.shown().into());
+        (entry.tags, entry.url) = (filled.tags, self.shown_url().into());
         self.tie_to_credentials(&mut entry);
         Ok(entry)
     }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::config::rules::HeaderRules;
 use crate::config::values::{
-    Certificates, ConfigDuration, Identity, PublicKey, Secret, TextOrFalse, Url,
+    Certificates, ConfigDuration, Field, PublicKey, Secret, TextOrFalse, Url,
 };
 use crate::pattern::Template;
 
@@ -18,12 +18,12 @@ pub struct Auth {
     /// The origin is asked, and the members of its JSON reply are the claims.
     pub check: Option<Check>,
     /// Where a request carries the credential.
-    pub from: Identity,
+    pub from: Field,
 }
 
 impl Default for Auth {
     fn default() -> Self {
-        Self { jwt: None, check: None, from: Identity::Header(AUTHORIZATION) }
+        Self { jwt: None, check: None, from: Field::Header(AUTHORIZATION) }
     }
 }
 

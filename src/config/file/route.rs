@@ -61,7 +61,7 @@ pub struct Route {
     pub logout: bool,
     /// What to disregard in the origin's `Cache-Control`.
     pub ignore_origin: Vec<Ignored>,
-    /// What happens to a reply that sets a cookie.
+    /// What happens to a reply that sets a cookie, or has a credential in another header.
     pub set_cookie: SetCookie,
     /// Whether clients' `no-cache`, `max-age` and the like count.
     pub honor_client_cache_control: bool,

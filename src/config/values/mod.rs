@@ -1,6 +1,7 @@
 //! Single values as people type them, in the file or in a flag. Each error shows a right spelling.
 
 mod amounts;
+mod identity;
 mod pem;
 mod places;
 mod words;
@@ -14,6 +15,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, Deserialize, Deserializer, IntoDeserializer};
 
 pub use amounts::*;
+pub use identity::*;
 pub use pem::*;
 pub use places::*;
 pub use words::*;
@@ -79,7 +81,8 @@ typed! {
     WebOrigin: "a scheme and a host, like \"https://app.example.com\", or \"*\"",
     RedisUrl: "a URL, like \"redis://127.0.0.1:6379\"",
     Namespace: "a name, like \"herdgate\"",
-    Identity: "\"header:NAME\" or \"cookie:NAME\"",
+    Field: "\"header:NAME\" or \"cookie:NAME\"",
+    Identity: "\"header:NAME\", \"cookie:NAME\", \"query:NAME\" or \"address\"",
     Pattern: "a path, like \"/albums/{id}\"",
     Template: "text, like \"album:{id}\"",
     Name: "a header name, like \"X-Version\"",

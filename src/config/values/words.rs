@@ -28,40 +28,6 @@ impl FromStr for Namespace {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Identity {
-    Header(HeaderName),
-    Cookie(String),
-}
-
-impl Identity {
-    /// The header that carries it.
-    pub fn header(&self) -> &HeaderName {
-        static COOKIE: HeaderName = http::header::COOKIE;
-        match self {
-            Self::Header(name) => name,
-            Self::Cookie(_) => &COOKIE,
-        }
-    }
-}
-
-impl FromStr for Identity {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (kind, name) = text.split_once(':').unwrap_or(("", text));
-        let name = name.trim();
-        match (kind.trim().to_lowercase().as_str(), name.parse()) {
-            ("header", Ok(header)) => Ok(Self::Header(header)),
-            ("cookie", Ok(_)) => Ok(Self::Cookie(name.into())),
-            (_, Ok(_)) => {
-                Err(format!("say what it is; write \"header:{name}\" or \"cookie:{name}\""))
-            }
-            (_, Err(_)) => Err(format!("`{name}` cannot be the name of a header or cookie")),
-        }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Name(pub HeaderName);
 

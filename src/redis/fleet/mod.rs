@@ -1,6 +1,7 @@
 //! What the cache asks of the other instances.
 
 mod claim;
+mod ended_tokens;
 mod inspect;
 mod limit;
 mod members;
@@ -43,6 +44,7 @@ pub struct Fleet {
     /// Entries from L2 are charged to it.
     pub memory: Arc<Memory>,
     own_writes: writes::OwnWrites,
+    ended_tokens: Arc<Mutex<ended_tokens::EndedTokens>>,
     metrics: Arc<Metrics>,
     /// What the fleet calls itself in `CDN-Loop`.
     pub name: String,
@@ -68,6 +70,7 @@ impl Fleet {
                 purges,
                 memory,
                 own_writes: Arc::default(),
+                ended_tokens: Arc::default(),
                 metrics,
             };
         };
@@ -98,9 +101,12 @@ impl Fleet {
         backend.link.spawn(inbox::watch(backend.clone()));
         log.catch_up(redis.connect_timeout()).await;
         backend.link.spawn(log.log_warnings());
+        let ended_tokens = Arc::default();
+        backend.link.spawn(backend.clone().resend_ended(Arc::clone(&ended_tokens), purges.clone()));
         Self {
             name: backend.names.fleet(),
             backend: Some(backend),
+            ended_tokens,
             instance,
             purges,
             memory,

@@ -16,7 +16,7 @@ use crate::config::values::Url;
 use crate::policy::ProblemCode;
 use crate::policy::Reason;
 use crate::purge::WritePurge;
-use crate::route::{Request, Role, params, report, role, role_on};
+use crate::route::{Request, Role, params, redact, report, role, role_on};
 
 const MAX_HEADERS: usize = 100;
 
@@ -39,7 +39,10 @@ impl Pipeline {
             return Err("fetch: a layer can only call the handler of a client's request".into());
         }
         let url: Url = asked.url.parse().map_err(|hint| format!("url: {hint}"))?;
-        let mut explanation = Explanation { url: asked.url.clone(), ..Default::default() };
+        let mut explanation = Explanation {
+            url: redact::url(&asked.url, &self.settings.routes.globals),
+            ..Default::default()
+        };
         let plain = match self.settings.routes.find_url(&url) {
             Some(route) => self.request_for(&url, &self.routes[route]),
             None => Request::own(&url, "localhost").map_err(Problem::from),
@@ -92,7 +95,7 @@ impl Pipeline {
         let (route, request) = self.route(head, plain.peer, true)?;
         let settings = &route.settings;
         (explanation.url, explanation.route) =
-            (request.target.shown(), Some(settings.name.clone()));
+            (redact::shown(&request.target, &settings.globals), Some(settings.name.clone()));
         explanation.upstream = settings.parts.is_empty().then(|| settings.upstream.clone());
         match (self.dispatch(route, &request)?, tunnel) {
             (Dispatch::Compose, _) => {

@@ -98,6 +98,8 @@ impl Pipeline {
             .iter()
             .map(|route| pipeline.live_route(route, &mut limiters).into())
             .collect();
+        let verifiers = pipeline.authenticators.values().filter_map(Authenticator::verifier);
+        pipeline.cache.revoker.set_verifiers(verifiers.cloned().collect());
         pipeline.cache.memory.set_max_size(pipeline.settings.memory.max_size.0);
         pipeline.in_background(
             pipeline.cache.clone().sweep_for_ever(pipeline.settings.routes.purge_rules),
@@ -120,8 +122,8 @@ impl Pipeline {
             let authenticator = match auth {
                 Auth::Jwt(jwt) => {
                     let earlier = earlier.and_then(|earlier| earlier.authenticators.get(name));
-                    let verifier =
-                        Verifier::new(name, jwt, earlier.and_then(Authenticator::verifier));
+                    let earlier = earlier.and_then(Authenticator::verifier);
+                    let verifier = Verifier::new(name, jwt, earlier.map(Arc::as_ref));
                     Authenticator::Jwt(
                         verifier.map_err(|error| format!("auth `{name}`: {error}"))?.into(),
                     )

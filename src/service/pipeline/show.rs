@@ -9,10 +9,10 @@ use super::{ExplainRequest, Pipeline};
 use crate::cache::{EntrySummary, ReadRequest, RequestSource};
 use crate::config::values::Url;
 use crate::entry::Entry;
-use crate::policy::Vary;
+use crate::policy::{Vary, secrets};
 use crate::purge::{Hosts, Label};
 use crate::redis::VariantKey;
-use crate::route::{Key, Location, RequestKey, Role, query, role};
+use crate::route::{Key, Location, RequestKey, Role, query, redact, role};
 
 const MAX_SHOWN: usize = 100;
 const BODY_START: usize = 1024;
@@ -66,7 +66,7 @@ impl Pipeline {
         }
         let more = variants.len() > MAX_SHOWN;
         variants.truncate(MAX_SHOWN);
-        Ok(Stored { url: asked.url, variants, more })
+        Ok(Stored { url: redact::url(&asked.url, &self.settings.routes.globals), variants, more })
     }
 
     /// Without a host it stands for every host, and without a query for every query.
@@ -103,7 +103,8 @@ impl Pipeline {
         else {
             return Ok(None);
         };
-        let (source, shown) = (RequestSource::Operator, request.target.shown());
+        let source = RequestSource::Operator;
+        let shown = redact::shown(&request.target, &route.settings.globals);
         let caller = self.cache.identify(route, &request, &source).await;
         Ok(ReadRequest::new(route, request, caller, None, source)
             .ok()
@@ -133,12 +134,27 @@ impl Pipeline {
         let is_impersonal = entry.vary.names().iter().all(|name| names_no_one(name.as_str()));
         StoredVariant {
             summary: self.cache.summary(key, entry, tier, self.settings.routes.purge_rules),
-            headers: entry.headers.iter().map(|(name, value)| (text(name), text(value))).collect(),
+            headers: entry
+                .headers
+                .iter()
+                .map(|(name, value)| self.shown_header(text(name), &text(value)))
+                .collect(),
             body: is_impersonal.then(|| text(&entry.content.start(BODY_START))),
             tiers: vec![tier],
             id: entry.id,
             key: *key,
         }
+    }
+
+    /// A link to the next page repeats the request's query, and so its token.
+    fn shown_header(&self, name: String, value: &str) -> (String, String) {
+        let globals = &self.settings.routes.globals;
+        let is_listed = globals.identities.fields.iter().any(|field| field.header() == &*name);
+        if is_listed || secrets::in_reply_header(&name) {
+            return (name, redact::HIDDEN.into());
+        }
+        let links: Vec<_> = value.split('>').map(|link| redact::url(link, globals)).collect();
+        (name, links.join(">"))
     }
 
     /// Whether a request that names no one has this key. Any other header in a key may stand for a user.

@@ -12,6 +12,7 @@ use crate::clock::{Moment, millis};
 use crate::metrics::{RouteMeter, TrafficReport};
 use crate::origin::Member;
 use crate::redis::MemberReport;
+use crate::route::redact;
 use crate::service::Readiness;
 
 const MAX_FLIGHTS_SHOWN: usize = 50;
@@ -43,7 +44,7 @@ impl Pipeline {
         });
         let flights = cache.oldest_flights(MAX_FLIGHTS_SHOWN).into_iter();
         let flights = flights.map(
-            |(began, target)| json!({ "url": target.shown(), "age_ms": millis(now.since(began)) }),
+            |(began, target)| json!({ "url": redact::shown(&target, &self.settings.routes.globals), "age_ms": millis(now.since(began)) }),
         );
         json!({
             "status": readiness,

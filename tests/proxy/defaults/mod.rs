@@ -1,6 +1,8 @@
 //! With no rules written, nobody gets a reply that the origin would not have given them.
 
+mod credentials;
 mod sharing;
+mod throttling;
 
 use crate::lab::Lab;
 

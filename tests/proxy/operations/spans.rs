@@ -10,7 +10,7 @@ async fn a_miss_has_a_span_for_each_phase_and_none_holds_the_url() {
     lab.add_node_running(verbose, "").await;
     lab.origin.on("/menu", ok("soup"));
     lab.first().get("/menu?quiet").await.expect_stored();
-    lab.last().get("/menu?token=sesame").await.expect_stored();
+    lab.last().get("/menu?q=sesame").await.expect_stored();
 
     let request = r#"request{otel.kind="server" method=GET route="/{*rest}"}"#;
     for inner in

@@ -20,10 +20,10 @@ async fn a_trace_runs_from_the_client_to_the_origin_and_a_waiter_links_to_the_fe
     let gate = lab.origin.hold("/menu", ok("soup").max_age(60));
     let (trace, parent) = ("0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331");
     let leader =
-        get("/menu?token=sesame").header("traceparent", &format!("00-{trace}-{parent}-01"));
+        get("/menu?q=sesame").header("traceparent", &format!("00-{trace}-{parent}-01"));
     let leader = lab.first().spawn(leader);
     gate.reached().await;
-    let waiter = lab.first().spawn_get("/menu?token=sesame");
+    let waiter = lab.first().spawn_get("/menu?q=sesame");
     lab.first().until_waiting(2).await;
     gate.open();
     leader.await.expect_stored();

@@ -1,0 +1,161 @@
+//! Knows a credential by its name: in a request's headers, in a query, in a cookie and in a reply.
+//! `docs/configuration.md` lists the same names.
+
+/// A name is a credential's if one of its words ends in one of these.
+const ENDINGS: &[&str] = &[
+    "auth",
+    "authorization",
+    "authentication",
+    "token",
+    "secret",
+    "session",
+    "sessionid",
+    "password",
+    "credential",
+    "credentials",
+    "signature",
+    "jwt",
+    "apikey",
+    "oidc",
+];
+
+/// Or if it has one of these before `key`.
+const KEY_KINDS: &[&str] = &[
+    "api",
+    "access",
+    "app",
+    "auth",
+    "client",
+    "consumer",
+    "functions",
+    "license",
+    "private",
+    "secret",
+    "session",
+    "subscription",
+    "user",
+];
+
+/// Whole names that are credentials in a query.
+const PARAMETERS: &[&str] =
+    &["key", "appid", "hmac", "otp", "pass", "passwd", "phpsessid", "pwd", "sid", "sig", "ticket"];
+
+/// Before `token`, these make it a place in a list.
+const CURSORS: &[&str] =
+    &["continuation", "cursor", "delta", "next", "page", "pagination", "paging", "skip", "sync"];
+
+/// A reply's header that ends in one of these describes a credential, or signs the reply.
+const DESCRIPTIONS: &[&str] =
+    &["expires", "expiry", "expiration", "limit", "remaining", "scope", "scopes", "signature"];
+
+/// Parts of the names of cookies that hold a session, and of those that many visitors have alike.
+const SESSION_COOKIES: &[&str] = &["sess", "sid", "auth", "token", "jwt", "logged_in", "remember"];
+const PREFERENCE_COOKIES: &[&str] =
+    &["consent", "cookie", "currency", "lang", "locale", "optanon", "theme", "timezone"];
+
+/// `name` is in lower case.
+pub fn in_request_header(name: &str) -> bool {
+    let mut previous = "";
+    for word in words(name) {
+        let kind = if word == "key" { Some(previous) } else { word.strip_suffix("key") };
+        if ENDINGS.iter().any(|ending| word.ends_with(ending))
+            || kind.is_some_and(|kind| KEY_KINDS.contains(&kind))
+        {
+            return true;
+        }
+        previous = word;
+    }
+    false
+}
+
+/// `name` is decoded, and in any case.
+pub fn in_query(name: &str) -> bool {
+    let name = lower_case(name);
+    PARAMETERS.contains(&&*name) || (in_request_header(&name) && !is_cursor(&name))
+}
+
+/// `name` is in lower case.
+pub fn in_reply_header(name: &str) -> bool {
+    let last_word = words(name).next_back().unwrap_or_default();
+    if matches!(name, "set-cookie" | "authentication-info") || last_word == "nonce" {
+        return true;
+    }
+    in_request_header(name)
+        && !is_cursor(name)
+        && !DESCRIPTIONS.contains(&last_word)
+        && !matches!(name, "access-control-allow-credentials" | "signature-input")
+}
+
+pub fn is_session_cookie(name: &str) -> bool {
+    let name = lower_case(name);
+    // A token against request forgery says nothing about who is asking.
+    SESSION_COOKIES.iter().any(|part| name.contains(part)) && !name.contains("srf")
+}
+
+/// A cookie such as `lang=de` does not tell one visitor from the next.
+pub fn is_preference_cookie(name: &str) -> bool {
+    let name = lower_case(name);
+    PREFERENCE_COOKIES.iter().any(|part| name.contains(part)) && !is_session_cookie(&name)
+}
+
+/// More than `in_query`, for a journal, where hiding too much costs nothing.
+#[cfg(feature = "cli")]
+pub fn may_be_in_query(name: &str) -> bool {
+    const PARTS: &[&str] = &["pass", "sess", "hmac", "verifier", "code"];
+    let name = lower_case(name);
+    in_request_header(&name)
+        || words(&name).any(|word| PARAMETERS.contains(&word) || matches!(word, "pin" | "sas"))
+        || PARTS.iter().any(|part| name.contains(part))
+        || name.ends_with("key")
+}
+
+fn words(name: &str) -> impl DoubleEndedIterator<Item = &str> {
+    name.split(|sign: char| !sign.is_ascii_alphanumeric()).filter(|word| !word.is_empty())
+}
+
+fn is_cursor(name: &str) -> bool {
+    let before = name.strip_suffix("token").unwrap_or_default().trim_end_matches(['-', '_']);
+    CURSORS.iter().any(|cursor| before.ends_with(cursor))
+}
+
+fn lower_case(name: &str) -> std::borrow::Cow<'_, str> {
+    if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        name.to_ascii_lowercase().into()
+    } else {
+        name.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_query_names_credentials_in_any_spelling() {
+        for name in ["access_token", "accessToken", "key", "API-KEY", "user[password]", "sig"] {
+            assert!(in_query(name), "{name}");
+        }
+        for name in ["page", "author", "sort_key", "keyword", "pageToken", "next_token", "code"] {
+            assert!(!in_query(name), "{name}");
+        }
+        assert!(in_query("page_access_token"));
+    }
+
+    #[test]
+    fn a_reply_may_speak_of_credentials_without_holding_one() {
+        for name in ["basket-token", "x-session-id", "authorization", "x-csrf-token", "x-wp-nonce"]
+        {
+            assert!(in_reply_header(name), "{name}");
+        }
+        for name in [
+            "access-control-allow-credentials",
+            "www-authenticate",
+            "x-oauth-scopes",
+            "x-next-page-token",
+            "x-token-expires",
+            "surrogate-key",
+        ] {
+            assert!(!in_reply_header(name), "{name}");
+        }
+    }
+}

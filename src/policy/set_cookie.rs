@@ -1,0 +1,43 @@
+//! `Set-Cookie` (RFC 6265).
+
+use cookie::Cookie;
+use cookie::time::OffsetDateTime;
+use http::header::{HeaderMap, SET_COOKIE};
+
+/// The names of the cookies that a reply deletes or empties.
+pub fn cleared(reply: &HeaderMap) -> impl Iterator<Item = String> {
+    let lines = reply.get_all(SET_COOKIE).into_iter();
+    let cookies = lines.filter_map(|line| Cookie::parse(line.to_str().ok()?).ok());
+    cookies.filter(is_cleared).map(|cookie| cookie.name().to_owned())
+}
+
+fn is_cleared(cookie: &Cookie) -> bool {
+    let is_over = match (cookie.max_age(), cookie.expires_datetime()) {
+        (Some(time), _) => !time.is_positive(),
+        (None, Some(expires)) => expires <= OffsetDateTime::now_utc(),
+        (None, None) => false,
+    };
+    is_over || cookie.value_trimmed().is_empty()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::fields;
+
+    #[test]
+    fn frameworks_clear_a_cookie_in_many_ways() {
+        for (line, is_cleared) in [
+            ("a=; Max-Age=0", true),
+            ("a=\"\"; Path=/", true),
+            ("a=deleted; expires=Thu, 01-Jan-1970 00:00:01 GMT", true),
+            ("a=x; Expires=Thu, 01 Jan 1970 00:00:00 GMT", true),
+            ("a=x; max-age=-1", true),
+            ("a=x; Max-Age=60; Expires=Thu, 01 Jan 1970 00:00:00 GMT", false),
+            ("a=x", false),
+        ] {
+            let reply = fields::parse(&format!("set-cookie: {line}"));
+            assert_eq!(cleared(&reply).next().is_some(), is_cleared, "{line}");
+        }
+    }
+}
