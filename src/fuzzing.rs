@@ -182,7 +182,8 @@ fn check_cookies(route: &Route, headers: HeaderMap) {
             peer,
             extensions: Default::default(),
         };
-        Some(key_read(route, &mut request, Err(crate::policy::Reason::NoCredentials), None))
+        let read = key_read(route, &mut request, Err(crate::policy::Reason::NoCredentials), None);
+        Some(read.map(|read| read.keyed))
     };
     let mut tracked = headers.clone();
     tracked.append(header::COOKIE, HeaderValue::from_static("_ga=GA1.1.7"));

@@ -72,7 +72,7 @@ impl Cache {
             }
             let (entry, marker) = self.fleet.peek(&read.variant_key(found.vary())).await;
             l2_marker = marker;
-            match (entry, found.entry()) {
+            match (entry.filter(|entry| read.may_trust(entry)), found.entry()) {
                 (Some(entry), Some(own)) if entry.id == own.id || !read.may_have(&entry) => break,
                 (Some(entry), _) => {
                     (found, tier) = (self.classify(entry.into(), &read, Moment::now()), "l2")

@@ -11,8 +11,10 @@ pub enum RequestSource {
     Client,
     /// A client of this route: a composed one, or one whose `auth` makes a check.
     Via(Arc<LiveRoute>),
-    /// Warming and `explain`, which are never limited.
+    /// `explain` and the like, which are never limited.
     Operator,
+    /// The same, and its entries are for every client.
+    Warming,
     /// `write_through`, which is not limited either, and queues with the writes.
     Writer,
 }
@@ -34,7 +36,7 @@ impl RequestSource {
         let limiters = match self {
             Self::Client => [&route.limiter, &None],
             Self::Via(first) => [&first.limiter, &route.limiter],
-            Self::Operator | Self::Writer => return Ok(()),
+            Self::Operator | Self::Warming | Self::Writer => return Ok(()),
         };
         let charged =
             limiters.into_iter().flatten().try_for_each(|limiter| limiter.charge(request));

@@ -133,12 +133,12 @@ async fn a_private_field_goes_to_the_leader_alone() {
 #[tokio::test]
 async fn a_waiter_for_another_variant_tries_again_with_the_new_vary() {
     let mut bench = Bench::new("").await;
-    let english = bench.send("GET", "accept-language: en").await;
-    let french = bench.send("GET", "accept-language: fr").await;
-    bench.next_fetch().await.answer(200, "vary: accept-language", "soup");
+    let english = bench.send("GET", "sec-lang: en").await;
+    let french = bench.send("GET", "sec-lang: fr").await;
+    bench.next_fetch().await.answer(200, "vary: sec-lang", "soup");
     let second = bench.next_fetch().await;
-    assert_eq!(second.0.headers()["accept-language"], "fr");
-    second.answer(200, "vary: accept-language", "potage");
+    assert_eq!(second.0.headers()["sec-lang"], "fr");
+    second.answer(200, "vary: sec-lang", "potage");
 
     english.expect("soup", "fwd=uri-miss; fwd-status=200; stored").await;
     french.expect("potage", "fwd=vary-miss; fwd-status=200; stored").await;

@@ -168,6 +168,15 @@ impl Route {
             || !(method.is_safe() || self.cache_methods.contains(method))
     }
 
+    /// Whether it may store what the origin has not said all about, so that `Vary` cannot be relied on.
+    pub fn distrusts_vary(&self) -> bool {
+        self.keys_unknown_headers() || self.rules.guess_lifetime
+    }
+
+    pub fn keys_unknown_headers(&self) -> bool {
+        self.rules.overrule_origin() || self.auth.is_some()
+    }
+
     /// Whether it adds a credential to every request, so that the origin sees one caller.
     pub fn signs_requests(&self) -> bool {
         self.request_headers.set.keys().any(|name| role(name.0.as_str()) == Role::Credential)

@@ -49,7 +49,7 @@ impl Entry {
                 .iter()
                 .filter_map(|(name, value)| Some((str::from_utf8(name).ok()?, value)))
                 .collect(),
-            vary: self.vary.names().iter().map(HeaderName::as_str).collect(),
+            vary: self.vary.encode(),
             variant: self.variant,
             meta: self.meta(),
             labels: self.purge_meta.labels.to_vec(),
@@ -91,7 +91,7 @@ impl Entry {
             headers: PackedHeaders::of(&headers),
             content: Content::new(encoded.slice(encoded.len() - body.len()..), head.form).into(),
             next_refresh: Default::default(),
-            vary: Vary::from_names(head.vary.into_iter().map(str::as_bytes)).ok()?,
+            vary: Vary::decode(&head.vary)?,
             variant: head.variant,
             meta: PackedMeta::of(&head.meta),
             // It counts as purged until the table of purges has adopted it.

@@ -20,8 +20,8 @@ pub use meta::PackedMeta;
 
 use crate::clock::{Moment, SharedMoment};
 use crate::policy::{CacheMeta, CacheStatus, HitDetail, Variant, Vary};
-use crate::purge::PurgeMeta;
-use crate::route::RequestKey;
+use crate::purge::{Label, PurgeMeta};
+use crate::route::{Audience, RequestKey};
 
 /// Long enough for a waiter on another instance to collect it, even if the wake-up is lost.
 pub const MIN_RETENTION: Duration = Duration::from_secs(2);
@@ -77,8 +77,19 @@ impl Entry {
     /// Whether this response may go to that request. The store, local waiters and waiters on
     /// other instances all ask here, and nowhere else.
     pub fn suits(&self, keyed: &RequestKey, request: &HeaderMap) -> bool {
-        keyed.credentials.may_have(&self.meta())
-            && self.vary.variant(&keyed.key.0, request) == self.variant
+        if !keyed.credentials.may_have(&self.meta()) {
+            return false;
+        }
+        let variant = keyed.variant(&self.vary, request);
+        let is_warmed = || self.purge_meta.labels.contains(&Label::WARMED);
+        match keyed.audience {
+            Audience::Private => self.variant == variant,
+            Audience::Public => {
+                self.variant == variant
+                    || (self.variant == variant.for_other_network() && is_warmed())
+            }
+            Audience::Everyone => self.variant == variant && is_warmed(),
+        }
     }
 
     pub fn age(&self, now: Moment) -> Duration {

@@ -88,8 +88,7 @@ impl FilterBuilder {
 
     async fn renew(&self) -> Result<(), String> {
         let (filter, fleet) = (&self.filter, &self.fleet);
-        let keyed =
-            RequestKey { key: Key(filter.settings.fingerprint), credentials: Default::default() };
+        let keyed = RequestKey::plain(Key(filter.settings.fingerprint));
         let variant_key =
             VariantKey { keyed, vary: Default::default(), variant: Default::default() };
         let seen = filter.current.load().as_ref().map(|current| current.entry_id);
@@ -101,7 +100,7 @@ impl FilterBuilder {
                 .then_some(())
         };
         let lock = match fleet
-            .claim(&variant_key, ThrottleKey { key: keyed.key, caller: 0 }, seen, install)
+            .claim(&variant_key, ThrottleKey { key: keyed.key, caller: 0 }, seen, true, install)
             .await
         {
             Claim::Found(()) => return Ok(()),

@@ -16,7 +16,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use crate::config::Route;
 use crate::policy::roles::METHOD_OVERRIDES;
-use crate::policy::{fields, secrets, set_cookie};
+use crate::policy::{fields, negotiation, range, secrets, set_cookie};
 use crate::route::redact::Redaction;
 use crate::route::{Claims, Members, Request, Role, cookies, credentials, role_on};
 
@@ -93,17 +93,25 @@ impl Digester {
         response: &HeaderMap,
     ) -> Vec<(String, String)> {
         let matters = |name: &HeaderName| {
-            !matches!(role_on(route, name), Role::Harmless | Role::Personal)
+            !matches!(role_on(route, name), Role::Harmless | Role::Negotiation | Role::Personal)
+                || range::is_in_other_unit(name, request)
                 || route.key.headers.iter().any(|keyed| keyed.0 == name)
                 || fields::list(response, VARY)
                     .any(|varied| varied.eq_ignore_ascii_case(name.as_ref()))
         };
-        let line = |(name, value): (&HeaderName, &HeaderValue)| match () {
-            () if name == COOKIE => None,
-            () if PLAIN.contains(&name.as_str()) || METHOD_OVERRIDES.contains(&name.as_str()) => {
-                Some((name.to_string(), plain(value)))
-            }
-            () => matters(name).then(|| (name.to_string(), self.of(value.as_bytes()))),
+        let line = |(name, value): (&HeaderName, &HeaderValue)| {
+            let text = if name == COOKIE {
+                return None;
+            } else if PLAIN.contains(&name.as_str()) || METHOD_OVERRIDES.contains(&name.as_str()) {
+                plain(value)
+            } else if matters(name) {
+                self.of(value.as_bytes())
+            } else if role_on(route, name) == Role::Negotiation {
+                self.of(&negotiation::keyed_value(name, request)?)
+            } else {
+                return None;
+            };
+            Some((name.to_string(), text))
         };
         // By name, because some are left out of keys.
         let cookie = |cookie| match fields::split_once(cookie, b'=') {

@@ -85,7 +85,7 @@ impl<'a> Analysis<'a> {
                 body.map(str::as_bytes),
             ),
         };
-        let read = Read { recorded, keyed: keyed.map(|(keyed, _)| keyed), journal };
+        let read = Read { recorded, keyed: keyed.map(|read| read.keyed), journal };
         self.sameness.observe(&read, &self.writes);
         let change = self.evidence.observe(&read, &self.writes);
         if let Served::Wrong = self.model.observe(&read, &self.writes, self.table.purge_rules) {

@@ -138,8 +138,12 @@ fn store(
     let headers = &read.response;
     let received = UNIX_EPOCH + Duration::from_micros(span.end);
     let timing = ResponseTiming { received, delay: Duration::from_micros(exchange.us) };
-    let facts =
-        RequestFacts { credentials: keyed.credentials, chance: JITTER, ..Default::default() };
+    let facts = RequestFacts {
+        credentials: keyed.credentials,
+        formats: keyed.formats,
+        chance: JITTER,
+        ..Default::default()
+    };
     let head = ResponseHead { status: *status, headers, length: Some(exchange.bytes), timing };
     let Terms { meta, vary, .. } = decide(&facts, &head, &settings.rules).store?;
     if !meta.is_reusable() {
@@ -148,8 +152,7 @@ fn store(
     let mut filled =
         FilledTags::of(&settings.tags, settings, &request.target, read.claims.as_ref());
     filled.tags.extend(tags::of_response(headers));
-    let mut labels =
-        entry_labels(settings, rules, (request, &keyed.key), &filled, *status).to_vec();
+    let mut labels = entry_labels(settings, rules, (request, &keyed), &filled, *status).to_vec();
     labels.extend(Label::of_keyed_credentials(settings, request));
 
     // The proxy makes every coding itself.
@@ -161,7 +164,7 @@ fn store(
         span.end.saturating_add(left.unwrap_or(u64::MAX)).min(purged)
     };
     Ok(Stored {
-        vary: (!vary.names().is_empty()).then(|| (vary, variant).into()),
+        vary: (vary != Vary::default()).then(|| (vary, variant).into()),
         reply: read.reply(),
         fetched: span.end,
         fresh_until: until(meta.lifetime),

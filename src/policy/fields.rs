@@ -97,6 +97,11 @@ pub fn media_type(headers: &HeaderMap) -> &[u8] {
     value.map_or(&[], |value| bare(value.as_bytes()))
 }
 
+/// Not a type such as `application/hal+json`, which a client may have to ask for by name.
+pub fn is_plain_json(headers: &HeaderMap) -> bool {
+    media_type(headers).eq_ignore_ascii_case(b"application/json")
+}
+
 pub fn is_html(headers: &HeaderMap) -> bool {
     let media_type = media_type(headers);
     media_type.eq_ignore_ascii_case(b"text/html")

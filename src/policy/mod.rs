@@ -8,6 +8,7 @@ mod freshness;
 pub mod graphql;
 mod header_value_cache;
 mod meta;
+pub mod negotiation;
 mod problem_code;
 pub mod range;
 mod reason;
@@ -34,6 +35,6 @@ pub use rules::CacheRules;
 pub use status::{is_failure, is_negative};
 pub use vary::{Variant, Vary};
 pub use verdict::{
-    Credentials, Entries, HitForMiss, Marker, RequestFacts, ResponseHead, Terms, Verdict, Waiters,
-    decide,
+    Credentials, Entries, Formats, HitForMiss, Marker, RequestFacts, ResponseHead, Sent, Terms,
+    Verdict, Waiters, decide,
 };

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use http::header::{HeaderMap, HeaderName, HeaderValue, RANGE};
+
 use super::fields;
 
 #[derive(Debug, PartialEq)]
@@ -10,6 +12,14 @@ pub enum Part {
     Whole,
     Bytes(Range<usize>),
     Unsatisfiable,
+}
+
+/// An API may page by `Range: items=0-9`, or `Range: 0-9`. That is part of what is asked for.
+pub fn is_in_other_unit(name: &HeaderName, request: &HeaderMap) -> bool {
+    let is_in_bytes = |line: &HeaderValue| {
+        fields::split_once(line.as_bytes(), b'=').0.eq_ignore_ascii_case(b"bytes")
+    };
+    name == RANGE && !request.get_all(RANGE).iter().all(is_in_bytes)
 }
 
 pub fn part(range: &[u8], length: usize) -> Part {

@@ -81,8 +81,8 @@ reasons! {
         "Only the origin can answer `If-Match` or `If-Unmodified-Since`."
         "Leave those headers out of reads.",
     AsSent "as-sent"
-        "A shared fetch would be a GET for the path's normal spelling, and its reply could not be shared. So the request went on as it came."
-        "Spell the path as `explain` shows it, or use GET, to see why that reply is not stored.",
+        "It is a HEAD that missed, or the last reply for its key could not be shared. So the request went on as it came."
+        "Use GET, and spell the path as `explain` shows it, to see whether that reply is stored.",
     GraphqlOperation "graphql-operation"
         "It is GraphQL, and it is not known to hold only queries."
         "Send the whole document with each query, or send persisted queries by GET.",

@@ -14,6 +14,8 @@ pub enum Role {
     Personal,
     /// Asks something that only the origin can answer.
     Precondition,
+    /// Origins choose a reply by it. Wherever the route supplies lifetimes, what matters of it is in the key.
+    Negotiation,
     /// Never in the key: the origin's `Vary` decides.
     Harmless,
     /// In the key wherever the route supplies lifetimes.
@@ -22,8 +24,9 @@ pub enum Role {
 
 pub fn role(name: &str) -> Role {
     match name {
-        "accept" | "accept-encoding" | "accept-language" | "accept-charset" | "user-agent" | "referer"
-        | "dnt" | "priority" | "upgrade-insecure-requests" | "postman-token"
+        "accept" | "accept-language" | "accept-charset" | "user-agent" | "referer"
+        | "x-envoy-internal" => Role::Negotiation,
+        "accept-encoding" | "dnt" | "priority" | "upgrade-insecure-requests" | "postman-token"
         // Tracing and request ids.
         | "traceparent" | "tracestate" | "baggage" | "b3" | "request-id" | "x-request-id"
         | "x-correlation-id" | "x-amzn-trace-id" | "x-cloud-trace-context" | "sentry-trace"
@@ -32,7 +35,7 @@ pub fn role(name: &str) -> Role {
         | "via" | "cdn-loop" | "x-forwarded-for" | "x-forwarded-server" | "x-real-ip"
         | "true-client-ip" | "cf-connecting-ip" | "cf-ray" | "cf-visitor" | "x-amz-cf-id"
         | "x-azure-ref" | "x-varnish" | "x-envoy-attempt-count" | "x-envoy-external-address"
-        | "x-envoy-expected-rq-timeout-ms" | "x-envoy-internal" => Role::Harmless,
+        | "x-envoy-expected-rq-timeout-ms" => Role::Harmless,
 
         "authorization" | "cookie" | "x-forwarded-client-cert" => Role::Credential,
 

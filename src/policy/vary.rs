@@ -3,18 +3,27 @@
 use std::fmt;
 use std::sync::Arc;
 
-use http::header::{ACCEPT_ENCODING, ACCEPT_LANGUAGE, HeaderMap, HeaderName, VARY};
+use http::header::{ACCEPT, ACCEPT_ENCODING, ACCEPT_LANGUAGE, HeaderMap, HeaderName, VARY};
 use serde::{Deserialize, Serialize};
 
+use super::negotiation::Accept;
 use super::{Accepted, Reason, fields};
 
 const MAX_NAMES: usize = 32;
 
-/// The request headers that a response depends on, sorted.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Vary(Arc<[HeaderName]>);
+/// How `by_format` is stored among the names. No header can be called so.
+const BY_FORMAT: &str = ":format";
 
-/// A digest of one request's values for a `Vary`. All zeros where that is empty.
+/// What a response depends on, beyond its key.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Vary {
+    /// Of request headers, sorted.
+    names: Arc<[HeaderName]>,
+    /// Clients that put JSON first have the key of those that accept anything, and must not share this response with them.
+    pub by_format: bool,
+}
+
+/// A digest of one request's values for a `Vary`. All zeros where there are none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Variant([u8; 16]);
 
@@ -25,7 +34,7 @@ impl Vary {
 
     /// A list that cannot be followed counts as `*`. So does one that names the client's address,
     /// which is added only as the request leaves.
-    pub fn from_names<'a>(names: impl Iterator<Item = &'a [u8]>) -> Result<Self, Reason> {
+    fn from_names<'a>(names: impl Iterator<Item = &'a [u8]>) -> Result<Self, Reason> {
         let parse = |name| {
             HeaderName::from_bytes(name)
                 .ok()
@@ -41,30 +50,50 @@ impl Vary {
         Ok(Self::sorted(names))
     }
 
+    /// As it is stored.
+    pub fn encode(&self) -> Vec<&str> {
+        self.names
+            .iter()
+            .map(HeaderName::as_str)
+            .chain(self.by_format.then_some(BY_FORMAT))
+            .collect()
+    }
+
+    pub fn decode(stored: &[&str]) -> Option<Self> {
+        let names = stored.iter().filter(|name| **name != BY_FORMAT).map(|name| name.as_bytes());
+        Some(Self { by_format: stored.contains(&BY_FORMAT), ..Self::from_names(names).ok()? })
+    }
+
     pub fn with(&self, name: HeaderName, included: bool) -> Self {
-        let mut names: Vec<_> = self.0.iter().filter(|other| **other != name).cloned().collect();
+        let mut names: Vec<_> =
+            self.names.iter().filter(|other| **other != name).cloned().collect();
         names.extend(included.then_some(name));
         names.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
-        Self::sorted(names)
+        Self { by_format: self.by_format, ..Self::sorted(names) }
     }
 
     /// The default one needs no allocation.
     fn sorted(names: Vec<HeaderName>) -> Self {
-        if names.is_empty() { Self::default() } else { Self(names.into()) }
+        if names.is_empty() {
+            return Self::default();
+        }
+        Self { names: names.into(), by_format: false }
     }
 
     pub fn names(&self) -> &[HeaderName] {
-        &self.0
+        &self.names
     }
 
     /// `salt` keeps the digest of a header value from being looked up in a table.
     pub fn variant(&self, salt: &[u8; 32], request: &HeaderMap) -> Variant {
-        if self.0.is_empty() {
+        let prefers_json = self.by_format && Accept::of(request) != Accept::Anything;
+        if self.names.is_empty() && !prefers_json {
             return Variant::default();
         }
         // A header value cannot hold a line feed or a NUL, so those delimit without ambiguity.
         let mut text = smallvec::SmallVec::<[u8; 256]>::new();
-        for name in self.names() {
+        let accept = ACCEPT;
+        for name in self.names.iter().chain(prefers_json.then_some(&accept)) {
             text.extend_from_slice(name.as_str().as_bytes());
             if name == ACCEPT_ENCODING {
                 text.extend_from_slice(&[
@@ -92,6 +121,11 @@ impl Vary {
 }
 
 impl Variant {
+    /// The same variant for the other kind of client: public for private, and private for public.
+    pub fn for_other_network(mut self) -> Self {
+        self.0[15] ^= 1;
+        self
+    }
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }
@@ -99,8 +133,7 @@ impl Variant {
 
 impl fmt::Display for Vary {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<_> = self.0.iter().map(HeaderName::as_str).collect();
-        out.write_str(&names.join(","))
+        out.write_str(&self.encode().join(","))
     }
 }
 

@@ -29,6 +29,30 @@ pub enum Credentials {
     Cookie,
 }
 
+/// How the request reached the origin.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Sent {
+    /// As any request with its key would have.
+    #[default]
+    ForEveryone,
+    /// With what its key ignores, such as analytics cookies. The origin may have reacted to that.
+    WithIgnored,
+    /// With its own method, spelling or credentials, so the response says nothing about the key.
+    AsItCame,
+}
+
+/// What the other requests with this key may accept.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Formats {
+    /// The key or the origin's `Vary` accounts for `Accept`.
+    #[default]
+    Accounted,
+    /// Some accept anything, and some put JSON first. They share a response that is JSON.
+    AnyOrJson,
+    /// The same, but the origin has been seen to answer them differently.
+    Negotiated,
+}
+
 /// All that counts about the request that was sent.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RequestFacts {
@@ -37,8 +61,8 @@ pub struct RequestFacts {
     pub has_stale_entry: bool,
     /// The check that gave the caller's claims has been purged since.
     pub claims_changed: bool,
-    /// The origin could tell this request from the others with its key.
-    pub as_it_came: bool,
+    pub sent: Sent,
+    pub formats: Formats,
     /// From 0 to 1. It picks the jitter.
     pub chance: f64,
 }
@@ -111,7 +135,11 @@ pub fn decide(request: &RequestFacts, head: &ResponseHead, rules: &CacheRules) -
     let case = Case { request, head, rules, origin: Directives::of_response(head.headers) };
     let is_throttling = head.status == StatusCode::TOO_MANY_REQUESTS;
     let mut verdict = match case.terms() {
-        _ if request.as_it_came => Verdict::for_leader_alone(request),
+        _ if request.sent == Sent::AsItCame => Verdict::for_leader_alone(request),
+        Ok(terms) if request.sent == Sent::WithIgnored => Verdict {
+            marker: Verdict::store(request, terms).marker,
+            ..Verdict::for_leader_alone(request)
+        },
         Ok(terms) => Verdict::store(request, terms),
         Err(reason) if is_throttling => {
             let waiters = Waiters::ShareWithCaller(case.error_page_terms());
@@ -282,11 +310,13 @@ impl Case<'_> {
     }
 
     fn terms_with(&self, meta: CacheMeta) -> Result<Terms, Reason> {
-        Ok(Terms {
-            meta,
-            vary: Vary::of(self.head.headers)?,
-            withheld: self.origin.withheld.clone(),
-        })
+        let mut vary = Vary::of(self.head.headers)?;
+        vary.by_format = match self.request.formats {
+            Formats::Accounted => false,
+            Formats::AnyOrJson => !fields::is_plain_json(self.head.headers),
+            Formats::Negotiated => true,
+        };
+        Ok(Terms { meta, vary, withheld: self.origin.withheld.clone() })
     }
 
     fn check_impersonal(&self) -> Result<(), Reason> {

@@ -8,13 +8,13 @@ use super::{Hosts, Label, tags};
 use crate::config::file::Scope;
 use crate::config::{PurgeRules, Route};
 use crate::policy::is_negative;
-use crate::route::{FilledTags, Key, Request, query};
+use crate::route::{Audience, FilledTags, Request, RequestKey, query};
 
 /// `request` is as its key has left it.
 pub fn entry_labels(
     route: &Route,
     rules: PurgeRules,
-    (request, key): (&Request, &Key),
+    (request, keyed): (&Request, &RequestKey),
     filled: &FilledTags,
     status: StatusCode,
 ) -> Arc<[Label]> {
@@ -35,7 +35,8 @@ pub fn entry_labels(
     }
     labels.extend(Label::id_in(route, target.path()).filter(|_| is_negative(status)));
     labels.extend(tags::entry_labels(filled, route));
-    labels.extend((route.scope == Scope::User).then(|| Label::key(key)));
-    labels.push(Label::entry_rules(rules));
+    labels.extend((route.scope == Scope::User).then(|| Label::key(&keyed.key)));
+    labels.extend((keyed.audience == Audience::Everyone).then_some(Label::WARMED));
+    labels.extend([Label::entry_rules(rules), Label::SHARING_RULES]);
     labels.into()
 }

@@ -39,6 +39,12 @@ impl Label {
     /// Every entry has it, without listing it.
     pub const ALL: Self = Self(0);
 
+    /// On entries that the operator has warmed, which go to private and public clients alike.
+    pub const WARMED: Self = Self(u64::from_be_bytes(*b"warmed  "));
+
+    /// On entries that today's rules for sharing have passed. Those of version 0.2 lack it.
+    pub const SHARING_RULES: Self = Self(u64::from_be_bytes(*b"sharing3"));
+
     fn of(kind: &str, hosts: Hosts, text: &str) -> Self {
         let host = match hosts {
             Hosts::Every => "",

@@ -78,6 +78,10 @@ pub fn may_name_caller(headers: &HeaderMap, identity: &[Field]) -> bool {
     })
 }
 
+pub fn has_analytics(headers: &HeaderMap, identity: &[Field]) -> bool {
+    all(headers).any(|cookie| is_analytics(cookie, identity))
+}
+
 pub fn has_others(headers: &HeaderMap, identity: &[Field]) -> bool {
     all(headers).any(|cookie| !is_analytics(cookie, identity))
 }

@@ -46,6 +46,15 @@ pub fn in_query<'a>(
     pairs.filter(|(name, value)| !value.is_empty() && is_in_query(name, listed))
 }
 
+/// The names of those that a route's key keeps. They stay in the URL under every scope.
+pub(super) fn keyed_in_query<'a>(
+    route: &'a Route,
+    request: &'a Request,
+) -> impl Iterator<Item = Cow<'a, str>> {
+    let names = in_query(&request.target, &route.identity.parameters).map(|(name, _)| name);
+    names.filter(|name| route.key.keeps_parameter(name))
+}
+
 pub(super) fn is_in_query(name: &str, listed: &[String]) -> bool {
     secrets::in_query(name) || listed.iter().any(|own| own == name)
 }

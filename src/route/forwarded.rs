@@ -46,8 +46,11 @@ pub fn element(peer: IpAddr) -> Option<HeaderValue> {
 
 /// The nearest hop that is not a trusted proxy: whatever it says of earlier ones may be made up.
 pub fn client(request: &Request, trusted: &[Network]) -> IpAddr {
-    let hops: Vec<_> = fields::list(&request.headers, FORWARDED_FOR).collect();
     let mut client = request.peer.ip;
+    if !Network::any_holds(trusted, client) {
+        return client;
+    }
+    let hops: Vec<_> = fields::list(&request.headers, FORWARDED_FOR).collect();
     for hop in hops.into_iter().rev().map_while(address_in) {
         if !Network::any_holds(trusted, client) {
             break;
@@ -55,6 +58,41 @@ pub fn client(request: &Request, trusted: &[Network]) -> IpAddr {
         client = hop;
     }
     client
+}
+
+/// Whether the origin could take the client for one on the internet. It may believe other headers
+/// and hops than we do, so any public address that is not a trusted proxy's counts.
+pub fn is_public(request: &Request, trusted: &[Network]) -> bool {
+    let is_public = |address| !is_private(address) && !Network::any_holds(trusted, address);
+    let names_client = |name: &HeaderName| {
+        matches!(
+            name.as_str(),
+            "x-forwarded-for"
+                | "x-real-ip"
+                | "true-client-ip"
+                | "cf-connecting-ip"
+                | "x-envoy-external-address"
+        )
+    };
+    let lines = request.headers.iter().filter(|(name, _)| names_client(name));
+    let mut hops = lines.flat_map(|(_, line)| fields::members(line.as_bytes()));
+    hops.any(|hop| address_in(hop).is_none_or(is_public)) || !is_private(client(request, trusted))
+}
+
+fn is_private(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(address) => {
+            // RFC 6598, which carriers and some private networks use.
+            let is_shared_space = matches!(address.octets(), [100, 64..128, ..]);
+            address.is_private()
+                || address.is_loopback()
+                || address.is_link_local()
+                || is_shared_space
+        }
+        IpAddr::V6(address) => {
+            address.is_loopback() || address.is_unique_local() || address.is_unicast_link_local()
+        }
+    }
 }
 
 /// The addresses that count as one client. One subscriber usually has a whole /64.

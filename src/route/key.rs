@@ -1,19 +1,20 @@
 //! The cache key: a digest of all that the origin's reply may depend on, short of `Vary`.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
 use http::Method;
-use http::header::{COOKIE, FORWARDED, HeaderName};
+use http::header::{ACCEPT, COOKIE, FORWARDED, HeaderMap};
 use smallvec::SmallVec;
 
-use super::credentials::{in_query, names_caller};
-use super::{Claims, Request, Role, cookies, forwarded, query, role};
+use super::classify::{ClassifiedHeaders, classify_headers, ignores_cookies};
+use super::credentials::{keyed_in_query, names_caller};
+use super::{Claims, LeftOut, Request, Role, cookies, forwarded, query, role_on};
 use crate::config::file::Scope;
-use crate::config::values::{Field, Name};
+use crate::config::values::Field;
 use crate::config::{Route, RouteAuth, SharedBy};
-use crate::policy::{Credentials, Reason, fields};
+use crate::policy::negotiation::{self, Accept};
+use crate::policy::{Credentials, Formats, Reason, Variant, Vary, fields};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Key(pub [u8; 32]);
@@ -30,195 +31,147 @@ impl fmt::Display for Key {
     }
 }
 
-/// A key, and whether the request may take any entry under it.
+/// A key, and what decides which of its entries the request may take.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct RequestKey {
     pub key: Key,
     pub credentials: Credentials,
+    pub formats: Formats,
+    pub audience: Audience,
+}
+
+/// An origin may show more to private addresses, so each kind of client has entries of its own.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Audience {
+    /// Also for any client, on a route that leaves such things to the origin's headers.
+    Private,
+    Public,
+    /// A request that warms. Its entry takes the private one's place.
+    Everyone,
+}
+
+pub struct KeyedRead {
+    pub keyed: RequestKey,
+    /// It has conditions, a range or directives of its own.
+    pub personal: bool,
+    pub left_out: LeftOut,
+}
+
+impl RequestKey {
+    /// For an entry that is the same for everyone.
+    pub fn plain(key: Key) -> Self {
+        Self {
+            key,
+            credentials: Credentials::None,
+            formats: Formats::Accounted,
+            audience: Audience::Private,
+        }
+    }
+
+    pub fn variant(&self, vary: &Vary, request: &HeaderMap) -> Variant {
+        let variant = vary.variant(&self.key.0, request);
+        if self.audience == Audience::Public { variant.for_other_network() } else { variant }
+    }
 }
 
 /// Keys a read, and takes from it whatever the key leaves out, so that the origin cannot react to it.
-/// A request that must bypass the cache is left as it was. Also says whether it has personal headers.
+/// A request that must bypass the cache is left as it was.
 pub fn key_read(
     route: &Route,
     request: &mut Request,
     claims: Result<&Claims, Reason>,
     body: Option<&[u8]>,
-) -> Result<(RequestKey, bool), Reason> {
+) -> Result<KeyedRead, Reason> {
     if !route.cache {
         return Err(Reason::CacheOff);
     }
-    let ClassifiedHeaders { mut keyed, credentials, dropped, personal } =
-        classify_headers(route, request, body.is_some())?;
-    let has_credentials = !credentials.is_empty()
+    let mut headers = classify_headers(route, request, body.is_some())?;
+    let has_credentials = !headers.credentials.is_empty()
         || route.identity.address
-        || credentials_in_query(route, request).next().is_some();
+        || keyed_in_query(route, request).next().is_some();
     // A browser sends no credentials with a preflight.
-    let is_preflight = request.method == Method::OPTIONS && credentials.is_empty();
+    let is_preflight = request.method == Method::OPTIONS && headers.credentials.is_empty();
     if route.scope == Scope::User && !has_credentials && !route.cache_anonymous && !is_preflight {
         return Err(Reason::NoCredentials);
     }
     let mut material = KeyMaterial(SmallVec::from_slice(&route.fingerprint));
     if let Some(auth) = route.auth.as_ref().filter(|_| !is_preflight) {
         material.add_claims(auth, claims?)?;
-        if let Field::Cookie(name) = &auth.from
-            && ignores_cookies(route)
-        {
-            cookies::keep_only(&mut request.headers, name);
-        }
     }
-    for name in dropped.iter().chain(credentials.iter().filter(|_| route.scope == Scope::Public)) {
-        request.headers.remove(name);
-    }
-    if credentials.contains(&COOKIE) {
-        cookies::drop_analytics(&mut request.headers, &route.identity.fields);
-    }
-    if let Some(query) = request.target.query().filter(|_| route.key.filters_query()) {
-        request.target.set_query(&query::filtered(query, &route.key));
-    }
-    let kind = match route.scope {
-        Scope::Auto if credentials.contains(&COOKIE) && !keyed.contains(&COOKIE) => {
-            Credentials::Cookie
-        }
+    let left_out = leave_out(route, request, &headers);
+
+    let has_unkeyed_cookies =
+        headers.credentials.contains(&COOKIE) && !headers.keyed.contains(&COOKIE);
+    let credentials = match route.scope {
+        Scope::Auto if has_unkeyed_cookies => Credentials::Cookie,
         Scope::Auto if has_credentials => Credentials::Token,
         Scope::Auto | Scope::Public => Credentials::None,
         Scope::User if route.shared_credential().is_some() => Credentials::Claims,
         Scope::User if names_caller(route, request) => Credentials::Own,
         Scope::User => Credentials::Guest,
     };
+    let trusted = &route.globals.trusted_proxies;
     if route.scope == Scope::User {
-        keyed.extend(credentials);
+        headers.keyed.append(&mut headers.credentials);
         if route.identity.address {
-            let address = forwarded::client(request, &route.globals.trusted_proxies);
-            material.add(address.to_string().as_bytes());
+            material.add(forwarded::client(request, trusted).to_string().as_bytes());
         }
     }
-    keyed.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
-    let key = digest(material, route, request, &keyed, body);
-    Ok((RequestKey { key, credentials: kind }, personal))
-}
-
-/// The names of those that the key keeps. They stay in the URL under every scope.
-fn credentials_in_query<'a>(
-    route: &'a Route,
-    request: &'a Request,
-) -> impl Iterator<Item = Cow<'a, str>> {
-    let names = in_query(&request.target, &route.identity.parameters).map(|(name, _)| name);
-    names.filter(|name| route.key.keeps_parameter(name))
-}
-
-/// What `key_read` does with each header, by name. Values may be secrets.
-#[derive(serde::Serialize)]
-pub struct KeyReport {
-    pub headers: Vec<String>,
-    pub credentials: Vec<String>,
-    pub dropped_headers: Vec<String>,
-    pub dropped_query: Vec<String>,
-}
-
-pub fn report(route: &Route, request: &Request, has_body: bool) -> KeyReport {
-    let mut classified = classify_headers(route, request, has_body).unwrap_or_default();
-    if let Some(from) = route.shared_credential() {
-        let has_other_cookies = matches!(from, Field::Cookie(own) if !ignores_cookies(route)
-            && cookies::except(&request.headers, own).next().is_some());
-        classified.credentials.retain(|name| name != from.header() || has_other_cookies);
-    }
-    let names = |names: Names| names.iter().map(HeaderName::to_string).collect();
-    let mut credentials: Vec<String> = names(classified.credentials);
-    if route.scope != Scope::Public {
-        credentials
-            .extend(credentials_in_query(route, request).map(|name| format!("query:{name}")));
-        credentials.extend(route.identity.address.then(|| "address".into()));
-    }
-    let pairs = url::form_urlencoded::parse(request.target.query().unwrap_or_default().as_bytes());
-    KeyReport {
-        headers: names(classified.keyed),
+    let is_public = route.distrusts_vary() && forwarded::is_public(request, trusted);
+    let is_accept_unkeyed = route.distrusts_vary()
+        && !headers.keyed.contains(&ACCEPT)
+        && Accept::of(&request.headers) != Accept::Other;
+    let personal = headers.personal;
+    let keyed = RequestKey {
+        key: digest(material, route, request, headers, body),
         credentials,
-        dropped_headers: names(classified.dropped),
-        dropped_query: pairs
-            .map(|(name, _)| name.into_owned())
-            .filter(|name| !route.key.keeps_parameter(name))
-            .collect(),
+        formats: if is_accept_unkeyed { Formats::AnyOrJson } else { Formats::Accounted },
+        audience: if is_public { Audience::Public } else { Audience::Private },
+    };
+    Ok(KeyedRead { keyed, personal, left_out })
+}
+
+fn leave_out(route: &Route, request: &mut Request, headers: &ClassifiedHeaders) -> LeftOut {
+    let listed = &route.identity.fields;
+    let mut left_out = LeftOut::default();
+    if let Some(RouteAuth { from: Field::Cookie(name), .. }) = &route.auth
+        && ignores_cookies(route)
+    {
+        if cookies::except(&request.headers, name).next().is_some() {
+            left_out.save_header(request, &COOKIE);
+        }
+        cookies::keep_only(&mut request.headers, name);
     }
-}
 
-fn ignores_cookies(route: &Route) -> bool {
-    route.key.ignore_headers.iter().any(|ignored| ignored.0 == COOKIE)
-}
-
-type Names = SmallVec<[HeaderName; 2]>;
-
-#[derive(Default)]
-struct ClassifiedHeaders {
-    keyed: Names,
-    credentials: Names,
-    dropped: Names,
-    personal: bool,
-}
-
-fn classify_headers(
-    route: &Route,
-    request: &Request,
-    has_body: bool,
-) -> Result<ClassifiedHeaders, Reason> {
-    let (mut classified, headers) = (ClassifiedHeaders::default(), &request.headers);
-    for name in headers.keys() {
-        let among = |names: &[Name]| names.iter().any(|listed| listed.0 == name);
-        let list = match role_on(route, name) {
-            _ if route.auth.as_ref().is_some_and(|auth| auth.from.header() == name) => {
-                &mut classified.credentials
-            }
-            _ if among(&route.key.ignore_headers) => &mut classified.dropped,
-            Role::Credential
-                if name == COOKIE && !cookies::has_others(headers, &route.identity.fields) =>
-            {
-                &mut classified.dropped
-            }
-            Role::Credential => {
-                if route.scope == Scope::Auto && among(&route.key.headers) {
-                    classified.keyed.push(name.clone());
-                }
-                &mut classified.credentials
-            }
-            Role::Precondition => return Err(Reason::Precondition),
-            Role::Personal => {
-                classified.personal = true;
-                continue;
-            }
-            Role::Address => &mut classified.keyed,
-            Role::Unknown
-                if route.rules.overrule_origin()
-                    || route.auth.is_some()
-                    || request.method == Method::OPTIONS
-                    || (has_body && name.as_str().starts_with("content-")) =>
-            {
-                &mut classified.keyed
-            }
-            Role::Unknown | Role::Harmless if among(&route.key.headers) => &mut classified.keyed,
-            Role::Unknown | Role::Harmless => continue,
-        };
-        list.push(name.clone());
+    let removed_credentials = headers.credentials.iter().filter(|_| route.scope == Scope::Public);
+    for name in headers.dropped.iter().chain(removed_credentials) {
+        left_out.has_credentials |= role_on(route, name) == Role::Credential
+            && (name != COOKIE || cookies::has_others(&request.headers, listed));
+        left_out.save_header(request, name);
+        request.headers.remove(name);
     }
-    Ok(classified)
-}
-
-pub fn role_on(route: &Route, name: &HeaderName) -> Role {
-    match role(name.as_str()) {
-        _ if route.rules.credential_headers.contains(name) => Role::Credential,
-        Role::Address if !route.preserve_host && names_client_host(name) => Role::Personal,
-        role => role,
+    if headers.credentials.contains(&COOKIE) {
+        if cookies::has_analytics(&request.headers, listed) {
+            left_out.save_header(request, &COOKIE);
+        }
+        cookies::drop_analytics(&mut request.headers, listed);
     }
-}
 
-fn names_client_host(name: &HeaderName) -> bool {
-    matches!(name.as_str(), "x-forwarded-host" | "x-forwarded-port" | "forwarded")
+    if let Some(whole) = request.target.query().filter(|_| route.key.filters_query()) {
+        let kept = query::filtered(whole, &route.key);
+        if kept != whole {
+            left_out.save_target(request);
+            request.target.set_query(&kept);
+        }
+    }
+    left_out
 }
 
 fn digest(
     mut material: KeyMaterial,
     route: &Route,
     request: &Request,
-    headers: &[HeaderName],
+    mut headers: ClassifiedHeaders,
     body: Option<&[u8]>,
 ) -> Key {
     let target = &request.target;
@@ -229,8 +182,15 @@ fn digest(
     } else {
         material.add(target.path().as_bytes());
     }
-    material.add(query::normal_form(target.query().unwrap_or_default()).as_bytes());
-    for name in headers {
+    material.add_query(target.query().unwrap_or_default());
+
+    headers.negotiated.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
+    for name in &headers.negotiated {
+        material.add(name.as_str().as_bytes());
+        material.add(&negotiation::keyed_value(name, &request.headers).unwrap_or_default());
+    }
+    headers.keyed.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
+    for name in &headers.keyed {
         if let Some(from) = route.shared_credential().filter(|from| from.header() == name) {
             // The claims stand for it, but not for the cookies beside it.
             if let Field::Cookie(own) = from {
@@ -288,6 +248,15 @@ impl KeyMaterial {
         Ok(())
     }
 
+    /// In its order, by which an origin may sort or sign.
+    fn add_query(&mut self, text: &str) {
+        if text.contains('&') {
+            // Sets it apart from the keys of version 0.2, each of which stands for every order.
+            self.add(b"#in order");
+        }
+        self.add(query::spell(text).as_bytes());
+    }
+
     fn add(&mut self, field: &[u8]) {
         match u8::try_from(field.len()) {
             Ok(length) if length < u8::MAX => self.0.push(length),
@@ -311,14 +280,14 @@ mod tests {
 
     fn keyed(keys: &str, target: &str, lines: &str) -> RequestKey {
         let anonymous = Err(Reason::NoCredentials);
-        key_read(&route(keys), &mut Request::get(target, lines), anonymous, None).unwrap().0
+        key_read(&route(keys), &mut Request::get(target, lines), anonymous, None).unwrap().keyed
     }
 
     #[test]
     fn unknown_headers_are_keyed_only_where_we_supply_the_lifetime() {
         assert_ne!(keyed(TTL, "/a", "x-tenant: 1"), keyed(TTL, "/a", "x-tenant: 2"));
         assert_eq!(keyed("", "/a", "x-tenant: 1"), keyed("", "/a", "x-tenant: 2"));
-        assert_eq!(keyed(TTL, "/a", "user-agent: a\nsec-ch-ua: b"), keyed(TTL, "/a", ""));
+        assert_eq!(keyed(TTL, "/a", "user-agent: curl/8\nsec-ch-ua: b"), keyed(TTL, "/a", ""));
     }
 
     #[test]
@@ -352,8 +321,9 @@ mod tests {
     }
 
     #[test]
-    fn order_counts_within_one_name_only() {
-        assert_eq!(keyed("", "/a?x=1&y=2", ""), keyed("", "/a?y=2&%78=1", ""));
+    fn the_order_of_a_query_counts_and_its_escapes_do_not() {
+        assert_eq!(keyed("", "/a?x=1&y=2", ""), keyed("", "/a?%78=1&y=2", ""));
+        assert_ne!(keyed("", "/a?x=1&y=2", ""), keyed("", "/a?y=2&x=1", ""));
         assert_ne!(keyed("", "/a?x=1&x=2", ""), keyed("", "/a?x=2&x=1", ""));
         assert_ne!(keyed("", "/a?x+y=1&x%20y=2", ""), keyed("", "/a?x%20y=2&x+y=1", ""));
         assert_ne!(keyed("", "/a?x=1%26y=2", ""), keyed("", "/a?x=1&y=2", ""));

@@ -1,10 +1,13 @@
 //! From a client's request to what the cache needs: its target, its credentials and its key.
 
 mod claims;
+mod classify;
 pub mod cookies;
 pub mod credentials;
 pub mod forwarded;
 mod key;
+mod key_report;
+mod left_out;
 mod location;
 mod number;
 pub mod params;
@@ -15,7 +18,10 @@ mod tags;
 
 pub use crate::policy::roles::{Role, role};
 pub use claims::{Claims, Members};
-pub use key::{Key, KeyReport, RequestKey, key_read, report, role_on};
+pub use classify::role_on;
+pub use key::{Audience, Key, KeyedRead, RequestKey, key_read};
+pub use key_report::{KeyReport, report};
+pub use left_out::LeftOut;
 pub use location::Location;
 pub use request::{Peer, Request, RequestError, Target};
 pub use tags::FilledTags;

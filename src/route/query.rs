@@ -1,4 +1,4 @@
-//! The form of a query that goes into keys.
+//! The forms of a query that go into keys and labels.
 
 use std::borrow::Cow;
 
@@ -25,9 +25,13 @@ pub fn filtered(query: &str, rules: &KeyRules) -> String {
     kept.join("&")
 }
 
-/// Sorted by name. Parameters of one name keep their order, because that carries meaning.
+/// With normal escapes.
+pub fn spell(text: &str) -> Cow<'_, str> {
+    normal::escapes(text).unwrap_or(Cow::Borrowed(text))
+}
+
+/// Sorted by name, so that a purge of a URL covers every order. Parameters of one name keep theirs.
 pub fn normal_form(query: &str) -> Cow<'_, str> {
-    let spell = |pair| normal::escapes(pair).unwrap_or(Cow::Borrowed(pair));
     if !query.contains('&') {
         return spell(query);
     }

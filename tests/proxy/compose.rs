@@ -38,7 +38,8 @@ async fn a_herd_fetches_each_part_once_in_two_rounds_and_a_purge_refetches_one()
     let lab = lab(2).await;
     let (album, stats) =
         (lab.origin.hold("/albums/1", ok(ALBUM)), lab.origin.hold("/albums/1/stats", ok("[5]")));
-    let user = lab.origin.hold("/users/3", ok("\"Ann\""));
+    let user =
+        lab.origin.hold("/users/3", ok("\"Ann\"").header("Content-Type", "application/json"));
     let herd = lab.spawn_herd(10, &get("/page/1"));
     album.reached().await;
     stats.reached().await;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use http::Method;
 use tokio::time::timeout;
 
 use super::fill::Fill;
@@ -29,19 +30,27 @@ impl Flight {
         }
         let (cache, key) = (self.cache.clone(), self.variant_key.clone());
         let caller = self.throttle_key;
-        if self.mode == FlightMode::Unshared {
+        let takes_lock = self.mode != FlightMode::Unshared;
+        // These two have not looked in L2 on an earlier flight, and may well have what is there.
+        let may_hit = || {
+            self.read.request.method == Method::HEAD || cache.throttled.remaining(&caller).is_some()
+        };
+        if !takes_lock && !may_hit() {
             return Ok(cache.fleet.without_lock(&key, caller).await);
         }
         let fetch_time = self.read.route.origin.time_with_queue();
         let time_limit = fetch_time * FETCHES_TO_WAIT + cache.fleet.takeover_time();
         let seen = self.previous.first().map(|entry| entry.id);
         let accept = |entry, waited| self.check_l2_entry(entry, waited);
-        let claim = cache.fleet.claim(&key, caller, seen, accept);
+        let claim = cache.fleet.claim(&key, caller, seen, takes_lock, accept);
         timeout(time_limit, claim).await.map_err(|_| OriginError::Timeout)
     }
 
     /// `None` if the entry does not end the flight, so that the claim goes on.
     fn check_l2_entry(&mut self, entry: Entry, has_waited: bool) -> Option<Outcome> {
+        if !self.read.may_trust(&entry) {
+            return None;
+        }
         let entry = self.take_from_redis(entry);
         // Even one that will not do tells later requests what the key varies by.
         self.cache.store.insert(self.variant_key.keyed.key, &entry, self.read.demand());
@@ -95,6 +104,9 @@ impl Flight {
     async fn failed_on_peer(&self, encoded: &[u8]) -> Fill {
         let (failure, caller) = Failure::decode(encoded);
         let failure = match failure {
+            Failure::Page(page) if !self.read.may_trust(&page) => {
+                Failure::Error(CacheError::Status(page.status))
+            }
             Failure::Page(page) => {
                 let mut page = Arc::unwrap_or_clone(page);
                 self.cache.fleet.adopt(&mut page).await;

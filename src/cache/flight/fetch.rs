@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use axum::body::Body;
-use http::header::{IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, RANGE};
+use http::header::{CACHE_CONTROL, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, PRAGMA, RANGE};
 use http::{Response, StatusCode};
 use tokio::time::Instant;
 
@@ -18,8 +18,8 @@ use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::origin::{Lane, OriginError, OriginRequest, Turn};
 use crate::policy::{
-    Reason, RequestFacts, ResponseHead, ResponseTiming, Verdict, Waiters, decide, fields,
-    validators,
+    Formats, Reason, RequestFacts, ResponseHead, ResponseTiming, Sent, Verdict, Waiters, decide,
+    fields, validators,
 };
 use crate::purge::{Checkpoint, Validity};
 
@@ -107,7 +107,7 @@ impl Flight {
 
     /// Asks whether the previous entry still holds, if it can, and otherwise for the whole response.
     async fn ask_origin(&self, checkpoint: Checkpoint, turn: Turn) -> Result<Answer, OriginError> {
-        if self.goes_as_it_came() {
+        if self.sent != Sent::ForEveryone {
             let request = OriginRequest { turn: Some(turn), ..self.read.as_it_came() };
             let (response, timing) = self.send(request).await?;
             return Ok(self.judge(response, timing, None));
@@ -133,7 +133,8 @@ impl Flight {
 
         // A fetch that is nobody else's may ask for just what its client wants.
         if self.mode == FlightMode::Unshared {
-            for name in [RANGE, IF_RANGE, IF_NONE_MATCH, IF_MODIFIED_SINCE] {
+            for name in [RANGE, IF_RANGE, IF_NONE_MATCH, IF_MODIFIED_SINCE, CACHE_CONTROL, PRAGMA] {
+                request.head.headers.remove(&name);
                 for value in self.read.request.headers.get_all(&name) {
                     request.head.headers.append(&name, value.clone());
                 }
@@ -143,8 +144,13 @@ impl Flight {
         Ok(self.judge(response, timing, None))
     }
 
-    fn goes_as_it_came(&self) -> bool {
-        self.mode == FlightMode::Unshared && self.read.is_changed_by_sharing()
+    /// Once the origin has sent some clients another format, its JSON must not take that one's place.
+    fn formats(&self) -> Formats {
+        let is_json = |entry: &Arc<Entry>| fields::is_plain_json(&entry.headers.unpack());
+        if self.variant_key.vary.by_format && self.previous.iter().all(is_json) {
+            return Formats::Negotiated;
+        }
+        self.read.keyed.formats
     }
 
     /// One that may be purged is not revalidated: the origin's validators may have missed the change.
@@ -177,7 +183,8 @@ impl Flight {
             credentials: self.read.keyed.credentials,
             has_stale_entry: self.stale_entry().is_some(),
             claims_changed: self.read.has_outdated_claims(&self.cache.fleet.purges),
-            as_it_came: self.goes_as_it_came(),
+            sent: self.sent,
+            formats: self.formats(),
             chance: fastrand::f64(),
         };
         let headers = response.headers();

@@ -23,7 +23,7 @@ use super::{Cache, ReadRequest};
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::metrics::GaugeGuard;
-use crate::policy::{ForwardReason, Reason, Vary, Verdict, Waiters};
+use crate::policy::{ForwardReason, Reason, Sent, Vary, Verdict, Waiters};
 use crate::redis::{Claim, FetchLock, VariantKey};
 use crate::store::ThrottleKey;
 
@@ -37,6 +37,7 @@ pub struct Flight {
     throttle_key: ThrottleKey,
     forward_reason: ForwardReason,
     mode: FlightMode,
+    sent: Sent,
     /// When the leader began to wait, so that no queue gives it `queue_timeout` anew.
     asked: Moment,
     /// Entries that a fetch would replace, from L1 and from L2. The newest is last.
@@ -79,11 +80,19 @@ impl Flight {
         asked: Moment,
     ) -> Subscription {
         let variant_key = read.variant_key(vary);
+        let throttle_key = read.throttle_key();
+        let is_known_uncacheable =
+            cache.markers.reason(&variant_key.keyed, variant_key.variant).is_some();
+        // A caller who is paused would lead the others nowhere.
         if mode == FlightMode::Shared
-            && cache.markers.reason(&variant_key.keyed, variant_key.variant).is_some()
+            && (is_known_uncacheable || cache.throttled.remaining(&throttle_key).is_some())
         {
             mode = FlightMode::Unshared;
         }
+        let sent = match mode {
+            FlightMode::Unshared => read.sent_alone(is_known_uncacheable),
+            _ => Sent::ForEveryone,
+        };
         let span = || debug_span!("flight", ?mode);
         let (progress, leader) = if mode.is_joinable() {
             let id = (variant_key.keyed.key, variant_key.variant);
@@ -98,7 +107,8 @@ impl Flight {
                 cache: cache.clone(),
                 read: read.clone(),
                 variant_key,
-                throttle_key: read.throttle_key(),
+                throttle_key,
+                sent,
                 forward_reason,
                 mode,
                 asked,

@@ -19,7 +19,7 @@ use crate::cache::{Buffered, CacheError, CacheResponse, graphql};
 use crate::clock::Moment;
 use crate::entry::{Entry, PackedHeaders, storable_headers};
 use crate::origin::OriginError;
-use crate::policy::{Forwarded, Marker, Reason, Terms, Verdict, Waiters, fields};
+use crate::policy::{Forwarded, Marker, Reason, Sent, Terms, Verdict, Waiters, fields};
 use crate::purge::Checkpoint;
 
 /// A body that comes this soon after its head is served whole, so that a cut one is a clean error.
@@ -134,22 +134,20 @@ impl Flight {
                 .receive_failure(reason, verdict, page.and_then(Result::ok), response)
                 .await;
         }
-        if verdict.waiters == Waiters::EachAlone && self.leader_asks_again(status, reason) {
+        if verdict.waiters == Waiters::EachAlone && self.leader_asks_again(reason) {
             return self.unshared(verdict);
         }
-        if !facts.as_it_came {
+        if facts.sent == Sent::ForEveryone {
             self.read.apply_conditions(&mut response);
         }
         self.unshared(verdict).with_leader_response(self.not_stored(status, response, reason))
     }
 
     /// Whether the leader has no use for the response to a shared fetch.
-    fn leader_asks_again(&self, status: StatusCode, reason: Reason) -> bool {
+    fn leader_asks_again(&self, reason: Reason) -> bool {
         // Asking again is cheaper than sending all of a large body to a leader that wants a part.
         let wants_less = reason == Reason::TooLarge && self.read.range().is_some();
-        // A GET's head answers a HEAD, unless the origin has objected to the GET.
-        let may_differ = self.read.request.target.spelling().is_some()
-            || (self.read.is_changed_by_sharing() && status.is_client_error());
+        let may_differ = self.read.request.target.spelling().is_some();
         (wants_less || may_differ) && self.mode.is_joinable()
     }
 

@@ -29,8 +29,8 @@ impl ReadRequest {
         self.expiry().is_some_and(|expiry| expiry <= SystemTime::now())
     }
 
-    /// Makes an entry end at its token's `exp`, and at a 401. Version 0.1 did neither, so this is
-    /// also done to each entry from L2.
+    /// Makes an entry end at its token's `exp`, and at a 401. This is also done to each entry from L2,
+    /// so that the revoker here knows its credentials.
     pub fn tie_to_credentials(&self, entry: &mut Entry) {
         let route = &self.route.settings;
         if let Some(expiry) = self.expiry() {

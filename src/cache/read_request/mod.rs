@@ -5,6 +5,7 @@ mod new_entry;
 mod present;
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use axum::body::Body;
 use bytes::Bytes;
@@ -12,16 +13,17 @@ use http::Method;
 use http::header::{ACCEPT_ENCODING, HeaderValue};
 
 use super::{CacheError, CacheResponse, Caller, LiveRoute, RequestSource, operation_in};
+use crate::clock::Moment;
 use crate::config::file::{Scope, WhenDegraded};
 use crate::entry::Entry;
 use crate::origin::{OriginRequest, Purpose};
 use crate::policy::{
-    Accepted, Credentials, ForwardReason, Forwarded, Reason, RequestDirectives, Vary, fields,
-    graphql,
+    Accepted, Credentials, ForwardReason, Forwarded, Reason, RequestDirectives, RequestFacts,
+    ResponseHead, ResponseTiming, Sent, Vary, decide, fields, graphql, range,
 };
-use crate::purge::Sequence;
+use crate::purge::{Label, Sequence};
 use crate::redis::VariantKey;
-use crate::route::{Request, RequestKey, Role, key_read, role};
+use crate::route::{Audience, KeyedRead, LeftOut, Request, RequestKey, Role, key_read, role};
 use crate::store::Demand;
 
 /// A request that the cache may answer, with its key.
@@ -36,6 +38,7 @@ pub struct ReadRequest {
     pub(super) keyed: RequestKey,
     /// It has conditions, a range or directives of its own.
     pub(super) personal: bool,
+    left_out: LeftOut,
     pub(super) directives: Option<Box<RequestDirectives>>,
     /// The purges that had been applied when it arrived. Every confirmed one is among them.
     pub(super) arrived: Sequence,
@@ -68,21 +71,27 @@ impl ReadRequest {
             return Err(Bypass(Reason::ClientNoStore, request.into()));
         }
         let claims = caller.as_ref().map(|caller| &*caller.claims).map_err(|reason| *reason);
-        match key_read(&route.settings, &mut request, claims, body.as_deref()) {
-            Ok((keyed, personal)) => Ok(Self {
-                route: route.clone(),
-                request,
-                caller: caller.ok(),
-                body,
-                keyed,
-                personal,
-                directives,
-                arrived: Sequence::default(),
-                source,
-                refresh_ahead: route.settings.refresh_ahead,
-            }),
-            Err(reason) => Err(Bypass(reason, request.into())),
+        let KeyedRead { mut keyed, personal, left_out } =
+            match key_read(&route.settings, &mut request, claims, body.as_deref()) {
+                Ok(keyed) => keyed,
+                Err(reason) => return Err(Bypass(reason, request.into())),
+            };
+        if matches!(source, RequestSource::Warming) && route.settings.distrusts_vary() {
+            keyed.audience = Audience::Everyone;
         }
+        Ok(Self {
+            route: route.clone(),
+            request,
+            caller: caller.ok(),
+            body,
+            keyed,
+            personal,
+            left_out,
+            directives,
+            arrived: Sequence::default(),
+            source,
+            refresh_ahead: route.settings.refresh_ahead,
+        })
     }
 
     pub fn key(&self) -> crate::route::Key {
@@ -121,25 +130,54 @@ impl ReadRequest {
     }
 
     pub fn variant_key(&self, vary: Vary) -> VariantKey {
-        let variant = vary.variant(&self.keyed.key.0, &self.request.headers);
+        let variant = self.keyed.variant(&vary, &self.request.headers);
         VariantKey { keyed: self.keyed, vary, variant }
     }
 
-    /// Whether a shared fetch would have another method or path than the client sent. An origin
-    /// that signs its requests takes that for a forgery.
-    pub fn is_changed_by_sharing(&self) -> bool {
-        self.request.method == Method::HEAD || self.request.target.spelling().is_some()
+    /// True if a shared fetch for this request probably could not be shared, or would fetch a body
+    /// that nobody has asked for.
+    pub fn cannot_share_a_fetch(&self) -> bool {
+        match self.keyed.credentials {
+            _ if self.request.method == Method::HEAD => true,
+            Credentials::Cookie => true,
+            Credentials::Token => self.request.target.spelling().is_some(),
+            _ => false,
+        }
     }
 
-    /// True if a shared fetch for this request probably could not be shared.
-    pub fn cannot_share_a_fetch(&self) -> bool {
-        let is_own_head =
-            self.request.method == Method::HEAD && self.route.settings.scope == Scope::User;
-        match self.keyed.credentials {
-            Credentials::Cookie => true,
-            Credentials::Token => self.is_changed_by_sharing(),
-            _ => is_own_head,
+    /// How it goes to the origin if it fetches alone. An origin that signs its requests takes
+    /// another method or spelling for a forgery.
+    pub fn sent_alone(&self, is_known_uncacheable: bool) -> Sent {
+        let is_own = self.request.method == Method::HEAD
+            || self.request.target.spelling().is_some()
+            || self.keyed.credentials == Credentials::Cookie;
+        if is_own || (is_known_uncacheable && self.left_out.has_credentials) {
+            Sent::AsItCame
+        } else if is_known_uncacheable && !self.left_out.is_empty() {
+            Sent::WithIgnored
+        } else {
+            Sent::ForEveryone
         }
+    }
+
+    /// Version 0.2 shared more than is safe. Its entry is used only if it would be stored today.
+    pub fn may_trust(&self, entry: &Entry) -> bool {
+        if entry.purge_meta.labels.contains(&Label::SHARING_RULES) {
+            return true;
+        }
+        let route = &self.route.settings;
+        // Nothing tells whether it was fetched with someone's cookies.
+        let may_be_personal = route.scope == Scope::Auto && entry.meta().for_tokens;
+        let credentials = if may_be_personal { Credentials::Cookie } else { Credentials::None };
+        let received = SystemTime::now() - Moment::now().since(entry.received());
+        let head = ResponseHead {
+            status: entry.status,
+            headers: &entry.headers.unpack(),
+            length: None,
+            timing: ResponseTiming { received, delay: Duration::ZERO },
+        };
+        let facts = RequestFacts { credentials, ..RequestFacts::default() };
+        decide(&facts, &head, &route.rules).store.is_ok()
     }
 
     pub fn is_graphql(&self) -> bool {
@@ -155,14 +193,19 @@ impl ReadRequest {
 
     pub fn as_it_came(&self) -> OriginRequest {
         let body = self.body.clone().map(Body::from).unwrap_or_default();
-        self.route.origin_request(self.request.clone(), body, Purpose::PassThrough)
+        let mut head = self.request.clone();
+        self.left_out.restore(&mut head);
+        self.route.origin_request(head, body, Purpose::PassThrough)
     }
 
     /// The request without what concerns this client alone.
     pub fn shared_fetch(&self) -> OriginRequest {
         let mut head = self.request.clone();
         head.target.normalize();
-        fields::remove_where(&mut head.headers, |name| role(name.as_str()) == Role::Personal);
+        fields::remove_where(&mut head.headers, |name| {
+            role(name.as_str()) == Role::Personal
+                && !range::is_in_other_unit(name, &self.request.headers)
+        });
         let coding = Accepted::of(&head.headers).for_origin();
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static(coding.name()));
         if self.body.is_none() {

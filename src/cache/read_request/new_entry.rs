@@ -88,7 +88,7 @@ impl ReadRequest {
     }
 
     fn labels(&self, filled: &FilledTags, status: StatusCode) -> Arc<[Label]> {
-        let read = (&self.request, &self.keyed.key);
+        let read = (&self.request, &self.keyed);
         entry_labels(&self.route.settings, self.route.purge_rules, read, filled, status)
     }
 
@@ -128,7 +128,7 @@ impl ReadRequest {
     fn set_headers(&self, entry: &mut Entry, mut headers: HeaderMap, recodable: bool) {
         let suits_all = recodable || Coding::of_response(&headers) == Some(Coding::Identity);
         entry.vary = entry.vary.with(ACCEPT_ENCODING, !suits_all);
-        entry.variant = entry.vary.variant(&self.keyed.key.0, &self.request.headers);
+        entry.variant = self.keyed.variant(&entry.vary, &self.request.headers);
         if recodable || !suits_all {
             announce_vary(&mut headers);
         }

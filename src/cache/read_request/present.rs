@@ -16,6 +16,7 @@ use crate::entry::{Entry, Representation};
 use crate::memory::Memory;
 use crate::policy::range::{self, Part};
 use crate::policy::{Accepted, Coding, coding, fields, validators};
+use crate::route::Request;
 
 impl ReadRequest {
     /// Fails with the coding that has to be made first.
@@ -109,9 +110,14 @@ impl ReadRequest {
         not_modified
     }
 
+    /// One in bytes.
     pub fn range(&self) -> Option<&HeaderValue> {
-        (self.personal && self.request.method == http::Method::GET)
-            .then(|| self.request.headers.get(RANGE))?
+        let Request { method, headers, .. } = &self.request;
+        if !self.personal || method != http::Method::GET || range::is_in_other_unit(&RANGE, headers)
+        {
+            return None;
+        }
+        headers.get(RANGE)
     }
 
     /// The coding that this client is to get, if it is not the stored one.

@@ -18,7 +18,7 @@ use crate::protocol::Follower;
 use crate::redis::fetch_lock::{LockOwner, decode_marker};
 use crate::redis::link::{LinkError, Traffic};
 use crate::redis::{FetchLock, Fleet, RedisBackend, scripts};
-use crate::route::RequestKey;
+use crate::route::{Audience, RequestKey};
 use crate::store::ThrottleKey;
 
 /// The poll that backs up a lost wake-up slows from the first to the second as the wait goes on.
@@ -64,8 +64,12 @@ struct Claimant {
     keys: [String; 5],
     throttle: String,
     variant: String,
+    /// For a public client, the variant under which a warmed entry would be. Otherwise empty.
+    warmed_variant: String,
     vary: String,
     token: String,
+    /// Zero for a claim that does not want the lock.
+    lock_ttl: Duration,
     /// Ids of entries that are not to be sent again.
     seen: String,
     woken: Arc<Notify>,
@@ -91,12 +95,13 @@ impl Fleet {
     ///
     /// The script cannot tell whether an entry is fresh or purged, so each goes to `accept`, with
     /// whether we have waited for it. If that declines, the script is called again with the entry's
-    /// id, and skips it. It also skips `seen`.
+    /// id, and skips it. It also skips `seen`. Without `takes_lock` it only looks, and waits for no one.
     pub async fn claim<T>(
         &self,
         key: &VariantKey,
         throttle: ThrottleKey,
         seen: Option<u64>,
+        takes_lock: bool,
         mut accept: impl FnMut(Entry, bool) -> Option<T>,
     ) -> Claim<T> {
         // Without the log no one could use another's entry, and all would fetch one after another.
@@ -104,6 +109,9 @@ impl Fleet {
             self.backend.as_ref().filter(|backend| backend.log.read(Follower::is_following));
         let Some(backend) = backend else { return Claim::Lock(FetchLock::local()) };
         let mut claimant = Claimant::new(backend, key, throttle, seen);
+        if !takes_lock {
+            claimant.lock_ttl = Duration::ZERO;
+        }
         let (mut waiting, mut unshared, mut large) = (None, 0, None);
         loop {
             let reply = match large.take() {
@@ -160,7 +168,12 @@ impl Claimant {
             keys: backend.names.of(key),
             throttle: backend.names.throttle(throttle),
             variant: key.variant.to_string(),
+            warmed_variant: match key.keyed.audience {
+                Audience::Public => key.variant.for_other_network().to_string(),
+                Audience::Private | Audience::Everyone => String::new(),
+            },
             vary: key.vary.to_string(),
+            lock_ttl: backend.lock_ttl,
             seen: seen.map(|id| format!("{id:016x}")).unwrap_or_default(),
             token,
             woken,
@@ -189,7 +202,8 @@ impl Claimant {
         let keys = [entries, lock, waiters, marker, full, &self.throttle];
         let reply = backend.link.run(Traffic::Bulk, &scripts::CLAIM, &keys, |call| {
             call.arg(&self.variant).arg(&self.vary).arg(&self.seen).arg(&self.token);
-            call.arg(millis(backend.lock_ttl)).arg(&backend.names.own_channel).arg(max_length)
+            call.arg(millis(self.lock_ttl)).arg(&backend.names.own_channel).arg(max_length);
+            call.arg(&self.warmed_variant)
         });
         let (kind, name, number, payload): (String, Vec<u8>, u64, Vec<u8>) = reply.await?;
         let time = Duration::from_millis(number);
@@ -210,6 +224,9 @@ impl Claimant {
             "unshared" => ClaimReply::Unshared,
             "throttled" => ClaimReply::Declined(Declined::Throttled(time)),
             "failed" => ClaimReply::Declined(Declined::Failed(payload.into())),
+            "nothing" => {
+                ClaimReply::Lock(FetchLock::without_lock(self.keys.clone(), backend.clone()))
+            }
             "full" => ClaimReply::Lock(FetchLock::local()),
             "pass" => ClaimReply::Declined(Declined::HitForMiss(decode_marker(&name))),
             _ => return Err(LinkError::Unavailable),

@@ -2,7 +2,7 @@
 -- Retry-After, a hit-for-miss marker, a lack of room, the lock, or how long another holder has left.
 -- Safe to repeat.
 local entries, lock, waiters, hit_for_miss, full, throttle = unpack(KEYS)
-local variant, vary, seen, token, lock_ms, channel, max_length = unpack(ARGV)
+local variant, vary, seen, token, lock_ms, channel, max_length, warmed_variant = unpack(ARGV)
 
 -- Something else's value under one of our names must not block the key for ever.
 local function read(command, key, ...)
@@ -29,6 +29,9 @@ end
 
 local stamp, latest, latest_vary = unpack(read('HMGET', entries, 'stamp:' .. variant, 'latest', 'vary'))
 local found = unseen(variant, stamp)
+if not found and warmed_variant ~= '' then
+  found = unseen(warmed_variant, redis.call('HGET', entries, 'stamp:' .. warmed_variant))
+end
 -- The caller does not know what this key varies by. The latest entry tells it, and often suits it.
 if not found and latest and latest_vary ~= vary then
   found = unseen(latest, redis.call('HGET', entries, 'stamp:' .. latest))
@@ -43,6 +46,8 @@ end
 
 local throttled = redis.call('PTTL', throttle)
 if throttled > 0 then return { 'throttled', '', throttled, '' } end
+
+if lock_ms == '0' then return { 'nothing', '', 0, '' } end
 
 local reason = read('GET', hit_for_miss)
 if reason then return { 'pass', reason, 0, '' } end

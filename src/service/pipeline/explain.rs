@@ -205,7 +205,7 @@ impl Pipeline {
         let (settings, report) =
             (&route.settings, report(&route.settings, &request, body.is_some()));
         let is_unknown = |name: &&String| {
-            role(name) == Role::Unknown
+            matches!(role(name), Role::Unknown | Role::Negotiation)
                 && settings.key.headers.iter().all(|listed| listed.0 != name.as_str())
         };
         let splitter =

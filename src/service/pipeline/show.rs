@@ -112,7 +112,7 @@ impl Pipeline {
     }
 
     async fn add_from_l2(&self, key: Key, url: &str, variants: &mut Vec<StoredVariant>) {
-        let keyed = RequestKey { key, credentials: Default::default() };
+        let keyed = RequestKey::plain(key);
         let any_variant = VariantKey { keyed, vary: Vary::default(), variant: Default::default() };
         for name in self.cache.fleet.variants(&any_variant).await {
             if variants.len() > MAX_SHOWN {
@@ -175,5 +175,5 @@ impl Pipeline {
 }
 
 fn names_no_one(header: &str) -> bool {
-    header == "origin" || matches!(role(header), Role::Harmless | Role::Address)
+    header == "origin" || matches!(role(header), Role::Harmless | Role::Negotiation | Role::Address)
 }

@@ -64,7 +64,7 @@ impl Pipeline {
         let uncached = |reason| CacheStatus::from(Forwarded::bypass(reason)).text(false);
         match self.dispatch(route, &request).map_err(refused)? {
             Dispatch::Compose => {
-                self.page(route, request, RequestSource::Operator).await.map_err(refused)
+                self.page(route, request, RequestSource::Warming).await.map_err(refused)
             }
             Dispatch::Read => match anonymous_read(route, request) {
                 Ok(read) => Ok(self.cache.read(read).await),
@@ -97,5 +97,5 @@ impl Pipeline {
 }
 
 fn anonymous_read(route: &Arc<LiveRoute>, request: Request) -> Result<ReadRequest, Bypass> {
-    ReadRequest::new(route, request, Caller::UNKNOWN, None, RequestSource::Operator)
+    ReadRequest::new(route, request, Caller::UNKNOWN, None, RequestSource::Warming)
 }

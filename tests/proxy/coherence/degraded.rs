@@ -64,6 +64,8 @@ async fn a_page_says_degraded_whatever_became_of_its_part() {
     for (page, code) in pages {
         assert!(!lab.first().get(page).await.expect_status(code).says("detail=degraded"));
     }
+    let warm = admin_post("/warm", &json!({ "urls": ["http://api.test/required/none"] }));
+    lab.first().admin(warm.clone()).await.expect_status(200);
     lab.redis_mut().kill();
     lab.first().until_status("degraded").await;
 
@@ -71,7 +73,6 @@ async fn a_page_says_degraded_whatever_became_of_its_part() {
         lab.first().get(page).await.expect_status(code).expect_says("detail=degraded");
     }
     assert_eq!(lab.first().metric(r#"herdgate_requests_total{outcome="composed"}"#).await, 6);
-    let warm = admin_post("/warm", &json!({ "urls": ["http://api.test/required/none"] }));
     let warmed = lab.first().admin(warm).await.json();
     assert_eq!(warmed["results"][0]["cache_status"], "herdgate; detail=degraded");
 }

@@ -2,13 +2,9 @@
 
 use serde_json::json;
 
-use super::{INIT, TTL, fleet};
+use super::{INIT, TTL, call_number, fleet};
 use crate::auth::shop::{SECRET, claims, now, sign, until_past};
-use crate::lab::{Call, admin_post, get, ok, status};
-
-fn echo_number(call: &Call) -> crate::lab::Reply {
-    ok(call.number.to_string())
-}
+use crate::lab::{admin_post, get, ok, status};
 
 #[tokio::test]
 async fn a_credential_in_a_reply_is_treated_like_a_cookie() {
@@ -47,7 +43,7 @@ async fn strip_touches_only_what_is_stored_and_neither_html_nor_a_logout() {
 #[tokio::test]
 async fn a_ttl_does_not_apply_to_a_token_in_the_query() {
     let lab = fleet(&format!("{TTL}\nidentity = ['query:member']")).await;
-    lab.origin.on("/*", echo_number);
+    lab.origin.on("/*", call_number);
     for name in ["access_token", "key", "apiKey", "member"] {
         lab.first().get(&format!("/a?{name}=1")).await.expect_not_stored("credentials");
     }
@@ -58,7 +54,7 @@ async fn a_ttl_does_not_apply_to_a_token_in_the_query() {
 async fn a_token_in_the_query_ends_when_it_is_refused_or_expires() {
     for keys in [INIT, "ttl = '5m'\nscope = 'public'"] {
         let lab = fleet(keys).await;
-        lab.origin.on("/*", echo_number);
+        lab.origin.on("/*", call_number);
         lab.origin.on("/refuse", status(401));
         for node in &lab.nodes {
             node.get("/inbox?access_token=ann").await.expect_body("1");
@@ -77,7 +73,7 @@ async fn a_token_in_the_query_ends_when_it_is_refused_or_expires() {
 #[tokio::test]
 async fn an_address_can_be_the_identity() {
     let lab = fleet("ttl = '5m'\nscope = 'user'\nidentity = ['address']").await;
-    lab.origin.on("/*", echo_number);
+    lab.origin.on("/*", call_number);
     let from = |address| get("/quota").header("X-Forwarded-For", address);
     lab.first().send(from("192.0.2.1")).await.expect_body("1");
     lab.first().send(from("192.0.2.2")).await.expect_body("2");
@@ -114,7 +110,7 @@ async fn no_admin_reply_shows_a_token_from_a_query() {
 #[tokio::test]
 async fn a_reply_that_clears_a_session_cookie_ends_that_session_alone() {
     let lab = fleet(INIT).await;
-    lab.origin.on("/*", echo_number);
+    lab.origin.on("/*", call_number);
     let is_cached =
         async |cookie: &str| lab.last().send(get("/me").header("Cookie", cookie)).await.says("hit");
     for (cookie, clears, ends) in [

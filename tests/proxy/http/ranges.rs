@@ -32,7 +32,7 @@ async fn one_fetch_of_the_whole_serves_every_range() {
         let response = lab.first().send(part("/digits", range)).await;
         response.expect_status(416).expect_header("Content-Range", "bytes */10");
     }
-    for range in ["bytes=0-1,4-5", "bytes=5-2", "bytes=a-b", "bytes=", "pages=1-2"] {
+    for range in ["bytes=0-1,4-5", "bytes=5-2", "bytes=a-b", "bytes="] {
         let response = lab.first().send(part("/digits", range)).await;
         response.expect_body(DIGITS).expect_no_header("Content-Range");
     }

@@ -19,8 +19,7 @@ async fn a_trace_runs_from_the_client_to_the_origin_and_a_waiter_links_to_the_fe
     let mut lab = Lab::builder().without_redis().config(&config).start().await;
     let gate = lab.origin.hold("/menu", ok("soup").max_age(60));
     let (trace, parent) = ("0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331");
-    let leader =
-        get("/menu?q=sesame").header("traceparent", &format!("00-{trace}-{parent}-01"));
+    let leader = get("/menu?q=sesame").header("traceparent", &format!("00-{trace}-{parent}-01"));
     let leader = lab.first().spawn(leader);
     gate.reached().await;
     let waiter = lab.first().spawn_get("/menu?q=sesame");
