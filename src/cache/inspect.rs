@@ -55,6 +55,8 @@ pub struct Inspection {
     pub bypasses: bool,
     /// Why the last response was not stored, and how many seconds ago.
     pub refusal: Option<(Reason, u64)>,
+    /// The route whose write has purged widely, and this request's entry with that.
+    pub purged_by: Option<String>,
 }
 
 impl Cache {
@@ -99,6 +101,7 @@ impl Cache {
             }),
             vary: found.vary().names().iter().map(ToString::to_string).collect(),
             bypasses,
+            purged_by: self.wide_writer(&read, found.entry()).map(Into::into),
             refusal: note.or(l2_marker.map(|reason| (reason, 0))),
         }
     }

@@ -1,12 +1,16 @@
 //! What a stored entry is worth to a request.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Cache, ReadRequest};
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::policy::Vary;
 use crate::purge::{Sequence, Validity};
+
+/// While purges may be missed, an entry that is read is refreshed this often.
+const TRUSTED_FOR: Duration = Duration::from_secs(2);
 
 /// What the cache holds for one request.
 pub enum Lookup {
@@ -80,9 +84,14 @@ impl Cache {
                 Lookup::NeedsRefresh(entry)
             }
             (Validity::Valid, _) if age < meta.lifetime => {
-                let needs_refresh =
+                let is_due =
                     read.refresh_ahead > 0.0 && entry.refresh_time(read.refresh_ahead) <= now;
-                if needs_refresh { Lookup::NeedsRefresh(entry) } else { Lookup::Fresh(entry) }
+                let is_doubtful = read.lacks_read_lease && entry.received() + TRUSTED_FOR <= now;
+                if is_due || is_doubtful {
+                    Lookup::NeedsRefresh(entry)
+                } else {
+                    Lookup::Fresh(entry)
+                }
             }
             _ if may_refresh_later => Lookup::NeedsRefresh(entry),
             (_, Some(true)) => Lookup::Fresh(entry),

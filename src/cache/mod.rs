@@ -26,6 +26,7 @@ mod pass_through;
 mod read_body;
 mod read_request;
 mod refresh;
+mod repeater;
 mod request_source;
 mod response;
 mod revoker;
@@ -64,9 +65,10 @@ use crate::metrics::Metrics;
 use crate::policy::{CacheStatus, Coding, HitDetail, Reason};
 use crate::redis::Fleet;
 use crate::route::Key;
-use crate::store::{Markers, Store, Throttled};
+use crate::store::{Markers, Store, SweptKeys, Throttled};
 use flights::Flights;
 use lookup::Lookup;
+use repeater::Repeater;
 use waiter::Waiter;
 
 const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(500);
@@ -80,6 +82,8 @@ pub struct Cache {
     store: Arc<Store>,
     markers: Markers,
     throttled: Throttled,
+    swept: Arc<SweptKeys>,
+    repeater: Arc<Repeater>,
     flights: Arc<Flights>,
     pub memory: Arc<Memory>,
     /// Work that outlives its request, and that a shutdown waits for.
@@ -102,11 +106,14 @@ pub enum FirstLook {
 impl Cache {
     pub fn start(max_size: u64, fleet: Fleet, metrics: Arc<Metrics>) -> Arc<Self> {
         let tasks = TaskTracker::new();
+        let abandon = CancellationToken::new();
         Self {
             store: Store::new(max_size, fleet.memory.clone()).into(),
             throttled: Throttled::new(),
             markers: Markers::new(),
-            abandon: CancellationToken::new(),
+            swept: SweptKeys::new().into(),
+            repeater: Repeater::start(fleet.clone(), &abandon),
+            abandon,
             flights: Arc::default(),
             memory: fleet.memory.clone(),
             revoker: Revoker::new(fleet.clone(), tasks.clone()).into(),
@@ -180,6 +187,7 @@ impl Cache {
                     return read.bypass(Reason::NoReadLease).await;
                 }
                 read.arrived = self.fleet.purges.now();
+                read.lacks_read_lease = !is_renewed;
                 (self.look_in_l1(&read, Moment::now()), is_renewed)
             }
         };

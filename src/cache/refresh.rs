@@ -30,17 +30,28 @@ impl Cache {
         self.hit(entry, &read, if is_fresh { tier } else { HitDetail::StaleWhileRevalidate }).await
     }
 
+    /// Whether it would need a refresh even if no purge could have been missed.
+    fn is_due(&self, entry: &Entry, read: &ReadRequest, validity: Validity) -> bool {
+        validity != Validity::Valid || entry.refresh_time(read.refresh_ahead) <= Moment::now()
+    }
+
     /// Like any flight, a refresh first looks for something newer in L2.
     fn refresh(self: &Arc<Self>, entry: &Entry, read: &Arc<ReadRequest>, validity: Validity) {
         let vary = entry.vary.clone();
         let join = || {
             Flight::join(self, read, vary, ForwardReason::Stale, FlightMode::Refresh, Moment::now())
         };
-        if validity != Validity::Unproven {
+        // After a failover, and while Redis is away, every entry wants a refresh at once. That must
+        // not crowd out misses and writes.
+        let origin = &read.route.origin;
+        let permit = if validity == Validity::Unproven {
+            origin.try_background_permit()
+        } else if read.lacks_read_lease && !self.is_due(entry, read, validity) {
+            origin.try_degraded_permit()
+        } else {
             return drop(join());
-        }
-        // After a failover every entry wants a refresh at once, which must not crowd out misses and writes.
-        if let Some(permit) = read.route.origin.try_background_permit() {
+        };
+        if let Some(permit) = permit {
             let mut flight = join();
             tokio::spawn(async move {
                 flight.progress.wait_for(|progress| progress.outcome().is_some()).await.ok();

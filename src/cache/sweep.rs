@@ -6,11 +6,11 @@ use std::time::Duration;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use super::Cache;
+use super::{Cache, ReadRequest};
 use crate::clock::Moment;
-use crate::config::PurgeRules;
+use crate::config::{PurgeRules, RouteTable};
 use crate::entry::Entry;
-use crate::purge::Validity;
+use crate::purge::{Label, Validity};
 
 const LEAST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -18,25 +18,50 @@ const LEAST_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_PER_SWEEP: u32 = 50;
 
 impl Cache {
-    pub async fn sweep_for_ever(self: Arc<Self>, rules: PurgeRules) {
+    pub async fn sweep_for_ever(self: Arc<Self>, routes: Arc<RouteTable>) {
         let (mut swept, mut pause) = (self.fleet.purges.now(), LEAST_PAUSE);
         loop {
             sleep(pause).await;
             let (latest, began, cache) = (self.fleet.purges.now(), Moment::now(), self.clone());
             if std::mem::replace(&mut swept, latest) != latest {
-                spawn_blocking(move || cache.sweep(rules)).await.ok();
+                let routes = routes.clone();
+                spawn_blocking(move || cache.sweep(&routes)).await.ok();
             }
             pause = (Moment::now().since(began) * PAUSE_PER_SWEEP).max(LEAST_PAUSE);
         }
     }
 
-    fn sweep(&self, rules: PurgeRules) {
+    fn sweep(&self, routes: &RouteTable) {
+        let rules = routes.purge_rules;
+        let wide = Label::all_wide(&routes.globals);
         for (key, entry) in self.store.entries() {
             // Even a purged entry keeps an older version from replacing it.
             if entry.version.is_none() && self.validity_under(rules, &entry) == Validity::Purged {
+                if let Some(writer) = self.fleet.purges.wide_writer(&entry.purge_meta, &wide) {
+                    self.swept.note(&key, writer);
+                }
                 self.store.remove(key, entry.id);
             }
         }
+    }
+
+    /// The name of the route whose write has purged widely, if that is why this read misses.
+    /// `found` is the entry that it has found in place of a fresh one.
+    pub(super) fn wide_writer<'a>(
+        &self,
+        read: &'a ReadRequest,
+        found: Option<&Arc<Entry>>,
+    ) -> Option<&'a str> {
+        let globals = &read.route.settings.globals;
+        let writer = match found {
+            // It would have missed anyway.
+            Some(entry) if entry.expires() <= Moment::now() => None,
+            Some(entry) => {
+                self.fleet.purges.wide_writer(&entry.purge_meta, &Label::all_wide(globals))
+            }
+            None => self.swept.writer(&read.keyed.key),
+        };
+        writer.map(|id| globals.route_name(id))
     }
 
     /// On a copy, because an entry that no key finds under these rules must not be noted as checked.

@@ -18,7 +18,7 @@ use crate::config::file::Scope;
 use crate::origin::{OriginError, Purpose};
 use crate::policy::{ForwardDetail, ForwardReason, Forwarded, fields};
 use crate::protocol::Confirmation;
-use crate::purge::{Change, Label, WritePurge, may_have_taken_effect, tags};
+use crate::purge::{Change, Effect, Label, WritePurge};
 use crate::route::{Claims, Location, Request, Role, credentials, role_on};
 
 /// A reply that takes longer after its head is purged for twice.
@@ -62,13 +62,30 @@ impl Cache {
         let mut answer = answer.unwrap_or(Err(OriginError::Timeout));
         let mut reply = WriteReply::new(answer.as_mut().map(take_body).unwrap_or_default());
         let head = answer.map(|response| response.into_parts().0);
-        let labels = outdated(&route, &request, claims.as_deref(), &head, &mut reply).await;
-        if route.settings.logout && !labels.is_empty() {
-            let ended = credentials::identifying(&route.settings.globals, &request);
-            self.revoker.list_ended_tokens(&ended).await;
+        let effect = match &head {
+            Ok(head) => Effect::of(head.status),
+            Err(error) if error.may_have_reached_origin() => Effect::Unknown,
+            Err(_) => Effect::None,
+        };
+        let mut purge = WritePurge::of(&route.settings, &request, claims.as_deref(), effect);
+        let mut locations = Vec::new();
+        if let Ok(head) = &head {
+            locations = paths_named(&route, &request, &head.headers);
+            purge.add_reply(&request, &head.headers, &locations);
+        }
+        let mut changes = purge.changes();
+        if effect.may_have_changed_data() {
+            let ids =
+                created_ids(&route, &request, locations, head.as_ref().ok(), &mut reply).await;
+            changes.extend(ids.into_iter().map(Change::Purge));
+            if route.settings.logout {
+                let ended = credentials::identifying(&route.settings.globals, &request);
+                self.revoker.list_ended_tokens(&ended).await;
+            }
         }
         reply.read_ahead(WAIT_FOR_END).await;
-        let confirmed = self.purge_labels(&route, &labels).await;
+        let confirmed = self.purge_for(&route, changes.clone()).await;
+        self.repeat_for(&route, purge.to_repeat());
 
         let writes_through = route.settings.write_through
             && matches!(request.method, Method::PUT | Method::PATCH)
@@ -85,10 +102,10 @@ impl Cache {
             finish.await;
         } else {
             // Hanging up is how a client cancels an event stream, so the origin must see it.
-            let reads_on = !labels.is_empty()
+            let reads_on = !changes.is_empty()
                 && head.as_ref().is_ok_and(|head| !fields::is_event_stream(&head.headers));
             reply.hold_end(|unread| {
-                let purge = self.clone().purge_at_end(route, labels, unread, reads_on);
+                let purge = self.clone().purge_at_end(route, changes, unread, reads_on);
                 self.tasks.spawn(purge.then(|()| finish))
             });
         }
@@ -101,17 +118,22 @@ impl Cache {
     }
 
     /// Whether it is confirmed.
-    async fn purge_labels(&self, route: &LiveRoute, labels: &[Label]) -> bool {
-        let rules = Label::record_rules(route.purge_rules);
-        let changes: Vec<_> = labels.iter().copied().chain([rules]).map(Change::Purge).collect();
-        labels.is_empty() || self.fleet.purge(&changes).await.complete
+    async fn purge_for(&self, route: &LiveRoute, changes: Vec<Change>) -> bool {
+        changes.is_empty() || self.fleet.purge(&with_rules(changes, route)).await.complete
+    }
+
+    fn repeat_for(&self, route: &LiveRoute, changes: Vec<Change>) {
+        let ttl = route.settings.globals.longest_ttl;
+        if !changes.is_empty() && !ttl.is_zero() {
+            self.repeater.repeat(with_rules(changes, route), ttl);
+        }
     }
 
     /// Many origins carry on when their client has left, so the rest of the reply is read for it.
     async fn purge_at_end(
         self: Arc<Self>,
         route: Arc<LiveRoute>,
-        labels: Vec<Label>,
+        changes: Vec<Change>,
         unread: oneshot::Receiver<Body>,
         reads_on: bool,
     ) {
@@ -122,7 +144,7 @@ impl Cache {
             timeout(route.origin.timeout, read).await.ok()
         };
         self.abandon.run_until_cancelled(end).await;
-        self.purge_labels(&route, &labels).await;
+        self.purge_for(&route, changes).await;
     }
 
     /// Claims that may be old count as unknown, which purges more.
@@ -131,7 +153,7 @@ impl Cache {
         route: &Arc<LiveRoute>,
         request: &Request,
     ) -> Option<Arc<Claims>> {
-        let mut tags = request.invalidates_on(&route.settings).into_iter().flatten();
+        let mut tags = request.invalidates_on(&route.settings).into_iter().flatten().flatten();
         tags.find(|tag| tag.claims().next().is_some())?;
         let caller = self.identify(route, request, &RequestSource::Operator).await.ok()?;
         (!caller.degraded).then_some(caller.claims)
@@ -159,31 +181,26 @@ fn take_body(response: &mut Response<Body>) -> Body {
     std::mem::take(response.body_mut())
 }
 
-/// What a write has, or may have, made old.
-async fn outdated(
+/// A record says by which rules its labels were worked out.
+fn with_rules(mut changes: Vec<Change>, route: &LiveRoute) -> Vec<Change> {
+    changes.push(Change::Purge(Label::record_rules(route.purge_rules)));
+    changes
+}
+
+async fn created_ids(
     route: &LiveRoute,
     request: &Request,
-    claims: Option<&Claims>,
-    answer: &Result<Parts, OriginError>,
+    locations: Vec<String>,
+    head: Option<&Parts>,
     reply: &mut WriteReply,
 ) -> Vec<Label> {
-    let (settings, path) = (&route.settings, request.target.path());
-    let unknown = HeaderMap::new();
-    let (took_effect, headers) = match answer {
-        Ok(head) => (may_have_taken_effect(head.status), &head.headers),
-        Err(error) => (error.may_have_reached_origin(), &unknown),
-    };
-    let locations = paths_named(route, request, headers);
-    let purge = took_effect.then(|| WritePurge::of(settings, request, claims, &locations));
-    let mut purge = purge.unwrap_or_default();
-    purge.tags.tags.extend(tags::to_invalidate(headers));
-    let mut labels = purge.labels(settings);
-    if took_effect && request.method != Method::DELETE {
-        let own = [path.to_owned()].into_iter().chain(settings.canonical_path(path));
-        let paths: Vec<_> = own.chain(locations).collect();
-        labels.extend(created::ids(route, path, &paths, answer.as_ref().ok(), reply).await);
+    if request.method == Method::DELETE {
+        return Vec::new();
     }
-    labels
+    let path = request.target.path();
+    let own = [path.to_owned()].into_iter().chain(route.settings.canonical_path(path));
+    let paths: Vec<_> = own.chain(locations).collect();
+    created::ids(route, path, &paths, head, reply).await
 }
 
 /// Our paths for a reply's same-host `Location` and `Content-Location`.

@@ -64,6 +64,12 @@ fn details(answer: &Value) -> Report {
     }
     report.line("purges path", text(&answer["purges"]["paths"]));
     report.line("purges tags", text(&answer["purges"]["tags"]));
+    if answer["purges"]["wide"] == true {
+        report.line(
+            "purges",
+            "all that the origin gave no lifetime, since no `invalidates` says less",
+        );
+    }
     if answer["purges"]["credential"] == true {
         report.line("purges", "all that rests on its credential");
     }

@@ -14,7 +14,7 @@ use super::values::{Certificates, ConfigDuration, Field, Identity, TextOrFalse, 
 use super::{ConfigError, Route, RouteTable};
 use crate::pattern::{Hole, Pattern, Template};
 
-const DEFAULT_CHECK_TTL: ConfigDuration = ConfigDuration::seconds(30);
+pub(super) const DEFAULT_CHECK_TTL: ConfigDuration = ConfigDuration::seconds(30);
 
 #[derive(Debug)]
 pub enum Auth {

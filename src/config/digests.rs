@@ -31,7 +31,9 @@ fn labelling(route: &Route) -> Vec<String> {
     let key = &route.key;
     let mut settings = Vec::new();
     settings.extend(route.tags.iter().map(|tag| format!("tag {tag}")));
-    settings.extend(route.invalidates.otherwise.iter().map(|tag| format!("invalidates {tag}")));
+    settings.extend(
+        route.invalidates.otherwise.iter().flatten().map(|tag| format!("invalidates {tag}")),
+    );
     for (method, tags) in &route.invalidates.by_method {
         settings.push(format!("method {method}"));
         settings.extend(tags.iter().map(|tag| format!("method {method} {tag}")));

@@ -1,11 +1,28 @@
 //! What every route has to know about the rest of the configuration.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
+use std::time::Duration;
 
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::auth::DEFAULT_CHECK_TTL;
 use super::file::{self, File, Scope};
 use super::values::{Field, Identities, Network};
-use crate::pattern::{Shape, Template};
+use crate::pattern::{Pattern, Shape, Template};
+
+/// The name of the route for requests that match no other.
+pub(super) const UNMATCHED: &str = "unmatched";
+
+/// A route's name in four bytes, for the purge log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RouteId(pub u32);
+
+impl RouteId {
+    pub fn of(name: &str) -> Self {
+        Self(xxh3_64(name.as_bytes()) as u32)
+    }
+}
 
 /// A write or a 401 on one route concerns the entries of others, so all routes share one of these.
 #[derive(Default)]
@@ -25,6 +42,11 @@ pub struct Globals {
     pub open_tags: BTreeSet<Shape>,
     pub open_invalidates: BTreeSet<Shape>,
     pub(super) open_invalidates_digest: Option<[u8; 16]>,
+    /// Those that every caching route has, as from `[defaults]`, so that they stand for everything.
+    pub universal_tags: Vec<String>,
+    /// Of the lifetimes that we supply. Zero if there is none.
+    pub longest_ttl: Duration,
+    route_names: HashMap<RouteId, String>,
 }
 
 impl Globals {
@@ -42,8 +64,41 @@ impl Globals {
             open_tags: open(file.routes.iter().flat_map(|route| &route.tags)),
             open_invalidates_digest: super::fingerprint::of_shapes(&open_invalidates),
             open_invalidates,
+            universal_tags: universal_tags(file),
+            longest_ttl: longest_ttl(file),
+            route_names: route_names(file),
         }
     }
+
+    /// Another instance may have routes that this one lacks.
+    pub fn route_name(&self, id: RouteId) -> &str {
+        self.route_names.get(&id).map_or("unknown", String::as_str)
+    }
+}
+
+fn universal_tags(file: &File) -> Vec<String> {
+    let caching = || file.routes.iter().filter(|route| route.cache && route.compose.is_none());
+    let catch_alls = caching().filter(|route| route.path.0.iter().any(Pattern::is_everything));
+    let candidates = catch_alls.chain([&file.defaults]).flat_map(|route| &route.tags);
+    let universal = candidates.filter(|tag| caching().all(|route| route.tags.contains(tag)));
+    universal.filter_map(|tag| tag.fill(|_| None)).collect()
+}
+
+fn longest_ttl(file: &File) -> Duration {
+    let unmatched = file.defaults.for_unmatched();
+    let routes = file.routes.iter().chain([&unmatched]);
+    let of_routes = routes.map(|route| super::route::rules(route).longest_lifetime());
+    let checks = file.auth.values().flat_map(|auth| &auth.check);
+    let of_checks = checks.map(|check| check.ttl.unwrap_or(DEFAULT_CHECK_TTL).0);
+    of_routes.chain(of_checks).max().unwrap_or_default()
+}
+
+fn route_names(file: &File) -> HashMap<RouteId, String> {
+    let mut names = vec![UNMATCHED.to_owned()];
+    for route in &file.routes {
+        names.extend(route.path.0.iter().map(|pattern| route.name_for(pattern)));
+    }
+    names.into_iter().map(|name| (RouteId::of(&name), name)).collect()
 }
 
 fn open<'a>(templates: impl Iterator<Item = &'a Template>) -> BTreeSet<Shape> {

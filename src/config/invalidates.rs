@@ -18,16 +18,23 @@ pub struct Invalidates {
     /// By name, in capitals.
     pub by_method: BTreeMap<String, Vec<Template>>,
     /// For the methods that are not named: the plain list, or that of `"*"`.
-    pub otherwise: Vec<Template>,
+    pub otherwise: Option<Vec<Template>>,
 }
 
 impl Invalidates {
-    pub fn of(&self, method: &Method) -> &[Template] {
-        self.by_method.get(method.as_str()).unwrap_or(&self.otherwise)
+    /// `None` if nothing says what such a write changes.
+    pub fn of(&self, method: &Method) -> Option<&[Template]> {
+        // Origins run the same code for both.
+        let method = if method == Method::HEAD { &Method::GET } else { method };
+        self.by_method.get(method.as_str()).or(self.otherwise.as_ref()).map(Vec::as_slice)
+    }
+
+    pub fn takes_get_as_write(&self) -> bool {
+        self.by_method.contains_key(Method::GET.as_str())
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Template> {
-        self.by_method.values().flatten().chain(&self.otherwise)
+        self.by_method.values().chain(&self.otherwise).flatten()
     }
 }
 
@@ -36,6 +43,7 @@ fn write_method(typed: &str) -> Result<String, String> {
     let name = typed.trim().to_uppercase();
     let is_typo = |usual: &&str| strsim::damerau_levenshtein(&name, usual) == 1;
     match name.parse::<Method>() {
+        Ok(Method::GET) => Ok(name),
         Ok(method) if method.is_safe() => Err(format!("{name} is not a write; remove it")),
         Ok(_) if !USUAL_METHODS.iter().any(is_typo) && !name.contains('|') => Ok(name),
         _ => Err(format!("`{typed}` is not a method; {}", suggest(typed, USUAL_METHODS))),
@@ -61,7 +69,7 @@ impl<'de> de::Visitor<'de> for ListOrTable {
 
     fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<Invalidates, A::Error> {
         let otherwise = Vec::deserialize(de::value::SeqAccessDeserializer::new(list))?;
-        Ok(Invalidates { otherwise, ..Default::default() })
+        Ok(Invalidates { otherwise: Some(otherwise), ..Default::default() })
     }
 
     fn visit_map<A: de::MapAccess<'de>>(self, mut table: A) -> Result<Invalidates, A::Error> {
@@ -72,7 +80,7 @@ impl<'de> de::Visitor<'de> for ListOrTable {
                 return Err(de::Error::custom(format!("`{typed}` is there twice; join the lists")));
             }
         }
-        Ok(Invalidates { otherwise: by_method.remove("*").unwrap_or_default(), by_method })
+        Ok(Invalidates { otherwise: by_method.remove("*"), by_method })
     }
 }
 

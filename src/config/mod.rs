@@ -31,7 +31,7 @@ pub use digests::PurgeRules;
 pub use error::ConfigError;
 pub use file::File;
 pub use filter::{Filter, Source};
-pub use globals::Globals;
+pub use globals::{Globals, RouteId};
 pub use invalidates::Invalidates;
 pub use route::{Fallback, Route};
 pub use route_table::RouteTable;

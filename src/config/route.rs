@@ -21,6 +21,10 @@ use crate::policy::{CacheRules, Vary};
 const DEFAULT_NEGATIVE_TTL: Duration = Duration::from_secs(10);
 const DEFAULT_STALE_IF_ERROR: Duration = Duration::from_secs(300);
 
+/// A user's access may have been revoked while the origin is down, so an entry ends with its lifetime.
+/// This is not zero, so that one which a soft purge has expired early can stand in until then.
+const WITHIN_LIFETIME: Duration = Duration::from_nanos(1);
+
 /// One path of a `[[routes]]` table.
 #[derive(Debug)]
 pub struct Route {
@@ -164,8 +168,13 @@ impl Route {
 
     pub fn is_write(&self, method: &Method) -> bool {
         // Many sites log out with a GET.
-        (self.logout && method != Method::OPTIONS)
-            || !(method.is_safe() || self.cache_methods.contains(method))
+        if self.logout {
+            return method != Method::OPTIONS;
+        }
+        if matches!(*method, Method::GET | Method::HEAD) {
+            return self.invalidates.takes_get_as_write();
+        }
+        !method.is_safe() && !self.cache_methods.contains(method)
     }
 
     /// Whether it may store what the origin has not said all about, so that `Vary` cannot be relied on.
@@ -230,9 +239,11 @@ impl Route {
 
 pub(super) fn rules(keys: &file::Route) -> CacheRules {
     let ttl = keys.ttl.map(|span| span.0);
-    // A user's access may have been revoked while the origin is down.
-    let stale_if_error =
-        if keys.effective_scope() == Scope::User { Duration::ZERO } else { DEFAULT_STALE_IF_ERROR };
+    let stale_if_error = if keys.effective_scope() == Scope::User {
+        WITHIN_LIFETIME
+    } else {
+        DEFAULT_STALE_IF_ERROR
+    };
     CacheRules {
         ttl,
         negative_ttl: keys.negative_ttl.map(|span| span.0).or(ttl.map(|_| DEFAULT_NEGATIVE_TTL)),

@@ -16,7 +16,9 @@ const MAX_OBJECT_SIZE: u64 = 256 << 20;
 pub(super) fn check(keys: &file::Route, file: &File) -> Result<(), (&'static str, String)> {
     check_auth(keys, file)?;
     let (rules, scope) = (rules(keys), keys.effective_scope());
-    let caches_get = keys.cache && keys.cache_methods.iter().any(|method| method.0 == Method::GET);
+    let caches_get = keys.cache
+        && !keys.invalidates.takes_get_as_write()
+        && keys.cache_methods.iter().any(|method| method.0 == Method::GET);
     let conflicts = [
         (keys.path.0.is_empty(), "path", "is missing; add path = \"/{*rest}\" to match everything"),
         (

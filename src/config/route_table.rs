@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::error::{ConfigError, suggest};
 use super::file::{self, File};
+use super::globals::UNMATCHED;
 use super::route_check::check;
 use super::rules::KeyRules;
 use super::values::Url;
@@ -77,8 +78,10 @@ impl RouteTable {
             let upstream = upstream(file, name, "server.default_upstream")?;
             let keys = file.defaults.for_unmatched();
             table.unmatched = Some(0);
-            let (name, pattern) = ("unmatched".into(), Pattern::everything());
-            table.all.push(Route::new(name, &pattern, &keys, upstream, &globals).into());
+            let pattern = Pattern::everything();
+            table
+                .all
+                .push(Route::new(UNMATCHED.into(), &pattern, &keys, upstream, &globals).into());
         }
         if file.routes.is_empty() && file.defaults.ttl.is_some() {
             let message =
@@ -120,8 +123,8 @@ impl RouteTable {
                 .map_err(|(key, message)| ConfigError::new(field(&key), message))?;
             let first = table.all.len();
             for pattern in &keys.path.0 {
-                let name = format!("{}{pattern}", keys.hosts().first().map_or("", |host| &host.0));
-                let mut route = Route::new(name, pattern, keys, upstream, &globals);
+                let mut route =
+                    Route::new(keys.name_for(pattern), pattern, keys, upstream, &globals);
                 route.parts.clone_from(&parts);
                 route.table = table.all.get(first).map_or(&route.name, |first| &first.name).clone();
                 table.add(route).map_err(|message| ConfigError::new(field("path"), message))?;

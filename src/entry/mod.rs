@@ -5,6 +5,7 @@ mod content;
 mod encoding;
 mod headers;
 mod meta;
+mod upgrade;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -145,14 +145,16 @@ fn store(
         ..Default::default()
     };
     let head = ResponseHead { status: *status, headers, length: Some(exchange.bytes), timing };
-    let Terms { meta, vary, .. } = decide(&facts, &head, &settings.rules).store?;
+    let Terms { meta, vary, is_lifetime_ours, .. } = decide(&facts, &head, &settings.rules).store?;
     if !meta.is_reusable() {
         return Err(Reason::Expired);
     }
     let mut filled =
         FilledTags::of(&settings.tags, settings, &request.target, read.claims.as_ref());
     filled.tags.extend(tags::of_response(headers));
-    let mut labels = entry_labels(settings, rules, (request, &keyed), &filled, *status).to_vec();
+    let mut labels =
+        entry_labels(settings, rules, (request, &keyed), &filled, *status, is_lifetime_ours)
+            .to_vec();
     labels.extend(Label::of_keyed_credentials(settings, request));
 
     // The proxy makes every coding itself.

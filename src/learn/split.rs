@@ -35,8 +35,8 @@ pub fn split(text: &str, routes: &RouteTable, traffic: &Traffic) -> Result<Split
     if let Some(unmatched) =
         routes.unmatched.filter(|_| !routes.all[1..].iter().any(|route| takes_all(route)))
     {
-        // Without a route, a write would take no `invalidates` from the defaults. With one, a read
-        // takes their `ttl` and `scope` too, which must not turn caching or sharing on.
+        // Only a route can have rules of its own. But with one, a read
+        // takes the defaults' `ttl` and `scope` too, which must not turn caching or sharing on.
         let mut table = copy_for(&Table::new(), "/{*rest}");
         let defaults = document.get("defaults").and_then(Item::as_table_like);
         let mut keys = defaults.iter().flat_map(|defaults| defaults.iter()).map(|(key, _)| key);
@@ -55,7 +55,7 @@ pub fn split(text: &str, routes: &RouteTable, traffic: &Traffic) -> Result<Split
 }
 
 fn takes_all(route: &crate::config::Route) -> bool {
-    route.hosts.is_empty() && matches!(route.pattern.segments(), [Segment::Rest(_)])
+    route.hosts.is_empty() && route.pattern.is_everything()
 }
 
 struct Splitter<'a> {

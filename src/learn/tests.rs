@@ -11,7 +11,7 @@ use super::{Api, Report, starter};
 use crate::config::ConfigFile;
 
 const UPSTREAM: &str = "upstreams.api.url = 'http://127.0.0.1:1'\n";
-const NO_RULES: &str = "routes = [{ path = '/{*rest}', ttl = '1h' }]";
+const NO_RULES: &str = "routes = [{ path = '/{*rest}', ttl = '1h', invalidates = [] }]";
 const FIXTURE: &str = include_str!("fixtures/v1.jsonl");
 
 /// Each request takes 10 µs, and the next begins 90 µs later.
@@ -77,7 +77,9 @@ fn counts(report: &Report) -> (u64, u64, u64) {
 
 #[test]
 fn format_1_is_read_also_as_windows_saves_it() {
-    let config = format!("{UPSTREAM}routes = [{{ path = '/albums', ttl = '1h', scope = 'user' }}]");
+    let routes =
+        "defaults.invalidates = []\nroutes = [{ path = '/albums', ttl = '1h', scope = 'user' }]";
+    let config = format!("{UPSTREAM}{routes}");
     for text in [FIXTURE.into(), format!("\u{feff}{}", FIXTURE.replace('\n', "\r\n\r\n"))] {
         let report = try_replay(&config, &[&text]).unwrap();
         assert_eq!((counts(&report), report.saved_seconds), ((4, 2, 1), 0.5));
@@ -110,6 +112,23 @@ fn a_cut_off_last_line_is_passed_over_and_any_other_bad_line_is_named() {
     ] {
         let error = try_replay(&config, &[&text]).err().unwrap();
         assert!(error.contains(expected) && !error.contains("secret"), "{error}");
+    }
+}
+
+#[test]
+fn replay_purges_as_the_proxy_does_where_there_is_no_rule() {
+    for (method, url, status, hits) in [
+        ("POST", "/b", 200, 0),
+        ("POST", "/b", 500, 0),
+        ("GET", "/b?_method=DELETE", 200, 0),
+        ("POST", "/b", 409, 1),
+        ("POST", "/a", 409, 0),
+        ("POST", "/a", 403, 1),
+    ] {
+        let mut journal = Journal::new();
+        journal.read("/a", 1).add(method, url, "", json!({ "status": status })).read("/a", 1);
+        let report = replay("routes = [{ path = '/{*rest}', ttl = '1h' }]", &journal);
+        assert_eq!(counts(&report), (2, hits, 0), "{method} {url} {status}");
     }
 }
 

@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use http::Method;
+
 use super::Progress;
 use super::journal_reader::{self, Line, Run};
 use super::path_tree::PathTree;
 use super::recorded::{self, Span};
-use crate::config::RouteTable;
+use crate::config::{Route, RouteTable};
 use crate::journal::Exchange;
+use crate::policy::roles::METHOD_OVERRIDES;
 
 /// By which the clocks of two machines may differ, in microseconds.
 const CLOCK_SKEW: u64 = 100_000;
@@ -27,6 +30,20 @@ pub struct Traffic {
     /// By how much each write and gap is widened on both sides.
     pub margin: u64,
     pub warnings: Vec<String>,
+}
+
+/// Errs towards true. It spares the first pass from parsing each read as a request.
+fn may_purge(exchange: &Exchange, route: &Route) -> bool {
+    let is_read = matches!(exchange.method.as_str(), "GET" | "HEAD" | "OPTIONS");
+    let overrides_method = exchange.url.contains("method")
+        || exchange.headers.iter().any(|(name, _)| METHOD_OVERRIDES.contains(&name.as_str()));
+    let clears_cookie =
+        exchange.reply.iter().any(|(name, value)| name == "set-cookie" && !value.is_empty());
+    !is_read
+        || route.is_write(&Method::GET)
+        || overrides_method
+        || clears_cookie
+        || exchange.status == 401
 }
 
 impl Traffic {
@@ -86,11 +103,7 @@ impl Traffic {
         let Some((index, target)) = recorded::route_of(exchange, table) else { return };
         let route = &table.all[index];
         self.requests[index] += 1;
-        let is_read =
-            matches!(exchange.method.as_str(), "GET" | "HEAD" | "OPTIONS") && !route.logout;
-        let sets_cookie = exchange.reply.iter().any(|(name, _)| name == "set-cookie");
-        let clears_cookie = sets_cookie && exchange.reply.iter().any(|(_, it)| it.ends_with('='));
-        if !is_read || exchange.status == 401 || clears_cookie {
+        if may_purge(exchange, route) {
             self.purging.extend(serde_json::to_vec(exchange).ok().map(Into::into));
         }
         // Scanners try paths that the API does not have.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::time::Duration;
 
 use http::Method;
 use smallvec::SmallVec;
@@ -9,7 +10,7 @@ use smallvec::SmallVec;
 use super::recorded::{Parameters, Recorded, Span};
 use super::traffic::Traffic;
 use crate::config::RouteTable;
-use crate::purge::{Label, WritePurge, may_have_taken_effect, tags};
+use crate::purge::{Effect, Label, Repeats, WritePurge};
 use crate::route::credentials;
 
 /// The writes with one method on one route.
@@ -43,16 +44,19 @@ impl Writes {
         for exchange in traffic.purging() {
             let Some(recorded) = Recorded::new(&exchange, table) else { continue };
             let is_write = recorded.is_write();
-            for label in purged_by(&recorded, is_write) {
-                purges.entry(label).or_default().push(recorded.span.end);
+            for (label, delay) in purged_by(&recorded, is_write) {
+                let delay = u64::try_from(delay.as_micros()).unwrap_or(u64::MAX);
+                purges.entry(label).or_default().push(recorded.span.end.saturating_add(delay));
             }
-            if is_write && may_have_taken_effect(recorded.status) {
-                let (method, route) = (recorded.request.method.clone(), recorded.route);
+            if is_write && Effect::of(recorded.status).may_have_changed_data() {
+                let method = kind_method(&recorded);
+                let route = recorded.route;
                 let kind = *indices.entry((method.clone(), route)).or_insert_with(|| {
                     kinds.push(WriteKind { method, route, count: 0 });
                     kinds.len() as u32 - 1
                 });
-                kinds[kind as usize].count += 1;
+                // One that may have done nothing does not show what such writes leave alone.
+                kinds[kind as usize].count += u32::from(!recorded.status.is_server_error());
                 let (parameters, path) =
                     (recorded.parameters(), recorded.request.target.path().into());
                 writes.push((recorded.span, Write { kind, parameters, path }));
@@ -81,20 +85,30 @@ impl Writes {
     }
 }
 
-fn purged_by(recorded: &Recorded, is_write: bool) -> Vec<Label> {
-    let Recorded { settings, request, claims, exchange, .. } = recorded;
-    let mut purge = WritePurge::default();
-    if is_write {
-        if may_have_taken_effect(recorded.status) {
-            purge = WritePurge::of(settings, request, claims.as_ref(), &exchange.locations);
-        }
-        purge.tags.tags.extend(tags::to_invalidate(&recorded.response));
+/// The method whose list in `invalidates` a write goes by.
+fn kind_method(write: &Recorded) -> Method {
+    match write.request.writing_methods(write.settings).into_iter().next() {
+        Some(method) if method != Method::HEAD => method,
+        _ => Method::GET,
     }
-    let mut labels = purge.labels(settings);
-    let ended =
-        credentials::ended_by(&settings.globals, request, recorded.status, &recorded.response);
-    labels.extend(ended.iter().map(|value| Label::credential(value)));
-    labels
+}
+
+/// Each with how long after the reply it is purged.
+fn purged_by(recorded: &Recorded, is_write: bool) -> Vec<(Label, Duration)> {
+    let Recorded { settings, request, claims, exchange, status, response, .. } = recorded;
+    let ended = credentials::ended_by(&settings.globals, request, *status, response);
+    let mut purged: Vec<_> =
+        ended.iter().map(|value| (Label::credential(value), Duration::ZERO)).collect();
+    if is_write {
+        let mut purge = WritePurge::of(settings, request, claims.as_ref(), Effect::of(*status));
+        purge.add_reply(request, response, &exchange.locations);
+        purged.extend(purge.changes().iter().map(|change| (change.label(), Duration::ZERO)));
+        for change in purge.to_repeat() {
+            let times = Repeats::times(settings.globals.longest_ttl);
+            purged.extend(times.map(|time| (change.label(), time)));
+        }
+    }
+    purged
 }
 
 /// Things that took time, in the order in which they ended.

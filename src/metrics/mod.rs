@@ -29,6 +29,7 @@ pub struct Metrics {
     verified: Family<Labels<2>, Counter>,
     degraded_replies: Family<Labels<1>, Counter>,
     error_replies: Family<Labels<1>, Counter>,
+    wide_purge_misses: Family<Labels<1>, Counter>,
     fetches_saved: Family<Labels<1>, Counter>,
     origin_requests: Family<Labels<1>, Counter>,
     origin_seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
@@ -131,6 +132,11 @@ impl Metrics {
             verified: add(to, "verified", "Hits that were compared with the origin, by result"),
             degraded_replies: add(to, "degraded_replies", "Replies that may have missed a purge"),
             error_replies: add(to, "error_replies", "Replies with a 5xx status, the origin's too"),
+            wide_purge_misses: add(
+                to,
+                "wide_purge_misses",
+                "Fetches that a wide purge has caused, by the route of its write",
+            ),
             traffic: Default::default(),
             fetches_saved: add(
                 to,

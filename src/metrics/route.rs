@@ -175,6 +175,9 @@ impl RouteMeter {
 }
 
 impl Metrics {
+    pub fn count_wide_purge_miss(&self, writer: &str) {
+        self.wide_purge_misses.get_or_create(&[("route", writer.into())]).inc();
+    }
     /// Drops the series of a route that a reload has removed.
     pub fn forget_route(&self, name: &str) {
         let forget =
@@ -191,6 +194,7 @@ impl Metrics {
             &self.error_replies,
             &self.fetches_saved,
             &self.origin_requests,
+            &self.wide_purge_misses,
         ] {
             family.remove(&route);
         }

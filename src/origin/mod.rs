@@ -52,6 +52,8 @@ pub struct Origin {
     queue_timeout: Duration,
     /// Background fetches get half of the slots, so that they cannot crowd out clients.
     background: Arc<Semaphore>,
+    /// Refreshes that only make up for missed purges get a sixteenth, and nothing of a `quota`.
+    degraded: Arc<Semaphore>,
 }
 
 /// A request on its way to the origin.
@@ -88,7 +90,9 @@ impl Origin {
             .then(|| Upstream::new(name, settings, fleet, metrics).map(Arc::new));
         let slots = settings.max_concurrent.min(settings.fleet_max_concurrent.unwrap_or(u32::MAX));
         let background = (slots as usize).div_ceil(2).min(Semaphore::MAX_PERMITS);
+        let degraded = if settings.quota.is_some() { 0 } else { background.div_ceil(8) };
         Ok(Self {
+            degraded: Semaphore::new(degraded).into(),
             upstream: upstream.transpose()?,
             timeout: settings.timeout.0,
             queue_timeout: settings.queue_timeout.0,
@@ -137,6 +141,10 @@ impl Origin {
 
     pub fn try_background_permit(&self) -> Option<OwnedSemaphorePermit> {
         self.background.clone().try_acquire_owned().ok()
+    }
+
+    pub fn try_degraded_permit(&self) -> Option<OwnedSemaphorePermit> {
+        self.degraded.clone().try_acquire_owned().ok()
     }
 
     pub fn is_known_as(&self, host_name: &str) -> bool {

@@ -44,6 +44,10 @@ impl Pattern {
         Self { text: "/{*rest}".into(), segments: vec![Segment::Rest("rest".into())] }
     }
 
+    pub fn is_everything(&self) -> bool {
+        matches!(self.segments[..], [Segment::Rest(_)])
+    }
+
     pub fn segments(&self) -> &[Segment] {
         &self.segments
     }

@@ -7,6 +7,7 @@ use http::header::{AGE, DATE, EXPIRES, HeaderMap, LAST_MODIFIED, RETRY_AFTER};
 use super::directives::{Directives, seconds};
 use super::fields;
 
+pub const LONGEST_GUESS: Duration = Duration::from_secs(24 * 3600);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, Debug)]
@@ -39,7 +40,7 @@ pub fn stated_lifetime(
 pub fn heuristic_lifetime(headers: &HeaderMap, timing: ResponseTiming) -> Option<Duration> {
     let date = fields::date(headers, DATE).unwrap_or(timing.received);
     let unchanged = date.duration_since(fields::date(headers, LAST_MODIFIED)?).ok()?;
-    Some((unchanged / 10).min(Duration::from_secs(24 * 3600)))
+    Some((unchanged / 10).min(LONGEST_GUESS))
 }
 
 /// How long a response asks to be left alone.

@@ -1,6 +1,7 @@
 //! What each request header means for sharing. `docs/configuration.md` lists the same names.
 
-/// With these, a POST asks to be taken for another method.
+/// With these, or this in its query, a request asks to be taken for another method.
+pub const METHOD_PARAMETER: &str = "_method";
 pub const METHOD_OVERRIDES: [&str; 3] =
     ["x-http-method-override", "x-http-method", "x-method-override"];
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::HeaderName;
 
-use super::secrets;
+use super::{freshness, secrets};
 
 #[derive(Clone, Debug, Default)]
 pub struct CacheRules {
@@ -30,6 +30,12 @@ impl CacheRules {
     }
     pub fn supply_lifetimes(&self) -> bool {
         self.ttl.is_some() || self.negative_ttl.is_some()
+    }
+
+    /// Of those that we supply.
+    pub fn longest_lifetime(&self) -> Duration {
+        let guessed = self.guess_lifetime.then_some(freshness::LONGEST_GUESS);
+        self.ttl.max(self.negative_ttl).max(guessed).unwrap_or_default()
     }
 
     /// Whether we may store what the origin did not offer for storing.

@@ -86,6 +86,8 @@ pub struct Verdict {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Terms {
     pub meta: CacheMeta,
+    /// The origin has not stated the lifetime, so it has not agreed to changes showing late.
+    pub is_lifetime_ours: bool,
     pub vary: Vary,
     /// Fields that only the request that fetched it may see.
     pub withheld: Vec<HeaderName>,
@@ -237,7 +239,10 @@ impl Verdict {
     /// request with this credential would get the same.
     pub fn of_check(answer: Result<CacheMeta, Reason>) -> Self {
         match answer {
-            Ok(meta) => Self::store(&RequestFacts::default(), Terms { meta, ..Terms::default() }),
+            Ok(meta) => Self::store(
+                &RequestFacts::default(),
+                Terms { meta, is_lifetime_ours: true, ..Terms::default() },
+            ),
             Err(reason) => {
                 let entries = if reason == Reason::AuthUnavailable {
                     Entries::Stay
@@ -316,7 +321,8 @@ impl Case<'_> {
             Formats::AnyOrJson => !fields::is_plain_json(self.head.headers),
             Formats::Negotiated => true,
         };
-        Ok(Terms { meta, vary, withheld: self.origin.withheld.clone() })
+        let is_lifetime_ours = self.stated_lifetime().is_none();
+        Ok(Terms { meta, is_lifetime_ours, vary, withheld: self.origin.withheld.clone() })
     }
 
     fn check_impersonal(&self) -> Result<(), Reason> {

@@ -17,6 +17,7 @@ pub fn entry_labels(
     (request, keyed): (&Request, &RequestKey),
     filled: &FilledTags,
     status: StatusCode,
+    is_lifetime_ours: bool,
 ) -> Arc<[Label]> {
     let target = &request.target;
     let forwarded: Vec<_> = request.forwarded_host_names().map(str::to_lowercase).collect();
@@ -31,10 +32,12 @@ pub fn entry_labels(
     for path in std::iter::once(target.path()).chain(canonical.as_deref()) {
         for path in Label::spellings(path, route.key.ignore_case) {
             labels.extend(Label::of_entry(&hosts, &path, &query));
+            labels.extend(is_lifetime_ours.then(|| Label::path(Hosts::OurLifetime, &path)));
         }
     }
     labels.extend(Label::id_in(route, target.path()).filter(|_| is_negative(status)));
     labels.extend(tags::entry_labels(filled, route));
+    labels.extend(is_lifetime_ours.then_some(Label::WIDE));
     labels.extend((route.scope == Scope::User).then(|| Label::key(&keyed.key)));
     labels.extend((keyed.audience == Audience::Everyone).then_some(Label::WARMED));
     labels.extend([Label::entry_rules(rules), Label::SHARING_RULES]);

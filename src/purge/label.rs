@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::config::file::Scope;
-use crate::config::{PurgeRules, Route};
+use crate::config::{Globals, PurgeRules, Route, RouteId};
 use crate::pattern::Shape;
 use crate::route::{Request, credentials};
 
@@ -19,6 +19,9 @@ const FILTER_BITS: u64 = 0xffff << 48;
 /// takes both for plain labels, and would purge every entry that has the one in a record.
 const RECORD_RULES: u32 = u32::from_be_bytes(*b"rule");
 const ENTRY_RULES: u32 = u32::from_be_bytes(*b"made");
+
+/// The same for a `RouteId`.
+const WIDE_WRITER: u32 = u32::from_be_bytes(*b"wide");
 
 /// A digest, so no URL reaches Redis. A collision only purges too much.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -33,11 +36,17 @@ pub enum Hosts<'a> {
     One(&'a str),
     /// Entries whose key leaves the host out, and which so answer for any.
     Unkeyed,
+    /// Entries whose lifetime is ours, on any host.
+    OurLifetime,
 }
 
 impl Label {
     /// Every entry has it, without listing it.
     pub const ALL: Self = Self(0);
+
+    /// On entries whose lifetime is ours. A write with no rule purges it. Version 0.2 has no entry
+    /// with it, but reads it as rules that it does not know, and so purges all that it holds.
+    pub const WIDE: Self = Self((RECORD_RULES as u64) << 32 | u32::from_be_bytes(*b"wide") as u64);
 
     /// On entries that the operator has warmed, which go to private and public clients alike.
     pub const WARMED: Self = Self(u64::from_be_bytes(*b"warmed  "));
@@ -50,6 +59,7 @@ impl Label {
             Hosts::Every => "",
             Hosts::One(name) => name,
             Hosts::Unkeyed => "*",
+            Hosts::OurLifetime => "/",
         };
         Self(xxh3_64([kind, host, text].join(" ").as_bytes()))
     }
@@ -154,7 +164,23 @@ impl Label {
     }
 
     pub fn as_record_rules(self) -> Option<PurgeRules> {
-        (self.0 >> 32 == u64::from(RECORD_RULES)).then_some(PurgeRules(self.0 as u32))
+        let is_rules = self.0 >> 32 == u64::from(RECORD_RULES) && self != Self::WIDE;
+        is_rules.then_some(PurgeRules(self.0 as u32))
+    }
+
+    /// Those whose purge is a purge of everything.
+    pub fn all_wide(globals: &Globals) -> Vec<Self> {
+        let spellings = globals.universal_tags.iter().flat_map(|tag| Self::spellings(tag, true));
+        spellings.map(|tag| Self::tag(&tag)).chain([Self::WIDE]).collect()
+    }
+
+    /// Purges nothing. In a record with one of those, it says on which route the write was.
+    pub fn wide_writer(route: RouteId) -> Self {
+        Self(u64::from(WIDE_WRITER) << 32 | u64::from(route.0))
+    }
+
+    pub fn as_wide_writer(self) -> Option<RouteId> {
+        (self.0 >> 32 == u64::from(WIDE_WRITER)).then_some(RouteId(self.0 as u32))
     }
 
     pub fn to_bytes(self) -> [u8; 8] {

@@ -3,6 +3,7 @@
 
 mod entry_labels;
 mod label;
+mod repeats;
 mod request;
 mod table;
 pub mod tags;
@@ -12,7 +13,8 @@ mod write_purge;
 
 pub use entry_labels::entry_labels;
 pub use label::{Hosts, Label};
+pub use repeats::Repeats;
 pub use request::PurgeRequest;
 pub use table::{PurgeMeta, PurgeTable};
 pub use tombstones::{Change, Checkpoint, LogPosition, Sequence, Tombstones, Validity};
-pub use write_purge::{WritePurge, may_have_taken_effect};
+pub use write_purge::{Effect, WritePurge};

@@ -7,7 +7,7 @@ use parking_lot::RwLock;
 
 use super::{Checkpoint, Label, LogPosition, Sequence, Tombstones, Validity};
 use crate::clock::Moment;
-use crate::config::PurgeRules;
+use crate::config::{PurgeRules, RouteId};
 
 pub struct PurgeTable {
     tombstones: RwLock<Tombstones>,
@@ -142,6 +142,13 @@ impl PurgeTable {
 
     pub fn show_all(&self, show: impl FnMut(Label)) {
         self.tombstones.read().since(Sequence::default()).for_each(show);
+    }
+
+    /// The route of a write that has purged this entry by one of the `wide` labels.
+    pub fn wide_writer(&self, entry: &PurgeMeta, wide: &[Label]) -> Option<RouteId> {
+        let tombstones = self.tombstones.read();
+        let mut own = wide.iter().filter(|label| entry.labels.contains(label));
+        own.find_map(|&label| tombstones.wide_writer(label, entry.checked()))
     }
 
     /// False if a later purge may have been missed or forgotten.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Label;
 use crate::clock::Moment;
-use crate::config::PurgeRules;
+use crate::config::{PurgeRules, RouteId};
 
 /// A place in the fleet's log. Epoch 0 is no log at all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -104,6 +104,8 @@ pub struct Tombstones {
     capacity: usize,
     /// When a record was last made under each set of rules, the least recent first.
     by_rules: Vec<(PurgeRules, Tombstone)>,
+    /// The route of the latest write that purged widely.
+    wide_writer: Option<(RouteId, Sequence)>,
     unproven: UnprovenWindow,
 }
 
@@ -120,6 +122,7 @@ impl Tombstones {
             oldest_first,
             capacity,
             by_rules: Vec::new(),
+            wide_writer: None,
             unproven: UnprovenWindow::default(),
         }
     }
@@ -170,6 +173,12 @@ impl Tombstones {
 
     pub fn is_purged_since(&self, label: Label, sequence: Sequence) -> bool {
         self.latest.get(&label).is_some_and(|tombstone| tombstone.purged > sequence)
+    }
+
+    /// The route of the latest wide write, if it came after `checked` and named this label.
+    pub fn wide_writer(&self, label: Label, checked: Sequence) -> Option<RouteId> {
+        let (route, written) = self.wide_writer?;
+        (written > checked && self.latest.get(&label)?.latest() == written).then_some(route)
     }
 
     /// Those that are still remembered, the newest first.
@@ -239,6 +248,10 @@ impl Tombstones {
         for &change in changes {
             if let Some(rules) = change.label().as_record_rules() {
                 self.add_rules_tombstone(rules, change);
+                continue;
+            }
+            if let Some(route) = change.label().as_wide_writer() {
+                self.wide_writer = Some((route, self.now));
                 continue;
             }
             if self.oldest_first.len() >= self.capacity {

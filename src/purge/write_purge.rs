@@ -1,71 +1,165 @@
 //! What one write purges.
 
-use http::{Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 
-use super::{Hosts, Label, tags};
-use crate::config::Route;
+use super::{Change, Hosts, Label, tags};
+use crate::config::{Route, RouteId};
 use crate::pattern::{Hole, Template};
 use crate::route::{Claims, FilledTags, Request, credentials};
 
+/// What the origin's answer to a write says about its effect.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    /// It was turned away, or never arrived.
+    None,
+    /// It was rejected, perhaps because the client's copy of its path is old.
+    Rejected,
+    Done,
+    /// It was accepted, and its work is still to be done.
+    Pending,
+    /// The origin reports an error, which may have come after the change.
+    Failed,
+    /// No answer came, to us or to a gateway behind us.
+    Unknown,
+}
+
 /// The proxy, `explain` and `replay` all work it out here.
-#[derive(Default)]
-pub struct WritePurge {
+pub struct WritePurge<'a> {
+    route: &'a Route,
+    effect: Effect,
     pub tags: FilledTags,
     /// Each with every query.
     pub paths: Vec<String>,
+    /// No rule says what it changes, so it purges every entry whose lifetime is ours.
+    pub is_wide: bool,
     others: Vec<Label>,
 }
 
-/// A gateway behind us that gave up cannot know either.
-pub fn may_have_taken_effect(status: StatusCode) -> bool {
-    matches!(status.as_u16(), 200..400 | 502 | 504)
-}
-
-impl WritePurge {
-    /// For a write that may have taken effect. `locations` are the paths that its reply names.
-    pub fn of(
-        route: &Route,
-        request: &Request,
-        claims: Option<&Claims>,
-        locations: &[String],
-    ) -> Self {
-        let (path, lists) = (request.target.path(), request.invalidates_on(route));
-        let tags = FilledTags::of(&lists.concat(), route, &request.target, claims);
-        let mut paths = Vec::new();
-        if route.invalidate_on_write {
-            if !tags.unfilled.is_empty()
-                || !lists.iter().all(|list| list.iter().any(|it| confines_to_caller(it, route)))
-            {
-                paths.push(path.to_owned());
-                paths.extend(route.canonical_path(path));
-            }
-            paths.extend(locations.iter().filter(|other| *other != path).cloned());
-            paths.dedup();
+impl Effect {
+    pub fn of(status: StatusCode) -> Self {
+        match status.as_u16() {
+            202 => Self::Pending,
+            200..400 => Self::Done,
+            401 | 403 | 405 | 429 | ..200 => Self::None,
+            400..500 => Self::Rejected,
+            502 | 504 => Self::Unknown,
+            _ => Self::Failed,
         }
-        let mut others = Vec::new();
-        if route.logout {
-            let ended = credentials::identifying(&route.globals, request);
-            others.extend(ended.iter().map(|value| Label::credential(value)));
-        }
-        if request.meant_method() == Method::DELETE && route.version_header.is_some() {
-            others.push(Label::deleted(path));
-        }
-        Self { tags, paths, others }
     }
 
-    pub fn labels(&self, route: &Route) -> Vec<Label> {
-        // Where the route names no host, the origin is known by many, and all have been written to.
-        let hosts = match route.exact_hosts() {
+    pub fn may_have_changed_data(self) -> bool {
+        !matches!(self, Self::None | Self::Rejected)
+    }
+
+    fn is_in_doubt(self) -> bool {
+        matches!(self, Self::Failed | Self::Unknown)
+    }
+}
+
+impl<'a> WritePurge<'a> {
+    pub fn of(
+        route: &'a Route,
+        request: &Request,
+        claims: Option<&Claims>,
+        effect: Effect,
+    ) -> Self {
+        let path = request.target.path();
+        let mut purge = Self {
+            route,
+            effect,
+            tags: FilledTags::default(),
+            paths: Vec::new(),
+            is_wide: false,
+            others: Vec::new(),
+        };
+        let mut purges_own_path = effect == Effect::Rejected;
+
+        if effect.may_have_changed_data() {
+            let lists = request.invalidates_on(route);
+            let templates: Vec<_> = lists.iter().copied().flatten().flatten().cloned().collect();
+            purge.tags = FilledTags::of(&templates, route, &request.target, claims);
+            purge.is_wide = route.invalidate_on_write && lists.contains(&None);
+
+            let is_confined = |list: &Option<&[Template]>| {
+                list.is_some_and(|list| list.iter().any(|tag| confines_to_caller(tag, route)))
+            };
+            purges_own_path = !purge.tags.unfilled.is_empty() || !lists.iter().all(is_confined);
+            if route.logout {
+                let ended = credentials::identifying(&route.globals, request);
+                purge.others.extend(ended.iter().map(|value| Label::credential(value)));
+            }
+            let deletes = request.writing_methods(route).contains(&Method::DELETE);
+            if deletes && route.version_header.is_some() {
+                purge.others.push(Label::deleted(path));
+            }
+        }
+        if purges_own_path && route.invalidate_on_write {
+            purge.paths.push(path.to_owned());
+            purge.paths.extend(route.canonical_path(path));
+        }
+        purge
+    }
+
+    /// Adds what the reply names: the tags in its headers, and its `locations`.
+    pub fn add_reply(&mut self, request: &Request, headers: &HeaderMap, locations: &[String]) {
+        self.tags.tags.extend(tags::to_invalidate(headers));
+        if self.effect.may_have_changed_data() && self.route.invalidate_on_write {
+            let others = locations.iter().filter(|other| *other != request.target.path());
+            self.paths.extend(others.cloned());
+            self.paths.dedup();
+        }
+    }
+
+    pub fn changes(&self) -> Vec<Change> {
+        // RFC 9111, section 4.4: an error leaves the origin's own lifetimes alone. Where the route
+        // names no host, the origin is known by many, and all have been written to.
+        let hosts = match self.route.exact_hosts() {
+            _ if self.effect == Effect::Failed => vec![Hosts::OurLifetime],
             Some(names) => names.map(Hosts::One).chain([Hosts::Unkeyed]).collect(),
             None => vec![Hosts::Every],
         };
-        let mut labels = tags::purge_labels(&self.tags, &route.globals);
-        let any_case = route.globals.ignores_case;
-        for path in self.paths.iter().flat_map(|path| Label::spellings(path, any_case)) {
-            labels.extend(hosts.iter().map(|&hosts| Label::path(hosts, &path)));
+        let mut changes = self.beyond_paths();
+        changes.extend(self.of_paths(&hosts));
+        changes.extend(self.others.iter().copied().map(Change::Purge));
+        changes
+    }
+
+    /// What has to be purged again later, since the origin may still be at work.
+    pub fn to_repeat(&self) -> Vec<Change> {
+        if self.effect != Effect::Pending && !self.effect.is_in_doubt() {
+            return Vec::new();
         }
-        labels.extend(&self.others);
-        labels
+        let mut changes = self.beyond_paths();
+        // Without their paths, the wide purges of one route are all alike, and are repeated as one.
+        if !changes.iter().any(|change| change.label().as_wide_writer().is_some()) {
+            changes.extend(self.of_paths(&[Hosts::OurLifetime]));
+        }
+        changes
+    }
+
+    fn beyond_paths(&self) -> Vec<Change> {
+        let globals = &self.route.globals;
+        let wide = Label::all_wide(globals);
+        let mut labels = tags::purge_labels(&self.tags, globals);
+        labels.extend(self.is_wide.then_some(Label::WIDE));
+        if labels.iter().any(|label| wide.contains(label)) {
+            labels.push(Label::wide_writer(RouteId::of(&self.route.name)));
+        }
+        // Every write fails during an outage, which is just when the stale copies are needed.
+        let change = |label| {
+            let only_expires = self.effect.is_in_doubt() && wide.contains(&label);
+            if only_expires { Change::Expire(label) } else { Change::Purge(label) }
+        };
+        labels.into_iter().map(change).collect()
+    }
+
+    fn of_paths(&self, hosts: &[Hosts]) -> Vec<Change> {
+        let any_case = self.route.globals.ignores_case;
+        let mut changes = Vec::new();
+        for path in self.paths.iter().flat_map(|path| Label::spellings(path, any_case)) {
+            changes.extend(hosts.iter().map(|&hosts| Change::Purge(Label::path(hosts, &path))));
+        }
+        changes
     }
 }
 

@@ -8,11 +8,12 @@ use http::header::{COOKIE, HOST, HeaderMap, HeaderValue};
 use http::uri::PathAndQuery;
 use http::{Extensions, Method, Uri, Version};
 
+use super::params;
 use crate::config::Route;
 use crate::config::values::Url;
 use crate::pattern::{Template, normal};
 use crate::policy::fields;
-use crate::policy::roles::{METHOD_OVERRIDES, is_from_proxy};
+use crate::policy::roles::{METHOD_OVERRIDES, METHOD_PARAMETER, is_from_proxy};
 
 const MAX_TARGET_LENGTH: usize = 8192;
 
@@ -97,24 +98,33 @@ impl Request {
         })
     }
 
-    /// The origin may or may not heed an override, so both methods count.
     pub fn is_write_on(&self, route: &Route) -> bool {
-        route.is_write(&self.method) || route.is_write(&self.meant_method())
+        self.methods().any(|method| route.is_write(&method))
     }
 
-    /// The route's list for each of those methods.
-    pub fn invalidates_on<'a>(&self, route: &'a Route) -> Vec<&'a [Template]> {
-        let meant = Some(self.meant_method()).filter(|it| *it != self.method && !it.is_safe());
-        let methods = std::iter::once(&self.method).chain(&meant);
-        methods.map(|method| route.invalidates.of(method)).collect()
+    /// The route's list for each method that it writes by, or `None` where there is no list.
+    pub fn invalidates_on<'a>(&self, route: &'a Route) -> Vec<Option<&'a [Template]>> {
+        self.writing_methods(route).iter().map(|method| route.invalidates.of(method)).collect()
     }
 
-    /// The method that a POST asks to be taken for, and otherwise its own.
-    pub fn meant_method(&self) -> Method {
-        let mut overrides = METHOD_OVERRIDES.iter().filter_map(|name| self.headers.get(*name));
-        let named = (self.method == Method::POST).then(|| overrides.next()).flatten();
-        let method = named.map(|name| Method::from_bytes(&name.as_bytes().to_ascii_uppercase()));
-        method.and_then(Result::ok).unwrap_or_else(|| self.method.clone())
+    /// For a write, so there is at least one. A GraphQL mutation has only its own.
+    pub fn writing_methods(&self, route: &Route) -> Vec<Method> {
+        let mut methods: Vec<_> = self.methods().filter(|method| route.is_write(method)).collect();
+        methods.dedup();
+        if methods.is_empty() {
+            methods.push(self.method.clone());
+        }
+        methods
+    }
+
+    /// Its own, and each that it asks to be taken for. The origin may or may not heed those.
+    fn methods(&self) -> impl Iterator<Item = Method> {
+        let lines = self.headers.iter();
+        let in_headers = lines.filter(|(name, _)| METHOD_OVERRIDES.contains(&name.as_str()));
+        let in_headers = in_headers.filter_map(|(_, value)| method_named(value.as_bytes()));
+        let in_query = params::in_query(&self.target, METHOD_PARAMETER);
+        let in_query = in_query.filter_map(|value| method_named(value.as_bytes()));
+        std::iter::once(self.method.clone()).chain(in_headers).chain(in_query)
     }
 
     /// Whether this is the name that the client used, here or at a proxy before us.
@@ -130,6 +140,11 @@ impl Request {
         hosts
             .filter_map(|host| Some(split_port(str::from_utf8(host).ok()?).0.trim_end_matches('.')))
     }
+}
+
+/// Origins read the first of a list.
+fn method_named(text: &[u8]) -> Option<Method> {
+    Method::from_bytes(&fields::members(text).next()?.to_ascii_uppercase()).ok()
 }
 
 /// RFC 9112, section 3.2: exactly one `Host`, and the target's own authority overrides it.

@@ -6,6 +6,7 @@
 mod markers;
 mod recent_keys;
 mod segment;
+mod swept_keys;
 mod throttled;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use moka::ops::compute::Op;
 
 pub use markers::Markers;
+pub use swept_keys::SweptKeys;
 pub use throttled::{ThrottleKey, Throttled};
 
 use crate::entry::Entry;

@@ -44,10 +44,10 @@ async fn each_write_reaches_the_origin_once_and_purges_its_path() {
 }
 
 #[tokio::test]
-async fn a_write_purges_unless_it_is_known_to_have_failed() {
+async fn a_write_purges_the_origins_own_lifetime_unless_it_was_refused_or_has_failed() {
     on_each_backend("", async |lab| {
-        let purging = [200, 201, 204, 303, 502, 504];
-        for code in purging.into_iter().chain([400, 401, 404, 409, 500, 503]) {
+        let purging = [200, 201, 204, 303, 400, 404, 409, 502, 504];
+        for code in purging.into_iter().chain([401, 403, 405, 429, 500, 503]) {
             answer_writes(lab, status(code));
             let purged = purged_by_write(lab, &["/x"], request("PUT", "/x")).await;
             assert_eq!(!purged.is_empty(), purging.contains(&code), "{code}");

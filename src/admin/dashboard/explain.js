@@ -99,6 +99,7 @@ function present(answer) {
     ...parts.map(([name, path]) => /** @type {Fact} */ (["Part", `${name} from ${path}`])),
     ["Purges path", purges?.paths.join(", ") ?? null],
     ["Purges tags", purges?.tags.join(", ") ?? null],
+    ["Purges too", purges?.wide ? "All that the origin gave no lifetime" : null],
     ...(key ? keyFacts(key) : []),
     ...(entry ? entryFacts(entry) : []),
   ];

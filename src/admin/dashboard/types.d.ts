@@ -104,7 +104,7 @@ export interface Explanation {
   key: Key | null;
   entry: Entry | null;
   parts: [name: string, path: string][];
-  purges: { paths: string[]; tags: string[]; credential: boolean } | null;
+  purges: { paths: string[]; tags: string[]; wide: boolean; credential: boolean } | null;
 }
 
 export interface Key {

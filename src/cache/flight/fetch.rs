@@ -46,6 +46,11 @@ impl Flight {
             Err(refusal) => return *refusal,
         };
 
+        if let Some(writer) = self.cache.wide_writer(&self.read, self.previous.last()) {
+            self.cache.metrics.count_wide_purge_miss(writer);
+        }
+        self.cache.swept.forget(&self.read.keyed.key);
+
         let deadline = Instant::now() + route.origin.timeout;
         // Before the origin is asked: a purge from here on may be one that its answer has missed.
         let checkpoint = self.cache.fleet.purges.checkpoint();

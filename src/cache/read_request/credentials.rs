@@ -59,7 +59,10 @@ impl ReadRequest {
         let (check, claims) = (&check.settings, Some(&*caller.claims));
         let filled = FilledTags::of(&check.tags, check, &self.request.target, claims);
         let labels = tags::entry_labels(&filled, check);
-        labels.into_iter().any(|label| purges.is_purged_since(label, caller.checked))
+        labels
+            .into_iter()
+            .chain([Label::WIDE])
+            .any(|label| purges.is_purged_since(label, caller.checked))
     }
 
     fn expiry(&self) -> Option<SystemTime> {

@@ -5,7 +5,6 @@ mod new_entry;
 mod present;
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
 use axum::body::Body;
 use bytes::Bytes;
@@ -13,15 +12,14 @@ use http::Method;
 use http::header::{ACCEPT_ENCODING, HeaderValue};
 
 use super::{CacheError, CacheResponse, Caller, LiveRoute, RequestSource, operation_in};
-use crate::clock::Moment;
-use crate::config::file::{Scope, WhenDegraded};
+use crate::config::file::WhenDegraded;
 use crate::entry::Entry;
 use crate::origin::{OriginRequest, Purpose};
 use crate::policy::{
-    Accepted, Credentials, ForwardReason, Forwarded, Reason, RequestDirectives, RequestFacts,
-    ResponseHead, ResponseTiming, Sent, Vary, decide, fields, graphql, range,
+    Accepted, Credentials, ForwardReason, Forwarded, Reason, RequestDirectives, Sent, Vary, fields,
+    graphql, range,
 };
-use crate::purge::{Label, Sequence};
+use crate::purge::Sequence;
 use crate::redis::VariantKey;
 use crate::route::{Audience, KeyedRead, LeftOut, Request, RequestKey, Role, key_read, role};
 use crate::store::Demand;
@@ -42,6 +40,8 @@ pub struct ReadRequest {
     pub(super) directives: Option<Box<RequestDirectives>>,
     /// The purges that had been applied when it arrived. Every confirmed one is among them.
     pub(super) arrived: Sequence,
+    /// It arrived while this instance could miss purges.
+    pub(super) lacks_read_lease: bool,
     /// An entry with less than this share of its lifetime left needs a refresh.
     pub(super) refresh_ahead: f64,
     pub(super) source: RequestSource,
@@ -89,6 +89,7 @@ impl ReadRequest {
             left_out,
             directives,
             arrived: Sequence::default(),
+            lacks_read_lease: false,
             source,
             refresh_ahead: route.settings.refresh_ahead,
         })
@@ -160,24 +161,8 @@ impl ReadRequest {
         }
     }
 
-    /// Version 0.2 shared more than is safe. Its entry is used only if it would be stored today.
     pub fn may_trust(&self, entry: &Entry) -> bool {
-        if entry.purge_meta.labels.contains(&Label::SHARING_RULES) {
-            return true;
-        }
-        let route = &self.route.settings;
-        // Nothing tells whether it was fetched with someone's cookies.
-        let may_be_personal = route.scope == Scope::Auto && entry.meta().for_tokens;
-        let credentials = if may_be_personal { Credentials::Cookie } else { Credentials::None };
-        let received = SystemTime::now() - Moment::now().since(entry.received());
-        let head = ResponseHead {
-            status: entry.status,
-            headers: &entry.headers.unpack(),
-            length: None,
-            timing: ResponseTiming { received, delay: Duration::ZERO },
-        };
-        let facts = RequestFacts { credentials, ..RequestFacts::default() };
-        decide(&facts, &head, &route.rules).store.is_ok()
+        entry.is_safe_on(&self.route.settings)
     }
 
     pub fn is_graphql(&self) -> bool {

@@ -49,7 +49,10 @@ impl ReadRequest {
             variant: Default::default(),
             generated: Moment::now() - terms.meta.age_on_arrival,
             meta: PackedMeta::of(&terms.meta),
-            purge_meta: PurgeMeta::new(self.labels(&filled, status), checkpoint),
+            purge_meta: PurgeMeta::new(
+                self.labels(&filled, status, terms.is_lifetime_ours),
+                checkpoint,
+            ),
             tags: filled.tags,
             url: self.shown_url().into(),
             version: route.version_header.as_ref().and_then(version).map(Box::new),
@@ -80,16 +83,28 @@ impl ReadRequest {
             return Err(Reason::ClaimMissing);
         }
         let meta = CacheMeta { lifetime: check.ttl, ..CacheMeta::default() };
-        let purge_meta = PurgeMeta::new(self.labels(&filled, StatusCode::OK), checkpoint);
+        let purge_meta = PurgeMeta::new(self.labels(&filled, StatusCode::OK, true), checkpoint);
         let mut entry = Entry::of_bytes(claims.encode().into(), meta, purge_meta);
         (entry.tags, entry.url) = (filled.tags, self.shown_url().into());
         self.tie_to_credentials(&mut entry);
         Ok(entry)
     }
 
-    fn labels(&self, filled: &FilledTags, status: StatusCode) -> Arc<[Label]> {
+    fn labels(
+        &self,
+        filled: &FilledTags,
+        status: StatusCode,
+        is_lifetime_ours: bool,
+    ) -> Arc<[Label]> {
         let read = (&self.request, &self.keyed);
-        entry_labels(&self.route.settings, self.route.purge_rules, read, filled, status)
+        entry_labels(
+            &self.route.settings,
+            self.route.purge_rules,
+            read,
+            filled,
+            status,
+            is_lifetime_ours,
+        )
     }
 
     pub async fn with_body(&self, mut entry: Entry, body: Bytes, cache: &Cache) -> Entry {

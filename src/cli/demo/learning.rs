@@ -38,7 +38,7 @@ pub async fn run(backend: SocketAddr) -> Result<ExitCode, Failure> {
     let (learnt, _) = learn::learn(&first, &journals, &|_| {})?;
     say(&learnt[learnt.find("# learnt").unwrap_or_default()..]);
 
-    let naive = save("naive.toml", &text.replace("invalidates =", "# invalidates ="))?;
+    let naive = save("naive.toml", &text.replace("invalidates =", "invalidates = [] #"))?;
     replay("A write purges only its own path, as in most caches.", &naive, &journals)?;
     replay("Any write purges everything.", &first, &journals)?;
     replay("The learnt rules.", &save("learnt.toml", &learnt)?, &journals)?;

@@ -71,9 +71,10 @@ pub struct Route {
     pub key: KeyRules,
     /// Labels for purging, like `album:{id}`.
     pub tags: Vec<Template>,
-    /// Whether a write purges its path and locations.
+    /// With false, a write purges only its `invalidates`.
     pub invalidate_on_write: bool,
     /// Tags that a write purges: one list, or a table with a list for each method and for `"*"`.
+    /// A write with no list purges all that the origin gave no lifetime.
     pub invalidates: Invalidates,
     /// Fetch again before a PUT or PATCH is answered.
     pub write_through: bool,
@@ -149,7 +150,10 @@ impl Default for Route {
 impl Route {
     /// What requests that match no route take from these defaults.
     pub fn for_unmatched(&self) -> Self {
+        // They have no parameters or claims to fill a tag with.
+        let is_fixed = self.invalidates.all().all(|tag| tag.names().next().is_none());
         Self {
+            invalidates: if is_fixed { self.invalidates.clone() } else { Invalidates::default() },
             identity: self.identity.clone(),
             guess_lifetime: self.guess_lifetime,
             ..Self::default()
@@ -158,6 +162,11 @@ impl Route {
 
     pub fn hosts(&self) -> &[HostName] {
         self.host.as_ref().map_or(&[], |hosts| &hosts.0)
+    }
+
+    /// For metrics and logs.
+    pub fn name_for(&self, pattern: &Pattern) -> String {
+        format!("{}{pattern}", self.hosts().first().map_or("", |host| &host.0))
     }
 
     pub fn auth_name(&self) -> Option<&String> {

@@ -15,7 +15,7 @@ use crate::config::file::Scope;
 use crate::config::values::Url;
 use crate::policy::ProblemCode;
 use crate::policy::Reason;
-use crate::purge::WritePurge;
+use crate::purge::{Effect, WritePurge};
 use crate::route::{Request, Role, params, redact, report, role, role_on};
 
 const MAX_HEADERS: usize = 100;
@@ -187,11 +187,12 @@ impl Pipeline {
         };
         explanation.say_method(request, effect);
         let claims = self.cache.claims_for_purge(route, request).await;
-        let WritePurge { paths, tags, .. } =
-            WritePurge::of(settings, request, claims.as_deref(), &[]);
+        let WritePurge { paths, tags, is_wide, .. } =
+            WritePurge::of(settings, request, claims.as_deref(), Effect::Done);
         let tags =
             tags.tags.into_iter().chain(tags.unfilled.iter().map(ToString::to_string)).collect();
-        explanation.purges = Some(PurgeExplanation { paths, tags, credential: settings.logout });
+        explanation.purges =
+            Some(PurgeExplanation { paths, tags, wide: is_wide, credential: settings.logout });
     }
 
     async fn trace_read(
@@ -272,6 +273,7 @@ impl Pipeline {
                     format!("It is in {}, and the next hit starts a refresh.", tier.to_uppercase()),
                     hint.as_deref(),
                 ),
+            _ if let Some(route) = inspection.purged_by => explanation.say_purged_widely(route),
             (_, Some((reason @ Reason::Status, seconds))) if dropped.is_some() => {
                 let name = dropped.unwrap_or_default();
                 let summary = format!(

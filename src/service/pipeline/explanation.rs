@@ -21,6 +21,8 @@ pub struct Explanation {
     pub(super) hint: Option<String>,
     pub(super) key: Option<KeyExplanation>,
     pub(super) entry: Option<EntrySummary>,
+    /// The route of the write whose wide purge has taken its entry.
+    pub(super) purged_by: Option<String>,
     pub(super) parts: Vec<(String, String)>,
     /// For a write: what it would purge, apart from what its reply names.
     pub(super) purges: Option<PurgeExplanation>,
@@ -31,6 +33,8 @@ pub(super) struct PurgeExplanation {
     pub(super) paths: Vec<String>,
     /// `{}` stands for any value.
     pub(super) tags: Vec<String>,
+    /// Also every entry whose lifetime herdgate has supplied.
+    pub(super) wide: bool,
     pub(super) credential: bool,
 }
 
@@ -81,6 +85,15 @@ impl Explanation {
         let hint = "`cache_methods` can list GET, HEAD, POST, QUERY and OPTIONS.";
         self.say("uncached", format!("{} {effect}.", request.method), Some(hint));
         self.reason = Some("method");
+    }
+
+    pub(super) fn say_purged_widely(&mut self, route: String) {
+        let summary = format!(
+            "A write on the route `{route}` has purged widely, so the next request goes to the origin."
+        );
+        let hint = "Say what that route's writes change with `invalidates`, or have `herdgate learn` find out.";
+        self.say("absent", summary, Some(hint));
+        self.purged_by = Some(route);
     }
 
     pub(super) fn say_uncached(&mut self, reason: Reason) {

@@ -101,9 +101,8 @@ impl Pipeline {
         let verifiers = pipeline.authenticators.values().filter_map(Authenticator::verifier);
         pipeline.cache.revoker.set_verifiers(verifiers.cloned().collect());
         pipeline.cache.memory.set_max_size(pipeline.settings.memory.max_size.0);
-        pipeline.in_background(
-            pipeline.cache.clone().sweep_for_ever(pipeline.settings.routes.purge_rules),
-        );
+        pipeline
+            .in_background(pipeline.cache.clone().sweep_for_ever(pipeline.settings.routes.clone()));
         pipeline.start_filter_builders();
         pipeline.keep_warm();
         pipeline.settings.warnings.iter().for_each(|warning| warn!("{}", warning.finding));

@@ -1,9 +1,11 @@
 //! With no rules written, nobody gets a reply that the origin would not have given them.
 
 mod credentials;
+mod habits;
 mod keys;
 mod sharing;
 mod throttling;
+mod writes;
 
 use crate::lab::{Call, Lab, Reply, ok};
 

@@ -63,8 +63,9 @@ async fn learnt_rules_hit_as_often_as_replay_foresees_and_give_the_origins_repli
     }
     assert!(all_hits[1] > all_hits[0] + 40, "{all_hits:?}");
 
-    let careless =
-        std::fs::read_to_string(project.file("first.toml")).unwrap().replace("invalidates", "#");
+    let careless = std::fs::read_to_string(project.file("first.toml"))
+        .unwrap()
+        .replace("invalidates", "invalidates = [] #");
     std::fs::write(project.file("careless.toml"), careless).unwrap();
     let (report, is_right) = project.replay("careless.toml", &journals);
     assert!(!is_right && report["routes"][0]["causes"][0]["write"] == "PATCH /{*rest}", "{report}");

@@ -9,7 +9,7 @@ use crate::lab::{Call, Lab, Node, Reply, Wire, get, herdgate, ok, setting, statu
 
 const CONFIG: &str = "
     server = { access_log = 'json', cors_origins = ['*'] }
-    defaults = { ttl = '1h', negative_ttl = '1h', jitter = 0 }
+    defaults = { ttl = '1h', negative_ttl = '1h', jitter = 0, invalidates = [] }
     routes = [
         { path = '/{*rest}' },
         { path = '/edited', response_headers.set.X-Added = 'yes' },
