@@ -62,7 +62,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: herdgate
-          image: herdgate:0.2.0
+          image: herdgate:0.3.0
           args: [serve, --config, /etc/herdgate/herdgate.toml]
           env:
             - name: HERDGATE_ADMIN_TOKEN

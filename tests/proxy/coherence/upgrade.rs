@@ -4,13 +4,14 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::lab::{Builder, Lab, Topology, get, numbered, request, until};
+use crate::lab::{Builder, Lab, Topology, get, numbered, ok, request, until};
 use crate::outages::support::expect_one_cache;
 
 const ROUTES: &str = "routes = [
     { path = '/albums', tags = ['albums'] },
     { path = '/albums/{id}', invalidates = ['albums'] },
     { path = '/search', key.ignore_query = ['utm_*'] },
+    { path = '/timed/{*rest}', ttl = '1h' },
 ]";
 
 /// The first node is this version, and the last is the released one.
@@ -61,18 +62,36 @@ async fn entries_locks_and_purges_work_in_both_directions() {
 
 #[tokio::test]
 #[ignore = "needs the released binary: run scripts/test-upgrade"]
-async fn the_released_version_is_waited_for_beyond_its_read_lease_and_a_lost_list() {
-    let lab = mixed(Lab::builder().config("redis.confirm_timeout = '3s'")).await;
-    lab.warm_then_change("/menu", "old", "new").await;
-    lab.first().purge(json!({ "tags": ["none"] })).await.expect_confirmed_by(2);
-    lab.last().pause();
-    lab.first().purge(json!({ "urls": ["/menu"] })).await.expect_status(202).expect_counts(1, 2);
-    lab.redis().flush().await;
-    lab.first().purge(json!({ "tags": ["none"] })).await.expect_status(202).expect_counts(1, 2);
+async fn what_the_released_version_has_shared_or_keyed_unsafely_is_a_miss() {
+    let lab = mixed(Lab::builder()).await;
+    let as_ann = |path| get(path).header("Cookie", "session=ann");
+    for (read, later, header, value) in [
+        (as_ann("/me"), "/me", "Cache-Control", "max-age=60, must-revalidate"),
+        (as_ann("/home"), "/home", "Cache-Control", "public, max-age=60"),
+        (get("/guessed"), "/guessed", "Last-Modified", "Tue, 03 Mar 2020 10:00:00 GMT"),
+        (get("/list?b&a"), "/list?a&b", "Cache-Control", "max-age=60"),
+        (get("/timed/a").header("Accept-Language", "fi"), "/timed/a", "X-Any", "1"),
+    ] {
+        lab.origin.on("/*", ok("old").header(header, value));
+        lab.last().send(read).await.expect_stored();
+        lab.origin.on("/*", ok("new"));
+        lab.first().get(later).await.expect_body("new");
+    }
+}
 
-    lab.last().resume();
-    lab.first().purge_until_confirmed("/other").await;
-    lab.last().get("/menu").await.expect_body("new");
+#[tokio::test]
+#[ignore = "needs the released binary: run scripts/test-upgrade"]
+async fn a_wide_purge_reaches_the_released_version_and_its_writes_reach_this_one() {
+    let lab = mixed(Lab::builder()).await;
+    for (writer, reader, written) in
+        [(lab.first(), lab.last(), "/elsewhere"), (lab.last(), lab.first(), "/timed/a")]
+    {
+        lab.origin.on("/*", ok("old"));
+        reader.get("/timed/a").await.expect_body("old");
+        lab.origin.on("/*", ok("new"));
+        writer.send(request("PUT", written)).await.expect_confirmed_write();
+        reader.get("/timed/a").await.expect_body("new");
+    }
 }
 
 #[tokio::test]
@@ -92,9 +111,8 @@ async fn the_fleet_shows_its_versions_until_the_upgrade_ends() {
     let mut lab = mixed(Lab::builder()).await;
     let status = lab.first().status().await;
     let other = status["members"].as_array().unwrap().iter().find(|member| member["this"] == false);
-    assert_eq!(other.unwrap()["version"], "0.1.0");
-    assert_eq!(status["warnings"], json!(["the members' versions differ"]));
-    assert_eq!(lab.last().admin(get("/status")).await.json()["members"][1]["in_step"], true);
+    assert_eq!(other.unwrap()["version"], "0.2.0");
+    assert_eq!(status["warnings"][0], "the members' versions differ");
 
     assert!(lab.nodes[1].terminate().await.success());
     until("the warning to go", async || lab.first().status().await["warnings"] == json!([])).await;
