@@ -79,6 +79,9 @@ impl Cache {
             (Validity::Unproven, _) if !self.fleet.purges.serves_unproven(now) => {
                 Lookup::Expired(entry)
             }
+            (Validity::Expired, _) if self.fleet.purges.is_expired_by_write(&entry.purge_meta) => {
+                Lookup::Expired(entry)
+            }
             (_, Some(false)) => Lookup::Expired(entry),
             (Validity::Unproven, accepts) if age < meta.lifetime || accepts.is_some() => {
                 Lookup::NeedsRefresh(entry)

@@ -8,6 +8,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::clock::Moment;
+use crate::config::RouteId;
 use crate::purge::{Change, Repeats};
 use crate::redis::Fleet;
 
@@ -23,8 +24,8 @@ impl Repeater {
         repeater
     }
 
-    pub fn repeat(&self, changes: Vec<Change>, ttl: Duration) {
-        self.repeats.lock().add(changes, ttl, Moment::now());
+    pub fn repeat(&self, changes: Vec<Change>, writer: RouteId, ttl: Duration) {
+        self.repeats.lock().add(changes, writer, ttl, Moment::now());
     }
 
     async fn run(repeater: Weak<Self>) {

@@ -14,6 +14,7 @@ use tokio::time::timeout;
 
 use super::write_reply::WriteReply;
 use super::{Cache, CacheError, CacheResponse, LiveRoute, ReadRequest, RequestSource, created};
+use crate::config::RouteId;
 use crate::config::file::Scope;
 use crate::origin::{OriginError, Purpose};
 use crate::policy::{ForwardDetail, ForwardReason, Forwarded, fields};
@@ -125,7 +126,11 @@ impl Cache {
     fn repeat_for(&self, route: &LiveRoute, changes: Vec<Change>) {
         let ttl = route.settings.globals.longest_ttl;
         if !changes.is_empty() && !ttl.is_zero() {
-            self.repeater.repeat(with_rules(changes, route), ttl);
+            self.repeater.repeat(
+                with_rules(changes, route),
+                RouteId::of(&route.settings.name),
+                ttl,
+            );
         }
     }
 

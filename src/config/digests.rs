@@ -1,6 +1,7 @@
 //! Digests by which the instances of a fleet tell that their configurations differ.
 
 use super::file::{File, ParamType};
+use super::globals::UNMATCHED;
 use super::{Route, RouteTable};
 
 /// Stands for all that decides which labels an entry gets and a purge names. It is stored in Redis,
@@ -28,6 +29,10 @@ impl PurgeRules {
 }
 
 fn labelling(route: &Route) -> Vec<String> {
+    // It takes its few rules from `[defaults]`, as the other routes do.
+    if route.name == UNMATCHED {
+        return Vec::new();
+    }
     let key = &route.key;
     let mut settings = Vec::new();
     settings.extend(route.tags.iter().map(|tag| format!("tag {tag}")));

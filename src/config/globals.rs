@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::auth::DEFAULT_CHECK_TTL;
 use super::file::{self, File, Scope};
 use super::values::{Field, Identities, Network};
-use crate::pattern::{Pattern, Shape, Template};
+use crate::pattern::{Shape, Template};
 
 /// The name of the route for requests that match no other.
 pub(super) const UNMATCHED: &str = "unmatched";
@@ -42,7 +42,7 @@ pub struct Globals {
     pub open_tags: BTreeSet<Shape>,
     pub open_invalidates: BTreeSet<Shape>,
     pub(super) open_invalidates_digest: Option<[u8; 16]>,
-    /// Those that every caching route has, as from `[defaults]`, so that they stand for everything.
+    /// Those that every caching route has, so that they stand for everything.
     pub universal_tags: Vec<String>,
     /// Of the lifetimes that we supply. Zero if there is none.
     pub longest_ttl: Duration,
@@ -78,8 +78,7 @@ impl Globals {
 
 fn universal_tags(file: &File) -> Vec<String> {
     let caching = || file.routes.iter().filter(|route| route.cache && route.compose.is_none());
-    let catch_alls = caching().filter(|route| route.path.0.iter().any(Pattern::is_everything));
-    let candidates = catch_alls.chain([&file.defaults]).flat_map(|route| &route.tags);
+    let candidates = caching().take(1).flat_map(|route| &route.tags);
     let universal = candidates.filter(|tag| caching().all(|route| route.tags.contains(tag)));
     universal.filter_map(|tag| tag.fill(|_| None)).collect()
 }

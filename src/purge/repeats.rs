@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::{Change, Label};
 use crate::clock::Moment;
+use crate::config::RouteId;
 
 /// Past this many changes, the older purges are repeated as one wide one.
 const MAX_CHANGES: usize = 20_000;
@@ -18,6 +19,7 @@ pub struct Repeats {
 
 #[derive(Clone, Copy)]
 struct Schedule {
+    writer: RouteId,
     written: Moment,
     due: Moment,
     /// Once the interval is as long as the `ttl`, entries expire between two purges anyway.
@@ -34,8 +36,11 @@ impl Repeats {
         std::iter::successors((!ttl.is_zero()).then_some(Self::FIRST_INTERVAL), next)
     }
 
-    pub fn add(&mut self, changes: Vec<Change>, ttl: Duration, now: Moment) {
-        self.insert(changes, Schedule { written: now, due: now + Self::FIRST_INTERVAL, ttl });
+    pub fn add(&mut self, changes: Vec<Change>, writer: RouteId, ttl: Duration, now: Moment) {
+        self.insert(
+            changes,
+            Schedule { writer, written: now, due: now + Self::FIRST_INTERVAL, ttl },
+        );
         if self.changes > MAX_CHANGES {
             self.widen_older_half(now);
         }
@@ -80,7 +85,11 @@ impl Repeats {
                 self.insert(changes, schedule);
             } else {
                 let due = schedule.due.max(now);
-                self.insert(vec![Change::Expire(Label::WIDE)], Schedule { due, ..schedule });
+                let writer = Change::Purge(Label::wide_writer(schedule.writer));
+                self.insert(
+                    vec![Change::Expire(Label::WIDE), writer],
+                    Schedule { due, ..schedule },
+                );
             }
         }
     }
@@ -105,7 +114,7 @@ mod tests {
     #[test]
     fn intervals_double_up_to_the_ttl() {
         let mut repeats = Repeats::default();
-        repeats.add(vec![tag(0)], TTL, at(0));
+        repeats.add(vec![tag(0)], RouteId(1), TTL, at(0));
         let times: Vec<_> =
             (0..200).filter(|&time| !repeats.take_due(at(time)).is_empty()).collect();
         assert_eq!(times, [1, 2, 4, 8, 16, 32]);
@@ -116,12 +125,18 @@ mod tests {
     fn what_does_not_fit_is_repeated_widely() {
         let mut repeats = Repeats::default();
         for number in 0..3 * MAX_CHANGES {
-            repeats.add(vec![tag(number)], TTL, at(0) + Duration::from_nanos(number as u64));
+            repeats.add(
+                vec![tag(number)],
+                RouteId(1),
+                TTL,
+                at(0) + Duration::from_nanos(number as u64),
+            );
             assert!(repeats.changes <= MAX_CHANGES);
         }
         let due = repeats.take_due(at(2));
         assert!(due.contains(&tag(3 * MAX_CHANGES - 1)) && !due.contains(&tag(0)));
         assert!(due.contains(&Change::Expire(Label::WIDE)));
+        assert!(due.contains(&Change::Purge(Label::wide_writer(RouteId(1)))));
     }
 
     proptest! {
@@ -136,7 +151,7 @@ mod tests {
                     purged.push(time);
                 }
                 if writes.iter().any(|&(written, _)| written == time) {
-                    repeats.add(vec![tag(0)], TTL, at(time));
+                    repeats.add(vec![tag(0)], RouteId(1), TTL, at(time));
                 }
             }
             for (written, work) in writes {

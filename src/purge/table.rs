@@ -144,6 +144,12 @@ impl PurgeTable {
         self.tombstones.read().since(Sequence::default()).for_each(show);
     }
 
+    /// For an entry that is only expired. If a write in doubt may have done that, the entry has
+    /// probably changed, and is good for nothing but to stand in for an error.
+    pub fn is_expired_by_write(&self, entry: &PurgeMeta) -> bool {
+        self.tombstones.read().has_wide_write_since(entry.checked())
+    }
+
     /// The route of a write that has purged this entry by one of the `wide` labels.
     pub fn wide_writer(&self, entry: &PurgeMeta, wide: &[Label]) -> Option<RouteId> {
         let tombstones = self.tombstones.read();

@@ -175,6 +175,10 @@ impl Tombstones {
         self.latest.get(&label).is_some_and(|tombstone| tombstone.purged > sequence)
     }
 
+    pub fn has_wide_write_since(&self, sequence: Sequence) -> bool {
+        self.wide_writer.is_some_and(|(_, written)| written > sequence)
+    }
+
     /// The route of the latest wide write, if it came after `checked` and named this label.
     pub fn wide_writer(&self, label: Label, checked: Sequence) -> Option<RouteId> {
         let (route, written) = self.wide_writer?;

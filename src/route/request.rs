@@ -124,6 +124,10 @@ impl Request {
         let in_headers = in_headers.filter_map(|(_, value)| method_named(value.as_bytes()));
         let in_query = params::in_query(&self.target, METHOD_PARAMETER);
         let in_query = in_query.filter_map(|value| method_named(value.as_bytes()));
+        // An API may have a parameter of that name for another purpose, as in `_method=json`.
+        let in_query = in_query.filter(|method| {
+            matches!(*method, Method::POST | Method::PUT | Method::PATCH | Method::DELETE)
+        });
         std::iter::once(self.method.clone()).chain(in_headers).chain(in_query)
     }
 

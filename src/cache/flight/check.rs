@@ -45,6 +45,10 @@ impl Flight {
                 let verdict = Verdict::of_check(Ok(entry.meta()));
                 Fill::new(verdict, Outcome::fetched(entry, StatusCode::OK))
             }
+            // An answer that a write has only expired stands in, as for any failure.
+            Err(Reason::AuthUnavailable) if self.stale_entry().is_some() => {
+                self.failed(OriginError::Malformed)
+            }
             Err(reason) => self
                 .unshared(Verdict::of_check(Err(reason)))
                 .with_leader_response(self.no_claims(reason)),

@@ -160,13 +160,17 @@ impl Flight {
 
     /// One that may be purged is not revalidated: the origin's validators may have missed the change.
     fn entry_to_revalidate(&self, checkpoint: Checkpoint) -> Option<&Arc<Entry>> {
-        self.previous.last().filter(|entry| {
-            entry.status == StatusCode::OK
-                && self.read.body.is_none()
-                && self.cache.fleet.holds_read_lease(Moment::now())
-                && self.cache.validity_at(entry, &self.read, checkpoint.sequence)
-                    <= Validity::Expired
-        })
+        let entry = self.previous.last()?;
+        let is_unchanged = match self.cache.validity_at(entry, &self.read, checkpoint.sequence) {
+            Validity::Valid => true,
+            Validity::Expired => !self.cache.fleet.purges.is_expired_by_write(&entry.purge_meta),
+            Validity::Unproven | Validity::Purged => false,
+        };
+        let may_revalidate = is_unchanged
+            && entry.status == StatusCode::OK
+            && self.read.body.is_none()
+            && self.cache.fleet.holds_read_lease(Moment::now());
+        may_revalidate.then_some(entry)
     }
 
     async fn send(

@@ -82,7 +82,11 @@ impl ReadRequest {
         if has_none || !filled.unfilled.is_empty() {
             return Err(Reason::ClaimMissing);
         }
-        let meta = CacheMeta { lifetime: check.ttl, ..CacheMeta::default() };
+        let meta = CacheMeta {
+            lifetime: check.ttl,
+            stale_if_error: route.rules.stale_if_error,
+            ..CacheMeta::default()
+        };
         let purge_meta = PurgeMeta::new(self.labels(&filled, StatusCode::OK, true), checkpoint);
         let mut entry = Entry::of_bytes(claims.encode().into(), meta, purge_meta);
         (entry.tags, entry.url) = (filled.tags, self.shown_url().into());

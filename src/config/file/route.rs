@@ -152,7 +152,11 @@ impl Route {
     pub fn for_unmatched(&self) -> Self {
         // They have no parameters or claims to fill a tag with.
         let is_fixed = self.invalidates.all().all(|tag| tag.names().next().is_none());
+        // A guessed lifetime is long, so what purges every route's entries has to reach these too.
+        let tags =
+            self.tags.iter().filter(|tag| self.guess_lifetime && tag.names().next().is_none());
         Self {
+            tags: tags.cloned().collect(),
             invalidates: if is_fixed { self.invalidates.clone() } else { Invalidates::default() },
             identity: self.identity.clone(),
             guess_lifetime: self.guess_lifetime,

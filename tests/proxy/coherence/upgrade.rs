@@ -7,11 +7,12 @@ use serde_json::json;
 use crate::lab::{Builder, Lab, Topology, get, numbered, ok, request, until};
 use crate::outages::support::expect_one_cache;
 
-const ROUTES: &str = "routes = [
+const ROUTES: &str = "defaults.invalidates = ['albums']
+routes = [
     { path = '/albums', tags = ['albums'] },
     { path = '/albums/{id}', invalidates = ['albums'] },
     { path = '/search', key.ignore_query = ['utm_*'] },
-    { path = '/timed/{*rest}', ttl = '1h' },
+    { path = '/timed/{*rest}', ttl = '1h', invalidates = {} },
 ]";
 
 /// The first node is this version, and the last is the released one.
@@ -84,7 +85,7 @@ async fn what_the_released_version_has_shared_or_keyed_unsafely_is_a_miss() {
 async fn a_wide_purge_reaches_the_released_version_and_its_writes_reach_this_one() {
     let lab = mixed(Lab::builder()).await;
     for (writer, reader, written) in
-        [(lab.first(), lab.last(), "/elsewhere"), (lab.last(), lab.first(), "/timed/a")]
+        [(lab.first(), lab.last(), "/timed/b"), (lab.last(), lab.first(), "/timed/a")]
     {
         lab.origin.on("/*", ok("old"));
         reader.get("/timed/a").await.expect_body("old");

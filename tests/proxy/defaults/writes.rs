@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::{INIT, TTL, call_number, fleet};
+use crate::auth::shop::{Shop, read_as};
 use crate::lab::{Call, Lab, admin_post, get, numbered, ok, request, status, until};
 
 /// `/stated` and all below it have the origin's own lifetime. A write answers its `X-Status`.
@@ -73,6 +74,50 @@ async fn after_a_5xx_everything_is_asked_again_and_stale_copies_remain() {
 }
 
 #[tokio::test]
+async fn what_a_5xx_has_expired_is_good_only_for_an_error() {
+    let routes = "routes = [{ path = '/api/{*rest}', ttl = '60s', stale_while_revalidate = '60s', \
+                  tags = ['api'], invalidates = ['api'] }]";
+    let lab = Lab::builder().config(routes).start_ready().await;
+    script(&lab);
+    let dated = |body| ok(body).header("Last-Modified", "Tue, 03 Mar 2020 10:00:00 GMT");
+    lab.origin.on("/api/list", dated("old"));
+    lab.first().get("/api/list").await.expect_stored();
+    write(&lab, "PUT", "/api/item", 504).await;
+
+    lab.origin.on("/api/list", status(503));
+    lab.first().get("/api/list").await.expect_says("detail=stale-if-error");
+    lab.origin.on("/api/list", dated("new"));
+    lab.first().get("/api/list").await.expect_body("new");
+    assert_eq!(lab.origin.last_call().header("If-Modified-Since"), None);
+}
+
+#[tokio::test]
+async fn a_failed_write_in_an_outage_does_not_cost_the_checks() {
+    let routes =
+        "routes = [{ path = '/{*rest}', ttl = '5m', auth = 'sessions', share_by = ['tenant'] }]";
+    let (lab, shop) = Shop::open(1, routes).await;
+    let read = read_as(&shop.session(json!({})), "/products");
+    let body = lab.first().send(read.clone()).await.expect_stored().text();
+    lab.origin.on("/*", status(500));
+    write(&lab, "POST", "/cart", 500).await;
+    lab.first().send(read).await.expect_body(body).expect_says("detail=stale-if-error");
+}
+
+#[tokio::test]
+async fn a_tag_for_everything_reaches_what_is_guessed_for_unmatched_requests() {
+    let config = "defaults = { tags = ['all'], invalidates = ['all'], guess_lifetime = true }
+        routes = [{ path = '/kites/{id}', ttl = '60s' }]";
+    let lab = Lab::builder().without_redis().config(config).start().await;
+    script(&lab);
+    let long_ago = "Tue, 03 Mar 2020 10:00:00 GMT";
+    lab.origin.on("/list", move |call: &Call| call_number(call).header("Last-Modified", long_ago));
+    lab.first().get("/list").await.expect_stored();
+    let purged =
+        lab.refetched_after(&["/list"], async || write(&lab, "PUT", "/kites/1", 200).await);
+    assert_eq!(purged.await, ["/list"]);
+}
+
+#[tokio::test]
 async fn an_error_leaves_the_origins_own_lifetime_alone() {
     let lab = fleet(TTL).await;
     script(&lab);
@@ -113,6 +158,7 @@ async fn a_get_that_names_a_writing_method_is_a_write() {
         assert_eq!(purged.await, URLS[..2]);
     }
     lab.first().get("/kites/2?_method=GET").await.expect_stored();
+    lab.first().get("/kites/2?_method=json").await.expect_stored();
 }
 
 #[tokio::test]
