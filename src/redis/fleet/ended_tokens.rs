@@ -7,14 +7,14 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 
-use crate::purge::{Label, PurgeTable};
+use crate::purge::Label;
 use crate::redis::link::Traffic;
 use crate::redis::{Fleet, RedisBackend, scripts};
 
 /// Here and in Redis.
 const MAX_TOKENS: usize = 100_000;
 const TOKENS_PER_CALL: usize = 1000;
-const RESEND_INTERVAL: Duration = Duration::from_millis(500);
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A token's `exp` in seconds since 1970, and its label.
 type EndedToken = (u64, [u8; 8]);
@@ -25,7 +25,7 @@ pub(super) struct EndedTokens {
     tokens: BTreeSet<EndedToken>,
     /// Some that expire by then were dropped for lack of room, so all such count as ended.
     horizon: u64,
-    /// Redis has missed one.
+    /// Redis has missed one, or has lost its list.
     must_resend: bool,
 }
 
@@ -40,6 +40,10 @@ impl EndedTokens {
         }
     }
 
+    fn latest_expiry(&self) -> u64 {
+        self.tokens.last().map_or(0, |&(expires, _)| expires)
+    }
+
     fn contains(&self, token: EndedToken) -> bool {
         token.0 <= self.horizon || self.tokens.contains(&token)
     }
@@ -49,10 +53,8 @@ impl Fleet {
     pub async fn end_token(&self, label: Label, expires: SystemTime) {
         let token = (seconds(expires), label.to_bytes());
         self.ended_tokens.lock().insert(token, seconds(SystemTime::now()) - 1);
-        if let Some(backend) = &self.backend
-            && !backend.list_ended(&[token]).await
-        {
-            self.ended_tokens.lock().must_resend = true;
+        if let Some(backend) = &self.backend {
+            backend.list_ended(&[token], &self.ended_tokens).await;
         }
     }
 
@@ -75,41 +77,39 @@ impl Fleet {
 }
 
 impl RedisBackend {
-    /// Sends this instance's tokens again whenever Redis has missed one, or may have lost its data.
-    pub(super) async fn resend_ended(
-        self: Arc<Self>,
-        ended: Arc<Mutex<EndedTokens>>,
-        purges: Arc<PurgeTable>,
-    ) {
-        let mut sent_in_epoch = 0;
+    /// Sends this instance's tokens again whenever Redis has missed one, or has lost or evicted them.
+    pub(super) async fn resend_ended(self: Arc<Self>, ended: Arc<Mutex<EndedTokens>>) {
         loop {
-            tokio::time::sleep(RESEND_INTERVAL).await;
-            let epoch = purges.checkpoint().position.epoch;
-            let has_missed = std::mem::take(&mut ended.lock().must_resend);
-            if std::mem::replace(&mut sent_in_epoch, epoch) == epoch && !has_missed {
+            tokio::time::sleep(CHECK_INTERVAL).await;
+            if ended.lock().latest_expiry() < seconds(SystemTime::now())
+                || !self.list_ended(&[], &ended).await
+                || !std::mem::take(&mut ended.lock().must_resend)
+            {
                 continue;
             }
             let tokens = Vec::from_iter(ended.lock().tokens.iter().copied());
             for batch in tokens.chunks(TOKENS_PER_CALL) {
-                if !self.list_ended(batch).await {
-                    ended.lock().must_resend = true;
+                if !self.list_ended(batch, &ended).await {
                     break;
                 }
             }
         }
     }
 
-    /// Whether Redis has taken them.
-    async fn list_ended(&self, tokens: &[EndedToken]) -> bool {
+    /// Whether Redis has answered.
+    async fn list_ended(&self, tokens: &[EndedToken], all: &Mutex<EndedTokens>) -> bool {
         let keys = [self.names.ended_tokens()];
-        let listed = self.link.run::<()>(Traffic::Control, &scripts::ENDED, &keys, |call| {
-            call.arg(MAX_TOKENS);
+        let latest = all.lock().latest_expiry();
+        let listed = self.link.run(Traffic::Control, &scripts::ENDED, &keys, |call| {
+            call.arg(MAX_TOKENS).arg(&self.names.instance).arg(latest);
             for (expires, label) in tokens {
                 call.arg(expires).arg(&label[..]);
             }
             call
         });
-        listed.await.is_ok()
+        let had_the_others = listed.await;
+        all.lock().must_resend |= had_the_others != Ok(true);
+        had_the_others.is_ok()
     }
 }
 

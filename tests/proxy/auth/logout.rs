@@ -59,13 +59,16 @@ async fn a_logout_outlasts_its_tombstone_without_redis() {
 }
 
 #[tokio::test]
-async fn a_logout_is_listed_again_when_redis_has_lost_its_data() {
+async fn a_logout_is_listed_again_when_redis_has_evicted_the_list() {
     let (mut lab, shop) = Shop::open(1, ROUTES).await;
     let [colleague, leaver] = ["ann", "bob"].map(|user| shop.token(json!({ "sub": user })));
     lab.first().send(post_as(&leaver, "/logout")).await.expect_confirmed_write();
-    lab.redis().flush().await;
-    until("the list to be back", async || lab.redis().query("EXISTS", "herdgate:v1:ended").await)
-        .await;
+    // The first time may be put right by the call that follows each instance's first token.
+    let list = "herdgate:v1:ended";
+    for _ in 0..2 {
+        lab.redis().query::<()>("DEL", list).await;
+        until("the list to be back", async || lab.redis().query::<usize>("ZCARD", list).await == 2).await;
+    }
 
     lab.add_node("").await;
     expect_refused(lab.last(), &colleague, &leaver).await;
