@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::input::{Input, bad_input, too_large};
 use crate::config::values::Url;
+use crate::route::redact;
 use crate::service::{Pipeline, Problem};
 
 const MAX_URLS: usize = 1000;
@@ -42,6 +43,8 @@ pub async fn warm(
     let outcomes: Vec<_> = warming.buffered(AT_ONCE).collect().await;
     let warmed = outcomes.iter().filter(|outcome| outcome.warm).count();
     let mut results: Vec<_> = outcomes.iter().map(|outcome| json!(outcome)).collect();
-    results.iter_mut().zip(&urls).for_each(|(result, url)| result["url"] = url.as_str().into());
+    for (result, url) in results.iter_mut().zip(&urls) {
+        result["url"] = redact::url(url, &pipeline.settings.routes.globals).into();
+    }
     Ok(Json(json!({ "warmed": warmed, "failed": urls.len() - warmed, "results": results })))
 }

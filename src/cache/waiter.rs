@@ -197,7 +197,7 @@ impl<'a> Waiter<'a> {
                 None
             }
             // Another caller has an allowance of its own.
-            Outcome::Throttled { caller, .. } if caller != read.throttle_key().caller => None,
+            Outcome::Throttled { caller, .. } if !read.is_caller(caller) => None,
             Outcome::NoTurn(error) => {
                 self.usable_stale()?;
                 Some(CacheResponse::failed(error.into(), self.forward_reason))

@@ -81,16 +81,13 @@ impl Entry {
         if !keyed.credentials.may_have(&self.meta()) {
             return false;
         }
-        let variant = keyed.variant(&self.vary, request);
-        let is_warmed = || self.purge_meta.labels.contains(&Label::WARMED);
-        match keyed.audience {
-            Audience::Private => self.variant == variant,
-            Audience::Public => {
-                self.variant == variant
-                    || (self.variant == variant.for_other_network() && is_warmed())
-            }
-            Audience::Everyone => self.variant == variant && is_warmed(),
+        let private_variant = self.vary.variant(&keyed.key.0, request);
+        if keyed.audience != Audience::Everyone
+            && self.variant == keyed.audience.shift(private_variant)
+        {
+            return true;
         }
+        self.variant == private_variant && self.purge_meta.labels.contains(&Label::WARMED)
     }
 
     pub fn age(&self, now: Moment) -> Duration {

@@ -75,14 +75,18 @@ pub fn keyed_value<'a>(name: &HeaderName, request: &'a HeaderMap) -> Option<Cow<
 
 /// An app that adds its own name to a library's is not one, and nor is a crawler.
 fn is_stock_client(user_agent: &[u8]) -> bool {
-    let mut depth = 0;
+    // What libraries put in brackets. A browser describes its platform there.
+    const STOCK_COMMENTS: [&[u8]; 5] = [b"(Java/", b"(dart:", b"(http", b"(+http", b"(linux"];
+    let is_browser = user_agent.starts_with(b"Mozilla/");
+    let mut depth: usize = 0;
     for word in user_agent.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()) {
-        if word.ends_with(b"compatible;") {
-            return false;
-        }
-        depth += usize::from(word.starts_with(b"("));
-        if depth > 0 {
-            depth -= usize::from(word.ends_with(b")"));
+        if depth > 0 || word.starts_with(b"(") {
+            let is_stock = is_browser || STOCK_COMMENTS.iter().any(|it| word.starts_with(it));
+            if word.ends_with(b"compatible;") || (depth == 0 && !is_stock) {
+                return false;
+            }
+            let count = |sign| word.iter().filter(|&&byte| byte == sign).count();
+            depth = (depth + count(b'(')).saturating_sub(count(b')'));
             continue;
         }
         let (product, _) = fields::split_once(word, b'/');
@@ -121,6 +125,7 @@ mod tests {
             "accept: application/json, text/javascript, */*; q=0.01",
             "accept-language: *",
             "user-agent: Python/3.12 aiohttp/3.9.5",
+            "user-agent: Apache-HttpClient/4.5.14 (Java/17.0.2)",
             "user-agent: Mozilla/5.0 (iPhone; CPU iPhone OS 17_5 like Mac OS X) AppleWebKit/605.1.15 \
              (KHTML, like Gecko) Version/17.5 Mobile/15E148 Safari/604.1",
         ] {
@@ -137,6 +142,8 @@ mod tests {
             "accept: application/json;q=0.5, text/csv",
             "accept: application/vnd.api+json",
             "user-agent: okhttp/4.12.0 Kites/2.1",
+            "user-agent: okhttp/4.12.0 (Kites 2.1)",
+            "user-agent: Mozilla/5.0 (Linux; moto g (2022)) Kites/2.1",
             "user-agent: Mozilla/5.0 (compatible; Googlebot/2.1; +http://www.google.com/bot.html)",
         ] {
             assert!(keyed(line).is_some(), "{line}");

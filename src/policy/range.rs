@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use http::header::{HeaderMap, HeaderName, HeaderValue, RANGE};
+use http::header::{HeaderMap, HeaderName, HeaderValue, IF_RANGE, RANGE};
 
 use super::fields;
 
@@ -14,12 +14,13 @@ pub enum Part {
     Unsatisfiable,
 }
 
-/// An API may page by `Range: items=0-9`, or `Range: 0-9`. That is part of what is asked for.
+/// An API may page by `Range: items=0-9`, or `Range: 0-9`. That is part of what is asked for,
+/// and so is its `If-Range`.
 pub fn is_in_other_unit(name: &HeaderName, request: &HeaderMap) -> bool {
     let is_in_bytes = |line: &HeaderValue| {
         fields::split_once(line.as_bytes(), b'=').0.eq_ignore_ascii_case(b"bytes")
     };
-    name == RANGE && !request.get_all(RANGE).iter().all(is_in_bytes)
+    (name == RANGE || name == IF_RANGE) && !request.get_all(RANGE).iter().all(is_in_bytes)
 }
 
 pub fn part(range: &[u8], length: usize) -> Part {

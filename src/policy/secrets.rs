@@ -48,8 +48,20 @@ const CURSORS: &[&str] =
 const DESCRIPTIONS: &[&str] =
     &["expires", "expiry", "expiration", "limit", "remaining", "scope", "scopes", "signature"];
 
-/// Parts of the names of cookies that hold a session, and of those that many visitors have alike.
-const SESSION_COOKIES: &[&str] = &["sess", "sid", "auth", "token", "jwt", "logged_in", "remember"];
+/// Parts of the names of cookies that hold a session.
+const SESSION_COOKIES: &[&str] = &["sess", "auth", "token", "jwt", "logged_in", "remember"];
+
+/// Words in the names of cookies that say who is asking.
+const USER_COOKIES: &[&str] = &["id", "uid", "user", "userid", "username", "member", "account"];
+
+/// A cookie of another name tells visitors apart only if its value is this long.
+const SHORTEST_UNIQUE_VALUE: usize = 16;
+
+/// What clients send in place of a credential that they do not have, and flags.
+const PLACEHOLDERS: &[&str] =
+    &["", "null", "undefined", "none", "deleted", "true", "false", "\"\""];
+
+/// Parts of the names of cookies that many visitors have alike.
 const PREFERENCE_COOKIES: &[&str] =
     &["consent", "cookie", "currency", "lang", "locale", "optanon", "theme", "timezone"];
 
@@ -89,13 +101,31 @@ pub fn in_reply_header(name: &str) -> bool {
 pub fn is_session_cookie(name: &str) -> bool {
     let name = lower_case(name);
     // A token against request forgery says nothing about who is asking.
-    SESSION_COOKIES.iter().any(|part| name.contains(part)) && !name.contains("srf")
+    if name.contains("srf") {
+        return false;
+    }
+    SESSION_COOKIES.iter().any(|part| name.contains(part))
+        || words(&name).any(|word| word.ends_with("sid"))
 }
 
-/// A cookie such as `lang=de` does not tell one visitor from the next.
-pub fn is_preference_cookie(name: &str) -> bool {
+/// Whether a cookie may tell one visitor from the next, as `lang=de` does not.
+pub fn cookie_names_caller(name: &str, value: &[u8]) -> bool {
     let name = lower_case(name);
-    PREFERENCE_COOKIES.iter().any(|part| name.contains(part)) && !is_session_cookie(&name)
+    if is_session_cookie(&name) {
+        return !is_placeholder(value);
+    }
+    if PREFERENCE_COOKIES.iter().any(|part| name.contains(part)) {
+        return false;
+    }
+    let is_named_so = words(&name).any(|word| USER_COOKIES.contains(&word));
+    value.len() >= SHORTEST_UNIQUE_VALUE || (is_named_so && !is_placeholder(value))
+}
+
+/// True for a credential that names nobody, such as `Bearer null`.
+pub fn is_placeholder(credential: &[u8]) -> bool {
+    let is_bearer = credential.get(..6).is_some_and(|start| start.eq_ignore_ascii_case(b"bearer"));
+    let value = credential[if is_bearer { 6 } else { 0 }..].trim_ascii();
+    PLACEHOLDERS.iter().any(|word| value.eq_ignore_ascii_case(word.as_bytes()))
 }
 
 /// More than `in_query`, for a journal, where hiding too much costs nothing.
@@ -139,6 +169,24 @@ mod tests {
             assert!(!in_query(name), "{name}");
         }
         assert!(in_query("page_access_token"));
+    }
+
+    #[test]
+    fn a_cookie_names_its_caller_by_its_name_or_its_length() {
+        for (cookie, expected) in [
+            ("sessionid=a", true),
+            ("connect.sid=a", true),
+            ("user_id=7", true),
+            ("i_like_gitea=0123456789abcdef", true),
+            ("sessionid=", false),
+            ("is_logged_in=true", false),
+            ("sidebar_state=open", false),
+            ("tz=UTC", false),
+            ("cookie_consent=necessary:yes,statistics:no", false),
+        ] {
+            let (name, value) = cookie.split_once('=').unwrap();
+            assert_eq!(cookie_names_caller(name, value.as_bytes()), expected, "{cookie}");
+        }
     }
 
     #[test]

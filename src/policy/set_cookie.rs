@@ -7,15 +7,19 @@ use http::header::{HeaderMap, SET_COOKIE};
 /// The names of the cookies that a reply deletes or empties.
 pub fn cleared(reply: &HeaderMap) -> impl Iterator<Item = String> {
     let lines = reply.get_all(SET_COOKIE).into_iter();
-    let cookies = lines.filter_map(|line| Cookie::parse(line.to_str().ok()?).ok());
-    cookies.filter(is_cleared).map(|cookie| cookie.name().to_owned())
+    lines.filter_map(|line| {
+        let line = line.to_str().ok()?;
+        let cookie = Cookie::parse(line).ok()?;
+        is_cleared(&cookie, line).then(|| cookie.name().to_owned())
+    })
 }
 
-fn is_cleared(cookie: &Cookie) -> bool {
+fn is_cleared(cookie: &Cookie, line: &str) -> bool {
     let is_over = match (cookie.max_age(), cookie.expires_datetime()) {
         (Some(time), _) => !time.is_positive(),
         (None, Some(expires)) => expires <= OffsetDateTime::now_utc(),
-        (None, None) => false,
+        // Browsers read more forms of a date than the parser does, and this one may be in the past.
+        (None, None) => line.to_ascii_lowercase().contains("expires="),
     };
     is_over || cookie.value_trimmed().is_empty()
 }
@@ -32,6 +36,8 @@ mod tests {
             ("a=\"\"; Path=/", true),
             ("a=deleted; expires=Thu, 01-Jan-1970 00:00:01 GMT", true),
             ("a=x; Expires=Thu, 01 Jan 1970 00:00:00 GMT", true),
+            ("a=x; Expires=Thu, 1 Jan 1970 00:00:00 UTC", true),
+            ("a=x; Expires=Fri, 01 Jan 2100 00:00:00 GMT", false),
             ("a=x; max-age=-1", true),
             ("a=x; Max-Age=60; Expires=Thu, 01 Jan 1970 00:00:00 GMT", false),
             ("a=x", false),

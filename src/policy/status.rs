@@ -17,6 +17,11 @@ pub(super) fn may_be_personal(status: StatusCode) -> bool {
     matches!(status.as_u16(), 302 | 303 | 307 | 400..) && !is_negative(status)
 }
 
+/// It answers something that is in the request and not in its key, such as a range or a bad header.
+pub(super) fn answers_one_request(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 206 | 304 | 400 | 406 | 408 | 415 | 416 | 431)
+}
+
 /// A cache may guess a lifetime for it (RFC 9110, section 15.1).
 pub(super) fn is_heuristically_cacheable(status: StatusCode) -> bool {
     matches!(status.as_u16(), 200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501)

@@ -121,9 +121,9 @@ impl Vary {
 }
 
 impl Variant {
-    /// The same variant for the other kind of client: public for private, and private for public.
-    pub fn for_other_network(mut self) -> Self {
-        self.0[15] ^= 1;
+    /// Another variant, at no cost of hashing.
+    pub fn with_bits_flipped(mut self, bits: u8) -> Self {
+        self.0[15] ^= bits;
         self
     }
     pub fn as_bytes(&self) -> &[u8] {

@@ -6,7 +6,9 @@ use http::StatusCode;
 use http::header::{HeaderMap, HeaderName};
 
 use super::directives::Directives;
-use super::status::{is_failure, is_heuristically_cacheable, is_negative, may_be_personal};
+use super::status::{
+    answers_one_request, is_failure, is_heuristically_cacheable, is_negative, may_be_personal,
+};
 use super::{
     CacheMeta, CacheRules, Reason, ResponseTiming, Vary, fields, freshness, secrets, set_cookie,
 };
@@ -35,9 +37,9 @@ pub enum Sent {
     /// As any request with its key would have.
     #[default]
     ForEveryone,
-    /// With what its key ignores, such as analytics cookies. The origin may have reacted to that.
-    WithIgnored,
-    /// With its own method, spelling or credentials, so the response says nothing about the key.
+    /// With what its key leaves out, such as analytics cookies. The origin may have reacted to that.
+    WithLeftOut,
+    /// The same, and with its own method, spelling or cookies.
     AsItCame,
 }
 
@@ -137,11 +139,12 @@ pub fn decide(request: &RequestFacts, head: &ResponseHead, rules: &CacheRules) -
     let case = Case { request, head, rules, origin: Directives::of_response(head.headers) };
     let is_throttling = head.status == StatusCode::TOO_MANY_REQUESTS;
     let mut verdict = match case.terms() {
-        _ if request.sent == Sent::AsItCame => Verdict::for_leader_alone(request),
-        Ok(terms) if request.sent == Sent::WithIgnored => Verdict {
-            marker: Verdict::store(request, terms).marker,
-            ..Verdict::for_leader_alone(request)
-        },
+        // These leave no marker, so that a shared fetch is tried again when the last one runs out.
+        Err(reason) if request.sent == Sent::WithLeftOut => Verdict::for_leader_alone(reason),
+        _ if request.sent != Sent::ForEveryone && request.credentials.are_unkeyed() => {
+            Verdict::for_leader_alone(Reason::Credentials)
+        }
+        _ if request.sent != Sent::ForEveryone => Verdict::for_leader_alone(Reason::AsSent),
         Ok(terms) => Verdict::store(request, terms),
         Err(reason) if is_throttling => {
             let waiters = Waiters::ShareWithCaller(case.error_page_terms());
@@ -215,14 +218,13 @@ impl Verdict {
         }
 
         let denies_access = matches!(status.as_u16(), 401 | 403);
-        let answers_one_request = match status.as_u16() {
-            401 | 403 => !credentials.is_under_scope_user(),
-            206 | 304 | 400 | 406 | 408 | 415 | 416 | 431 => reason == Reason::Status,
-            _ => credentials == Credentials::Cookie,
-        };
         // Another instance may have room, and GraphQL errors may be the leader's alone.
-        if answers_one_request || matches!(reason, Reason::MemoryBusy | Reason::GraphqlErrors) {
-            return Self { store: Err(reason), marker: Marker::None, waiters: Waiters::EachAlone };
+        let says_nothing_of_key = credentials == Credentials::Cookie
+            || (denies_access && !credentials.is_under_scope_user())
+            || (reason == Reason::Status && answers_one_request(status))
+            || matches!(reason, Reason::MemoryBusy | Reason::GraphqlErrors);
+        if says_nothing_of_key {
+            return Self::for_leader_alone(reason);
         }
 
         let entries = if is_failure(status) || reason == Reason::TooSlow {
@@ -273,9 +275,7 @@ impl Verdict {
         Self { store: Ok(terms), ..Self::hit_for_miss(marker) }
     }
 
-    fn for_leader_alone(request: &RequestFacts) -> Self {
-        let reason =
-            if request.credentials.are_unkeyed() { Reason::Credentials } else { Reason::AsSent };
+    fn for_leader_alone(reason: Reason) -> Self {
         Self { store: Err(reason), marker: Marker::None, waiters: Waiters::EachAlone }
     }
 }

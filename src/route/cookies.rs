@@ -69,12 +69,17 @@ pub fn sessions(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// Whether a cookie may tell this visitor from the next.
-pub fn may_name_caller(headers: &HeaderMap, identity: &[Field]) -> bool {
-    all(headers).any(|cookie| {
-        let (name, _) = fields::split_once(cookie, b'=');
-        let is_preference = secrets::is_preference_cookie(&String::from_utf8_lossy(name));
-        is_listed(name, identity) || !(is_preference || is_analytics(cookie, identity))
+/// The values of the cookies that may tell this visitor from the next.
+pub fn naming_caller<'a>(
+    headers: &'a HeaderMap,
+    identity: &'a [Field],
+) -> impl Iterator<Item = &'a [u8]> {
+    all(headers).filter(|cookie| !is_analytics(cookie, identity)).filter_map(|cookie| {
+        let (name, value) = fields::split_once(cookie, b'=');
+        let value = value?;
+        let names_caller = (is_listed(name, identity) && !secrets::is_placeholder(value))
+            || secrets::cookie_names_caller(&String::from_utf8_lossy(name), value);
+        names_caller.then_some(value)
     })
 }
 

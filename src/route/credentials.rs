@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use http::StatusCode;
-use http::header::{AUTHORIZATION, COOKIE, HeaderMap, HeaderValue};
+use http::header::{AUTHORIZATION, COOKIE, HeaderMap, HeaderName, HeaderValue};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Key, Request, Role, Target, cookies, forwarded, role, role_on};
@@ -84,9 +84,11 @@ pub fn identifying<'a>(globals: &'a Globals, request: &'a Request) -> Vec<Cow<'a
         found.push(cookies::line_without_analytics(headers, &[]).into());
         found.extend(in_any(&globals.identities.fields).chain(lines).map(Cow::Borrowed));
         found.extend(values_in_query(&request.target, &globals.identities.parameters));
+        found.extend(cookies::naming_caller(headers, &[]).map(Cow::Borrowed));
+    } else {
+        found.extend(cookies::sessions(headers).map(Cow::Borrowed));
     }
-    found.extend(cookies::sessions(headers).map(Cow::Borrowed));
-    found.retain(|value| !value.is_empty());
+    found.retain(|value| !secrets::is_placeholder(value));
     found.dedup();
     found.truncate(MAX_IDENTIFYING);
     found
@@ -110,8 +112,8 @@ pub fn ended_by<'a>(
     if cleared.is_empty() {
         return Vec::new();
     }
-    // Where no cookie is named like a session, any one may be it, and the whole line stands for it.
-    let has_session = cookies::sessions(headers).next().is_some();
+    // Where no cookie looks like a session, any one may be it, and the whole line stands for it.
+    let has_session = cookies::naming_caller(headers, &[]).next().is_some();
     let line = cookies::line_without_analytics(headers, &[]);
     let mut ended = identifying(globals, request);
     ended.retain(|value| cleared.contains(&&value[..]) || (!has_session && **value == line));
@@ -120,11 +122,16 @@ pub fn ended_by<'a>(
 
 /// Whether a keyed read has a credential that tells its sender from other visitors.
 pub fn names_caller(route: &Route, request: &Request) -> bool {
-    let is_credential = |name| name != COOKIE && role_on(route, name) == Role::Credential;
+    let names_someone = |(name, value): (&HeaderName, &HeaderValue)| {
+        name != COOKIE
+            && role_on(route, name) == Role::Credential
+            && !secrets::is_placeholder(value.as_bytes())
+    };
+    let mut parameters = values_in_query(&request.target, &route.identity.parameters);
     route.identity.address
-        || request.headers.keys().any(is_credential)
-        || cookies::may_name_caller(&request.headers, &route.identity.fields)
-        || in_query(&request.target, &route.identity.parameters).next().is_some()
+        || request.headers.iter().any(names_someone)
+        || cookies::naming_caller(&request.headers, &route.identity.fields).next().is_some()
+        || parameters.any(|value| !secrets::is_placeholder(&value))
 }
 
 /// Tells apart the callers under one key, as the origin can: by credentials, or else by address.

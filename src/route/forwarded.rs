@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use http::header::{FORWARDED, HeaderMap, HeaderName, HeaderValue};
 
-use super::Request;
+use super::{Audience, Request};
 use crate::config::values::Network;
 use crate::policy::fields;
 
@@ -60,23 +60,31 @@ pub fn client(request: &Request, trusted: &[Network]) -> IpAddr {
     client
 }
 
-/// Whether the origin could take the client for one on the internet. It may believe other headers
-/// and hops than we do, so any public address that is not a trusted proxy's counts.
-pub fn is_public(request: &Request, trusted: &[Network]) -> bool {
-    let is_public = |address| !is_private(address) && !Network::any_holds(trusted, address);
-    let names_client = |name: &HeaderName| {
-        matches!(
-            name.as_str(),
-            "x-forwarded-for"
-                | "x-real-ip"
-                | "true-client-ip"
-                | "cf-connecting-ip"
-                | "x-envoy-external-address"
-        )
+/// The kind of network that a request comes from.
+pub fn audience(request: &Request, trusted: &[Network]) -> Audience {
+    if !is_private(client(request, trusted)) {
+        return Audience::Public;
+    }
+    // The origin may believe other headers and hops than we do.
+    let may_be_public = |node: &[u8]| {
+        address_in(node).is_none_or(|it| !is_private(it) && !Network::any_holds(trusted, it))
     };
-    let lines = request.headers.iter().filter(|(name, _)| names_client(name));
-    let mut hops = lines.flat_map(|(_, line)| fields::members(line.as_bytes()));
-    hops.any(|hop| address_in(hop).is_none_or(is_public)) || !is_private(client(request, trusted))
+    for (name, line) in &request.headers {
+        let mut hops = fields::members(line.as_bytes());
+        let names_public_hop = match name.as_str() {
+            "forwarded" => hops.filter_map(|hop| parameter(hop, b"for")).any(may_be_public),
+            "x-forwarded-for"
+            | "x-real-ip"
+            | "true-client-ip"
+            | "cf-connecting-ip"
+            | "x-envoy-external-address" => hops.any(may_be_public),
+            _ => false,
+        };
+        if names_public_hop {
+            return Audience::Relayed;
+        }
+    }
+    Audience::Private
 }
 
 fn is_private(address: IpAddr) -> bool {
@@ -84,7 +92,9 @@ fn is_private(address: IpAddr) -> bool {
         IpAddr::V4(address) => {
             // RFC 6598, which carriers and some private networks use.
             let is_shared_space = matches!(address.octets(), [100, 64..128, ..]);
-            address.is_private()
+            // `CacheLayer` gives that to a client whose address it is not told.
+            address.is_unspecified()
+                || address.is_private()
                 || address.is_loopback()
                 || address.is_link_local()
                 || is_shared_space

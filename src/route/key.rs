@@ -46,8 +46,21 @@ pub enum Audience {
     /// Also for any client, on a route that leaves such things to the origin's headers.
     Private,
     Public,
+    /// A private client that speaks for a public one. The origin may take it for either.
+    Relayed,
     /// A request that warms. Its entry takes the private one's place.
     Everyone,
+}
+
+impl Audience {
+    /// Turns the private clients' variant into this audience's, and back.
+    pub fn shift(self, variant: Variant) -> Variant {
+        match self {
+            Self::Private | Self::Everyone => variant,
+            Self::Public => variant.with_bits_flipped(1),
+            Self::Relayed => variant.with_bits_flipped(2),
+        }
+    }
 }
 
 pub struct KeyedRead {
@@ -69,8 +82,7 @@ impl RequestKey {
     }
 
     pub fn variant(&self, vary: &Vary, request: &HeaderMap) -> Variant {
-        let variant = vary.variant(&self.key.0, request);
-        if self.audience == Audience::Public { variant.for_other_network() } else { variant }
+        self.audience.shift(vary.variant(&self.key.0, request))
     }
 }
 
@@ -117,7 +129,11 @@ pub fn key_read(
             material.add(forwarded::client(request, trusted).to_string().as_bytes());
         }
     }
-    let is_public = route.distrusts_vary() && forwarded::is_public(request, trusted);
+    let audience = if route.distrusts_vary() {
+        forwarded::audience(request, trusted)
+    } else {
+        Audience::Private
+    };
     let is_accept_unkeyed = route.distrusts_vary()
         && !headers.keyed.contains(&ACCEPT)
         && Accept::of(&request.headers) != Accept::Other;
@@ -126,7 +142,7 @@ pub fn key_read(
         key: digest(material, route, request, headers, body),
         credentials,
         formats: if is_accept_unkeyed { Formats::AnyOrJson } else { Formats::Accounted },
-        audience: if is_public { Audience::Public } else { Audience::Private },
+        audience,
     };
     Ok(KeyedRead { keyed, personal, left_out })
 }

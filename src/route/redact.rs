@@ -69,7 +69,7 @@ impl Redaction<'_> {
     fn holds_secret(&self, piece: &str) -> bool {
         let is_jwt = piece.contains("eyJ") && piece.matches('.').count() >= 2;
         // As in `;jsessionid=…`, or in a URL within the URL.
-        let inner_pairs = piece.split([';', '?', '&']).skip(1);
+        let inner_pairs = piece.split([';', '?', '&', '#']).skip(1);
         let mut inner_names = inner_pairs.filter_map(|pair| Some(pair.split_once('=')?.0));
         is_jwt || (self.is_secret_value)(piece) || inner_names.any(self.is_secret_name)
     }
@@ -80,6 +80,11 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_token_in_a_fragment_is_hidden() {
+        assert_eq!(url("/a/cb#access_token=SECRET", &Globals::default()), "/a/{hidden}");
+    }
 
     proptest! {
         #![proptest_config(crate::seeded())]

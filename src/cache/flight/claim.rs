@@ -13,7 +13,7 @@ use crate::cache::{CacheError, Lookup};
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::origin::OriginError;
-use crate::policy::{HitDetail, Reason, Verdict};
+use crate::policy::{HitDetail, Reason, Sent, Verdict};
 use crate::purge::Validity;
 use crate::redis::{Claim, Declined};
 
@@ -28,7 +28,14 @@ impl Flight {
         if let Some(result) = self.use_or_remember(found, HitDetail::L1) {
             return Ok(Claim::Found(result));
         }
-        let (cache, key) = (self.cache.clone(), self.variant_key.clone());
+        // A key whose entry is kept to be revalidated is not uncacheable, though it has a marker.
+        if self.sent == Sent::WithLeftOut
+            && self.previous.last().is_some_and(|entry| !entry.meta().is_reusable())
+        {
+            self.sent = Sent::ForEveryone;
+        }
+        let cache = self.cache.clone();
+        let key = self.variant_key.clone();
         let caller = self.throttle_key;
         let takes_lock = self.mode != FlightMode::Unshared;
         // These two have not looked in L2 on an earlier flight, and may well have what is there.

@@ -80,7 +80,7 @@ impl Flight {
         asked: Moment,
     ) -> Subscription {
         let variant_key = read.variant_key(vary);
-        let throttle_key = read.throttle_key();
+        let mut throttle_key = read.throttle_key(Sent::ForEveryone);
         let is_known_uncacheable =
             cache.markers.reason(&variant_key.keyed, variant_key.variant).is_some();
         // A caller who is paused would lead the others nowhere.
@@ -93,6 +93,9 @@ impl Flight {
             FlightMode::Unshared => read.sent_alone(is_known_uncacheable),
             _ => Sent::ForEveryone,
         };
+        if sent != Sent::ForEveryone {
+            throttle_key = read.throttle_key(sent);
+        }
         let span = || debug_span!("flight", ?mode);
         let (progress, leader) = if mode.is_joinable() {
             let id = (variant_key.keyed.key, variant_key.variant);

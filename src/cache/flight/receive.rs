@@ -134,7 +134,7 @@ impl Flight {
                 .receive_failure(reason, verdict, page.and_then(Result::ok), response)
                 .await;
         }
-        if verdict.waiters == Waiters::EachAlone && self.leader_asks_again(reason) {
+        if verdict.waiters == Waiters::EachAlone && self.leader_asks_again(reason, verdict.marker) {
             return self.unshared(verdict);
         }
         if facts.sent == Sent::ForEveryone {
@@ -144,10 +144,13 @@ impl Flight {
     }
 
     /// Whether the leader has no use for the response to a shared fetch.
-    fn leader_asks_again(&self, reason: Reason) -> bool {
+    fn leader_asks_again(&self, reason: Reason, marker: Marker) -> bool {
         // Asking again is cheaper than sending all of a large body to a leader that wants a part.
         let wants_less = reason == Reason::TooLarge && self.read.range().is_some();
-        let may_differ = self.read.request.target.spelling().is_some();
+        // The key's next requests will keep their credentials, and get replies of their own.
+        let lacks_credentials =
+            self.read.left_out.has_credentials && matches!(marker, Marker::HitForMiss(_));
+        let may_differ = lacks_credentials || self.read.request.target.spelling().is_some();
         (wants_less || may_differ) && self.mode.is_joinable()
     }
 

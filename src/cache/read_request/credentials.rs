@@ -6,6 +6,7 @@ use super::ReadRequest;
 use crate::cache::Authenticator;
 use crate::clock::Moment;
 use crate::entry::{Entry, PackedMeta};
+use crate::policy::Sent;
 use crate::purge::{Label, PurgeMeta, PurgeTable, tags};
 use crate::route::{FilledTags, credentials, redact};
 use crate::store::ThrottleKey;
@@ -15,9 +16,22 @@ impl ReadRequest {
         self.caller.as_ref().is_some_and(|caller| caller.degraded)
     }
 
-    pub fn throttle_key(&self) -> ThrottleKey {
+    /// Whom the origin takes it for, if it is sent so.
+    pub fn throttle_key(&self, sent: Sent) -> ThrottleKey {
+        let route = &self.route.settings;
         let key = self.keyed.key;
-        ThrottleKey { key, caller: credentials::caller(&self.route.settings, &self.request, &key) }
+        let caller = if sent != Sent::ForEveryone && self.left_out.has_credentials {
+            credentials::caller(route, &self.head_as_it_came(), &key)
+        } else {
+            credentials::caller(route, &self.request, &key)
+        };
+        ThrottleKey { key, caller }
+    }
+
+    pub fn is_caller(&self, caller: u64) -> bool {
+        [Sent::ForEveryone, Sent::AsItCame]
+            .iter()
+            .any(|&sent| self.throttle_key(sent).caller == caller)
     }
 
     /// Its URL, less any credential.

@@ -36,7 +36,7 @@ pub struct ReadRequest {
     pub(super) keyed: RequestKey,
     /// It has conditions, a range or directives of its own.
     pub(super) personal: bool,
-    left_out: LeftOut,
+    pub(super) left_out: LeftOut,
     pub(super) directives: Option<Box<RequestDirectives>>,
     /// The purges that had been applied when it arrived. Every confirmed one is among them.
     pub(super) arrived: Sequence,
@@ -152,10 +152,10 @@ impl ReadRequest {
         let is_own = self.request.method == Method::HEAD
             || self.request.target.spelling().is_some()
             || self.keyed.credentials == Credentials::Cookie;
-        if is_own || (is_known_uncacheable && self.left_out.has_credentials) {
+        if is_own {
             Sent::AsItCame
         } else if is_known_uncacheable && !self.left_out.is_empty() {
-            Sent::WithIgnored
+            Sent::WithLeftOut
         } else {
             Sent::ForEveryone
         }
@@ -178,9 +178,13 @@ impl ReadRequest {
 
     pub fn as_it_came(&self) -> OriginRequest {
         let body = self.body.clone().map(Body::from).unwrap_or_default();
+        self.route.origin_request(self.head_as_it_came(), body, Purpose::PassThrough)
+    }
+
+    fn head_as_it_came(&self) -> Request {
         let mut head = self.request.clone();
         self.left_out.restore(&mut head);
-        self.route.origin_request(head, body, Purpose::PassThrough)
+        head
     }
 
     /// The request without what concerns this client alone.

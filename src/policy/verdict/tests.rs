@@ -163,6 +163,8 @@ fn the_verdict_for_each_caller_status_and_directive() {
             assert_eq!(verdict, expected, "{credentials:?} {status} {lines}");
         }
     }
+    let with_left_out = RequestFacts { sent: Sent::WithLeftOut, ..RequestFacts::default() };
+    assert_eq!(summary(with_left_out, &with_ttl(), 200, "set-cookie: a=1"), "set-cookie, -, alone");
     for &credentials in ALL {
         let request = RequestFacts { credentials, sent: Sent::AsItCame, ..RequestFacts::default() };
         let reason = if credentials.are_unkeyed() { "credentials" } else { "as-sent" };

@@ -18,7 +18,7 @@ use crate::protocol::Follower;
 use crate::redis::fetch_lock::{LockOwner, decode_marker};
 use crate::redis::link::{LinkError, Traffic};
 use crate::redis::{FetchLock, Fleet, RedisBackend, scripts};
-use crate::route::{Audience, RequestKey};
+use crate::route::RequestKey;
 use crate::store::ThrottleKey;
 
 /// The poll that backs up a lost wake-up slows from the first to the second as the wait goes on.
@@ -64,7 +64,7 @@ struct Claimant {
     keys: [String; 5],
     throttle: String,
     variant: String,
-    /// For a public client, the variant under which a warmed entry would be. Otherwise empty.
+    /// The variant under which a warmed entry would be.
     warmed_variant: String,
     vary: String,
     token: String,
@@ -168,10 +168,7 @@ impl Claimant {
             keys: backend.names.of(key),
             throttle: backend.names.throttle(throttle),
             variant: key.variant.to_string(),
-            warmed_variant: match key.keyed.audience {
-                Audience::Public => key.variant.for_other_network().to_string(),
-                Audience::Private | Audience::Everyone => String::new(),
-            },
+            warmed_variant: key.keyed.audience.shift(key.variant).to_string(),
             vary: key.vary.to_string(),
             lock_ttl: backend.lock_ttl,
             seen: seen.map(|id| format!("{id:016x}")).unwrap_or_default(),

@@ -29,7 +29,7 @@ end
 
 local stamp, latest, latest_vary = unpack(read('HMGET', entries, 'stamp:' .. variant, 'latest', 'vary'))
 local found = unseen(variant, stamp)
-if not found and warmed_variant ~= '' then
+if not found and warmed_variant ~= variant then
   found = unseen(warmed_variant, redis.call('HGET', entries, 'stamp:' .. warmed_variant))
 end
 -- The caller does not know what this key varies by. The latest entry tells it, and often suits it.

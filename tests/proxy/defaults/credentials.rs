@@ -98,6 +98,7 @@ async fn no_admin_reply_shows_a_token_from_a_query() {
     replies.push(node.command(&["show", "/record", "--json"]).await);
     replies.push(node.command(&["show", url, "--json"]).await);
     replies.push(node.admin(admin_post("/explain", &json!({ "url": url }))).await.text());
+    replies.push(node.admin(admin_post("/warm", &json!({ "urls": [url] }))).await.text());
     for reply in replies {
         assert!(reply.contains("access_token={hidden}") && !reply.contains("HUSH"), "{reply}");
     }
@@ -116,13 +117,16 @@ async fn a_reply_that_clears_a_session_cookie_ends_that_session_alone() {
     for (cookie, clears, ends) in [
         ("sessionid=ann; theme=dark", "sessionid=; Max-Age=0", true),
         ("i_am=ben", "i_am=deleted; expires=Thu, 01-Jan-1970 00:00:01 GMT", true),
+        ("member=dee; sidebar=open", "member=; Max-Age=0", true),
+        ("App.Identity=0123456789abcdef; App.Session=1", "App.Identity=; Max-Age=0", true),
+        ("sessionid=eve; logged_in=true", "logged_in=; Max-Age=0", false),
         ("sessionid=cai; notice=saved", "notice=; Max-Age=0", false),
     ] {
-        is_cached("sessionid=bystander").await;
+        is_cached("sessionid=bystander; logged_in=true").await;
         is_cached(cookie).await;
         lab.origin.on("/leave", status(302).header("Set-Cookie", clears));
         lab.first().send(get("/leave").header("Cookie", cookie)).await.expect_status(302);
         assert_eq!(is_cached(cookie).await, !ends, "{cookie}");
-        assert!(is_cached("sessionid=bystander").await);
+        assert!(is_cached("sessionid=bystander; logged_in=true").await);
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{INIT, TTL, call_number, fleet};
-use crate::lab::{Call, Request, admin_post, get, ok, request};
+use crate::lab::{Call, Request, admin_post, get, ok, request, status};
 
 const PUBLIC: &str = "198.51.100.77";
 
@@ -26,6 +26,8 @@ async fn what_an_origin_chooses_a_reply_by_is_keyed_without_vary() {
             ("X-Forwarded-For", "10.1.2.3", "192.168.0.9", PUBLIC),
             ("X-Forwarded-For", PUBLIC, "2001:db8::1", "fd00::1"),
             ("X-Forwarded-For", "10.1.2.3", "10.1.2.4, 10.0.0.1", "198.51.100.77, 10.0.0.1"),
+            ("X-Forwarded-For", "198.51.100.1, 10.0.0.7", "unknown, 10.0.0.8", PUBLIC),
+            ("Forwarded", "for=10.0.0.7", "for=10.0.0.8", "for=198.51.100.1, for=10.0.0.1"),
             ("CF-Connecting-IP", "10.1.2.3", "10.1.2.4", PUBLIC),
             ("Range", "items=0-9", "items=0-9", "items=20-29"),
             ("Range", "0-9", "0-9", "20-29"),
@@ -114,6 +116,40 @@ async fn a_head_that_misses_goes_on_as_it_came_and_one_that_can_hits() {
 
     lab.first().get("/file").await.expect_stored();
     lab.last().send(head).await.expect_hit_in("l2");
+}
+
+#[tokio::test]
+async fn if_range_goes_with_a_range_of_items() {
+    let lab = fleet(TTL).await;
+    lab.origin.on("/*", |call: &Call| ok(call.header("If-Range").unwrap_or_default()));
+    for version in ["\"1\"", "\"2\""] {
+        let read = get("/rows").header("Range", "items=0-9").header("If-Range", version);
+        lab.first().send(read).await.expect_body(version);
+    }
+}
+
+#[tokio::test]
+async fn an_analytics_cookie_does_not_stop_revalidation() {
+    let lab = fleet(TTL).await;
+    lab.origin.on("/*", ok("soup").cache_control("no-cache").header("ETag", "\"1\""));
+    for _ in 0..2 {
+        lab.first().send(get("/menu").header("Cookie", "_ga=1")).await.expect_body("soup");
+    }
+    assert_eq!(lab.origin.last_call().header("If-None-Match").as_deref(), Some("\"1\""));
+}
+
+#[tokio::test]
+async fn a_private_page_on_a_public_route_is_each_users_own_and_so_is_its_429() {
+    let lab = fleet("ttl = '60s'\nscope = 'public'").await;
+    lab.origin.on("/*", |call: &Call| match call.header("Authorization").as_deref() {
+        Some("Bearer greedy") => status(429).header("Retry-After", "60"),
+        user => ok(user.unwrap_or("nobody")).cache_control("private"),
+    });
+    let read = async |user| lab.first().send(get("/me").header("Authorization", user)).await;
+    read("Bearer ann").await.expect_body("Bearer ann").expect_not_stored("private");
+    read("Bearer greedy").await.expect_status(429);
+    read("Bearer greedy").await.expect_says("detail=origin-throttled");
+    read("Bearer ben").await.expect_body("Bearer ben");
 }
 
 #[tokio::test]

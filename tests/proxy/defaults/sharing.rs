@@ -63,8 +63,13 @@ async fn ignore_origin_lifts_nothing_for_guests() {
         let path = format!("/{word}");
         lab.origin.on(&path, ok("a one-time code").cache_control(word));
         lab.first().get(&path).await.expect_not_stored(word);
-        let with_banner_closed = get(&path).header("Cookie", "cookie_consent=yes; lang=de");
-        lab.first().send(with_banner_closed).await.expect_not_stored(word);
+        for (name, value) in [
+            ("Cookie", "cookie_consent=yes; tz=UTC"),
+            ("Cookie", "sessionid="),
+            ("Authorization", "Bearer null"),
+        ] {
+            lab.first().send(get(&path).header(name, value)).await.expect_not_stored(word);
+        }
         let as_ann = get(&path).header("Cookie", "session=ann");
         lab.first().send(as_ann).await.expect_stored();
     }
