@@ -52,18 +52,22 @@ const DESCRIPTIONS: &[&str] =
 const SESSION_COOKIES: &[&str] = &["sess", "auth", "token", "jwt", "logged_in", "remember"];
 
 /// Words in the names of cookies that say who is asking.
-const USER_COOKIES: &[&str] = &["id", "uid", "user", "userid", "username", "member", "account"];
+const USER_COOKIES: &[&str] =
+    &["uid", "user", "userid", "username", "member", "account", "customer"];
 
 /// A cookie of another name tells visitors apart only if its value is this long.
 const SHORTEST_UNIQUE_VALUE: usize = 16;
 
 /// What clients send in place of a credential that they do not have, and flags.
 const PLACEHOLDERS: &[&str] =
-    &["", "null", "undefined", "none", "deleted", "true", "false", "\"\""];
+    &["", "null", "undefined", "none", "deleted", "true", "false", "yes", "no", "0", "\"\""];
+
+/// Words that come before a credential in `Authorization`.
+const SCHEMES: &[&str] = &["basic", "bearer", "jwt", "token"];
 
 /// Parts of the names of cookies that many visitors have alike.
 const PREFERENCE_COOKIES: &[&str] =
-    &["consent", "cookie", "currency", "lang", "locale", "optanon", "theme", "timezone"];
+    &["consent", "currency", "lang", "locale", "optanon", "theme", "timezone"];
 
 /// `name` is in lower case.
 pub fn in_request_header(name: &str) -> bool {
@@ -98,6 +102,10 @@ pub fn in_reply_header(name: &str) -> bool {
         && !matches!(name, "access-control-allow-credentials" | "signature-input")
 }
 
+pub fn holds_session(name: &str, value: &[u8]) -> bool {
+    is_session_cookie(name) && !is_placeholder(value)
+}
+
 pub fn is_session_cookie(name: &str) -> bool {
     let name = lower_case(name);
     // A token against request forgery says nothing about who is asking.
@@ -111,21 +119,25 @@ pub fn is_session_cookie(name: &str) -> bool {
 /// Whether a cookie may tell one visitor from the next, as `lang=de` does not.
 pub fn cookie_names_caller(name: &str, value: &[u8]) -> bool {
     let name = lower_case(name);
-    if is_session_cookie(&name) {
-        return !is_placeholder(value);
+    if holds_session(&name, value) {
+        return true;
     }
-    if PREFERENCE_COOKIES.iter().any(|part| name.contains(part)) {
+    let is_preference = PREFERENCE_COOKIES.iter().any(|part| name.contains(part))
+        || words(&name).any(|word| word == "tz");
+    if is_preference {
         return false;
     }
-    let is_named_so = words(&name).any(|word| USER_COOKIES.contains(&word));
+    let is_named_so = name == "id" || words(&name).any(|word| USER_COOKIES.contains(&word));
     value.len() >= SHORTEST_UNIQUE_VALUE || (is_named_so && !is_placeholder(value))
 }
 
 /// True for a credential that names nobody, such as `Bearer null`.
 pub fn is_placeholder(credential: &[u8]) -> bool {
-    let is_bearer = credential.get(..6).is_some_and(|start| start.eq_ignore_ascii_case(b"bearer"));
-    let value = credential[if is_bearer { 6 } else { 0 }..].trim_ascii();
-    PLACEHOLDERS.iter().any(|word| value.eq_ignore_ascii_case(word.as_bytes()))
+    let says_nothing = |word: &[u8]| {
+        let mut known = SCHEMES.iter().chain(PLACEHOLDERS);
+        known.any(|known| word.eq_ignore_ascii_case(known.as_bytes()))
+    };
+    credential.split(u8::is_ascii_whitespace).all(says_nothing)
 }
 
 /// More than `in_query`, for a journal, where hiding too much costs nothing.

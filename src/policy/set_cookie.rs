@@ -18,10 +18,20 @@ fn is_cleared(cookie: &Cookie, line: &str) -> bool {
     let is_over = match (cookie.max_age(), cookie.expires_datetime()) {
         (Some(time), _) => !time.is_positive(),
         (None, Some(expires)) => expires <= OffsetDateTime::now_utc(),
-        // Browsers read more forms of a date than the parser does, and this one may be in the past.
-        (None, None) => line.to_ascii_lowercase().contains("expires="),
+        (None, None) => may_have_expired(line),
     };
     is_over || cookie.value_trimmed().is_empty()
+}
+
+/// Browsers read more forms of a date than the parser does. Only a later year rules one out.
+fn may_have_expired(line: &str) -> bool {
+    let line = line.to_ascii_lowercase();
+    let mut attributes = line.split(';').skip(1);
+    let Some(date) = attributes.find_map(|text| text.trim().strip_prefix("expires=")) else {
+        return false;
+    };
+    let mut numbers = date.split([' ', '-']).filter_map(|word| word.parse::<i32>().ok());
+    !numbers.any(|number| number > OffsetDateTime::now_utc().year())
 }
 
 #[cfg(test)]
@@ -38,6 +48,8 @@ mod tests {
             ("a=x; Expires=Thu, 01 Jan 1970 00:00:00 GMT", true),
             ("a=x; Expires=Thu, 1 Jan 1970 00:00:00 UTC", true),
             ("a=x; Expires=Fri, 01 Jan 2100 00:00:00 GMT", false),
+            ("a=x; Expires=Fri, 1 Jan 2100 00:00:00 UTC", false),
+            ("a=expires=soon", false),
             ("a=x; max-age=-1", true),
             ("a=x; Max-Age=60; Expires=Thu, 01 Jan 1970 00:00:00 GMT", false),
             ("a=x", false),

@@ -65,7 +65,7 @@ pub fn except<'a>(headers: &'a HeaderMap, name: &str) -> impl Iterator<Item = &'
 pub fn sessions(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
     all(headers).filter_map(|cookie| {
         let (name, value) = fields::split_once(cookie, b'=');
-        value.filter(|_| secrets::is_session_cookie(&String::from_utf8_lossy(name)))
+        value.filter(|value| secrets::holds_session(&String::from_utf8_lossy(name), value))
     })
 }
 

@@ -76,6 +76,7 @@ pub fn identifying<'a>(globals: &'a Globals, request: &'a Request) -> Vec<Cow<'a
     let authorization = headers.get_all(AUTHORIZATION).iter().map(HeaderValue::as_bytes);
     let mut found: Vec<_> =
         authorization.chain(in_any(&globals.auth_sources)).map(Cow::Borrowed).collect();
+    found.retain(|value| !secrets::is_placeholder(value));
     if found.is_empty() {
         let lines = headers
             .iter()
@@ -112,8 +113,8 @@ pub fn ended_by<'a>(
     if cleared.is_empty() {
         return Vec::new();
     }
-    // Where no cookie looks like a session, any one may be it, and the whole line stands for it.
-    let has_session = cookies::naming_caller(headers, &[]).next().is_some();
+    // If no session cookie remains, any cookie may have been the session, so the whole line ends.
+    let has_session = cookies::sessions(headers).any(|value| !cleared.contains(&value));
     let line = cookies::line_without_analytics(headers, &[]);
     let mut ended = identifying(globals, request);
     ended.retain(|value| cleared.contains(&&value[..]) || (!has_session && **value == line));

@@ -119,6 +119,9 @@ async fn a_reply_that_clears_a_session_cookie_ends_that_session_alone() {
         ("i_am=ben", "i_am=deleted; expires=Thu, 01-Jan-1970 00:00:01 GMT", true),
         ("member=dee; sidebar=open", "member=; Max-Age=0", true),
         ("App.Identity=0123456789abcdef; App.Session=1", "App.Identity=; Max-Age=0", true),
+        ("i_am=fay; csrftoken=0123456789abcdef", "i_am=; Max-Age=0", true),
+        ("App.Cookies=0123456789abcdeg; App.Antiforgery=0123456789abcdef", "App.Cookies=", true),
+        ("sessionid=gus", "sessionid=gus; Expires=Fri, 1 Jan 2100 00:00:00 UTC", false),
         ("sessionid=eve; logged_in=true", "logged_in=; Max-Age=0", false),
         ("sessionid=cai; notice=saved", "notice=; Max-Age=0", false),
     ] {
@@ -129,4 +132,15 @@ async fn a_reply_that_clears_a_session_cookie_ends_that_session_alone() {
         assert_eq!(is_cached(cookie).await, !ends, "{cookie}");
         assert!(is_cached("sessionid=bystander; logged_in=true").await);
     }
+}
+
+#[tokio::test]
+async fn an_empty_token_does_not_hide_the_credential_that_a_401_ends() {
+    let lab = fleet("ttl = '60s'\nscope = 'user'").await;
+    lab.origin.on("/me", ok("ann"));
+    lab.origin.on("/other", status(401));
+    let as_ann = |path| get(path).header("Authorization", "Bearer null").header("X-Api-Key", "ann");
+    lab.first().send(as_ann("/me")).await.expect_stored();
+    lab.first().send(as_ann("/other")).await.expect_status(401);
+    lab.last().send(as_ann("/me")).await.expect_stored();
 }

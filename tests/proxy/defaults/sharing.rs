@@ -66,6 +66,9 @@ async fn ignore_origin_lifts_nothing_for_guests() {
         for (name, value) in [
             ("Cookie", "cookie_consent=yes; tz=UTC"),
             ("Cookie", "sessionid="),
+            ("Cookie", "tz=America/New_York; store_id=3"),
+            ("Cookie", "logged_in=no; is_authenticated=0; user_id=0"),
+            ("Authorization", "Token null"),
             ("Authorization", "Bearer null"),
         ] {
             lab.first().send(get(&path).header(name, value)).await.expect_not_stored(word);

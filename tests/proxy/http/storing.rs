@@ -1,7 +1,7 @@
 //! Which responses are stored and for how long (RFC 9111, sections 3 to 5, and RFC 9213).
 
 use super::support::{Fields, alone, date, reply_with};
-use crate::lab::{Lab, get, ok, status};
+use crate::lab::{Lab, ok, status};
 
 const CC: &str = "Cache-Control";
 const CDN: &str = "CDN-Cache-Control";
