@@ -30,6 +30,7 @@ impl Flight {
         }
         // A key whose entry is kept to be revalidated is not uncacheable, though it has a marker.
         if self.sent == Sent::WithLeftOut
+            && !self.read.left_out.has_credentials
             && self.previous.last().is_some_and(|entry| !entry.meta().is_reusable())
         {
             self.sent = Sent::ForEveryone;

@@ -139,6 +139,18 @@ async fn an_analytics_cookie_does_not_stop_revalidation() {
 }
 
 #[tokio::test]
+async fn a_key_that_is_only_revalidated_does_not_cost_a_caller_the_credential() {
+    let lab = fleet("ttl = '60s'\nscope = 'public'").await;
+    lab.origin.on("/*", |call: &Call| {
+        let user = call.header("Authorization").unwrap_or("nobody".into());
+        ok(user).cache_control("no-cache").header("ETag", "\"1\"")
+    });
+    lab.first().get("/me").await.expect_body("nobody");
+    lab.first().send(get("/me").header("Authorization", "ann")).await.expect_body("ann");
+    lab.first().get("/me").await.expect_body("nobody");
+}
+
+#[tokio::test]
 async fn a_private_page_on_a_public_route_is_each_users_own_and_so_is_its_429() {
     let lab = fleet("ttl = '60s'\nscope = 'public'").await;
     lab.origin.on("/*", |call: &Call| match call.header("Authorization").as_deref() {
