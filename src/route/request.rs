@@ -125,9 +125,7 @@ impl Request {
         let in_query = params::in_query(&self.target, METHOD_PARAMETER);
         let in_query = in_query.filter_map(|value| method_named(value.as_bytes()));
         // An API may have a parameter of that name for another purpose, as in `_method=json`.
-        let in_query = in_query.filter(|method| {
-            matches!(*method, Method::POST | Method::PUT | Method::PATCH | Method::DELETE)
-        });
+        let in_query = in_query.filter(|method| WRITING_METHODS.contains(&method.as_str()));
         std::iter::once(self.method.clone()).chain(in_headers).chain(in_query)
     }
 
@@ -145,6 +143,23 @@ impl Request {
             .filter_map(|host| Some(split_port(str::from_utf8(host).ok()?).0.trim_end_matches('.')))
     }
 }
+
+const WRITING_METHODS: &[&str] = &[
+    "POST",
+    "PUT",
+    "PATCH",
+    "DELETE",
+    "MERGE",
+    "COPY",
+    "MOVE",
+    "MKCOL",
+    "PROPPATCH",
+    "LOCK",
+    "UNLOCK",
+    "LINK",
+    "UNLINK",
+    "PURGE",
+];
 
 /// Origins read the first of a list.
 fn method_named(text: &[u8]) -> Option<Method> {

@@ -13,7 +13,7 @@ use crate::cache::outcome::Outcome;
 use crate::cache::{CacheError, CacheResponse};
 use crate::config::Check;
 use crate::origin::OriginError;
-use crate::policy::{Forwarded, Reason, Verdict};
+use crate::policy::{Forwarded, Reason, Verdict, is_failure};
 use crate::route::Claims;
 
 const MAX_ANSWER: usize = 64 << 10;
@@ -36,6 +36,10 @@ impl Flight {
                 return self.failed(error);
             }
         };
+        // An answer that a write has only expired stands in, as for any failure.
+        if is_failure(answer.status()) && self.stale_entry().is_some() {
+            return self.failed(OriginError::Malformed);
+        }
         let entry = match self.claims_in(answer, check, read.route.origin.timeout).await {
             Ok(claims) => read.new_check_entry(check, &claims, checkpoint),
             Err(reason) => Err(reason),
@@ -44,10 +48,6 @@ impl Flight {
             Ok(entry) => {
                 let verdict = Verdict::of_check(Ok(entry.meta()));
                 Fill::new(verdict, Outcome::fetched(entry, StatusCode::OK))
-            }
-            // An answer that a write has only expired stands in, as for any failure.
-            Err(Reason::AuthUnavailable) if self.stale_entry().is_some() => {
-                self.failed(OriginError::Malformed)
             }
             Err(reason) => self
                 .unshared(Verdict::of_check(Err(reason)))

@@ -100,7 +100,11 @@ async fn a_failed_write_in_an_outage_does_not_cost_the_checks() {
     let body = lab.first().send(read.clone()).await.expect_stored().text();
     lab.origin.on("/*", status(500));
     write(&lab, "POST", "/cart", 500).await;
-    lab.first().send(read).await.expect_body(body).expect_says("detail=stale-if-error");
+    lab.first().send(read.clone()).await.expect_body(body).expect_says("detail=stale-if-error");
+
+    // An origin that answers is not in an outage.
+    lab.origin.on("/*", status(404));
+    lab.first().send(read).await.expect_status(404).expect_not_stored("auth-unavailable");
 }
 
 #[tokio::test]
@@ -149,6 +153,7 @@ async fn a_get_that_names_a_writing_method_is_a_write() {
     for write in [
         get("/kites/2?_method=delete"),
         get("/kites/2?a=1&%5Fmethod=PUT"),
+        get("/kites/2?_method=MERGE"),
         get("/kites/2").header("X-HTTP-Method-Override", "DELETE"),
         request("HEAD", "/kites/2").header("X-Method-Override", "POST"),
     ] {
