@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 
-use crate::purge::Label;
+use crate::purge::{Label, PurgeTable};
 use crate::redis::link::Traffic;
 use crate::redis::{Fleet, RedisBackend, scripts};
 
@@ -77,10 +77,19 @@ impl Fleet {
 }
 
 impl RedisBackend {
-    /// Sends this instance's tokens again whenever Redis has missed one, or has lost or evicted them.
-    pub(super) async fn resend_ended(self: Arc<Self>, ended: Arc<Mutex<EndedTokens>>) {
+    /// Sends this instance's tokens again whenever Redis may lack some of them.
+    pub(super) async fn resend_ended(
+        self: Arc<Self>,
+        ended: Arc<Mutex<EndedTokens>>,
+        purges: Arc<PurgeTable>,
+    ) {
+        let mut known_epoch = purges.checkpoint().position.epoch;
         loop {
             tokio::time::sleep(CHECK_INTERVAL).await;
+            // A new epoch means that Redis has lost data, perhaps by loading an older snapshot.
+            let epoch = purges.checkpoint().position.epoch;
+            ended.lock().must_resend |= epoch != known_epoch;
+            known_epoch = epoch;
             if ended.lock().latest_expiry() < seconds(SystemTime::now())
                 || !self.list_ended(&[], &ended).await
                 || !std::mem::take(&mut ended.lock().must_resend)

@@ -102,7 +102,7 @@ impl Fleet {
         log.catch_up(redis.connect_timeout()).await;
         backend.link.spawn(log.log_warnings());
         let ended_tokens = Arc::default();
-        backend.link.spawn(backend.clone().resend_ended(Arc::clone(&ended_tokens)));
+        backend.link.spawn(backend.clone().resend_ended(Arc::clone(&ended_tokens), purges.clone()));
         Self {
             name: backend.names.fleet(),
             backend: Some(backend),

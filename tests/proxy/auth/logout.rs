@@ -73,3 +73,19 @@ async fn a_logout_is_listed_again_when_redis_has_evicted_the_list() {
     lab.add_node("").await;
     expect_refused(lab.last(), &colleague, &leaver).await;
 }
+
+#[tokio::test]
+async fn a_logout_is_listed_again_when_redis_returns_from_an_older_snapshot() {
+    let (mut lab, shop) = Shop::open(1, ROUTES).await;
+    let [earlier, later] = ["ann", "bob"].map(|user| shop.token(json!({ "sub": user })));
+    let list = "herdgate:v1:ended";
+    lab.first().send(post_as(&earlier, "/logout")).await.expect_confirmed_write();
+    // The resend that follows an instance's first token must be over.
+    lab.redis().query::<()>("DEL", list).await;
+    until("the first token", async || lab.redis().query::<usize>("ZCARD", list).await == 2).await;
+    let snapshot = lab.redis().snapshot().await;
+    lab.first().send(post_as(&later, "/logout")).await.expect_confirmed_write();
+
+    lab.redis_mut().restart_from(Some(&snapshot)).await;
+    until("both tokens", async || lab.redis().query::<usize>("ZCARD", list).await == 3).await;
+}
