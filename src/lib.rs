@@ -58,6 +58,9 @@ mod layer;
 mod learn;
 
 #[cfg(feature = "cli")]
+mod front;
+
+#[cfg(feature = "cli")]
 mod server;
 
 #[cfg(feature = "cli")]

@@ -2,22 +2,12 @@
 //!
 //! While a span is off, each function here costs one comparison.
 
-use http::{HeaderMap, HeaderName};
-
 pub use exported::*;
-
-const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
-
-/// The trace that the caller names, for the access log.
-pub fn id_of_caller(headers: &HeaderMap) -> Option<String> {
-    let id = headers.get(TRACEPARENT)?.to_str().ok()?.split('-').nth(1)?;
-    (id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then(|| id.into())
-}
 
 #[cfg(feature = "cli")]
 mod exported {
     use http::request::Parts;
-    use http::{Method, Response, StatusCode};
+    use http::{HeaderMap, Method, Response, StatusCode};
     use opentelemetry::propagation::TextMapPropagator;
     use opentelemetry::trace::{Status, TraceContextExt};
     use opentelemetry_http::{HeaderExtractor, HeaderInjector};
@@ -25,15 +15,28 @@ mod exported {
     use tracing::Span;
     use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-    /// Makes a span that is not yet entered a child of the caller's. Returns the id of its trace.
-    pub fn adopt(span: &Span, request: &Parts) -> Option<String> {
+    /// The trace that the caller names.
+    pub fn id_of_caller(headers: &HeaderMap) -> Option<String> {
+        let id = headers.get("traceparent")?.to_str().ok()?.split('-').nth(1)?;
+        (id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then(|| id.into())
+    }
+
+    /// The trace that a span is exported in.
+    pub fn id_of(span: &Span) -> Option<String> {
         if span.is_disabled() {
             return None;
         }
-        let caller = TraceContextPropagator::new().extract(&HeaderExtractor(&request.headers));
-        span.set_parent(caller).ok()?;
-        span.set_attribute("http.request.method", request.method.to_string());
-        Some(span.context().span().span_context().trace_id().to_string())
+        let id = span.context().span().span_context().trace_id();
+        (id != opentelemetry::TraceId::INVALID).then(|| id.to_string())
+    }
+
+    /// Makes a span that is not yet entered a child of the caller's.
+    pub fn adopt(span: &Span, method: &Method, headers: &HeaderMap) {
+        if !span.is_disabled() {
+            let caller = TraceContextPropagator::new().extract(&HeaderExtractor(headers));
+            span.set_parent(caller).ok();
+            span.set_attribute("http.request.method", method.to_string());
+        }
     }
 
     pub fn note_route(span: &Span, method: &Method, route: &str) {
@@ -78,10 +81,6 @@ mod exported {
     use http::request::Parts;
     use http::{Method, Response, StatusCode};
     use tracing::Span;
-
-    pub fn adopt(_: &Span, _: &Parts) -> Option<String> {
-        None
-    }
 
     pub fn note_route(span: &Span, _: &Method, route: &str) {
         span.record("route", route);

@@ -10,8 +10,9 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::input::{Input, bad_input};
+use super::question::ExplainRequest;
 use crate::origin::OriginError;
-use crate::service::{ExplainRequest, Pipeline, Problem};
+use crate::service::{Pipeline, Problem};
 
 const MAX_ENTRIES: usize = 1000;
 
@@ -38,7 +39,7 @@ pub async fn explain_json(
     State(pipeline): Live,
     Input(question): Input<ExplainRequest>,
 ) -> Result<impl IntoResponse, Problem> {
-    pipeline.explain(question).await.map(Json).map_err(bad_input)
+    super::explain::explain(&pipeline, question).await.map(Json).map_err(bad_input)
 }
 
 #[derive(Deserialize)]
@@ -54,7 +55,7 @@ pub async fn show(
     Input(ShowRequest { url, headers }): Input<ShowRequest>,
 ) -> Result<impl IntoResponse, Problem> {
     let question = ExplainRequest { url, headers, ..ExplainRequest::default() };
-    pipeline.show(question).await.map(Json).map_err(bad_input)
+    super::show::show(&pipeline, question).await.map(Json).map_err(bad_input)
 }
 
 #[derive(Deserialize)]
@@ -71,8 +72,10 @@ pub async fn entries(
 ) -> Result<impl IntoResponse, Problem> {
     let Query(Search { q, limit }) =
         search.map_err(|rejection| bad_input(rejection.body_text()))?;
-    let limit = Some(limit.unwrap_or(100)).filter(|limit| *limit <= MAX_ENTRIES);
-    let limit = limit.ok_or_else(|| bad_input(format!("limit: the most is {MAX_ENTRIES}")))?;
+    let limit = limit.unwrap_or(100);
+    if limit > MAX_ENTRIES {
+        return Err(bad_input(format!("limit: the most is {MAX_ENTRIES}")));
+    }
     let rules = pipeline.settings.routes.purge_rules;
     let found =
         tokio::task::spawn_blocking(move || pipeline.cache.entries(&q, limit + 1, rules)).await;

@@ -2,9 +2,14 @@
 
 mod changes;
 mod dashboard;
+mod explain;
+mod explanation;
 mod guard;
 mod input;
 mod inspect;
+mod question;
+mod show;
+mod status;
 mod warm;
 
 use std::sync::Arc;
@@ -16,6 +21,9 @@ use axum::{Json, Router};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use serde_json::json;
+
+#[cfg(feature = "cli")]
+pub use question::ExplainRequest;
 
 use crate::policy::ProblemCode;
 use crate::service::{Instance, Pipeline, Problem, Readiness};
@@ -36,7 +44,7 @@ pub fn router(instance: Arc<Instance>) -> Router {
         .route("/filters/{name}", post(changes::add_ids))
         .route("/warm", post(warm::warm))
         .route("/reload", post(reload))
-        .route("/status", get(async |State(Admin(instance))| Json(instance.status().await)))
+        .route("/status", get(async |State(Admin(instance))| Json(status::status(&instance).await)))
         .route("/entries", get(inspect::entries))
         .route("/show", post(inspect::show))
         .route("/explain", get(inspect::explain_query).post(inspect::explain_json))
@@ -74,5 +82,5 @@ async fn reload(State(Admin(instance)): State<Admin>) -> Result<impl IntoRespons
 }
 
 async fn metrics(State(pipeline): State<Arc<Pipeline>>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], pipeline.metrics())
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], status::metrics(&pipeline))
 }

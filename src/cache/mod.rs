@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! Cache::identify     on a route with `auth`: the caller's claims, which go into the key
-//! Cache::look         one look in L1. A fresh hit ends here.
+//! Cache::read         one look in L1. A fresh hit ends here.
 //!  └► Waiter          joins the key's flight or starts it, so that requests are coalesced
 //!      └► Flight::run     claim: L2, or the fetch lock
 //!                         fetch: the origin
@@ -95,14 +95,6 @@ pub struct Cache {
     pub metrics: Arc<Metrics>,
 }
 
-/// How far a read gets without waiting for anything.
-pub enum FirstLook {
-    Hit(CacheResponse),
-    NoHit(Lookup),
-    /// L1 has not been looked at, since it may lack purges.
-    NoReadLease,
-}
-
 impl Cache {
     pub fn start(max_size: u64, fleet: Fleet, metrics: Arc<Metrics>) -> Arc<Self> {
         let tasks = TaskTracker::new();
@@ -140,67 +132,40 @@ impl Cache {
         self.fleet.leave().await;
     }
 
-    pub async fn read(self: &Arc<Self>, mut read: ReadRequest) -> CacheResponse {
-        let look = self.look(&mut read);
-        self.finish_read(read, look).await
-    }
-
-    /// The first half of `read`. It is apart so that a hit needs no future.
-    pub fn look(self: &Arc<Self>, read: &mut ReadRequest) -> FirstLook {
-        let now = Moment::now();
+    /// The entry for a read that need not wait for anything.
+    #[cfg(feature = "cli")]
+    pub fn fresh_in_l1(&self, read: &mut ReadRequest, now: Moment) -> Option<Arc<Entry>> {
         if !self.fleet.holds_read_lease(now) {
-            return FirstLook::NoReadLease;
+            return None;
         }
         read.arrived = self.fleet.purges.now();
-        let found = self.look_in_l1(read, now);
-        if let Lookup::Fresh(entry) = &found
-            && let Ok((response, packed)) = match read.present_packed(entry, now) {
-                Some((response, packed)) => Ok((response, Some(packed))),
-                None => read.present(entry, now).map(|response| (response, None)),
-            }
-        {
-            self.maybe_verify(entry, read);
-            let hit = CacheResponse::new(Ok(response), entry.hit(HitDetail::L1, now));
-            return FirstLook::Hit(CacheResponse {
-                degraded: read.is_caller_degraded(),
-                packed,
-                ..hit
-            });
+        match self.look_in_l1(read, now) {
+            Lookup::Fresh(entry) => Some(entry),
+            _ => None,
         }
-        FirstLook::NoHit(found)
     }
 
-    pub async fn finish_read(
-        self: &Arc<Self>,
-        mut read: ReadRequest,
-        look: FirstLook,
-    ) -> CacheResponse {
-        let (found, holds_read_lease) = match look {
-            FirstLook::Hit(mut response) => {
-                response.unpack();
-                return response;
-            }
-            FirstLook::NoHit(found) => (found, true),
-            FirstLook::NoReadLease => {
-                let is_renewed = self.fleet.renew_read_lease().await;
-                if !is_renewed && read.bypasses_when_degraded() {
-                    return read.bypass(Reason::NoReadLease).await;
-                }
-                read.arrived = self.fleet.purges.now();
-                read.lacks_read_lease = !is_renewed;
-                (self.look_in_l1(&read, Moment::now()), is_renewed)
-            }
-        };
+    pub async fn read(self: &Arc<Self>, mut read: ReadRequest) -> CacheResponse {
+        // Without a read lease, L1 may lack purges.
+        let holds_read_lease =
+            self.fleet.holds_read_lease(Moment::now()) || self.fleet.renew_read_lease().await;
+        if !holds_read_lease && read.bypasses_when_degraded() {
+            return Box::pin(read.bypass(Reason::NoReadLease)).await;
+        }
+        read.arrived = self.fleet.purges.now();
+        read.lacks_read_lease = !holds_read_lease;
+        let found = self.look_in_l1(&read, Moment::now());
         // An entry ends with its token, so only a miss has to look at that.
         if !matches!(found, Lookup::Fresh(_)) && read.has_expired_token() {
-            return read.bypass(Reason::TokenExpired).await;
+            return Box::pin(read.bypass(Reason::TokenExpired)).await;
         }
         let degraded = !holds_read_lease || read.is_caller_degraded();
         let read = Arc::new(read);
         let mut response = match found {
             Lookup::Fresh(entry) => self.fresh_hit(&entry, &read, HitDetail::L1).await,
             Lookup::NeedsRefresh(entry) => self.hit_and_refresh(&entry, read, HitDetail::L1).await,
-            miss => Waiter::for_miss(self, read, miss).respond().await,
+            // Boxed, so that a hit does not pay for a miss's large future.
+            miss => Box::pin(Waiter::for_miss(self, read, miss).respond()).await,
         };
         response.degraded |= degraded && response.status.is_reused();
         response

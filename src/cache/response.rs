@@ -19,8 +19,6 @@ pub struct CacheResponse {
     pub status: CacheStatus,
     /// It may hold what a confirmed purge has removed.
     pub degraded: bool,
-    /// The response's headers, until `unpack` puts them in. Only `Cache::look` leaves them here.
-    pub packed: Option<PackedHead>,
 }
 
 /// The headers of a hit.
@@ -47,13 +45,7 @@ impl PackedHead {
 
 impl CacheResponse {
     pub fn new(result: Result<Response<Body>, CacheError>, status: impl Into<CacheStatus>) -> Self {
-        Self { result, status: status.into(), degraded: false, packed: None }
-    }
-
-    pub fn unpack(&mut self) {
-        if let (Some(packed), Ok(response)) = (self.packed.take(), &mut self.result) {
-            *response.headers_mut() = packed.unpack();
-        }
+        Self { result, status: status.into(), degraded: false }
     }
 
     pub fn failed(error: CacheError, forward_reason: ForwardReason) -> Self {

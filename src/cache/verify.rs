@@ -21,7 +21,7 @@ const POLL: Duration = Duration::from_millis(100);
 
 impl Cache {
     /// For a fresh hit. It does not delay the response.
-    pub(super) fn maybe_verify(self: &Arc<Self>, entry: &Arc<Entry>, read: &ReadRequest) {
+    pub fn maybe_verify(self: &Arc<Self>, entry: &Arc<Entry>, read: &ReadRequest) {
         let share = read.route.settings.verify;
         if share == 0.0 || fastrand::f64() >= share {
             return;

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::remote::Remote;
 use super::report::{Report, items, size, text};
 use super::{Failure, print};
-use crate::service::ExplainRequest;
+use crate::admin::ExplainRequest;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -91,7 +91,8 @@ impl CacheLayer {
         let instance = Instance::start(settings, None, Environment::default()).await;
         let instance = instance.map_err(|cause| ConfigError::new("", cause))?;
 
-        let (dropped, stopping) = (CancellationToken::new(), instance.clone());
+        let dropped = CancellationToken::new();
+        let stopping = instance.clone();
         let running = Arc::new(dropped.clone().drop_guard());
         tokio::spawn(async move {
             dropped.cancelled().await;
@@ -154,7 +155,8 @@ impl CacheLayer {
 
     async fn purge(&self, requests: Vec<PurgeRequest>) -> bool {
         let pipeline = self.instance.pipeline.load_full();
-        let (mut changes, mut is_well_formed) = (Vec::new(), true);
+        let mut changes = Vec::new();
+        let mut is_well_formed = true;
         for (item, request) in requests.iter().enumerate() {
             match request.changes(&pipeline.settings.routes) {
                 Ok(more) => changes.extend(more),

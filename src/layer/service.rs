@@ -8,18 +8,19 @@ use std::task::{Context, Poll};
 use axum::BoxError;
 use axum::body::Body;
 use axum::extract::ConnectInfo;
+use axum::middleware::from_fn;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::header::{HOST, HeaderValue};
 use http::uri::Scheme;
 use http::{Method, Request, Response};
 use http_body::Body as _;
-use tower::{Service, ServiceExt};
+use tower::{Service, ServiceBuilder, ServiceExt};
 
 use super::CacheLayer;
 use crate::origin::{Application, InnerService};
 use crate::route::Peer;
-use crate::service::protocol_wanted;
+use crate::service::{Arrival, PipelineService, protocol_wanted, request_span};
 
 /// A service with the cache in front of it. [`CacheLayer`] makes these.
 #[derive(Clone)]
@@ -54,11 +55,11 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let (Self { cache, inner, wraps_router }, request) = (self.clone(), request.map(Body::new));
-        let (mut head, body) = request.into_parts();
+        let Self { cache, inner, wraps_router } = self.clone();
+        let (mut head, body) = request.map(Body::new).into_parts();
         // The handler takes such a connection over, for which it needs the request as it came.
         let wants_connection = head.method == Method::CONNECT
-            || protocol_wanted(&head, body.is_end_stream()).is_some();
+            || (body.is_end_stream() && protocol_wanted(&head).is_some());
         // Applied twice, it would wait for the fetch that it is part of.
         let is_inside =
             head.extensions.get().is_some_and(|Inside(outer)| outer.is_one_with(&cache));
@@ -77,7 +78,10 @@ where
         // It holds `cache`, so that dropping the service does not stop a request under way.
         Box::pin(async move {
             let pipeline = cache.instance.pipeline.load_full();
-            pipeline.handle(Request::from_parts(head, body), peer).await
+            head.extensions.insert(Arrival::new(pipeline, peer, &head.method));
+            let service =
+                ServiceBuilder::new().layer(from_fn(request_span)).service(PipelineService);
+            service.oneshot(Request::from_parts(head, body)).await
         })
     }
 }

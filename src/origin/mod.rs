@@ -147,6 +147,11 @@ impl Origin {
         self.degraded.clone().try_acquire_owned().ok()
     }
 
+    /// The application has none.
+    pub fn members(&self) -> &[Arc<Member>] {
+        self.upstream.as_ref().map_or(&[], |upstream| upstream.members())
+    }
+
     pub fn is_known_as(&self, host_name: &str) -> bool {
         self.upstream.as_ref().is_some_and(|upstream| upstream.is_known_as(host_name))
     }

@@ -13,7 +13,7 @@ use crate::config::Route;
 use crate::config::values::Url;
 use crate::pattern::{Template, normal};
 use crate::policy::fields;
-use crate::policy::roles::{METHOD_OVERRIDES, METHOD_PARAMETER, is_from_proxy};
+use crate::policy::roles::{METHOD_OVERRIDES, METHOD_PARAMETER};
 
 const MAX_TARGET_LENGTH: usize = 8192;
 
@@ -55,11 +55,7 @@ pub enum RequestError {
 }
 
 impl Request {
-    pub fn new(
-        head: http::request::Parts,
-        peer: Peer,
-        trusted: bool,
-    ) -> Result<Self, RequestError> {
+    pub fn new(head: http::request::Parts, peer: Peer) -> Result<Self, RequestError> {
         let mut headers = head.headers;
         let host = take_host(&head.uri, head.version, &mut headers)?;
         fields::remove_hop_by_hop(&mut headers);
@@ -67,9 +63,6 @@ impl Request {
         if head.version == Version::HTTP_2 && headers.get_all(COOKIE).iter().nth(1).is_some() {
             let cookies = fields::joined(&headers, COOKIE, "; ");
             fields::set(&mut headers, COOKIE, cookies);
-        }
-        if !trusted {
-            fields::remove_where(&mut headers, |name| is_from_proxy(name.as_str()));
         }
         let target = Target::new(host, head.uri)?;
         if target.is_whole_server() && head.method != Method::OPTIONS {
@@ -299,7 +292,7 @@ impl Request {
         let (mut head, ()) = http::Request::get(target).body(()).unwrap().into_parts();
         head.headers = fields::parse(lines);
         head.headers.entry(HOST).or_insert(HeaderValue::from_static("h"));
-        Self::new(head, Peer { ip: [127, 0, 0, 1].into(), tls: false }, true).unwrap()
+        Self::new(head, Peer { ip: [127, 0, 0, 1].into(), tls: false }).unwrap()
     }
 }
 

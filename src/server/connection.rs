@@ -70,14 +70,14 @@ pub struct ConnectionSettings {
     pub usage: Use,
 }
 
-pub struct Connection {
+pub struct ClientConnection {
     pub settings_now: ConnectionSettings,
     pub flags: Arc<ConnectionFlags>,
     pub closing: CancellationToken,
     pub refuse: Refuse,
 }
 
-impl Connection {
+impl ClientConnection {
     pub async fn serve(
         self,
         stream: TcpStream,
@@ -104,21 +104,21 @@ impl Connection {
     }
 
     async fn serve_http1(self, socket: Socket, service: impl Handler) {
-        let (flags, refuse) = (self.flags, self.refuse);
+        let flags = self.flags;
+        let refuse = self.refuse;
         let service = service_fn(move |request: Request<Incoming>| {
-            if let Some(response) = flags.begun.lock().take() {
-                return Left(response);
-            }
             if let Some(&Refusal { status, code, detail }) = flags.refusal.get()
                 && request.method() == REFUSED_METHOD
             {
-                return Left(Left(ready(Ok(refuse(Problem::new(status, code, detail))))));
+                return Left(ready(Ok(refuse(Problem::new(status, code, detail)))));
             }
             let is_plain =
                 request.body().is_end_stream() && !request.headers().contains_key(UPGRADE);
             let flags = (!is_plain).then(|| flags.clone());
             Right(service.call(request).map_ok(move |mut response| {
-                flags.into_iter().for_each(|flags| note_response(&mut response, &flags));
+                if let Some(flags) = flags {
+                    note_response(&mut response, &flags);
+                }
                 response
             }))
         });

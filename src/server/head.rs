@@ -5,7 +5,10 @@
 
 use std::mem::MaybeUninit;
 
-use http::{StatusCode, Uri};
+use bytes::Bytes;
+use http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, TE, TRANSFER_ENCODING, UPGRADE};
+use http::request::Parts;
+use http::{HeaderName, HeaderValue, Method, StatusCode, Uri};
 use httparse::{Error, Status};
 use percent_encoding::percent_encode_byte;
 
@@ -14,6 +17,8 @@ use crate::policy::{ProblemCode, fields};
 
 pub const MAX_HEAD: usize = 64 << 10;
 pub const MAX_FIELDS: usize = 1000;
+/// A request with more is left to hyper.
+const MAX_PLAIN_FIELDS: usize = 64;
 
 /// What the start of the unread bytes is.
 #[derive(Debug, PartialEq)]
@@ -99,14 +104,60 @@ fn parse_mended(head: &[u8]) -> Head {
     }
 }
 
-fn parse_as_it_is(bytes: &[u8]) -> Result<Option<(usize, BodyFraming)>, Refusal> {
-    let (mut request, mut room) =
-        (httparse::Request::new(&mut []), [MaybeUninit::uninit(); MAX_FIELDS]);
-    let Status::Complete(length) =
-        request.parse_with_uninit_headers(bytes, &mut room).map_err(Refusal::of)?
-    else {
-        return Ok(None);
+/// Room for a head's fields, which httparse fills in.
+type Fields<'a> = [MaybeUninit<httparse::Header<'a>>];
+
+/// The head at the start of `bytes` and its length, or `None` if it is not whole yet.
+fn tokenize<'f, 'b>(
+    bytes: &'b [u8],
+    room: &'f mut Fields<'b>,
+) -> Result<Option<(httparse::Request<'f, 'b>, usize)>, Refusal> {
+    let mut request = httparse::Request::new(&mut []);
+    match request.parse_with_uninit_headers(bytes, room).map_err(Refusal::of)? {
+        Status::Complete(length) => Ok(Some((request, length))),
+        Status::Partial => Ok(None),
+    }
+}
+
+/// For the short way: the HTTP/1.1 GET or HEAD at the start of `bytes`, and its length. `None` if it
+/// is anything else, or has a header that bears on its connection.
+pub fn plain_read(bytes: &[u8]) -> Option<(Parts, usize)> {
+    let method = match bytes {
+        [b'G', b'E', b'T', b' ', ..] => Method::GET,
+        [b'H', b'E', b'A', b'D', b' ', ..] => Method::HEAD,
+        _ => return None,
     };
+    let mut room = [MaybeUninit::uninit(); MAX_PLAIN_FIELDS];
+    let (parsed, length) = tokenize(bytes, &mut room).ok()??;
+    let target = parsed.path?;
+    if length >= MAX_HEAD || parsed.version != Some(1) || !target.starts_with('/') {
+        return None;
+    }
+    // One copy, of which the target and each value are slices.
+    let copy = Bytes::copy_from_slice(&bytes[..length]);
+    let slice = |piece: &[u8]| {
+        let start = piece.as_ptr().addr().saturating_sub(bytes.as_ptr().addr());
+        (start + piece.len() <= length).then(|| copy.slice(start..start + piece.len()))
+    };
+    let (mut head, ()) = http::Request::new(()).into_parts();
+    head.method = method;
+    head.uri = Uri::from_maybe_shared(slice(target.as_bytes())?).ok()?;
+    head.headers.reserve(parsed.headers.len());
+    for line in parsed.headers.iter() {
+        match HeaderName::from_bytes(line.name.as_bytes()).ok()? {
+            CONNECTION if line.value.eq_ignore_ascii_case(b"keep-alive") => {}
+            CONNECTION | CONTENT_LENGTH | TRANSFER_ENCODING | EXPECT | UPGRADE | TE => return None,
+            name => {
+                head.headers.append(name, HeaderValue::from_maybe_shared(slice(line.value)?).ok()?);
+            }
+        }
+    }
+    Some((head, length))
+}
+
+fn parse_as_it_is(bytes: &[u8]) -> Result<Option<(usize, BodyFraming)>, Refusal> {
+    let mut room = [MaybeUninit::uninit(); MAX_FIELDS];
+    let Some((request, length)) = tokenize(bytes, &mut room)? else { return Ok(None) };
     let target = request.path.unwrap_or_default();
     let is_plain = target.starts_with('/') && !target.bytes().any(may_need_escape);
     if !is_plain && Uri::try_from(target).is_err() {
@@ -168,11 +219,14 @@ fn mend(head: &[u8]) -> Vec<u8> {
     for (index, word) in
         first.split(|&byte| byte == b' ').filter(|word| !word.is_empty()).enumerate()
     {
-        mended.extend((index > 0).then_some(b' '));
+        if index > 0 {
+            mended.push(b' ');
+        }
         for &byte in word {
-            match index == 1 && may_need_escape(byte) {
-                true => mended.extend(percent_encode_byte(byte).bytes()),
-                false => mended.push(byte),
+            if index == 1 && may_need_escape(byte) {
+                mended.extend(percent_encode_byte(byte).bytes());
+            } else {
+                mended.push(byte);
             }
         }
     }
@@ -183,7 +237,9 @@ fn mend(head: &[u8]) -> Vec<u8> {
             && name.iter().any(|byte| b"\"(),/;<=>?@[\\]{}".contains(byte))
             && !line.trim_ascii_end().contains(&b'\r')
     };
-    lines.filter(|line| !has_odd_name(line)).for_each(|line| mended.extend(line));
+    for line in lines.filter(|line| !has_odd_name(line)) {
+        mended.extend(line);
+    }
     mended
 }
 

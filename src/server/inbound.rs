@@ -14,7 +14,7 @@ pub struct Inbound {
     pub unread: BytesMut,
     /// So many bytes at the start of `unread` may go to hyper.
     cleared: usize,
-    /// So many were there when the head was last found to be partial.
+    /// The length of `unread` when its head was last found to be partial.
     partial: usize,
     had_body: bool,
     state: State,
@@ -97,7 +97,8 @@ impl Inbound {
             Head::Partial => self.partial = self.unread.len(),
             Head::Refused(refusal) => return Err(refusal),
             Head::Whole { length, mended, body } => {
-                (self.cleared, self.partial) = (mended.as_ref().map_or(length, Vec::len), 0);
+                self.cleared = mended.as_ref().map_or(length, Vec::len);
+                self.partial = 0;
                 self.had_body = !body.is_over();
                 self.state = if body.is_over() { State::Head } else { State::Body(body) };
                 if let Some(mended) = mended {
@@ -109,7 +110,9 @@ impl Inbound {
     }
 
     pub fn refuse(&mut self) {
-        (self.unread, self.cleared, self.state) = (REFUSED.into(), REFUSED.len(), State::Refused);
+        self.unread = REFUSED.into();
+        self.cleared = REFUSED.len();
+        self.state = State::Refused;
     }
 
     /// `false` if nothing is cleared.

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::warn;
 
-use super::connection::{Connection, ConnectionSettings, Handler, Refuse};
+use super::connection::{ClientConnection, ConnectionSettings, Handler, Refuse};
 use super::short_way::ShortWay;
 use super::socket::turn_away;
 use crate::clock::log_limit;
@@ -80,15 +80,18 @@ impl Listener {
                 stream.set_nodelay(true).ok();
                 let tls = settings_now.tls.is_some();
                 let service = service_for(Peer { ip: peer.ip().to_canonical(), tls });
-                let (closing, refuse) = (shutdown.closing.child_token(), refuse.clone());
+                let closing = shutdown.closing.child_token();
+                let refuse = refuse.clone();
                 let connection =
-                    Connection { settings_now, flags: Arc::default(), closing, refuse };
+                    ClientConnection { settings_now, flags: Arc::default(), closing, refuse };
                 shutdown.connections.spawn(connection.serve(stream, permit, service));
             };
         let accept = async {
-            let (refusals, log_limit) = (Arc::new(Semaphore::new(MAX_BEING_REFUSED)), log_limit());
+            let refusals = Arc::new(Semaphore::new(MAX_BEING_REFUSED));
+            let log_limit = log_limit();
             while let Ok(refusal) = refusals.clone().acquire_owned().await {
-                let ((stream, peer), settings_now) = (self.accept().await, settings_now());
+                let (stream, peer) = self.accept().await;
+                let settings_now = settings_now();
                 match permits.clone().try_acquire_owned() {
                     Ok(permit) if descriptors::may_keep(&stream, settings_now.usage) => {
                         start(stream, peer, settings_now, permit);

@@ -15,18 +15,18 @@ use std::sync::Arc;
 
 use hyper::service::service_fn;
 use hyper_util::service::TowerToHyperService;
-use tower::Service;
 
 pub use listener::{Listener, Shutdown};
 
 use crate::config::file::Server;
 use crate::descriptors::Use;
-use crate::service::{Instance, Problem, ProxyService};
+use crate::front::Front;
+use crate::service::{Instance, Problem};
 use body_files::BodyFiles;
 use connection::ConnectionSettings;
 use short_way::ShortWay;
 
-/// Configured paths never reach axum's `Router`, which panics on some and matches the raw path.
+/// Serves the proxy: plain hits on the short way, and all else through the `Front`'s router.
 pub async fn serve(listener: Listener, instance: Arc<Instance>, shutdown: Shutdown) {
     let settings_now = || {
         let settings = &instance.pipeline.load().settings;
@@ -41,13 +41,16 @@ pub async fn serve(listener: Listener, instance: Arc<Instance>, shutdown: Shutdo
     // For the test that holds the short way against hyper.
     let is_short_way_on = std::env::var_os("HERDGATE_SHORT_WAY").is_none_or(|value| value != "off");
     let files = BodyFiles::start(instance.pipeline.load().cache.memory.clone());
+    let front = Front::new(instance.clone());
     let service_for = |peer| {
-        let service = ProxyService { instance: instance.clone(), peer };
-        let short_way = ShortWay { service: service.clone(), files: files.clone() };
-        (service_fn(move |request| (&service).call(request)), is_short_way_on.then_some(short_way))
+        let front = front.clone();
+        let service = service_fn(move |request| front.call(request, peer));
+        let short_way =
+            is_short_way_on.then(|| ShortWay::new(instance.clone(), peer, files.clone()));
+        (service, short_way)
     };
     let counted = instance.clone();
-    let refuse = Arc::new(move |problem| counted.pipeline.load().refuse(problem));
+    let refuse = Arc::new(move |problem| counted.pipeline.load().refuse(&problem));
     listener.serve(settings_now, service_for, refuse, shutdown).await;
 }
 

@@ -7,10 +7,16 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
 use tokio::io::AsyncWrite;
+use tokio::net::TcpStream;
+use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
 use super::body_files::BodyFile;
-use super::socket::{FLATTEN_UP_TO, Stream};
+/// Below this, copying costs less than the kernel's longer way for a vectored write.
+pub const FLATTEN_UP_TO: usize = 4096;
+
+/// A client's connection, without TLS or with it.
+pub type ClientStream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 #[derive(Default)]
 pub struct Outbound {
@@ -23,7 +29,7 @@ pub struct Outbound {
 }
 
 impl Outbound {
-    pub fn new(stream: &Stream) -> Self {
+    pub fn new(stream: &ClientStream) -> Self {
         Self { can_send_files: matches!(stream, Either::Left(_)), ..Self::default() }
     }
 
@@ -35,14 +41,15 @@ impl Outbound {
         if self.head.len() + body.len() <= FLATTEN_UP_TO {
             self.head.extend_from_slice(&body);
         } else {
-            (self.body, self.file) = (body, file);
+            self.body = body;
+            self.file = file;
         }
     }
 
     /// Writes once.
     pub fn poll_write(
         &mut self,
-        stream: &mut Stream,
+        stream: &mut ClientStream,
         context: &mut Context,
     ) -> Poll<io::Result<usize>> {
         let pieces = [IoSlice::new(&self.head), IoSlice::new(&self.body)];
@@ -59,7 +66,8 @@ impl Outbound {
         self.head.drain(..of_head);
         self.body.advance(written - of_head);
         if self.is_empty() {
-            (self.body, self.file) = Default::default();
+            self.body = Bytes::new();
+            self.file = None;
             self.head.shrink_to(FLATTEN_UP_TO);
         }
         Poll::Ready(Ok(written))

@@ -7,31 +7,24 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Sleep, sleep, timeout};
-use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tokio_util::io::poll_read_buf;
 
 use super::head::Refusal;
 use super::inbound::Inbound;
-use super::outbound::Outbound;
-use super::short_way::{ShortWay, Taken};
+use super::outbound::{ClientStream, FLATTEN_UP_TO, Outbound};
+use super::short_way::ShortWay;
 use crate::clock::Moment;
-use crate::service::ResponseFuture;
 
 const NO_DESCRIPTOR: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\n\
     cache-status: herdgate; detail=out-of-descriptors\r\ncontent-length: 0\r\nconnection: close\r\n\r\n";
 
-/// Below this, copying costs less than the kernel's longer way for a vectored write.
-pub const FLATTEN_UP_TO: usize = 4096;
-
 const READ_SIZE: usize = 2048;
-const STAND_IN_ROOM: usize = 32;
 
 /// How long a client may go on sending after its reply, and how long it may be silent meanwhile.
 const LINGER: Duration = Duration::from_secs(30);
@@ -41,18 +34,14 @@ const LINGER_SILENCE: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct ConnectionFlags {
     pub refusal: OnceLock<Refusal>,
-    /// The answer to hyper's next request, if that is a stand-in from the short way.
-    pub begun: Mutex<Option<ResponseFuture>>,
     /// The client has yet to send all of the current request.
     pub is_uploading: AtomicBool,
     pub is_tunnel: AtomicBool,
     pub wrote: AtomicBool,
 }
 
-pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
-
 pub struct Socket {
-    stream: Stream,
+    stream: ClientStream,
     inbound: Inbound,
     short_way: Option<ShortWay>,
     outbound: Outbound,
@@ -87,7 +76,7 @@ pub async fn turn_away(mut stream: TcpStream) {
 
 impl Socket {
     pub fn new(
-        stream: Stream,
+        stream: ClientStream,
         short_way: Option<ShortWay>,
         time_limit: Duration,
         flags: Arc<ConnectionFlags>,
@@ -141,13 +130,13 @@ impl Socket {
         }
     }
 
-    /// With `half_close`, hyper reads past the end of a request only once it has the whole response.
-    fn take_short_way(&mut self, room: usize) -> Option<Taken> {
-        let is_idle = self.inbound.has_new_request() && !self.is_unflushed && room >= STAND_IN_ROOM;
-        self.short_way
-            .as_ref()
-            .filter(|_| is_idle)?
-            .take(&mut self.inbound.unread, &mut self.outbound)
+    /// hyper must have sent all of its last response. With `half_close`, it reads past the end of a
+    /// request only once it has that response whole, so only a flush can be missing.
+    fn try_hit(&mut self) -> bool {
+        let Some(short_way) = &mut self.short_way else { return false };
+        self.inbound.has_new_request()
+            && !self.is_unflushed
+            && short_way.try_hit(&mut self.inbound.unread, &mut self.outbound)
     }
 
     fn poll_outbound(&mut self, context: &mut Context) -> Poll<io::Result<()>> {
@@ -165,14 +154,8 @@ impl Socket {
     ) -> Poll<io::Result<()>> {
         loop {
             ready!(self.poll_outbound(context))?;
-            match self.take_short_way(buffer.remaining()) {
-                Some(Taken::Answered) => continue,
-                Some(Taken::Begun { stand_in, response }) => {
-                    *self.flags.begun.lock() = Some(response);
-                    buffer.put_slice(stand_in);
-                    return Poll::Ready(Ok(()));
-                }
-                None => {}
+            if self.try_hit() {
+                continue;
             }
             if let Err(refusal) = self.inbound.clear() {
                 self.flags.refusal.get_or_init(|| refusal);
@@ -311,7 +294,9 @@ impl AsyncWrite for Socket {
     ) -> Poll<io::Result<usize>> {
         if data.iter().map(|piece| piece.len()).sum::<usize>() <= FLATTEN_UP_TO {
             let mut flat = SmallVec::<[u8; FLATTEN_UP_TO]>::new();
-            data.iter().for_each(|piece| flat.extend_from_slice(piece));
+            for piece in data {
+                flat.extend_from_slice(piece);
+            }
             return self.poll_write(context, &flat);
         }
         self.is_unflushed = true;

@@ -44,7 +44,8 @@ pub struct WatchedBody {
 
 impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for StreamExecutor {
     fn execute(&self, stream: F) {
-        let (since, time_limit) = (Arc::<SharedMoment>::default(), self.client_timeout);
+        let since = Arc::<SharedMoment>::default();
+        let time_limit = self.client_timeout;
         tokio::spawn(CLIENTS_TURN.scope(since.clone(), async move {
             let deadline = || match since.get() {
                 since if since == Moment::default() => Moment::now() + time_limit,
@@ -77,7 +78,8 @@ impl ActiveStreams {
         &self,
         answer: F,
     ) -> impl Future<Output = Result<Response<WatchedBody>, Infallible>> + use<F> {
-        let (busy, at_work) = (self.clone(), self.begin());
+        let busy = self.clone();
+        let at_work = self.begin();
         async move {
             let response = answer.await?;
             drop(at_work);

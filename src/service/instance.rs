@@ -1,20 +1,17 @@
 //! The running process: which configuration is in force, and the change to the next.
 
-use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tracing::{info, warn};
-use tracing_appender::non_blocking::NonBlocking;
 
-use super::Pipeline;
+use super::environment::Environment;
+use super::pipeline::Pipeline;
 use crate::cache::Cache;
 use crate::clock::Moment;
 use crate::config::{ConfigFile, Settings};
-use crate::journal::Recorder;
 use crate::memory::Memory;
 use crate::metrics::Metrics;
 use crate::redis::{Fleet, Routes};
@@ -30,16 +27,6 @@ pub struct Instance {
     started: Moment,
 }
 
-/// What no reload changes. An application has no address or access log of ours.
-#[derive(Clone, Default)]
-pub struct Environment {
-    /// Where the proxy listens, with the port that it got.
-    pub(super) address: Option<SocketAddr>,
-    pub(super) access_log: Option<NonBlocking>,
-    pub(super) recorder: Option<Arc<Recorder>>,
-    stopping: Arc<AtomicBool>,
-}
-
 /// What `/readyz` says.
 #[derive(Clone, Copy, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -51,38 +38,14 @@ pub enum Readiness {
     Stopping,
 }
 
-impl Environment {
-    pub fn of_proxy(
-        address: SocketAddr,
-        access_log: NonBlocking,
-        recorder: Option<Arc<Recorder>>,
-    ) -> Self {
-        Self {
-            address: Some(address),
-            access_log: Some(access_log),
-            recorder,
-            stopping: Arc::default(),
-        }
-    }
-
-    /// For requests that are made in the process.
-    pub fn recording(recorder: Arc<Recorder>) -> Self {
-        Self { recorder: Some(recorder), ..Self::default() }
-    }
-
-    pub(super) fn is_stopping(&self) -> bool {
-        self.stopping.load(Ordering::Relaxed)
-    }
-}
-
 impl Instance {
     pub async fn start(
         settings: Settings,
         file: Option<ConfigFile>,
         environment: Environment,
     ) -> Result<Arc<Self>, String> {
-        let (metrics, routes) =
-            (Arc::new(Metrics::new()), Routes::new(settings.routes.clone().into()));
+        let metrics = Arc::new(Metrics::new());
+        let routes = Routes::new(settings.routes.clone().into());
         let memory = Memory::new(settings.memory.max_size.0);
         let fleet = Fleet::join(settings.redis.as_ref(), routes.clone(), memory, &metrics).await;
         let cache = Cache::start(settings.memory.max_size.0, fleet, metrics);
@@ -126,8 +89,8 @@ impl Instance {
         let file = self.file.lock();
         let file =
             file.as_ref().ok_or("this instance was started without --config, or is stopping")?;
-        let (settings, old) =
-            (file.load().map_err(|error| error.to_string())?, self.pipeline.load_full());
+        let settings = file.load().map_err(|error| error.to_string())?;
+        let old = self.pipeline.load_full();
         if let Some(key) = settings.needs_restart(&old.settings) {
             return Err(format!(
                 "{}: {key} has changed, which takes a restart",
@@ -142,9 +105,9 @@ impl Instance {
         Ok(())
     }
 
-    /// It goes on serving, and starts nothing more of its own accord.
+    /// It goes on serving, but ends its background work.
     pub async fn begin_to_stop(self: Arc<Self>) {
-        self.pipeline.load().environment.stopping.store(true, Ordering::Relaxed);
+        self.pipeline.load().environment.begin_to_stop();
         // A reload under way holds the lock.
         let retire = move || {
             self.file.lock().take();
@@ -153,18 +116,21 @@ impl Instance {
         tokio::task::spawn_blocking(retire).await.ok();
     }
 
-    pub async fn status(&self) -> serde_json::Value {
-        self.pipeline.load_full().status(self.readiness(), Moment::now().since(self.started)).await
+    pub fn uptime(&self) -> Duration {
+        Moment::now().since(self.started)
     }
 
     pub fn readiness(&self) -> Readiness {
         let pipeline = self.pipeline.load();
         let fleet = &pipeline.cache.fleet;
-        match () {
-            () if pipeline.environment.is_stopping() => Readiness::Stopping,
-            () if fleet.is_degraded() => Readiness::Degraded,
-            () if fleet.is_starting() => Readiness::Starting,
-            () => Readiness::Ready,
+        if pipeline.environment.is_stopping() {
+            Readiness::Stopping
+        } else if fleet.is_degraded() {
+            Readiness::Degraded
+        } else if fleet.is_starting() {
+            Readiness::Starting
+        } else {
+            Readiness::Ready
         }
     }
 }

@@ -1,11 +1,15 @@
-//! The cache's near edge: the request pipeline as a tower `Service`, for the proxy and for `CacheLayer`.
+//! The cache as a tower `Service`, for the proxy and for `CacheLayer`.
 
+mod arrival;
+mod environment;
 mod instance;
 mod pipeline;
 mod problem;
-mod proxy_service;
 
-pub use instance::{Environment, Instance, Readiness};
-pub use pipeline::{ExplainRequest, Pipeline, ResponseFuture, protocol_wanted};
+pub use arrival::{Arrival, PipelineService, request_span};
+pub use environment::Environment;
+pub use instance::{Instance, Readiness};
+#[cfg(feature = "cli")]
+pub use pipeline::{CACHE_STATUS, OwnReply, PlainHit};
+pub use pipeline::{Dispatch, Pipeline, ReadBody, for_parts, protocol_wanted, read_body};
 pub use problem::Problem;
-pub use proxy_service::ProxyService;

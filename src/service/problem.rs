@@ -6,7 +6,7 @@ use axum::body::Body;
 use http::header::{
     ALLOW, CACHE_CONTROL, CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE,
 };
-use http::{Method, Response, StatusCode};
+use http::{Response, StatusCode};
 
 use crate::cache::CacheError;
 use crate::origin::OriginError;
@@ -52,17 +52,6 @@ impl Problem {
         Self::new(StatusCode::NOT_FOUND, ProblemCode::NoRoute, "No route matches this request.")
     }
 
-    /// The request may go no further, so we are the server that it asks about.
-    pub fn last_forward(method: &Method) -> Self {
-        let status =
-            if method == Method::OPTIONS { StatusCode::OK } else { StatusCode::NOT_IMPLEMENTED };
-        Self::new(
-            status,
-            ProblemCode::MaxForwards,
-            "Max-Forwards is 0, and this proxy does not echo requests.",
-        )
-    }
-
     pub fn only_get() -> Self {
         Self {
             allow: Some("GET, HEAD"),
@@ -87,18 +76,17 @@ impl Problem {
         });
         let mut response = Response::new(Body::from(format!("{body}\n")));
         *response.status_mut() = self.status;
-        response
-            .headers_mut()
-            .insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
-        response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        response
-            .headers_mut()
-            .extend(self.retry_after.map(|seconds| (RETRY_AFTER, seconds.into())));
-        response
-            .headers_mut()
-            .extend(self.allow.map(|methods| (ALLOW, HeaderValue::from_static(methods))));
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        if let Some(seconds) = self.retry_after {
+            headers.insert(RETRY_AFTER, seconds.into());
+        }
+        if let Some(methods) = self.allow {
+            headers.insert(ALLOW, HeaderValue::from_static(methods));
+        }
         for challenge in &self.challenges {
-            response.headers_mut().append(WWW_AUTHENTICATE, challenge.clone());
+            headers.append(WWW_AUTHENTICATE, challenge.clone());
         }
         response
     }

@@ -24,20 +24,10 @@ impl ReadRequest {
         self.present_in(self.recoding(entry), entry, now)
     }
 
-    /// For the usual hit, which gets the stored body as it is. Its headers stay packed.
-    pub fn present_packed(
-        &self,
-        entry: &Entry,
-        now: Moment,
-    ) -> Option<(Response<Body>, PackedHead)> {
-        (!self.personal && self.recoding(entry).is_none()).then(|| {
-            let mut response = Response::new(entry.content.bytes.clone().into());
-            *response.status_mut() = entry.status;
-            (
-                response,
-                PackedHead { stored: entry.headers.outgoing(), age: entry.age(now).as_secs() },
-            )
-        })
+    /// True for the usual hit, which gets the stored status and body as they are.
+    #[cfg(feature = "cli")]
+    pub fn takes_as_stored(&self, entry: &Entry) -> bool {
+        !self.personal && self.recoding(entry).is_none()
     }
 
     /// For when the coding that the client likes best cannot be made just now.
@@ -49,14 +39,17 @@ impl ReadRequest {
                     || !Accepted::of(&self.request.headers).allows(form.coding))
         };
         let unfit = entry.content.form.filter(is_unfit);
-        self.present_in(unfit.map(|_| Coding::Identity), entry, now).unwrap_or_else(|coding| {
-            let body = unfit.map(|form| entry.content.decode_while_sending(form, memory));
-            let length = unfit.map(|form| form.decoded_length);
-            let mut response = respond(entry, now, body.unwrap_or_default());
-            relabel(response.headers_mut(), coding);
-            response.headers_mut().extend(length.map(|length| (CONTENT_LENGTH, length.into())));
-            response
-        })
+        match (self.present_in(unfit.map(|_| Coding::Identity), entry, now), unfit) {
+            (Ok(response), _) => response,
+            (Err(coding), Some(form)) => {
+                let mut response =
+                    respond(entry, now, entry.content.decode_while_sending(form, memory));
+                relabel(response.headers_mut(), coding);
+                response.headers_mut().insert(CONTENT_LENGTH, form.decoded_length.into());
+                response
+            }
+            (Err(_), None) => respond(entry, now, entry.content.bytes.clone().into()),
+        }
     }
 
     fn present_in(
@@ -92,7 +85,9 @@ impl ReadRequest {
         length: Option<u64>,
     ) -> Response<Body> {
         let mut response = respond(entry, Moment::now(), body);
-        response.headers_mut().extend(length.map(|length| (CONTENT_LENGTH, length.into())));
+        if let Some(length) = length {
+            response.headers_mut().insert(CONTENT_LENGTH, length.into());
+        }
         self.apply_conditions(&mut response);
         response
     }
@@ -110,7 +105,7 @@ impl ReadRequest {
         not_modified
     }
 
-    /// One in bytes.
+    /// The request's `Range`, if it is in bytes.
     pub fn range(&self) -> Option<&HeaderValue> {
         let Request { method, headers, .. } = &self.request;
         if !self.personal || method != http::Method::GET || range::is_in_other_unit(&RANGE, headers)

@@ -15,7 +15,7 @@ use crate::config::ConfigFile;
 use crate::journal::Recorder;
 use crate::learn::{self, Api};
 use crate::route::Peer;
-use crate::service::{Environment, Instance};
+use crate::service::{Arrival, Environment, Instance};
 
 const REQUESTS: usize = 1000;
 
@@ -81,8 +81,8 @@ async fn record(config: &ConfigFile, journal: &Path) -> Result<(), Failure> {
         };
         let request = Request::builder().method(method).uri(path).header(HOST, "localhost");
         let request = request.header(CONTENT_TYPE, "application/json").body(body)?;
-        let Ok(response) =
-            pipeline.handle(request, Peer { ip: [127, 0, 0, 1].into(), tls: false }).await;
+        let peer = Peer { ip: [127, 0, 0, 1].into(), tls: false };
+        let response = Arrival::new(pipeline.clone(), peer, request.method()).handle(request).await;
         to_bytes(response.into_body(), usize::MAX).await?;
     }
     recorder.flush().await;

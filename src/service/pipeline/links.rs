@@ -21,7 +21,8 @@ pub struct PublicAddress {
 
 impl PublicAddress {
     pub fn of(request: &Request, is_from_proxy: bool) -> Self {
-        let first = |name| is_from_proxy.then(|| fields::list(&request.headers, name).next())?;
+        let first =
+            |name| if is_from_proxy { fields::list(&request.headers, name).next() } else { None };
         let forwarded = first(FORWARDED_HOST).filter(|host| Authority::try_from(*host).is_ok());
         let own = request.target.host().clone();
         let (host, own_host) = match forwarded.and_then(|host| HeaderValue::from_bytes(host).ok()) {
@@ -82,15 +83,16 @@ impl Pipeline {
                 let start = if public.is_named(authority) {
                     format!("{scheme}//{authority}")
                 } else {
-                    upstream
-                        .listens_at(authority, scheme.eq_ignore_ascii_case("https:"))
-                        .then_some(())?;
+                    if !upstream.listens_at(authority, scheme.eq_ignore_ascii_case("https:")) {
+                        return None;
+                    }
                     let scheme = if public.is_https { "https" } else { "http" };
                     format!("{scheme}://{}", public.host.to_str().ok()?)
                 };
                 (start, rest)
             }
-            _ => (String::new(), Some(reference).filter(|path| path.starts_with('/'))?),
+            _ if reference.starts_with('/') => (String::new(), reference),
+            _ => return None,
         };
         let (path, suffix) = rest.split_at(rest.find(['?', '#']).unwrap_or(rest.len()));
         let path = self.public_path(path, route, public)?;
@@ -100,7 +102,8 @@ impl Pipeline {
 
     fn public_path(&self, path: &str, route: &LiveRoute, public: &PublicAddress) -> Option<String> {
         let host = public.own_host.as_ref().unwrap_or(&public.host).to_str().ok()?;
-        let (host, settings) = (host.parse::<Authority>().ok()?, &route.settings);
+        let host = host.parse::<Authority>().ok()?;
+        let settings = &route.settings;
         let leads_back = |path: &str| {
             let found = self
                 .settings
@@ -128,7 +131,8 @@ impl Pipeline {
 /// Each target in a `Link` stands in angle brackets, which may also occur in its quoted parameters.
 fn map_link_targets(mut rest: &str, map: impl Fn(&str) -> Option<String>) -> String {
     let mut mapped = String::with_capacity(rest.len());
-    let (mut is_quoted, mut is_escaped) = (false, false);
+    let mut is_quoted = false;
+    let mut is_escaped = false;
     let mut opens_target = |character| {
         let was_escaped = std::mem::replace(&mut is_escaped, false);
         is_escaped = is_quoted && !was_escaped && character == '\\';

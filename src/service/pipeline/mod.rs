@@ -1,18 +1,18 @@
-//! One configuration at work: its routes, origins and filters. `handle` has the steps of a request.
+//! One configuration at work: its routes, origins and filters.
+//!
+//! A request passes `routing`, then `serve` (with `read` or `page`), and then `respond`.
 
-mod access_log;
-mod cors;
-mod explain;
-mod explanation;
-mod handle;
 mod links;
+mod own_request;
 mod page;
-mod purge_method;
+#[cfg(feature = "cli")]
+mod plain_hit;
+mod read;
+mod report;
 mod request_body;
 mod respond;
-mod show;
-mod status;
-mod warm;
+mod routing;
+mod serve;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,10 +20,16 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-pub use explain::ExplainRequest;
-pub use handle::{ResponseFuture, protocol_wanted};
+pub use page::for_parts;
+#[cfg(feature = "cli")]
+pub use plain_hit::PlainHit;
+pub use request_body::{ReadBody, read_body};
+#[cfg(feature = "cli")]
+pub use respond::CACHE_STATUS;
+pub use respond::{OwnReply, drop_body};
+pub use routing::{Dispatch, Routed, protocol_wanted};
 
-use super::{Environment, Problem};
+use super::environment::Environment;
 use crate::auth::Verifier;
 use crate::cache::{Authenticator, Cache, LiveRoute};
 use crate::clock::log_limit;
@@ -37,16 +43,14 @@ use crate::origin::Origin;
 pub struct Pipeline {
     pub cache: Arc<Cache>,
     pub settings: Settings,
-    pub(super) environment: Environment,
-    origins: BTreeMap<String, Origin>,
-    filters: Arc<[Arc<Filter>]>,
+    pub environment: Environment,
+    pub origins: BTreeMap<String, Origin>,
+    pub filters: Arc<[Arc<Filter>]>,
     authenticators: BTreeMap<String, Authenticator>,
     /// In the order of `settings.routes.all`.
-    routes: Vec<Arc<LiveRoute>>,
-    /// Counts requests that got as far as no route.
-    unrouted: RouteMeter,
-    /// It runs in a `CacheLayer`, and not in the proxy.
-    pub is_in_application: bool,
+    pub routes: Vec<Arc<LiveRoute>>,
+    /// Counts the requests that have no route.
+    pub unrouted: RouteMeter,
     /// Ends its background work.
     retired: CancellationToken,
 }
@@ -61,9 +65,9 @@ impl Pipeline {
     ) -> Result<Self, String> {
         let mut origins = BTreeMap::new();
         for (name, keys) in &settings.upstreams {
-            let origin = match earlier
-                .filter(|earlier| earlier.settings.upstreams.get(name) == Some(keys))
-            {
+            let unchanged =
+                earlier.filter(|earlier| earlier.settings.upstreams.get(name) == Some(keys));
+            let origin = match unchanged {
                 Some(earlier) => earlier.origins[name].clone(),
                 None => Origin::new(name, keys, &cache.fleet, &cache.metrics)
                     .map_err(|error| format!("upstream `{name}`: {error}"))?,
@@ -81,7 +85,6 @@ impl Pipeline {
             routes: Vec::new(),
             unrouted: RouteMeter::new("none", &cache.metrics),
             cache: cache.resized(settings.memory.max_size.0),
-            is_in_application: settings.is_for_application(),
             retired: CancellationToken::new(),
             environment,
             settings,
@@ -105,7 +108,9 @@ impl Pipeline {
             .in_background(pipeline.cache.clone().sweep_for_ever(pipeline.settings.routes.clone()));
         pipeline.start_filter_builders();
         pipeline.keep_warm();
-        pipeline.settings.warnings.iter().for_each(|warning| warn!("{}", warning.finding));
+        for warning in &pipeline.settings.warnings {
+            warn!("{}", warning.finding);
+        }
         Ok(pipeline)
     }
 
@@ -142,9 +147,10 @@ impl Pipeline {
         route: &Arc<Route>,
         limiters: &mut BTreeMap<String, Arc<RateLimiter>>,
     ) -> LiveRoute {
-        let (trusted, auth) = (&self.settings.server.trusted_proxies, route.auth.as_ref());
+        let trusted = &self.settings.server.trusted_proxies;
+        let auth = route.auth.as_ref();
         let recorder = self.environment.recorder.clone().filter(|_| route.check.is_none());
-        // It counts misses, and while recording every read is one.
+        // The limit counts misses, so it is off while recording, when every read is one.
         let limiter = route.rate_limit.filter(|_| recorder.is_none()).map(|limit| {
             let known = limiters
                 .remove(&route.table)
@@ -172,24 +178,20 @@ impl Pipeline {
     }
 
     fn start_filter_builders(&self) {
-        let (fleet, metrics) = (&self.cache.fleet, &self.cache.metrics);
+        let Cache { fleet, metrics, .. } = &*self.cache;
         for filter in self.filters.iter() {
             let origin = match &filter.settings.source {
                 Source::Upstream(_, route) => self.origins.get(&route.upstream).cloned(),
                 Source::File(_) => None,
             };
-            let (meter, source_meter) =
-                (metrics.filter(&filter.settings.name), RouteMeter::new("none", metrics));
-            self.in_background(
-                FilterBuilder {
-                    filter: filter.clone(),
-                    fleet: fleet.clone(),
-                    origin,
-                    meter,
-                    source_meter: source_meter.into(),
-                }
-                .run(),
-            );
+            let builder = FilterBuilder {
+                filter: filter.clone(),
+                fleet: fleet.clone(),
+                origin,
+                meter: metrics.filter(&filter.settings.name),
+                source_meter: RouteMeter::new("none", metrics).into(),
+            };
+            self.in_background(builder.run());
         }
     }
 

@@ -8,18 +8,19 @@ use http::header::{ACCEPT, ACCEPT_ENCODING, HeaderValue};
 use http::{Method, StatusCode};
 use tokio::time::timeout;
 
-use super::handle::Dispatch;
-use super::request_body::ReadBody;
-use super::{Pipeline, Problem};
+use super::Pipeline;
+use super::routing::Dispatch;
 use crate::cache::{CacheError, CacheResponse, LiveRoute, RequestSource, pass_through};
 use crate::compose::{self, PartBody, PartError};
 use crate::config::Route;
+use crate::config::values::Url;
 use crate::policy::ProblemCode;
 use crate::policy::{ForwardReason, Forwarded, fields};
 use crate::route::{Request, Role, Target, params, role};
+use crate::service::problem::Problem;
 
 impl Pipeline {
-    pub(super) async fn page(
+    pub async fn page(
         &self,
         route: &Arc<LiveRoute>,
         request: Request,
@@ -65,6 +66,20 @@ impl Pipeline {
         page
     }
 
+    /// The request for the part at `path`, and the route that serves it. `page` is from `for_parts`.
+    pub fn part_request(
+        &self,
+        page: &Request,
+        path: &str,
+    ) -> Result<(&Arc<LiveRoute>, Request), PartError> {
+        let host = page.target.host().clone();
+        let target = path.parse().ok().and_then(|Url(uri)| Target::new(host, uri).ok());
+        let target = target.ok_or_else(|| PartError::Failed("its path is too long".into()))?;
+        let mut request = Request { target, ..page.clone() };
+        let route = self.enter_route(&mut request).ok_or_else(no_route)?;
+        Ok((route, request))
+    }
+
     async fn part(
         &self,
         page: &Request,
@@ -72,22 +87,13 @@ impl Pipeline {
         source: RequestSource,
         degraded: &AtomicBool,
     ) -> Result<PartBody, PartError> {
-        let target = path.parse().ok().and_then(|crate::config::values::Url(uri)| {
-            Target::new(page.target.host().clone(), uri).ok()
-        });
-        let target = target.ok_or_else(|| PartError::Failed("its path is too long".into()))?;
-        let no_route = || PartError::Failed("no plain route serves its path".into());
         let failed = |problem: Problem| match problem.status {
             StatusCode::NOT_FOUND => PartError::Absent,
             _ => PartError::Failed(problem.detail.into()),
         };
-        let route = self.route_of(&target).ok_or_else(no_route)?;
-        let mut request = Request { target, ..page.clone() };
-        route.settings.request_headers.remove_from(&mut request.headers);
-        let mut served = match self.dispatch(route, &request).map_err(failed)? {
-            Dispatch::Read => {
-                self.read(route, request, ReadBody::Keyed(None), source).await.map_err(failed)?
-            }
+        let (route, request) = self.part_request(page, &path)?;
+        let served = match self.dispatch(route, &request).map_err(failed)? {
+            Dispatch::Read => self.read(route, request, None, source).await,
             Dispatch::PassThrough => {
                 source.charge_miss(route, &request).map_err(PartError::Limited)?;
                 let status = Forwarded::because(ForwardReason::Method);
@@ -95,7 +101,6 @@ impl Pipeline {
             }
             Dispatch::Compose | Dispatch::Write => return Err(no_route()),
         };
-        served.unpack();
         route.meter.count(&served.status, served.degraded);
         degraded.fetch_or(served.degraded, Ordering::Relaxed);
         // A body may trickle for ever, and a page cannot pass it on as it comes.
@@ -106,8 +111,12 @@ impl Pipeline {
     }
 }
 
+fn no_route() -> PartError {
+    PartError::Failed("no plain route serves its path".into())
+}
+
 /// A request for a page, as each of its parts gets it.
-pub(super) fn for_parts(page: &Route, mut request: Request) -> Request {
+pub fn for_parts(page: &Route, mut request: Request) -> Request {
     request.method = Method::GET;
     fields::remove_where(&mut request.headers, |name| {
         name == ACCEPT_ENCODING

@@ -1,4 +1,4 @@
-//! A request's body: its limits, and whether it makes the request a read or a write.
+//! What its body makes of a request whose method is cached.
 
 use std::sync::Arc;
 
@@ -8,29 +8,20 @@ use http::Method;
 use http_body::Body as _;
 
 use crate::cache::{Buffered, MAX_KEYED_BODY, buffer, operation_in};
-use crate::config::file::Server;
 use crate::memory::Memory;
-use crate::origin::{OriginError, TimedBody};
+use crate::origin::OriginError;
 use crate::policy::Reason;
 use crate::policy::graphql::Operation;
 use crate::route::Request;
 
-/// The body of a request whose method is cached.
 pub enum ReadBody {
     /// It goes into the key. `None` for a GET or HEAD.
     Keyed(Option<Bytes>),
     Uncached(Body, Reason),
-    /// It is a GraphQL mutation, or for this reason it may be one.
-    Write(Body, Option<Reason>),
-}
-
-/// Applies `max_request_body` and `client_timeout`.
-pub fn limited(body: Body, server: &Server) -> Result<Body, OriginError> {
-    let (time_limit, most) = (server.client_timeout.0, server.max_request_body.0);
-    match body.size_hint().lower() {
-        declared if declared > most => Err(OriginError::UploadTooLarge),
-        _ => Ok(Body::new(TimedBody::upload(body, time_limit, most))),
-    }
+    /// A GraphQL mutation.
+    Mutation(Body),
+    /// For this reason it cannot be told from a mutation.
+    PossibleWrite(Body, Reason),
 }
 
 pub async fn read_body(
@@ -45,17 +36,20 @@ pub async fn read_body(
             ReadBody::Uncached(body, Reason::RequestBody)
         });
     }
-    let Buffered { whole, body } = buffer(body, MAX_KEYED_BODY, None, memory).await?;
+    let Buffered { whole, body } = Box::pin(buffer(body, MAX_KEYED_BODY, None, memory)).await?;
     let Ok(whole) = whole else {
         return Ok(match request.method {
-            Method::POST => ReadBody::Write(body, Some(Reason::RequestBody)),
+            Method::POST => ReadBody::PossibleWrite(body, Reason::RequestBody),
             _ => ReadBody::Uncached(body, Reason::RequestBody),
         });
     };
-    Ok(match (request.method != Method::OPTIONS).then(|| operation_in(request, &whole)).flatten() {
+    if request.method == Method::OPTIONS {
+        return Ok(ReadBody::Keyed(Some(whole)));
+    }
+    Ok(match operation_in(request, &whole) {
         None | Some(Operation::Query) => ReadBody::Keyed(Some(whole)),
         Some(Operation::Uncacheable) => ReadBody::Uncached(body, Reason::GraphqlOperation),
-        Some(Operation::Unknown) => ReadBody::Write(body, Some(Reason::GraphqlOperation)),
-        Some(Operation::Mutation) => ReadBody::Write(body, None),
+        Some(Operation::Unknown) => ReadBody::PossibleWrite(body, Reason::GraphqlOperation),
+        Some(Operation::Mutation) => ReadBody::Mutation(body),
     })
 }

@@ -116,10 +116,13 @@ async fn exchange(node: &Node, pieces: &[&[u8]]) -> String {
 
 #[tokio::test]
 async fn replies_metrics_and_log_lines_are_the_same_with_it_and_without() {
-    let mut lab = Lab::builder().without_redis().config(CONFIG).start().await;
-    let mut without = herdgate();
-    without.env("HERDGATE_SHORT_WAY", "off");
-    lab.add_node_running(without, "").await;
+    let mut lab = Lab::builder().without_redis().config(CONFIG).nodes(0).start().await;
+    for short_way in ["on", "off"] {
+        let mut program = herdgate();
+        program.env("HERDGATE_SHORT_WAY", short_way);
+        program.env("HERDGATE_LOG", "herdgate=info,herdgate::server::short_way=debug");
+        lab.add_node_running(program, "").await;
+    }
     lab.origin.on("/*", reply);
     // The kind of miss depends on whether a purged entry has been swept away yet.
     let timed = Regex::new(
@@ -164,4 +167,7 @@ async fn replies_metrics_and_log_lines_are_the_same_with_it_and_without() {
     assert_eq!(seen[0].0, seen[1].0);
     assert!(seen[0].1 == seen[1].1, "{:?}", seen[0].1.iter().zip(&seen[1].1).find(|(a, b)| a != b));
     assert!(lab.first().status().await["traffic"]["since_start"]["hits"].as_u64() > Some(100));
+    let connections_with_hits = |node: &Node| node.log().matches("hits on the short way").count();
+    assert!(connections_with_hits(lab.first()) > 10, "{}", connections_with_hits(lab.first()));
+    assert_eq!(connections_with_hits(lab.last()), 0);
 }

@@ -70,7 +70,9 @@ impl From<&RouteAuth> for AuthExplanation {
 
 impl Explanation {
     pub(super) fn say(&mut self, state: &'static str, summary: String, hint: Option<&str>) {
-        (self.state, self.summary, self.hint) = (state, summary, hint.map(Into::into));
+        self.state = state;
+        self.summary = summary;
+        self.hint = hint.map(Into::into);
     }
 
     /// Advice on a route's keys is of no use where there is no route.

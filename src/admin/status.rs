@@ -1,0 +1,112 @@
+//! The figures behind `/status` and `/metrics`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::clock::{Moment, millis};
+use crate::metrics::{RouteMeter, TrafficReport};
+use crate::origin::Member;
+use crate::route::redact;
+use crate::service::{Instance, Pipeline};
+
+const MAX_FLIGHTS_SHOWN: usize = 50;
+const REPORT_LASTS: Duration = Duration::from_secs(3);
+
+pub async fn status(instance: &Instance) -> Value {
+    let pipeline = &*instance.pipeline.load_full();
+    let readiness = instance.readiness();
+    let cache = &pipeline.cache;
+    let metrics = &cache.metrics;
+    let digest = &pipeline.settings.routes.config_digest;
+    let (members, lost) = cache.fleet.members(digest, pipeline.report()).await;
+    let now = Moment::now();
+    // What a silent member last said is not its traffic now.
+    let heard = members.iter().filter(|member| member.silent_ms < millis(REPORT_LASTS));
+    let traffic = heard
+        .filter_map(|member| member.report.traffic)
+        .fold(Default::default(), TrafficReport::plus);
+    let warnings = cache.fleet.warnings(&members).into_iter().map(String::from);
+    let warnings: Vec<_> = warnings.chain(pipeline.origin_warnings()).collect();
+    sample(pipeline);
+    let routes = meters(pipeline).map(|(name, meter)| {
+        json!({ "route": name, "outcomes": meter.outcomes(), "reasons": meter.reasons(), "origin_requests": meter.origin_requests.get(), "verified": meter.verified() })
+    });
+    let upstreams = origin_members(pipeline).map(|(name, member)| {
+        let refused = member.breaker_open_for();
+        json!({ "upstream": name, "url": member.url.to_string(), "healthy": member.is_healthy(), "failing": member.trouble().is_some(), "breaker_open": refused.is_some(), "breaker_open_for": refused })
+    });
+    let filters = pipeline.filters.iter().map(|filter| {
+        json!({ "filter": filter.settings.name, "active": filter.is_active(&cache.fleet), "bytes": filter.settings.bytes })
+    });
+    let flights = cache.oldest_flights(MAX_FLIGHTS_SHOWN).into_iter();
+    let flights = flights.map(
+        |(began, target)| json!({ "url": redact::shown(&target, &pipeline.settings.routes.globals), "age_ms": millis(now.since(began)) }),
+    );
+    json!({
+        "status": readiness,
+        "version": env!("CARGO_PKG_VERSION"),
+        "instance": cache.fleet.instance,
+        "uptime": instance.uptime().as_secs(),
+        "redis": match pipeline.settings.redis {
+            None => "none",
+            Some(_) if cache.fleet.is_redis_down() => "down",
+            Some(_) => "up",
+        },
+        "warnings": warnings,
+        "traffic": traffic,
+        "members": members,
+        "lost_members": lost,
+        "memory": { "entries": metrics.memory_entries.get(), "bytes": metrics.memory_bytes.get(), "max_bytes": metrics.memory_limit_bytes.get() },
+        "routes": Value::from_iter(routes),
+        "upstreams": Value::from_iter(upstreams),
+        "filters": Value::from_iter(filters),
+        "flights": { "count": metrics.flights.get(), "waiting": metrics.waiting_requests.get(), "oldest": Value::from_iter(flights) },
+    })
+}
+
+fn origin_members(pipeline: &Pipeline) -> impl Iterator<Item = (&String, &Arc<Member>)> {
+    pipeline
+        .origins
+        .iter()
+        .flat_map(|(name, origin)| origin.members().iter().map(move |member| (name, member)))
+}
+
+pub fn metrics(pipeline: &Pipeline) -> String {
+    sample(pipeline);
+    pipeline.cache.metrics.text()
+}
+
+fn meters(pipeline: &Pipeline) -> impl Iterator<Item = (&str, &RouteMeter)> {
+    pipeline
+        .routes
+        .iter()
+        .map(|route| (route.settings.name.as_str(), &*route.meter))
+        .chain([("none", &pipeline.unrouted)])
+}
+
+fn sample(pipeline: &Pipeline) {
+    let metrics = &pipeline.cache.metrics;
+    pipeline.cache.sample_gauges();
+    for (_, meter) in meters(pipeline) {
+        meter.sample();
+    }
+    for (_, member) in origin_members(pipeline) {
+        member.sample_gauges();
+    }
+    metrics.resident_bytes.set(resident_bytes().unwrap_or(0));
+    metrics.tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
+    #[cfg(feature = "cli")]
+    if let Some(log) = &pipeline.environment.access_log {
+        let dropped = log.error_counter().dropped_lines() as u64;
+        metrics.access_log_dropped.inner().fetch_max(dropped, std::sync::atomic::Ordering::Relaxed);
+    }
+}
+
+fn resident_bytes() -> Option<i64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes: i64 =
+        status.split_whitespace().skip_while(|word| *word != "VmRSS:").nth(1)?.parse().ok()?;
+    Some(kibibytes << 10)
+}

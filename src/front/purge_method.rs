@@ -1,0 +1,83 @@
+//! `PURGE` on the public listener, as frameworks send it to Varnish and Fastly.
+
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use http::request::Parts;
+use http::{HeaderValue, StatusCode};
+
+use super::proxy_headers;
+use crate::config::values::Network;
+use crate::policy::ProblemCode;
+use crate::purge::{PurgeRequest, tags};
+use crate::route::{Peer, Request, forwarded};
+use crate::service::{Arrival, OwnReply, Pipeline, Problem};
+
+/// Beyond those that a response may have.
+const TAG_HEADERS: [&str; 2] = ["xkey-purge", "purge-cache-tags"];
+
+pub async fn layer(
+    Extension(arrival): Extension<Arrival>,
+    request: axum::extract::Request,
+    next: Next,
+) -> Response {
+    let pipeline = &arrival.pipeline;
+    if !pipeline.takes_as_purge(request.method()) {
+        return next.run(request).await;
+    }
+    let (head, _) = request.into_parts();
+    let answer = Box::pin(purge(pipeline, head, arrival.peer)).await;
+    answer.unwrap_or_else(|problem| pipeline.refuse(&problem))
+}
+
+async fn purge(pipeline: &Pipeline, mut head: Parts, peer: Peer) -> Result<Response, Problem> {
+    let server = &pipeline.settings.server;
+    proxy_headers::remove_untrusted(pipeline, peer, &mut head);
+    let mut request = Request::new(head, peer)?;
+    forwarded::spell_out(&mut request.headers, &server.trusted_proxies);
+    let client = forwarded::client(&request, &server.trusted_proxies);
+    if !Network::any_holds(&server.purge_from, client) {
+        let detail = "This address is not in `server.purge_from`.";
+        return Err(Problem::new(StatusCode::FORBIDDEN, ProblemCode::PurgeForbidden, detail));
+    }
+    let changes = asked_by(pipeline, &request)
+        .and_then(|purge| purge.changes(&pipeline.settings.routes))
+        .map_err(|hint| Problem::new(StatusCode::BAD_REQUEST, ProblemCode::BadInput, hint))?;
+    let confirmation = pipeline.cache.purge(changes).await;
+    let status = if confirmation.complete { StatusCode::OK } else { StatusCode::ACCEPTED };
+    Ok((status, Extension(OwnReply), Json(confirmation)).into_response())
+}
+
+fn asked_by(pipeline: &Pipeline, request: &Request) -> Result<PurgeRequest, String> {
+    let Request { headers, target, .. } = request;
+    if let Some((name, _)) =
+        headers.iter().find(|(name, value)| is_unsupported(name.as_str(), value))
+    {
+        return Err(format!(
+            "`{name}` is not supported; purge by URL, or list tags in `Surrogate-Key`"
+        ));
+    }
+    let soft_tags = tags::in_loose_list(headers, "xkey-softpurge");
+    let mut tags: Vec<_> = tags::of_response(headers).collect();
+    tags.extend(TAG_HEADERS.iter().flat_map(|name| tags::in_loose_list(headers, name)));
+    let soft = headers.get("fastly-soft-purge").is_some_and(|value| value == "1")
+        || (tags.is_empty() && !soft_tags.is_empty());
+    tags.extend(soft_tags);
+    if !tags.is_empty() {
+        return Ok(PurgeRequest { tags, soft, ..PurgeRequest::default() });
+    }
+    // As for a write, the URL is purged under all of the route's hosts.
+    let urls = match pipeline.route_of(target).and_then(|route| route.settings.exact_hosts()) {
+        Some(hosts) => hosts.map(|host| format!("http://{host}{}", target.resource())).collect(),
+        None => vec![target.resource().to_string()],
+    };
+    Ok(PurgeRequest { urls, soft, ..PurgeRequest::default() })
+}
+
+/// True for a header that names what to purge in a way that we do not understand.
+fn is_unsupported(name: &str, value: &HeaderValue) -> bool {
+    let is_known = TAG_HEADERS.contains(&name)
+        || name.contains("soft")
+        || (name == "x-purge-method" && value != "regex");
+    !is_known && name.split('-').any(|word| matches!(word, "purge" | "ban" | "pattern" | "regex"))
+}

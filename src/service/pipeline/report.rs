@@ -1,0 +1,35 @@
+//! What this instance tells the fleet about itself, for the dashboard.
+
+use std::net::SocketAddr;
+
+use super::Pipeline;
+use crate::clock::Moment;
+use crate::redis::MemberReport;
+
+impl Pipeline {
+    pub(in crate::service) async fn send_report(&self) {
+        self.cache.metrics.traffic.take_sample(Moment::now());
+        self.cache.fleet.report(Some(&self.report())).await;
+    }
+
+    pub fn report(&self) -> MemberReport {
+        MemberReport {
+            address: self.environment.address.map(as_others_know_it),
+            traffic: Some(self.cache.metrics.traffic.report(Moment::now())),
+            warnings: self.origin_warnings(),
+        }
+    }
+
+    pub fn origin_warnings(&self) -> Vec<String> {
+        let members = self.origins.values().flat_map(|origin| origin.members());
+        members.filter_map(|member| member.trouble()).collect()
+    }
+}
+
+fn as_others_know_it(address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        format!("{}:{}", gethostname::gethostname().display(), address.port())
+    } else {
+        address.to_string()
+    }
+}
