@@ -9,13 +9,10 @@ use super::rule::Rule;
 use crate::clock::{Moment, millis};
 use crate::purge::LogPosition;
 
-/// Version 0.1 has no dot in its id. It keeps its entries across epochs, counting on being waited
-/// for during all of `member_ttl`, so its lease must not be waited out.
-const CAN_BE_WAITED_OUT: char = '.';
-
+/// The id must contain a dot: version 0.2 waits out the lease only of members whose id has one.
 pub fn member_id(machine: &str, random: u64) -> String {
     let machine = machine.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-    format!("{machine}{CAN_BE_WAITED_OUT}{random:016x}")
+    format!("{machine}.{random:016x}")
 }
 
 /// What a member writes about itself with each exchange.
@@ -92,19 +89,15 @@ struct Member {
     /// When this instance first saw that renewal.
     renewal_seen: Moment,
     lease: Duration,
-    /// For version 0.1, if it was on a lost list and has not joined the new one.
-    remembered_until: Option<Moment>,
 }
 
 impl Membership {
     /// `is_complete` is Redis's note that some instance has already waited for this list.
-    pub fn note_list(&mut self, list: String, is_complete: bool, remember_until: Moment) {
+    pub fn note_list(&mut self, list: String, is_complete: bool) {
         if self.list != list {
-            (self.list, self.completeness) = (list, Completeness::Unknown);
-            self.members.retain(|id, _| !id.contains(CAN_BE_WAITED_OUT));
-            for member in self.members.values_mut() {
-                member.remembered_until.get_or_insert(remember_until);
-            }
+            self.list = list;
+            self.completeness = Completeness::Unknown;
+            self.members.clear();
         }
         if is_complete {
             self.completeness = Completeness::Complete;
@@ -117,6 +110,7 @@ impl Membership {
         sent: Moment,
         now: Moment,
     ) {
+        // A member that is no longer listed has left, or was removed after its lease had ended.
         let mut earlier = std::mem::take(&mut self.members);
         for ListedMember { id, applied, renewal, details } in listed {
             let known = earlier.remove(&id);
@@ -126,14 +120,10 @@ impl Membership {
                 renewal_seen: unchanged.map_or(now, |known| known.renewal_seen),
                 renewal,
                 lease: details.map_or(LONGEST_LEASE, |details| details.lease),
-                remembered_until: None,
             };
             self.members.insert(id.clone(), member);
             self.acknowledge(&id, applied);
         }
-        // Whoever else is missing has left, or was removed after its lease had ended.
-        earlier.retain(|_, member| member.remembered_until.is_some());
-        self.members.append(&mut earlier);
         self.read = sent;
     }
 
@@ -146,7 +136,6 @@ impl Membership {
             Completeness::From(from) if from <= verified => Completeness::Complete,
             other => other,
         };
-        self.members.retain(|_, member| member.remembered_until.is_none_or(|until| now < until));
     }
 
     pub fn acknowledge(&mut self, member: &str, applied: LogPosition) {
@@ -186,10 +175,11 @@ impl Membership {
     /// From when no instance holds a lease that lacks the record. `None` if that is not known yet.
     pub fn safe_from(&self, append: Append) -> Option<Moment> {
         self.complete_list()?;
-        let mut behind = self.members.iter().filter(|(_, member)| {
-            !member.applied.has_reached(append.position) && Rule::WaitForMembers.is_on()
-        });
-        behind.try_fold(append.sent, |latest, (id, member)| {
+        let mut safe_from = append.sent;
+        for member in self.members.values() {
+            if member.applied.has_reached(append.position) || !Rule::WaitForMembers.is_on() {
+                continue;
+            }
             // Any exchange after the append reads the record. So a lease without it began before
             // the append, and no later than the last renewal that was seen after the append.
             let began_by = if self.read >= append.sent {
@@ -197,18 +187,19 @@ impl Membership {
             } else {
                 append.answered
             };
-            id.contains(CAN_BE_WAITED_OUT).then(|| latest.max(began_by + member.lease))
-        })
+            safe_from = safe_from.max(began_by + member.lease);
+        }
+        Some(safe_from)
     }
 
     /// Members whose lease had ended by `verified`, each with its last renewal. Redis removes one
     /// only if that is still its last, so a step of Redis's clock cannot drop a live member.
     pub fn lapsed(&self, verified: Moment) -> impl Iterator<Item = (&str, &str)> {
-        let lapsed = move |(_, member): &(&String, &Member)| {
-            member.remembered_until.is_none()
-                && member.renewal_seen + member.lease <= verified.min(self.read)
-        };
-        self.members.iter().filter(lapsed).map(|(id, member)| (&**id, &*member.renewal))
+        let known_until = verified.min(self.read);
+        self.members
+            .iter()
+            .filter(move |(_, member)| member.renewal_seen + member.lease <= known_until)
+            .map(|(id, member)| (id.as_str(), member.renewal.as_str()))
     }
 }
 
@@ -219,8 +210,7 @@ mod tests {
     use super::*;
 
     const HERE: LogPosition = LogPosition { epoch: 1, counter: 5 };
-    const CURRENT: &str = "other.1";
-    const RELEASED: &str = "other-1";
+    const OTHER: &str = "other.1";
 
     fn at(seconds: u64) -> Moment {
         Moment::default() + Duration::from_secs(seconds)
@@ -242,7 +232,7 @@ mod tests {
 
     fn with(member: &str) -> Membership {
         let mut membership = Membership::default();
-        membership.note_list("first".into(), true, at(0));
+        membership.note_list("first".into(), true);
         read(&mut membership, 1, &[(member, "1")]);
         membership
     }
@@ -250,7 +240,7 @@ mod tests {
     #[test]
     fn a_new_list_confirms_nothing_at_first() {
         let mut membership = Membership::default();
-        membership.note_list("first".into(), false, at(0));
+        membership.note_list("first".into(), false);
         membership.note_verified(at(1), at(1));
         assert_eq!(membership.safe_from(append_at(1)), None);
         membership.note_verified(at(2), at(2));
@@ -259,30 +249,12 @@ mod tests {
 
     #[test]
     fn a_member_is_waited_out_unless_it_is_seen_to_have_been_silent() {
-        let mut membership = with(CURRENT);
+        let mut membership = with(OTHER);
         assert_eq!(membership.safe_from(append_at(5)), Some(at(6)));
-        read(&mut membership, 5, &[(CURRENT, "1")]);
+        read(&mut membership, 5, &[(OTHER, "1")]);
         assert_eq!(membership.safe_from(append_at(5)), Some(at(5)));
-        read(&mut membership, 7, &[(CURRENT, "2")]);
+        read(&mut membership, 7, &[(OTHER, "2")]);
         assert_eq!(membership.safe_from(append_at(7)), Some(at(8)));
-    }
-
-    #[test]
-    fn the_released_version_counts_until_it_would_have_lapsed_even_if_the_list_is_lost() {
-        let mut membership = with(RELEASED);
-        membership.note_list("second".into(), true, at(15));
-        read(&mut membership, 2, &[]);
-        membership.note_verified(at(14), at(14));
-        assert_eq!(membership.safe_from(append_at(3)), None);
-        membership.note_verified(at(15), at(15));
-        assert_eq!(membership.safe_from(append_at(3)), Some(at(3)));
-    }
-
-    #[test]
-    fn a_member_that_left_is_not_waited_for() {
-        let mut membership = with(RELEASED);
-        read(&mut membership, 2, &[]);
-        assert_eq!(membership.safe_from(append_at(2)), Some(at(2)));
     }
 
     proptest! {

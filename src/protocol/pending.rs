@@ -209,7 +209,7 @@ mod tests {
     /// Purge number N was confirmed at second N.
     fn having_confirmed(purges: usize) -> PendingPurges {
         let (mut pending, mut alone) = (PendingPurges::default(), Membership::default());
-        alone.note_list("list".into(), true, at(0));
+        alone.note_list("list".into(), true);
         for number in 0..purges {
             let ticket = pending.enqueue(&purge(number));
             let record = pending.next_record().unwrap();

@@ -1,6 +1,5 @@
 -- One exchange with the log: appends this instance's record and the inbox, renews its membership,
 -- acknowledges what it has applied, and returns what it has not.
--- Version 0.1 runs its own script on the same keys, so their fields keep their meaning.
 local state, log, members, positions, inbox, replicas = unpack(KEYS)
 local me, details, channels, member_ttl, capacity, spare_id, term, first_run, my_epoch, applied,
   record, weight, authors, known_members_version, complete_list, lapsed, replicas_term, my_replicas = unpack(ARGV)

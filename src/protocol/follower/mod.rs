@@ -54,7 +54,6 @@ pub struct Follower {
     pending: PendingPurges,
     /// Authors of records that have been applied here and not yet acknowledged.
     owed: BTreeSet<String>,
-    last_reply: Moment,
     /// When the last exchange failed, or was sent if it reached the end of the log.
     last_try: Option<Moment>,
     has_been_ready: bool,
@@ -149,7 +148,6 @@ impl Follower {
             members_version: String::new(),
             pending: PendingPurges::default(),
             owed: BTreeSet::new(),
-            last_reply: Moment::default(),
             last_try: None,
             has_been_ready: false,
             events: VecDeque::new(),

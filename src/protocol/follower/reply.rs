@@ -98,7 +98,6 @@ impl Follower {
         if at_head && !self.schedule.is_fence_due {
             self.last_try = Some(sent);
         }
-        self.last_reply = now;
         self.conclude(now);
     }
 
@@ -162,7 +161,7 @@ impl Follower {
 
     fn note_members(&mut self, members: MembersReply, sent: Moment, now: Moment) {
         let MembersReply { list, is_complete, members_version, listed, .. } = members;
-        self.membership.note_list(list, is_complete, self.last_reply + self.timing.member_ttl);
+        self.membership.note_list(list, is_complete);
         if !listed.is_empty() {
             let others = listed.into_iter().filter(|member| member.id != self.id);
             self.membership.replace(others, sent, now);

@@ -11,9 +11,6 @@ use crate::protocol::{Follower, MemberDetails};
 use crate::redis::link::Traffic;
 use crate::redis::{Fleet, RedisBackend, scripts};
 
-/// The one version that says nothing about itself.
-const FIRST_VERSION: &str = "0.1.0";
-
 /// How long a member that was lost stays visible.
 const KEEP_REPORTS: Duration = Duration::from_secs(600);
 
@@ -149,7 +146,8 @@ impl RedisBackend {
             let silent_ms = millis(timing.member_ttl).saturating_sub(left);
             let (version, config) = match MemberDetails::parse(&details) {
                 Some(details) => (details.version, Some(details.config)),
-                None => (FIRST_VERSION.into(), None),
+                // Redis has lost the details. The member writes them again with its next exchange.
+                None => ("unknown".into(), None),
             };
             let holds_read_lease = silent_ms < millis(timing.lease());
             let report = MemberReport::default();
