@@ -18,7 +18,7 @@ mod server_info;
 use std::time::Duration;
 
 pub use exchange::LogKeys;
-pub use follower::{Event, Follower, Health};
+pub use follower::{Event, Follower, Health, Transmit};
 pub use membership::{MemberDetails, member_id};
 pub use pending::Confirmation;
 #[cfg(test)]

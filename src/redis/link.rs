@@ -150,8 +150,25 @@ impl RedisLink {
         value.map_err(|error| self.note(&session, &error))
     }
 
+    /// Makes the follower's exchanges for as long as the session lasts.
+    async fn follow_log(&self, log: &LogDriver, session: &Session) {
+        loop {
+            let transmit = log.next_transmit().await;
+            if transmit.ask_sentinels {
+                log.sentinels_wanted.send_replace(());
+            }
+            let replies = self.exchange(session, &transmit.pipeline, transmit.timeout).await;
+            if let Err(error) = log.handle_reply(replies) {
+                self.note(session, &error);
+                if session.ended.is_cancelled() {
+                    return;
+                }
+            }
+        }
+    }
+
     /// One round trip on the log's connection. Each command's error is among the replies.
-    pub async fn exchange(
+    async fn exchange(
         &self,
         session: &Session,
         pipeline: &Pipeline,
@@ -208,7 +225,7 @@ impl RedisLink {
     }
 
     /// Counts and logs an error, and ends the session if the fault lies with the connection.
-    pub fn note(&self, session: &Session, error: &RedisError) -> LinkError {
+    fn note(&self, session: &Session, error: &RedisError) -> LinkError {
         self.metrics.redis_errors.inc();
         match error.code() {
             Some("OOM") => {
@@ -251,7 +268,7 @@ impl RedisLink {
                     log.update(|follower, _| follower.handle_connected());
                     self.publish(Some(session.clone()));
                     let replaced = topology.until_replaced(&log, self.timing(), &self.settings);
-                    let follow = self.left.run_until_cancelled(log.follow(&self, &session));
+                    let follow = self.left.run_until_cancelled(self.follow_log(&log, &session));
                     tokio::select! {
                         biased;
                         () = session.ended.cancelled() => {}

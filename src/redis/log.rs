@@ -1,18 +1,18 @@
-//! Drives `protocol::Follower` over the link's connection for the log, on the real clock.
+//! Runs `protocol::Follower` on the real clock. The link carries its exchanges to Redis.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use redis::{RedisResult, Value};
+use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::Routes;
-use super::link::{RedisLink, Session};
 use crate::clock::{Moment, SharedMoment};
 use crate::metrics::Metrics;
-use crate::protocol::{Confirmation, Event, Follower, Health, LONGEST_HEARTBEAT};
+use crate::protocol::{Confirmation, Event, Follower, Health, LONGEST_HEARTBEAT, Transmit};
 use crate::purge::Change;
 
 /// How long a stopping instance waits for Redis, if it has purges to hand over.
@@ -27,7 +27,7 @@ pub struct LogDriver {
     /// Wakes all who wait for the follower to reach some state.
     changed: Notify,
     /// Wakes the tasks that ask the Sentinels.
-    pub sentinels_wanted: tokio::sync::watch::Sender<()>,
+    pub sentinels_wanted: watch::Sender<()>,
     routes: Routes,
     metrics: Arc<Metrics>,
 }
@@ -85,35 +85,24 @@ impl LogDriver {
         }
     }
 
-    /// Exchanges for as long as the session lasts.
-    pub async fn follow(&self, link: &RedisLink, session: &Session) {
+    /// Waits until an exchange is due. Its replies go to `handle_reply`.
+    pub async fn next_transmit(&self) -> Transmit {
         loop {
-            let (transmit, due) = {
+            let due = {
                 let mut follower = self.follower.lock();
-                (
-                    follower.poll_transmit(Moment::now(), &self.routes.load()),
-                    follower.poll_timeout(),
-                )
-            };
-            let Some(transmit) = transmit else {
-                let pause = due.map_or(Duration::MAX, |due| due.since(Moment::now()));
-                timeout(pause, self.next_exchange.notified()).await.ok();
-                continue;
-            };
-            if transmit.ask_sentinels {
-                self.sentinels_wanted.send_replace(());
-            }
-            let replies = link.exchange(session, &transmit.pipeline, transmit.timeout).await;
-            let routes = self.routes.load_full();
-            if let Err(error) =
-                self.update(|follower, now| follower.handle_reply(replies, now, &routes))
-            {
-                link.note(session, &error);
-                if session.ended.is_cancelled() {
-                    return;
+                if let Some(transmit) = follower.poll_transmit(Moment::now(), &self.routes.load()) {
+                    return transmit;
                 }
-            }
+                follower.poll_timeout()
+            };
+            let pause = due.map_or(Duration::MAX, |due| due.since(Moment::now()));
+            timeout(pause, self.next_exchange.notified()).await.ok();
         }
+    }
+
+    pub fn handle_reply(&self, replies: RedisResult<Vec<Value>>) -> RedisResult<()> {
+        let routes = self.routes.load_full();
+        self.update(|follower, now| follower.handle_reply(replies, now, &routes))
     }
 
     pub fn holds_lease(&self, now: Moment) -> bool {

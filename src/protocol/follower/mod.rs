@@ -21,6 +21,7 @@ use super::{Address, SentinelAnswer, Sentinels, ServerInfo, Timing};
 use crate::clock::Moment;
 use crate::purge::{Change, PurgeTable};
 use transmit::Schedule;
+pub use transmit::Transmit;
 
 pub struct Follower {
     id: String,

@@ -2,7 +2,7 @@
 
 use tokio::time::{sleep, timeout};
 
-use super::Server;
+use super::server::Server;
 use crate::clock::Moment;
 use crate::config::file;
 use crate::protocol::{Health, ServerInfo, Timing};

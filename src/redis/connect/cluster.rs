@@ -11,8 +11,9 @@ use redis::{
     ConnectionAddr, ErrorKind, RedisResult, Value, from_redis_value, from_redis_value_ref,
 };
 
+use super::connection::{Connection, timed_out};
 use super::group::ServerGroup;
-use super::{Connection, Server, timed_out};
+use super::server::Server;
 use crate::config::file;
 
 /// Enough for a MOVED and an ASK. The crate's default would keep a caller for many seconds.

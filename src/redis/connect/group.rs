@@ -7,7 +7,8 @@ use futures_util::stream::FuturesUnordered;
 use redis::RedisResult;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Connection, Server, timed_out};
+use super::connection::{Connection, timed_out};
+use super::server::Server;
 use crate::config::file;
 
 pub struct ServerGroup {

@@ -1,123 +1,12 @@
-//! Finds the servers that take writes, and opens connections to them.
+//! Finds the servers that take writes, and opens connections to them. Start at [`Topology`].
 
 mod address;
 mod cluster;
+mod connection;
 mod group;
 mod sentinel;
 mod server;
+mod topology;
 
-use std::time::Duration;
-
-use redis::aio::MultiplexedConnection;
-use redis::cluster_async::ClusterConnection;
-use redis::cluster_routing::{Route, RoutingInfo, SingleNodeRoutingInfo, Slot, SlotAddr};
-use redis::{Cmd, RedisResult, Value};
-use tracing::info;
-
-pub use server::Server;
-
-use super::log::LogDriver;
-use crate::config::file;
-use crate::protocol::{LogKeys, Timing};
-use cluster::Cluster;
-use sentinel::Sentinels;
-
-#[derive(Clone)]
-pub enum Connection {
-    Single(MultiplexedConnection),
-    Cluster(ClusterConnection),
-}
-
-impl Connection {
-    /// `key` picks the server in a Cluster.
-    pub async fn send(&self, command: Cmd, key: &str) -> RedisResult<Value> {
-        let reply = match self.clone() {
-            Self::Single(mut connection) => connection.send_packed_command(&command).await,
-            Self::Cluster(mut connection) => {
-                let route = Route::with_slot(Slot::for_key(key), SlotAddr::Master);
-                let routing = RoutingInfo::SingleNode(SingleNodeRoutingInfo::SpecificNode(route));
-                // Boxed, or its size would be that of every future that calls Redis.
-                Box::pin(connection.route_command(command, routing)).await
-            }
-        };
-        reply?.extract_error()
-    }
-}
-
-pub enum Topology {
-    Standalone(Server),
-    Sentinel(Sentinels),
-    Cluster(Cluster),
-}
-
-/// The servers that take writes just now.
-pub struct Primaries {
-    /// The one that holds the log.
-    pub log: Server,
-    /// The whole Cluster. Empty otherwise.
-    shards: Vec<Server>,
-    /// One that each primary serves.
-    pub probe_keys: Vec<String>,
-}
-
-impl Topology {
-    pub fn new(settings: &file::Redis) -> Option<Self> {
-        Some(match (&settings.url, &settings.master_name) {
-            (Some(url), _) => {
-                Self::Standalone(Server::new(&url.info, settings).signed_in(settings))
-            }
-            (None, Some(name)) => Self::Sentinel(Sentinels::new(name, settings)?),
-            (None, None) => Self::Cluster(Cluster::new(settings)?),
-        })
-    }
-
-    pub async fn find(
-        &mut self,
-        settings: &file::Redis,
-        log: &LogDriver,
-    ) -> RedisResult<Primaries> {
-        let probe_key = |number: u32| format!("{}:v1:probe:{number}", settings.namespace.0);
-        let only = |log| Primaries { log, shards: Vec::new(), probe_keys: vec![probe_key(0)] };
-        Ok(match self {
-            Self::Standalone(server) => only(server.clone()),
-            Self::Sentinel(sentinels) => only(sentinels.primary(log).await?),
-            Self::Cluster(cluster) => {
-                let [log_key, ..] = LogKeys::new(settings).keys;
-                let (log, primaries) = cluster.primaries(&log_key, probe_key).await?;
-                let (shards, probe_keys) = primaries.into_iter().unzip();
-                Primaries { log, shards, probe_keys }
-            }
-        })
-    }
-
-    /// A replaced primary goes on taking writes. In a Cluster it soon redirects its callers itself.
-    pub async fn until_replaced(&self, log: &LogDriver, timing: Timing, settings: &file::Redis) {
-        match self {
-            Self::Standalone(server) => {
-                address::until_moved(server, log, timing, settings).await;
-                info!("the Redis address leads to a new primary");
-            }
-            Self::Sentinel(sentinels) => {
-                tokio::select! {
-                    () = sentinels.watch(log, timing.heartbeat()) => {}
-                    () = log.until(|follower| follower.is_primary_replaced().then_some(())) => {}
-                }
-                info!("the Sentinels name a new primary");
-            }
-            Self::Cluster(_) => std::future::pending().await,
-        }
-    }
-}
-
-impl Primaries {
-    pub async fn connect(&self, time_limit: Duration) -> RedisResult<Connection> {
-        match self.shards.as_slice() {
-            [] => self.log.connect().await,
-            shards => cluster::connect(shards, time_limit).await.map(Connection::Cluster),
-        }
-    }
-}
-
-pub fn timed_out() -> redis::RedisError {
-    std::io::Error::from(std::io::ErrorKind::TimedOut).into()
-}
+pub use connection::{Connection, timed_out};
+pub use topology::{Primaries, Topology};

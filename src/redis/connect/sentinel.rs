@@ -7,8 +7,9 @@ use futures_util::future::join_all;
 use redis::{ErrorKind, RedisConnectionInfo, RedisResult, from_redis_value};
 use tokio::time::timeout;
 
+use super::connection::{Connection, timed_out};
 use super::group::ServerGroup;
-use super::{Connection, Server, timed_out};
+use super::server::Server;
 use crate::clock::Moment;
 use crate::config::file;
 use crate::protocol::SentinelAnswer;

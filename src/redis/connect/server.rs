@@ -9,7 +9,7 @@ use redis::{
     RedisConnectionInfo, RedisResult, TlsCertificates,
 };
 
-use super::Connection;
+use super::connection::Connection;
 use crate::config::file;
 
 #[derive(Clone)]
