@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::LONGEST_LEASE;
-use super::rule::Rule;
+use super::rule::SafetyRule;
 use super::server_info::ListedReplica;
 use crate::clock::Moment;
 
@@ -149,7 +149,7 @@ impl Fence {
                 }
             }
         }
-        (self.required() == acknowledged.len() || !Rule::Fence.is_on()).then(|| Fenced {
+        (self.required() == acknowledged.len() || !SafetyRule::Fence.is_on()).then(|| Fenced {
             acknowledged: acknowledged.len(),
             some_excused: self.required() < self.replicas.len(),
         })

@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::LONGEST_LEASE;
-use super::rule::Rule;
+use super::rule::SafetyRule;
 use crate::clock::{Moment, millis};
 use crate::purge::LogPosition;
 
@@ -71,7 +71,7 @@ pub struct Membership {
     completeness: Completeness,
     /// When the exchange that brought `members` was sent.
     read: Moment,
-    members: BTreeMap<String, Member>,
+    members: BTreeMap<String, KnownMember>,
 }
 
 /// A new list lacks instances that still hold a lease from before.
@@ -83,7 +83,7 @@ enum Completeness {
     Complete,
 }
 
-struct Member {
+struct KnownMember {
     applied: LogPosition,
     renewal: String,
     /// When this instance first saw that renewal.
@@ -115,7 +115,7 @@ impl Membership {
         for ListedMember { id, applied, renewal, details } in listed {
             let known = earlier.remove(&id);
             let unchanged = known.as_ref().filter(|known| known.renewal == renewal);
-            let member = Member {
+            let member = KnownMember {
                 applied: known.as_ref().map(|known| known.applied).unwrap_or_default(),
                 renewal_seen: unchanged.map_or(now, |known| known.renewal_seen),
                 renewal,
@@ -131,7 +131,7 @@ impl Membership {
     /// elsewhere began before that, and so before `now`.
     pub fn note_verified(&mut self, verified: Moment, now: Moment) {
         self.completeness = match self.completeness {
-            _ if !Rule::NewListWaits.is_on() => Completeness::Complete,
+            _ if !SafetyRule::NewListWaits.is_on() => Completeness::Complete,
             Completeness::Unknown => Completeness::From(now + LONGEST_LEASE),
             Completeness::From(from) if from <= verified => Completeness::Complete,
             other => other,
@@ -177,7 +177,7 @@ impl Membership {
         self.complete_list()?;
         let mut safe_from = append.sent;
         for member in self.members.values() {
-            if member.applied.has_reached(append.position) || !Rule::WaitForMembers.is_on() {
+            if member.applied.has_reached(append.position) || !SafetyRule::WaitForMembers.is_on() {
                 continue;
             }
             // Any exchange after the append reads the record. So a lease without it began before

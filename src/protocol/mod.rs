@@ -18,12 +18,12 @@ mod server_info;
 use std::time::Duration;
 
 pub use exchange::LogKeys;
-pub use follower::{Event, Follower, Health, Transmit};
+pub use follower::{Follower, FollowerEvent, Health, Transmit};
 pub use membership::{MemberDetails, member_id};
 pub use pending::Confirmation;
 #[cfg(test)]
-pub use rule::Rule;
-pub use sentinels::{Address, SentinelAnswer, Sentinels};
+pub use rule::SafetyRule;
+pub use sentinels::{HostPort, SentinelAnswer, Sentinels};
 pub use server_info::ServerInfo;
 
 pub const LONGEST_HEARTBEAT: Duration = Duration::from_millis(500);

@@ -13,10 +13,10 @@ pub type Fields = Vec<Vec<u8>>;
 pub struct Record {
     pub counter: u64,
     pub author: String,
-    pub content: Content,
+    pub content: RecordContent,
 }
 
-pub enum Content {
+pub enum RecordContent {
     Changes(Vec<Change>),
     Event { id: String, changes: Result<Vec<Change>, String> },
 }
@@ -35,14 +35,16 @@ impl Record {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let content = match fields.get(2..).unwrap_or_default() {
             [kind, id, event @ ..] if kind == b"event" => {
-                Content::Event { id: text(id), changes: event_changes(event, routes) }
+                RecordContent::Event { id: text(id), changes: event_changes(event, routes) }
             }
-            [kind, id] if kind == b"oversized" => Content::Event {
+            [kind, id] if kind == b"oversized" => RecordContent::Event {
                 id: text(id),
                 changes: Err("it has over 64 KiB or 1000 items".into()),
             },
             // What cannot be read may have been any purge.
-            other => Content::Changes(decode(other).unwrap_or(vec![Change::Purge(Label::ALL)])),
+            other => {
+                RecordContent::Changes(decode(other).unwrap_or(vec![Change::Purge(Label::ALL)]))
+            }
         };
         let author = fields.get(1).map(|author| text(author)).unwrap_or_default();
         Some(Self { counter: id.split('-').next()?.parse().ok()?, author, content })
@@ -50,8 +52,8 @@ impl Record {
 
     pub fn changes(&self) -> &[Change] {
         match &self.content {
-            Content::Changes(changes) => changes,
-            Content::Event { changes, .. } => changes.as_deref().unwrap_or_default(),
+            RecordContent::Changes(changes) => changes,
+            RecordContent::Event { changes, .. } => changes.as_deref().unwrap_or_default(),
         }
     }
 }

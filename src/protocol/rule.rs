@@ -2,7 +2,7 @@
 //! would notice the loss. Outside tests all are always on.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Rule {
+pub enum SafetyRule {
     /// A read lease counts from when its exchange was sent, not from the reply.
     LeaseFromSending,
     /// A writer waits for each member's acknowledgement, or for the end of its lease.
@@ -27,7 +27,7 @@ pub enum Rule {
 }
 
 #[cfg(not(test))]
-impl Rule {
+impl SafetyRule {
     pub fn is_on(self) -> bool {
         true
     }
@@ -35,11 +35,11 @@ impl Rule {
 
 #[cfg(test)]
 thread_local! {
-    static OFF: std::cell::Cell<Option<Rule>> = const { std::cell::Cell::new(None) };
+    static OFF: std::cell::Cell<Option<SafetyRule>> = const { std::cell::Cell::new(None) };
 }
 
 #[cfg(test)]
-impl Rule {
+impl SafetyRule {
     pub fn is_on(self) -> bool {
         OFF.get() != Some(self)
     }

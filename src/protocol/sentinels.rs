@@ -3,14 +3,14 @@
 use std::cmp::Reverse;
 
 use super::fence::Fenced;
-use super::rule::Rule;
+use super::rule::SafetyRule;
 use crate::clock::Moment;
 
-pub type Address = (String, u16);
+pub type HostPort = (String, u16);
 
 #[derive(Clone, Debug)]
 pub struct SentinelAnswer {
-    pub primary: Address,
+    pub primary: HostPort,
     /// Grows with each failover, so a Sentinel that has missed one gives a lower number.
     pub config_epoch: u64,
     /// How many servers it could promote.
@@ -57,7 +57,7 @@ impl Sentinels {
     }
 
     /// The server to connect to. The latest failover wins.
-    pub fn choose(&mut self) -> Option<Address> {
+    pub fn choose(&mut self) -> Option<HostPort> {
         self.chosen = self.best().cloned();
         self.chosen.as_ref().map(|chosen| chosen.primary.clone())
     }
@@ -74,7 +74,7 @@ impl Sentinels {
     /// The latest time at which the chosen server is known to have been the primary, given an
     /// exchange that was sent at `sent` and passed the fence.
     pub(super) fn verify(&self, sent: Moment, fenced: Fenced) -> Option<Moment> {
-        if !Rule::SentinelQuorum.is_on() {
+        if !SafetyRule::SentinelQuorum.is_on() {
             return Some(sent);
         }
         let chosen = self.chosen.as_ref().filter(|chosen| !self.contradict(chosen))?;
@@ -112,11 +112,11 @@ impl Sentinels {
         })
     }
 
-    fn votes(&self, primary: &Address) -> usize {
+    fn votes(&self, primary: &HostPort) -> usize {
         self.current().filter(|answer| answer.primary == *primary).count()
     }
 
-    fn has_majority(&self, primary: &Address) -> bool {
+    fn has_majority(&self, primary: &HostPort) -> bool {
         self.votes(primary) * 2 > self.answers.len()
     }
 }

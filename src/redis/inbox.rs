@@ -18,7 +18,7 @@ const LONGEST_READ: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
 /// One stream, with one event and its id.
-type Read = Option<[(Value, [(String, Value); 1]); 1]>;
+type InboxReply = Option<[(Value, [(String, Value); 1]); 1]>;
 
 pub async fn watch(backend: Arc<RedisBackend>) {
     loop {
@@ -40,7 +40,8 @@ async fn read(backend: &RedisBackend, session: &Session) -> RedisResult<Infallib
         let mut command = redis::cmd("XREAD");
         command.arg("COUNT").arg(1).arg("BLOCK").arg(millis(LONGEST_READ));
         command.arg("STREAMS").arg(backend.names.log.inbox()).arg(&last_seen);
-        let read = timeout(LONGEST_READ + limit, command.query_async::<Read>(&mut connection));
+        let read =
+            timeout(LONGEST_READ + limit, command.query_async::<InboxReply>(&mut connection));
         if let Some([(_, [(id, _)])]) = read.await.map_err(|_| timed_out())?? {
             last_seen = id;
             backend.log.catch_up(limit).await;

@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::connect::{Connection, Primaries, Topology, timed_out};
+use super::connect::{Primaries, RedisConnection, Topology, timed_out};
 use super::log::LogDriver;
 use super::scripts::{self, Script};
 use crate::clock::{Moment, SharedMoment, sleep_until};
@@ -29,7 +29,7 @@ const BUSY_ALLOWANCE: u32 = 4;
 
 /// Replies come in order, so a large body would delay a renewal on the same connection.
 #[derive(Clone, Copy)]
-pub enum Traffic {
+pub enum Lane {
     Control,
     Bulk,
 }
@@ -68,7 +68,7 @@ pub struct Session {
 }
 
 struct TimedConnection {
-    connection: Connection,
+    connection: RedisConnection,
     last_reply: SharedMoment,
 }
 
@@ -130,7 +130,7 @@ impl RedisLink {
     /// Runs a script. `arguments` adds what follows the keys.
     pub async fn run<T: FromRedisValue>(
         &self,
-        lane: Traffic,
+        lane: Lane,
         script: &Script,
         keys: &[impl AsRef<str> + ToRedisArgs],
         arguments: impl Fn(&mut Cmd) -> &mut Cmd,
@@ -185,13 +185,13 @@ impl RedisLink {
     async fn call(
         &self,
         session: &Session,
-        lane: Traffic,
+        lane: Lane,
         command: Cmd,
         key: &str,
     ) -> RedisResult<Value> {
         let pipe = match lane {
-            Traffic::Control => &session.control,
-            Traffic::Bulk => &session.bulk,
+            Lane::Control => &session.control,
+            Lane::Bulk => &session.bulk,
         };
         let (sent, time_limit) = (Moment::now(), self.settings.timeout.0);
         let deadline = || {
@@ -200,7 +200,7 @@ impl RedisLink {
         let silence = async {
             sleep_until(|| deadline() - time_limit / 2).await;
             // Large bodies take their time. That is no outage while the other connection answers.
-            if matches!(lane, Traffic::Bulk)
+            if matches!(lane, Lane::Bulk)
                 && Box::pin(session.control.answers(sent, key, time_limit / 2)).await
             {
                 sleep_until(|| {
@@ -306,7 +306,7 @@ impl RedisLink {
     async fn probe_for_ever(&self, session: &Session) {
         loop {
             sleep(LONGEST_HEARTBEAT).await;
-            for lane in [Traffic::Control, Traffic::Bulk] {
+            for lane in [Lane::Control, Lane::Bulk] {
                 let keys = session.primaries.probe_keys.chunks(1);
                 join_all(keys.map(|key| self.run::<()>(lane, &scripts::PROBE, key, |call| call)))
                     .await;

@@ -12,7 +12,7 @@ use tracing::{info, warn};
 use super::Routes;
 use crate::clock::{Moment, SharedMoment};
 use crate::metrics::Metrics;
-use crate::protocol::{Confirmation, Event, Follower, Health, LONGEST_HEARTBEAT, Transmit};
+use crate::protocol::{Confirmation, Follower, FollowerEvent, Health, LONGEST_HEARTBEAT, Transmit};
 use crate::purge::Change;
 
 /// How long a stopping instance waits for Redis, if it has purges to hand over.
@@ -192,16 +192,16 @@ impl LogDriver {
         }
     }
 
-    fn report(&self, event: Event) {
+    fn report(&self, event: FollowerEvent) {
         match event {
-            Event::NewEpoch { memory_kept } => {
+            FollowerEvent::NewEpoch { memory_kept } => {
                 info!(
                     memory_kept,
                     "Redis has a new purge log; entries stored there before are dropped"
                 )
             }
-            Event::InboxApplied => drop(self.metrics.inbox_applied.inc()),
-            Event::InboxMalformed { id, problem } => {
+            FollowerEvent::InboxApplied => drop(self.metrics.inbox_applied.inc()),
+            FollowerEvent::InboxMalformed { id, problem } => {
                 self.metrics.inbox_malformed.inc();
                 warn!(id, problem, "passing over a malformed invalidation event");
             }

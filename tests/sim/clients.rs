@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::instance::Instance;
 use super::world::{Event, MS, SECOND, Time, World};
 use crate::config::PurgeRules;
-use crate::protocol::Rule;
+use crate::protocol::SafetyRule;
 use crate::purge::{Change, Hosts, Label, PurgeMeta, Validity};
 
 pub const KEYS: usize = 4;
@@ -109,7 +109,7 @@ impl World<'_> {
                 let instance = &mut self.instances[index];
                 let rules = instance.routes.purge_rules;
                 let mut changes = vec![Change::Purge(label(key, rules))];
-                if Rule::RecordRules.is_on() {
+                if SafetyRule::RecordRules.is_on() {
                     changes.push(Change::Purge(Label::record_rules(rules)));
                 }
                 let (ticket, waits_until) =

@@ -21,23 +21,23 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use self::checker::{Findings, Violation};
 use self::fake_redis::FakeRedis;
 use self::world::{MS, World};
-use crate::protocol::Rule;
+use crate::protocol::SafetyRule;
 
 const SEEDS: u64 = 2000;
 
 /// For each rule, a seed that fails without it. A change to the protocol or the simulator moves
 /// them, and the test then names new ones.
-const WITNESSES: [(Rule, u64, Violation); 10] = [
-    (Rule::LeaseFromSending, 640, Violation::OldRead),
-    (Rule::WaitForMembers, 2, Violation::OldRead),
-    (Rule::CheckAfterWaiting, 697, Violation::OldRead),
-    (Rule::NewListWaits, 19, Violation::OldRead),
-    (Rule::Fence, 26, Violation::OldRead),
-    (Rule::RestartKeepsFence, 1619, Violation::OldRead),
-    (Rule::SentinelQuorum, 644, Violation::OldRead),
-    (Rule::UnprovenEntries, 857, Violation::OldRead),
-    (Rule::AppendAgain, 43, Violation::LostPurge),
-    (Rule::RecordRules, 23, Violation::OldRead),
+const WITNESSES: [(SafetyRule, u64, Violation); 10] = [
+    (SafetyRule::LeaseFromSending, 640, Violation::OldRead),
+    (SafetyRule::WaitForMembers, 2, Violation::OldRead),
+    (SafetyRule::CheckAfterWaiting, 697, Violation::OldRead),
+    (SafetyRule::NewListWaits, 19, Violation::OldRead),
+    (SafetyRule::Fence, 26, Violation::OldRead),
+    (SafetyRule::RestartKeepsFence, 1619, Violation::OldRead),
+    (SafetyRule::SentinelQuorum, 644, Violation::OldRead),
+    (SafetyRule::UnprovenEntries, 857, Violation::OldRead),
+    (SafetyRule::AppendAgain, 43, Violation::LostPurge),
+    (SafetyRule::RecordRules, 23, Violation::OldRead),
 ];
 
 fn setting(name: &str) -> Option<u64> {
@@ -65,12 +65,12 @@ fn history(seed: u64) -> String {
 /// On every core. It stops early once a seed's findings are `enough`.
 fn run_all(
     seeds: Range<u64>,
-    without: Option<Rule>,
+    without: Option<SafetyRule>,
     enough: impl Fn(&Findings) -> bool + Sync,
 ) -> Vec<(u64, Findings)> {
     let next = AtomicU64::new(seeds.start);
     let work = || {
-        Rule::switch_off(without);
+        SafetyRule::switch_off(without);
         let (redis, mut results) = (FakeRedis::new(), Vec::new());
         while let seed = next.fetch_add(1, Ordering::Relaxed)
             && seed < seeds.end
@@ -95,7 +95,7 @@ fn run_all(
 #[test]
 fn no_seed_gives_an_old_read_loses_a_purge_or_fails_to_recover() {
     if let Some(seed) = setting("HERDGATE_SIM_SEED") {
-        Rule::switch_off(std::env::var("HERDGATE_SIM_WITHOUT").ok().map(|name| {
+        SafetyRule::switch_off(std::env::var("HERDGATE_SIM_WITHOUT").ok().map(|name| {
             let mut rules = WITNESSES.into_iter().map(|(rule, ..)| rule);
             rules.find(|rule| format!("{rule:?}") == name).expect("there is no such rule")
         }));
@@ -123,7 +123,7 @@ fn no_seed_gives_an_old_read_loses_a_purge_or_fails_to_recover() {
 fn each_rule_is_needed() {
     let (redis, mut moved) = (FakeRedis::new(), Vec::new());
     for (rule, seed, violation) in WITNESSES {
-        Rule::switch_off(Some(rule));
+        SafetyRule::switch_off(Some(rule));
         let shows_it = |findings: &Findings| findings.violation == Some(violation);
         if !shows_it(&run(seed, &redis)) {
             let results = run_all(0..seeds(), Some(rule), shows_it);
@@ -131,7 +131,7 @@ fn each_rule_is_needed() {
             moved.push(format!("{rule:?}: {:?}", other.map(|(seed, _)| seed)));
         }
     }
-    Rule::switch_off(None);
+    SafetyRule::switch_off(None);
     assert!(moved.is_empty(), "these rules now have other seeds, or none: {moved:#?}");
 }
 

@@ -16,11 +16,11 @@ use super::membership::Membership;
 use super::pending::{Batch, Confirmation, PendingPurges, Ticket};
 use super::read_lease::{EarlierEntries, ReadLease};
 use super::record;
-use super::rule::Rule;
-use super::{Address, SentinelAnswer, Sentinels, ServerInfo, Timing};
+use super::rule::SafetyRule;
+use super::{HostPort, SentinelAnswer, Sentinels, ServerInfo, Timing};
 use crate::clock::Moment;
 use crate::purge::{Change, PurgeTable};
-use transmit::Schedule;
+use transmit::ExchangeSchedule;
 pub use transmit::Transmit;
 
 pub struct Follower {
@@ -29,14 +29,14 @@ pub struct Follower {
     timing: Timing,
     table: Arc<PurgeTable>,
     rng: fastrand::Rng,
-    connection: Connection,
+    connection: ConnectionState,
     refused: RefusedCommands,
     /// The server has never been a replica, so a new epoch on it means that it lost its data.
     was_never_replica: bool,
     /// Until then, a missing connection is put down to a change of primary and not to an outage.
     moving_until: Option<Moment>,
-    in_flight: Option<Exchange>,
-    schedule: Schedule,
+    in_flight: Option<SentExchange>,
+    schedule: ExchangeSchedule,
     /// Counts exchanges.
     beat: u64,
     /// The server has said that it does not know the script.
@@ -58,10 +58,10 @@ pub struct Follower {
     /// When the last exchange failed, or was sent if it reached the end of the log.
     last_try: Option<Moment>,
     has_been_ready: bool,
-    events: VecDeque<Event>,
+    events: VecDeque<FollowerEvent>,
 }
 
-enum Connection {
+enum ConnectionState {
     Down,
     /// The next exchange asks the server who it is. So does the one after a failure, which keeps an
     /// instance whose replies come too late from renewing a lease that others would have to wait out.
@@ -77,7 +77,7 @@ enum Connection {
     },
 }
 
-struct Exchange {
+struct SentExchange {
     sent: Moment,
     kind: ExchangeKind,
 }
@@ -104,7 +104,7 @@ pub enum Health {
 
 /// What the follower tells its driver.
 #[derive(Debug)]
-pub enum Event {
+pub enum FollowerEvent {
     NewEpoch { memory_kept: bool },
     InboxApplied,
     InboxMalformed { id: String, problem: String },
@@ -132,12 +132,12 @@ impl Follower {
             timing,
             table,
             rng,
-            connection: Connection::Down,
+            connection: ConnectionState::Down,
             refused: RefusedCommands::default(),
             was_never_replica: false,
             moving_until: None,
             in_flight: None,
-            schedule: Schedule::default(),
+            schedule: ExchangeSchedule::default(),
             beat: 0,
             needs_script: false,
             fence: Fence::default(),
@@ -173,13 +173,13 @@ impl Follower {
     }
 
     pub fn handle_connected(&mut self) {
-        self.connection = Connection::New;
+        self.connection = ConnectionState::New;
         self.request_exchange();
     }
 
     pub fn handle_disconnected(&mut self, now: Moment) {
         self.fail(now);
-        self.connection = Connection::Down;
+        self.connection = ConnectionState::Down;
     }
 
     /// The driver is about to give up its connection for one to a new primary.
@@ -226,7 +226,7 @@ impl Follower {
     }
 
     /// Under Sentinel, the server to connect to. Call it only while disconnected.
-    pub fn choose_primary(&mut self) -> Option<Address> {
+    pub fn choose_primary(&mut self) -> Option<HostPort> {
         self.sentinels.as_mut()?.choose()
     }
 
@@ -236,7 +236,7 @@ impl Follower {
 
     /// Whether the server that is being followed is another process than this one.
     pub fn follows_other_than(&self, server: &ServerInfo) -> bool {
-        matches!(&self.connection, Connection::Following { term } if !term.starts_with(&server.run_id))
+        matches!(&self.connection, ConnectionState::Following { term } if !term.starts_with(&server.run_id))
     }
 
     /// Draws every conclusion from what is known. All leases and confirmations are made here.
@@ -244,20 +244,20 @@ impl Follower {
         let Some(verified) = self.verified() else { return self.lease.suspend() };
         if let Some(earlier) = self.lease.renew(verified, self.timing.lease(), now) {
             if let (EarlierEntries::Unproven { before }, true) =
-                (earlier, Rule::UnprovenEntries.is_on())
+                (earlier, SafetyRule::UnprovenEntries.is_on())
             {
                 let usable_for = self.timing.unproven_window(self.was_never_replica);
                 self.table.change(|tombstones| tombstones.mark_unproven(before, now, usable_for));
             }
             if self.has_been_ready {
-                self.events.push_back(Event::NewEpoch {
+                self.events.push_back(FollowerEvent::NewEpoch {
                     memory_kept: matches!(earlier, EarlierEntries::Proven),
                 });
             }
         }
         self.membership.note_verified(verified, now);
         self.has_been_ready |= self.membership.complete_list().is_some();
-        let skips_check = !Rule::CheckAfterWaiting.is_on()
+        let skips_check = !SafetyRule::CheckAfterWaiting.is_on()
             && self.pending.oldest_unconfirmed().is_some_and(|append| append.sent <= verified);
         self.pending.confirm(&self.membership, if skips_check { now } else { verified }, now);
     }
@@ -270,13 +270,13 @@ impl Follower {
     /// The outcome of an exchange under way is unknown.
     fn fail(&mut self, now: Moment) {
         self.abandon_exchange();
-        (self.connection, self.last_try) = (Connection::New, Some(now));
+        (self.connection, self.last_try) = (ConnectionState::New, Some(now));
         (self.fenced, self.misses_replica) = (None, false);
         self.lease.suspend();
     }
 
     fn abandon_exchange(&mut self) {
-        if let Some(Exchange { kind: ExchangeKind::Sync { own: Some(own), .. }, .. }) =
+        if let Some(SentExchange { kind: ExchangeKind::Sync { own: Some(own), .. }, .. }) =
             self.in_flight.take()
         {
             self.pending.put_back(own);
@@ -289,14 +289,16 @@ impl Follower {
     }
 
     pub fn health(&self, now: Moment) -> Health {
-        let is_slow = |exchange: &Exchange| {
+        let is_slow = |exchange: &SentExchange| {
             self.lease.until().is_some_and(|until| exchange.sent < until)
                 && now < exchange.sent + self.timing.lease()
         };
         match self.connection {
             _ if !self.is_following() && self.moving_until > Some(now) => Health::Moving,
-            Connection::Down | Connection::New | Connection::Identified { .. } => Health::NoLog,
-            Connection::Unbacked => Health::SentinelsDisagree,
+            ConnectionState::Down | ConnectionState::New | ConnectionState::Identified { .. } => {
+                Health::NoLog
+            }
+            ConnectionState::Unbacked => Health::SentinelsDisagree,
             _ if self.lease.until().is_some_and(|until| now < until) => Health::Leased,
             _ if self.misses_replica => Health::MissingReplica,
             _ if self.verified() < self.fenced.map(|(sent, _)| sent) => Health::SentinelsDisagree,
@@ -307,12 +309,12 @@ impl Follower {
 
     /// Whether positions in the log mean anything just now. L2 is of no use otherwise.
     pub fn is_following(&self) -> bool {
-        matches!(self.connection, Connection::Following { .. })
+        matches!(self.connection, ConnectionState::Following { .. })
     }
 
     /// Whether all that the log held at `asked` has been applied, or the attempt has failed.
     pub fn has_tried_since(&self, asked: Moment) -> bool {
-        self.last_try >= Some(asked) || matches!(self.connection, Connection::Down)
+        self.last_try >= Some(asked) || matches!(self.connection, ConnectionState::Down)
     }
 
     pub fn is_confirmed(&self, ticket: Ticket) -> bool {
@@ -321,8 +323,9 @@ impl Follower {
 
     /// Whether a purge is known to this instance alone.
     pub fn has_unsent_purges(&self) -> bool {
-        let carries_own =
-            |exchange: &Exchange| matches!(exchange.kind, ExchangeKind::Sync { own: Some(_), .. });
+        let carries_own = |exchange: &SentExchange| {
+            matches!(exchange.kind, ExchangeKind::Sync { own: Some(_), .. })
+        };
         self.pending.has_queued() || self.in_flight.as_ref().is_some_and(carries_own)
     }
 
@@ -348,7 +351,7 @@ impl Follower {
         self.fence.required()
     }
 
-    pub fn poll_event(&mut self) -> Option<Event> {
+    pub fn poll_event(&mut self) -> Option<FollowerEvent> {
         self.events.pop_front()
     }
 }

@@ -2,15 +2,15 @@
 
 use redis::{RedisResult, Value};
 
-use super::{Connection, Event, Exchange, ExchangeKind, Follower};
+use super::{ConnectionState, ExchangeKind, Follower, FollowerEvent, SentExchange};
 use crate::clock::Moment;
 use crate::config::RouteTable;
 use crate::protocol::exchange::{FenceReply, LogReply, MembersReply, PrimaryInfo, SyncReply};
 use crate::protocol::fence::Fenced;
 use crate::protocol::membership::Append;
 use crate::protocol::pending::Batch;
-use crate::protocol::record::Content;
-use crate::protocol::rule::Rule;
+use crate::protocol::record::RecordContent;
+use crate::protocol::rule::SafetyRule;
 use crate::purge::LogPosition;
 
 impl Follower {
@@ -23,10 +23,10 @@ impl Follower {
     ) -> RedisResult<()> {
         let result = match self.in_flight {
             None => return Ok(()),
-            Some(Exchange { kind: ExchangeKind::PrimaryInfo, .. }) => replies
+            Some(SentExchange { kind: ExchangeKind::PrimaryInfo, .. }) => replies
                 .and_then(PrimaryInfo::parse)
                 .map(|handshake| self.finish_handshake(handshake, now)),
-            Some(Exchange { kind: ExchangeKind::Sync { fence, .. }, sent }) => replies
+            Some(SentExchange { kind: ExchangeKind::Sync { fence, .. }, sent }) => replies
                 .and_then(|replies| SyncReply::parse(replies, fence, routes))
                 .map(|reply| self.handle_sync(reply, sent, now)),
         };
@@ -54,34 +54,34 @@ impl Follower {
         // Sentinels remember the replicas themselves.
         if handshake.was_never_replica
             && self.sentinels.is_none()
-            && Rule::RestartKeepsFence.is_on()
+            && SafetyRule::RestartKeepsFence.is_on()
         {
             self.fence.note_restarted(&handshake.term, handshake.own_address.as_deref());
         }
         let at_best = Fenced { acknowledged: handshake.replicas.len(), some_excused: false };
         if self.sentinels.as_ref().is_none_or(|sentinels| sentinels.verify(now, at_best).is_some())
         {
-            self.connection = Connection::Identified { term: handshake.term };
+            self.connection = ConnectionState::Identified { term: handshake.term };
             self.schedule.is_fence_due = true;
         } else {
-            (self.connection, self.last_try) = (Connection::Unbacked, Some(now));
+            (self.connection, self.last_try) = (ConnectionState::Unbacked, Some(now));
         }
     }
 
     fn handle_sync(&mut self, reply: SyncReply, sent: Moment, now: Moment) {
-        let Some(Exchange { kind: ExchangeKind::Sync { own, fence: request }, .. }) =
+        let Some(SentExchange { kind: ExchangeKind::Sync { own, fence: request }, .. }) =
             self.in_flight.take()
         else {
             return;
         };
         self.needs_script = false;
-        if let Connection::Identified { term } = &mut self.connection {
-            self.connection = Connection::Following { term: std::mem::take(term) };
+        if let ConnectionState::Identified { term } = &mut self.connection {
+            self.connection = ConnectionState::Following { term: std::mem::take(term) };
         }
         let is_new_epoch = self.apply(&reply.log);
         let at_head = self.table.checkpoint().position.counter >= reply.log.head;
         self.note_appended(own, &reply.log, at_head, sent, now);
-        if is_new_epoch && Rule::AppendAgain.is_on() {
+        if is_new_epoch && SafetyRule::AppendAgain.is_on() {
             self.pending.requeue_for_epoch(sent - reply.members.age);
         }
         self.note_members(reply.members, sent, now);
@@ -146,14 +146,14 @@ impl Follower {
         // Every instance reads an event from the inbox. The one that moved it answers for it.
         for record in log.records.iter().filter(|record| record.author == self.id) {
             match &record.content {
-                Content::Changes(_) => {}
-                Content::Event { changes: Ok(changes), .. } => {
-                    self.events.push_back(Event::InboxApplied);
+                RecordContent::Changes(_) => {}
+                RecordContent::Event { changes: Ok(changes), .. } => {
+                    self.events.push_back(FollowerEvent::InboxApplied);
                     self.pending.note_moved_from_inbox(changes, append(record.counter));
                 }
-                Content::Event { id, changes: Err(problem) } => {
+                RecordContent::Event { id, changes: Err(problem) } => {
                     let (id, problem) = (id.clone(), problem.clone());
-                    self.events.push_back(Event::InboxMalformed { id, problem });
+                    self.events.push_back(FollowerEvent::InboxMalformed { id, problem });
                 }
             }
         }
@@ -179,7 +179,8 @@ impl Follower {
         now: Moment,
     ) -> bool {
         // The server was demoted and promoted again, and the script has not been told.
-        if let (Connection::Following { term }, Some(current)) = (&mut self.connection, reply.term)
+        if let (ConnectionState::Following { term }, Some(current)) =
+            (&mut self.connection, reply.term)
             && *term != current
         {
             *term = current;
@@ -188,7 +189,7 @@ impl Follower {
         let FenceReply { listed, acknowledgements, .. } = reply;
         match self.fence.check(&listed, acknowledgements, sent, now, self.timing.member_ttl) {
             Some(fenced) if at_head => {
-                let since = if Rule::LeaseFromSending.is_on() { sent } else { now };
+                let since = if SafetyRule::LeaseFromSending.is_on() { sent } else { now };
                 (self.fenced, self.misses_replica) = (Some((since, fenced)), false);
                 true
             }

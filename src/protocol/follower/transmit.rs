@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use redis::Pipeline;
 
-use super::{Connection, Exchange, ExchangeKind, Follower};
+use super::{ConnectionState, ExchangeKind, Follower, SentExchange};
 use crate::clock::Moment;
 use crate::config::RouteTable;
 use crate::protocol::MemberDetails;
@@ -17,7 +17,7 @@ const FIRST_POLL: Duration = Duration::from_millis(10);
 const UNSUBSCRIBED_POLL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
-pub struct Schedule {
+pub struct ExchangeSchedule {
     pub is_due: bool,
     pub is_fence_due: bool,
     pub is_subscribed: bool,
@@ -35,16 +35,18 @@ pub struct Transmit {
 impl Follower {
     /// When to call `poll_transmit`, if nothing else happens first.
     pub fn poll_timeout(&self) -> Option<Moment> {
-        let Schedule { is_due, is_fence_due, is_subscribed, last_sent, last_fence_sent } =
+        let ExchangeSchedule { is_due, is_fence_due, is_subscribed, last_sent, last_fence_sent } =
             self.schedule;
         let heartbeat = self.timing.heartbeat();
         match self.connection {
-            Connection::Down => return None,
+            ConnectionState::Down => return None,
             _ if self.in_flight.is_some() => return None,
             _ if is_due => return Some(last_sent),
-            Connection::New | Connection::Unbacked => return Some(last_sent + heartbeat / 2),
+            ConnectionState::New | ConnectionState::Unbacked => {
+                return Some(last_sent + heartbeat / 2);
+            }
             _ if is_fence_due => return Some(last_sent),
-            Connection::Identified { .. } | Connection::Following { .. } => {}
+            ConnectionState::Identified { .. } | ConnectionState::Following { .. } => {}
         }
         // In case an acknowledgement was lost. The pause doubles.
         let waiting = self.membership.complete_list().and(self.pending.oldest_unconfirmed());
@@ -71,7 +73,7 @@ impl Follower {
         self.poll_timeout().filter(|due| *due <= now)?;
         (self.schedule.is_due, self.schedule.last_sent) = (false, now);
         let (pipeline, kind) = match &self.connection {
-            Connection::Identified { term } | Connection::Following { term } => {
+            ConnectionState::Identified { term } | ConnectionState::Following { term } => {
                 self.sync(&term.clone(), now, routes)
             }
             _ => (PrimaryInfo::request(), ExchangeKind::PrimaryInfo),
@@ -80,7 +82,7 @@ impl Follower {
             ExchangeKind::Sync { fence, .. } => fence,
             ExchangeKind::PrimaryInfo => None,
         };
-        self.in_flight = Some(Exchange { sent: now, kind });
+        self.in_flight = Some(SentExchange { sent: now, kind });
         let needs_sentinels = |(sentinels, (_, fenced)): (&super::Sentinels, _)| {
             sentinels.verify(now, fenced) != Some(now)
         };

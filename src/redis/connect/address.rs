@@ -2,14 +2,19 @@
 
 use tokio::time::{sleep, timeout};
 
-use super::server::Server;
+use super::server::RedisServer;
 use crate::clock::Moment;
 use crate::config::file;
 use crate::protocol::{Health, ServerInfo, Timing};
 use crate::redis::log::LogDriver;
 
 /// Open connections stay where they are, so only a new one can tell. Never returns without `INFO`.
-pub async fn until_moved(server: &Server, log: &LogDriver, timing: Timing, settings: &file::Redis) {
+pub async fn until_moved(
+    server: &RedisServer,
+    log: &LogDriver,
+    timing: Timing,
+    settings: &file::Redis,
+) {
     let mut last_asked = Moment::now();
     loop {
         sleep(timing.heartbeat()).await;

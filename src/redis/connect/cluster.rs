@@ -11,9 +11,9 @@ use redis::{
     ConnectionAddr, ErrorKind, RedisResult, Value, from_redis_value, from_redis_value_ref,
 };
 
-use super::connection::{Connection, timed_out};
+use super::connection::{RedisConnection, timed_out};
 use super::group::ServerGroup;
-use super::server::Server;
+use super::server::RedisServer;
 use crate::config::file;
 
 /// Enough for a MOVED and an ASK. The crate's default would keep a caller for many seconds.
@@ -24,11 +24,11 @@ const RETRY_PAUSE_MS: u64 = 10;
 const NODES_REMEMBERED: usize = 16;
 
 pub struct Cluster {
-    seeds: Vec<Server>,
+    seeds: Vec<RedisServer>,
     group: ServerGroup,
 }
 
-struct Shard {
+struct ClusterShard {
     slots: RangeInclusive<u16>,
     /// Host and port, the primary first.
     nodes: Vec<(String, u16)>,
@@ -39,7 +39,7 @@ impl Cluster {
         let seeds: Vec<_> = settings
             .cluster
             .iter()
-            .map(|url| Server::new(&url.info, settings).signed_in(settings))
+            .map(|url| RedisServer::new(&url.info, settings).signed_in(settings))
             .collect();
         (!seeds.is_empty())
             .then(|| Self { group: ServerGroup::new(seeds.clone(), settings), seeds })
@@ -50,7 +50,7 @@ impl Cluster {
         &mut self,
         log_key: &str,
         keys: impl Fn(u32) -> String,
-    ) -> RedisResult<(Server, Vec<(Server, String)>)> {
+    ) -> RedisResult<(RedisServer, Vec<(RedisServer, String)>)> {
         let answers = self.group.ask(layout).await?;
         let answers = self.group.servers().cloned().zip(answers);
         let answers = answers.filter_map(|(server, answer)| Some((server, answer?)));
@@ -76,7 +76,7 @@ impl Cluster {
         }
         self.group.replace(known);
 
-        let mut primaries: Vec<(Server, String)> = Vec::new();
+        let mut primaries: Vec<(RedisServer, String)> = Vec::new();
         for shard in &shards {
             let Some(primary) = shard.nodes.first().map(server) else { continue };
             if primaries.iter().all(|(other, _)| other.address() != primary.address()) {
@@ -96,7 +96,7 @@ fn key_in(slots: &RangeInclusive<u16>, keys: impl Fn(u32) -> String) -> Option<S
 }
 
 /// The node's current epoch, and the shards as it knows them.
-async fn layout(node: Connection) -> RedisResult<(u64, Vec<Shard>)> {
+async fn layout(node: RedisConnection) -> RedisResult<(u64, Vec<ClusterShard>)> {
     let send = |question: &str| {
         let mut command = redis::cmd("CLUSTER");
         command.arg(question);
@@ -112,7 +112,7 @@ async fn layout(node: Connection) -> RedisResult<(u64, Vec<Shard>)> {
     Ok((epoch, ranges.iter().filter_map(|range| shard(range)).collect()))
 }
 
-fn shard(range: &[Value]) -> Option<Shard> {
+fn shard(range: &[Value]) -> Option<ClusterShard> {
     let [first, last, nodes @ ..] = range else { return None };
     let node = |node: &Value| match node.as_sequence()? {
         [host, port, ..] => {
@@ -120,14 +120,17 @@ fn shard(range: &[Value]) -> Option<Shard> {
         }
         _ => None,
     };
-    Some(Shard {
+    Some(ClusterShard {
         slots: from_redis_value_ref(first).ok()?..=from_redis_value_ref(last).ok()?,
         nodes: nodes.iter().map(node).collect::<Option<_>>()?,
     })
 }
 
 /// `time_limit` is for each node, so that a frozen replica does not hold up the rest for long.
-pub async fn connect(primaries: &[Server], time_limit: Duration) -> RedisResult<ClusterConnection> {
+pub async fn connect(
+    primaries: &[RedisServer],
+    time_limit: Duration,
+) -> RedisResult<ClusterConnection> {
     let mut builder = ClusterClient::builder(primaries.iter().map(|server| server.info.clone()))
         .retries(RETRIES)
         .min_retry_wait(RETRY_PAUSE_MS)

@@ -6,12 +6,12 @@ use redis::cluster_routing::{Route, RoutingInfo, SingleNodeRoutingInfo, Slot, Sl
 use redis::{Cmd, RedisResult, Value};
 
 #[derive(Clone)]
-pub enum Connection {
+pub enum RedisConnection {
     Single(MultiplexedConnection),
     Cluster(ClusterConnection),
 }
 
-impl Connection {
+impl RedisConnection {
     /// `key` picks the server in a Cluster.
     pub async fn send(&self, command: Cmd, key: &str) -> RedisResult<Value> {
         let reply = match self.clone() {

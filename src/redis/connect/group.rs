@@ -7,18 +7,18 @@ use futures_util::stream::FuturesUnordered;
 use redis::RedisResult;
 use tokio::time::{Instant, timeout_at};
 
-use super::connection::{Connection, timed_out};
-use super::server::Server;
+use super::connection::{RedisConnection, timed_out};
+use super::server::RedisServer;
 use crate::config::file;
 
 pub struct ServerGroup {
-    members: Vec<(Server, Option<Connection>)>,
+    members: Vec<(RedisServer, Option<RedisConnection>)>,
     first_answer_within: Duration,
     others_within: Duration,
 }
 
 impl ServerGroup {
-    pub fn new(servers: impl IntoIterator<Item = Server>, settings: &file::Redis) -> Self {
+    pub fn new(servers: impl IntoIterator<Item = RedisServer>, settings: &file::Redis) -> Self {
         Self {
             members: servers.into_iter().map(|server| (server, None)).collect(),
             first_answer_within: settings.connect_timeout(),
@@ -26,7 +26,7 @@ impl ServerGroup {
         }
     }
 
-    pub fn replace(&mut self, servers: impl IntoIterator<Item = Server>) {
+    pub fn replace(&mut self, servers: impl IntoIterator<Item = RedisServer>) {
         self.members = servers.into_iter().map(|server| (server, None)).collect();
     }
 
@@ -38,7 +38,7 @@ impl ServerGroup {
     /// For each member its answer, if that was prompt. An error if there is none.
     pub async fn ask<T, F: Future<Output = RedisResult<T>>>(
         &mut self,
-        question: impl Fn(Connection) -> F,
+        question: impl Fn(RedisConnection) -> F,
     ) -> RedisResult<Vec<Option<T>>> {
         let mut answers: Vec<_> = self.members.iter().map(|_| None).collect();
         let (question, mut asking) = (&question, FuturesUnordered::new());
@@ -67,7 +67,7 @@ impl ServerGroup {
         if answers.iter().all(Option::is_none) { Err(error) } else { Ok(answers) }
     }
 
-    pub fn servers(&self) -> impl Iterator<Item = &Server> {
+    pub fn servers(&self) -> impl Iterator<Item = &RedisServer> {
         self.members.iter().map(|(server, _)| server)
     }
 }

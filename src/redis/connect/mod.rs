@@ -8,5 +8,5 @@ mod sentinel;
 mod server;
 mod topology;
 
-pub use connection::{Connection, timed_out};
+pub use connection::{RedisConnection, timed_out};
 pub use topology::{Primaries, Topology};

@@ -7,24 +7,24 @@ use futures_util::future::join_all;
 use redis::{ErrorKind, RedisConnectionInfo, RedisResult, from_redis_value};
 use tokio::time::timeout;
 
-use super::connection::{Connection, timed_out};
+use super::connection::{RedisConnection, timed_out};
 use super::group::ServerGroup;
-use super::server::Server;
+use super::server::RedisServer;
 use crate::clock::Moment;
 use crate::config::file;
 use crate::protocol::SentinelAnswer;
 use crate::redis::log::LogDriver;
 
-pub struct Sentinels {
+pub struct SentinelClient {
     group: ServerGroup,
     name: String,
     /// The primary, but for its address.
-    template: Server,
+    template: RedisServer,
 }
 
-impl Sentinels {
+impl SentinelClient {
     pub fn new(name: &str, settings: &file::Redis) -> Option<Self> {
-        let servers = || settings.sentinels.iter().map(|url| Server::new(&url.info, settings));
+        let servers = || settings.sentinels.iter().map(|url| RedisServer::new(&url.info, settings));
         // A URL's credentials are the Sentinel's, and its database number is the primary's.
         let template =
             servers().next()?.with(|login| RedisConnectionInfo::default().set_db(login.db()));
@@ -35,7 +35,7 @@ impl Sentinels {
         Some(Self { group, name: name.into(), template: template.signed_in(settings) })
     }
 
-    pub async fn primary(&mut self, log: &LogDriver) -> RedisResult<Server> {
+    pub async fn primary(&mut self, log: &LogDriver) -> RedisResult<RedisServer> {
         let asked = Moment::now();
         let answers = self.group.ask(|connection| ask(connection, &self.name)).await?;
         let chosen = log.update(|follower, now| {
@@ -70,7 +70,7 @@ impl Sentinels {
     }
 }
 
-async fn ask(sentinel: Connection, name: &str) -> RedisResult<SentinelAnswer> {
+async fn ask(sentinel: RedisConnection, name: &str) -> RedisResult<SentinelAnswer> {
     let send = |question: &str| {
         let mut command = redis::cmd("SENTINEL");
         command.arg(question).arg(name);

@@ -9,16 +9,16 @@ use redis::{
     RedisConnectionInfo, RedisResult, TlsCertificates,
 };
 
-use super::connection::Connection;
+use super::connection::RedisConnection;
 use crate::config::file;
 
 #[derive(Clone)]
-pub struct Server {
+pub struct RedisServer {
     pub(super) info: ConnectionInfo,
     ca: Option<Arc<[u8]>>,
 }
 
-impl Server {
+impl RedisServer {
     pub(super) fn new(info: &ConnectionInfo, settings: &file::Redis) -> Self {
         let info = info.clone().set_tcp_settings(TcpSettings::default().set_nodelay(true));
         Self { info, ca: settings.ca.as_ref().map(|ca| ca.pem.as_slice().into()) }
@@ -62,8 +62,8 @@ impl Server {
             .map(|ca| TlsCertificates { client_tls: None, root_cert: Some(ca.to_vec()) })
     }
 
-    pub(super) async fn connect(&self) -> RedisResult<Connection> {
-        self.connect_directly().await.map(Connection::Single)
+    pub(super) async fn connect(&self) -> RedisResult<RedisConnection> {
+        self.connect_directly().await.map(RedisConnection::Single)
     }
 
     pub async fn connect_directly(&self) -> RedisResult<MultiplexedConnection> {
@@ -74,13 +74,13 @@ impl Server {
     pub async fn connect_for_messages(
         &self,
         receive: impl Fn(PushInfo) + Send + Sync + 'static,
-    ) -> RedisResult<Connection> {
+    ) -> RedisResult<RedisConnection> {
         let config = AsyncConnectionConfig::new().set_push_sender(move |push| {
             receive(push);
             Ok::<_, ()>(())
         });
         let server = self.clone().with(|login| login.set_protocol(ProtocolVersion::RESP3));
-        server.open(config).await.map(Connection::Single)
+        server.open(config).await.map(RedisConnection::Single)
     }
 
     /// The crate's own timeouts are off, because the link puts a deadline on everything.

@@ -7,25 +7,25 @@ use tracing::info;
 
 use super::address;
 use super::cluster::{self, Cluster};
-use super::connection::Connection;
-use super::sentinel::Sentinels;
-use super::server::Server;
+use super::connection::RedisConnection;
+use super::sentinel::SentinelClient;
+use super::server::RedisServer;
 use crate::config::file;
 use crate::protocol::{LogKeys, Timing};
 use crate::redis::log::LogDriver;
 
 pub enum Topology {
-    Standalone(Server),
-    Sentinel(Sentinels),
+    Standalone(RedisServer),
+    Sentinel(SentinelClient),
     Cluster(Cluster),
 }
 
 /// The servers that take writes just now.
 pub struct Primaries {
     /// The one that holds the log.
-    pub log: Server,
+    pub log: RedisServer,
     /// The whole Cluster. Empty otherwise.
-    shards: Vec<Server>,
+    shards: Vec<RedisServer>,
     /// One that each primary serves.
     pub probe_keys: Vec<String>,
 }
@@ -34,9 +34,9 @@ impl Topology {
     pub fn new(settings: &file::Redis) -> Option<Self> {
         Some(match (&settings.url, &settings.master_name) {
             (Some(url), _) => {
-                Self::Standalone(Server::new(&url.info, settings).signed_in(settings))
+                Self::Standalone(RedisServer::new(&url.info, settings).signed_in(settings))
             }
-            (None, Some(name)) => Self::Sentinel(Sentinels::new(name, settings)?),
+            (None, Some(name)) => Self::Sentinel(SentinelClient::new(name, settings)?),
             (None, None) => Self::Cluster(Cluster::new(settings)?),
         })
     }
@@ -80,10 +80,10 @@ impl Topology {
 }
 
 impl Primaries {
-    pub async fn connect(&self, time_limit: Duration) -> RedisResult<Connection> {
+    pub async fn connect(&self, time_limit: Duration) -> RedisResult<RedisConnection> {
         match self.shards.as_slice() {
             [] => self.log.connect().await,
-            shards => cluster::connect(shards, time_limit).await.map(Connection::Cluster),
+            shards => cluster::connect(shards, time_limit).await.map(RedisConnection::Cluster),
         }
     }
 }

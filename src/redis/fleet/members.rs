@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::clock::{Moment, millis};
 use crate::metrics::TrafficReport;
 use crate::protocol::{Follower, MemberDetails};
-use crate::redis::link::Traffic;
+use crate::redis::link::Lane;
 use crate::redis::{Fleet, RedisBackend, scripts};
 
 /// How long a member that was lost stays visible.
@@ -93,7 +93,7 @@ impl Fleet {
         }
         let text = report.and_then(|report| serde_json::to_string(report).ok()).unwrap_or_default();
         let keys = [names.reports()];
-        let stored = link.run::<()>(Traffic::Control, &scripts::REPORTS, &keys, |call| {
+        let stored = link.run::<()>(Lane::Control, &scripts::REPORTS, &keys, |call| {
             call.arg(millis(KEEP_REPORTS)).arg(&self.instance).arg(&text)
         });
         stored.await.ok();
@@ -130,7 +130,7 @@ impl RedisBackend {
         let keys = [self.names.reports()];
         let listed = self
             .link
-            .run(Traffic::Control, &scripts::REPORTS, &keys, |call| call.arg(millis(KEEP_REPORTS)));
+            .run(Lane::Control, &scripts::REPORTS, &keys, |call| call.arg(millis(KEEP_REPORTS)));
         let listed: Vec<(String, u64, String)> = listed.await.unwrap_or_default();
         let read =
             |(id, age, text): (_, _, String)| Some((id, (age, serde_json::from_str(&text).ok()?)));
@@ -140,7 +140,7 @@ impl RedisBackend {
     async fn members(&self) -> Option<Vec<MemberStatus>> {
         let timing = self.link.timing();
         let listed =
-            self.link.run(Traffic::Control, &scripts::MEMBERS, &self.names.log.keys, |call| call);
+            self.link.run(Lane::Control, &scripts::MEMBERS, &self.names.log.keys, |call| call);
         let listed: Vec<(String, u64, String)> = listed.await.ok()?;
         let member = |(id, left, details): (String, u64, String)| {
             let silent_ms = millis(timing.member_ttl).saturating_sub(left);

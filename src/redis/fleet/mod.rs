@@ -20,7 +20,7 @@ pub use limit::{FleetLimit, FleetTurn};
 pub use members::MemberReport;
 
 use super::backend::RedisBackend;
-use super::link::{RedisLink, Traffic};
+use super::link::{Lane, RedisLink};
 use super::log::LogDriver;
 use super::names::KeyNames;
 use super::room::Room;
@@ -184,10 +184,9 @@ impl Fleet {
             backend.link.left.cancel();
             backend.log.update(|follower, now| follower.handle_disconnected(now));
             let KeyNames { log, instance, .. } = &*backend.names;
-            let left =
-                backend.link.run::<()>(Traffic::Control, &scripts::LEAVE, &log.keys, |call| {
-                    call.arg(instance)
-                });
+            let left = backend
+                .link
+                .run::<()>(Lane::Control, &scripts::LEAVE, &log.keys, |call| call.arg(instance));
             tokio::join!(left, self.report(None)).0.ok();
             backend.link.close();
         }
