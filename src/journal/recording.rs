@@ -9,9 +9,9 @@ use http::header::{ACCEPT_ENCODING, IF_MODIFIED_SINCE, IF_NONE_MATCH, LOCATION};
 use http::{HeaderMap, Method, Response, StatusCode};
 use http_body::Body as _;
 
-use super::Recorder;
 use super::digester::text_of;
 use super::line::{self, Exchange};
+use super::recorder::Recorder;
 use super::tee::Tee;
 use crate::config::Route;
 use crate::origin::{OriginError, OriginRequest};

@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use http::header::ACCEPT_ENCODING;
 use smallvec::SmallVec;
 
-use super::analysis::Read;
+use super::keyed_read::KeyedRead;
 use super::recorded::{Recorded, digest};
 use super::writes::Writes;
 use crate::config::PurgeRules;
@@ -59,7 +59,7 @@ impl CacheModel {
         Self { entries: HashMap::new(), routes: vec![Tally::default(); routes] }
     }
 
-    pub fn observe(&mut self, read: &Read, writes: &Writes, rules: PurgeRules) -> Served {
+    pub fn observe(&mut self, read: &KeyedRead, writes: &Writes, rules: PurgeRules) -> Served {
         let served = read.keyed.and_then(|keyed| self.serve(read, keyed, writes, rules));
         let tally = &mut self.routes[read.recorded.route];
         tally.reads += 1;
@@ -78,7 +78,7 @@ impl CacheModel {
 
     fn serve(
         &mut self,
-        read: &Read,
+        read: &KeyedRead,
         keyed: RequestKey,
         writes: &Writes,
         rules: PurgeRules,

@@ -10,10 +10,10 @@ use toml_edit::{Item, Table};
 use super::analysis::Analysis;
 use super::document::{self, Commented, strings};
 use super::evidence::Shared;
+use super::fixed_tags::{ALL, UNLEARNT};
 use super::report::RouteReport;
 use super::rules::{self, Case, LEAST_READS, LEAST_WRITES, Rule};
 use super::split::Split;
-use super::{ALL, UNLEARNT};
 use crate::pattern::{Pattern, Segment};
 
 /// For each route, by its index.

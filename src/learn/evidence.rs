@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::analysis::Read;
+use super::keyed_read::KeyedRead;
 use super::recorded::{MAX_PARAMETERS, Parameters, Recorded, Span, digest};
 use super::writes::Writes;
 
@@ -114,7 +114,7 @@ impl Evidence {
     }
 
     /// Returns the latest change of this read's reply.
-    pub fn observe(&mut self, read: &Read, writes: &Writes) -> ChangeId {
+    pub fn observe(&mut self, read: &KeyedRead, writes: &Writes) -> ChangeId {
         let (reply, span) = (read.recorded.reply()?, read.recorded.span);
         self.allowance += WRITES_PER_READ;
         let (identity, mut now) = (read.identity(), LastRead { reply, span, change: None });

@@ -12,11 +12,14 @@ use std::sync::Arc;
 use http::{Method, StatusCode};
 use serde_json::Value;
 
-use super::{Progress, recorded};
+use super::recorded;
 use crate::journal::{Exchange, Gap, Header, VERSION};
 
 const MAX_LINE: u64 = 1 << 20;
 const BUFFER: usize = 32 << 10;
+
+/// Called with a number of bytes each time that more of a journal has been read.
+pub type Progress<'a> = &'a (dyn Fn(u64) + Sync);
 
 pub enum Line {
     Header(Header),

@@ -9,13 +9,28 @@
 //!  └─ Sameness       whether different callers got the same reply
 //! rules::infer     from evidence to rules, which `edit` writes into the configuration
 //! ```
+//!
+//! Each file imports only from the rows below its own:
+//!
+//! ```text
+//! edit, starter
+//! report, split, openapi
+//! analysis, rules
+//! cache_model, evidence, sameness
+//! writes
+//! traffic
+//! journal_reader, keyed_read
+//! recorded, path_tree, document, fixed_tags
+//! ```
 
 mod analysis;
 mod cache_model;
 mod document;
 mod edit;
 mod evidence;
+mod fixed_tags;
 mod journal_reader;
+mod keyed_read;
 mod openapi;
 mod path_tree;
 mod recorded;
@@ -32,6 +47,7 @@ mod writes;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+pub use journal_reader::Progress;
 pub use openapi::Api;
 pub use report::Report;
 pub use starter::starter;
@@ -40,16 +56,7 @@ use crate::config::{ConfigFile, Settings};
 use analysis::Analysis;
 use traffic::Traffic;
 
-/// Every entry has it, and a write that is not understood purges it.
-const ALL: &str = "all";
-
-/// An entry whose route is not understood has it, and every write purges it.
-const UNLEARNT: &str = "unlearnt";
-
-/// Is told of bytes of journal as they are read.
-pub type Progress<'a> = &'a (dyn Fn(u64) + Sync);
-
-/// How many times each reads the journals.
+/// How many times each command reads the journals.
 pub const REPLAY_PASSES: u64 = 2;
 pub const LEARN_PASSES: u64 = 3;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use http::StatusCode;
 
-use super::analysis::Read;
+use super::keyed_read::KeyedRead;
 use super::recorded::{Recorded, Span, digest};
 use super::writes::Writes;
 use crate::route::{Members, credentials};
@@ -48,7 +48,7 @@ impl Sameness {
     }
 
     /// Compares a read with the last one of its URL, if that was another caller's and nothing was written since.
-    pub fn observe(&mut self, read: &Read, writes: &Writes) {
+    pub fn observe(&mut self, read: &KeyedRead, writes: &Writes) {
         let Recorded { exchange, settings, request, span, status, .. } = &read.recorded;
         let identifying = credentials::identifying(&settings.globals, request);
         let is_signed_in = !identifying.is_empty() && *status != StatusCode::UNAUTHORIZED;

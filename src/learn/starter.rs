@@ -3,7 +3,8 @@
 use http::uri::Scheme;
 use toml_edit::Value;
 
-use super::{ALL, Api};
+use super::fixed_tags::ALL;
+use super::openapi::Api;
 use crate::config::values::OriginUrl;
 
 pub fn starter(upstream: &OriginUrl, api: &Api, ignore_origin: bool) -> String {

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 
 use http::Method;
 
-use super::Progress;
-use super::journal_reader::{self, Line, Run};
+use super::journal_reader::{self, Line, Progress, Run};
 use super::path_tree::PathTree;
 use super::recorded::{self, Span};
 use crate::config::{Route, RouteTable};
