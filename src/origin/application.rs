@@ -18,7 +18,8 @@ use tokio::time::timeout;
 use tower::ServiceExt;
 use tower::util::BoxCloneSyncService;
 
-use super::{OriginError, OriginRequest, Purpose, TimedBody, forward};
+use super::headers::ensure_date;
+use super::{OriginError, OriginRequest, Purpose, TimedBody};
 use crate::clock::Moment;
 use crate::pattern::normal;
 use crate::policy::{fields, validators};
@@ -122,7 +123,7 @@ fn as_received(mut response: Response<Body>, time_limit: Duration) -> Response<B
     let length = response.body().size_hint().exact().filter(|length| *length > 0);
     let headers = response.headers_mut();
     fields::remove_hop_by_hop(headers);
-    forward::ensure_date(headers);
+    ensure_date(headers);
     headers.extend(length.map(|length| (CONTENT_LENGTH, length.into())));
     if fields::is_event_stream(headers) {
         return response;

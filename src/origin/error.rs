@@ -4,8 +4,6 @@ use std::error::Error;
 
 use serde::{Deserialize, Serialize};
 
-use crate::descriptors;
-
 /// Sent between instances by position: add new ones at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 pub enum OriginError {
@@ -69,38 +67,10 @@ impl OriginError {
     }
 }
 
-/// An error with its cause, for the log.
-pub struct Failure {
-    pub error: OriginError,
-    pub cause: String,
-}
-
-impl Failure {
-    pub fn because(error: OriginError, cause: impl Into<String>) -> Self {
-        Self { error, cause: cause.into() }
-    }
-
-    pub fn of(error: &(dyn Error + 'static)) -> Self {
-        Self::because(OriginError::of(error), cause(error))
-    }
-
-    pub fn connecting(error: impl Error + 'static) -> Self {
-        let is_ours =
-            causes(&error).any(|it| it.downcast_ref().is_some_and(descriptors::is_shortage));
-        Self::because(
-            if is_ours { OriginError::NoDescriptor } else { OriginError::Unreachable },
-            cause(&error),
-        )
-    }
-}
-
-impl From<OriginError> for Failure {
-    fn from(error: OriginError) -> Self {
-        Self::because(error, error.to_string())
-    }
-}
-
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+/// The error and its chain of sources, outermost first.
+pub fn causes<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     std::iter::successors(Some(error), |&error| error.source())
 }
 

@@ -1,20 +1,12 @@
 //! The cache's far edge: [`Origin`], a tower `Service` that turns a request into a response.
 
 mod application;
-mod breaker;
-mod client;
-mod connect;
 mod download;
-mod endpoints;
 mod error;
-mod forward;
-mod health;
-mod member;
-mod pool;
-mod queue;
-mod response;
+mod headers;
 mod timed_body;
 pub mod tls;
+mod turn;
 mod upstream;
 
 use std::sync::Arc;
@@ -30,11 +22,10 @@ use tower::Service;
 pub use application::{Application, InnerService};
 pub use download::Download;
 pub use error::OriginError;
-pub use forward::{CDN_LOOP, REQUEST_ID, new_request_id};
-pub use member::Member;
-pub use queue::{Lane, Turn};
+pub use headers::{CDN_LOOP, REQUEST_ID, new_request_id};
 pub use timed_body::TimedBody;
-pub use upstream::Upstream;
+pub use turn::{Lane, Turn};
+pub use upstream::{Member, Upstream};
 
 use crate::clock::Moment;
 use crate::config::{Route, file};

@@ -1,18 +1,14 @@
 //! Bodies that cannot stall for ever or grow past a limit.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use axum::body::Body;
 use bytes::Bytes;
-use http_body::{Body as _, Frame, SizeHint};
-use http_body_util::BodyExt;
+use http_body::{Frame, SizeHint};
 use tokio::time::{Sleep, sleep};
 
 use super::{OriginError, Turn};
-use crate::clock::{Moment, SharedMoment};
 
 /// A body that fails if its sender stalls, or if it grows past its allowance.
 pub struct TimedBody<B> {
@@ -104,30 +100,5 @@ impl<B: http_body::Body<Data = Bytes> + Unpin> http_body::Body for TimedBody<B> 
 
     fn size_hint(&self) -> SizeHint {
         self.body.size_hint()
-    }
-}
-
-/// When a request last made progress. The origin's time to answer counts from there,
-/// so that a long upload is not taken for a slow origin.
-pub struct UploadProgress {
-    began: Moment,
-    upload: Option<Arc<SharedMoment>>,
-}
-
-pub fn watch_upload(body: Body, began: Moment) -> (Body, UploadProgress) {
-    if body.is_end_stream() {
-        return (body, UploadProgress { began, upload: None });
-    }
-    let upload = Arc::new(SharedMoment::default());
-    let progress = upload.clone();
-    let body = body.inspect_frame(move |_| progress.set(Moment::now()));
-    (Body::new(body), UploadProgress { began, upload: Some(upload) })
-}
-
-impl UploadProgress {
-    pub async fn quiet_for(&self, time_limit: Duration) {
-        let progress =
-            || self.upload.as_ref().map_or(self.began, |upload| upload.get().max(self.began));
-        crate::clock::sleep_until(|| progress() + time_limit).await;
     }
 }

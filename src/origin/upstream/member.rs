@@ -7,11 +7,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
+use super::Attempt;
 use super::breaker::{Admission, Breaker};
 use super::client::Client;
 use super::connect::Connector;
 use super::endpoints::Endpoints;
-use super::upstream::Attempt;
 use crate::clock::Moment;
 use crate::config::file;
 use crate::config::values::OriginUrl;

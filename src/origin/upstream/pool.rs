@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use super::Member;
 use super::breaker::Admission;
-use super::{Member, OriginError};
 use crate::clock::{Moment, whole_seconds};
+use crate::origin::OriginError;
 use crate::route::Request;
 
 pub struct Pool {

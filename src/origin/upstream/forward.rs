@@ -1,24 +1,21 @@
 //! The head of a request as the origin sees it.
 
-use std::time::SystemTime;
-
 use axum::body::Body;
 use http::header::{
-    CONTENT_LENGTH, DATE, EXPECT, FORWARDED, HOST, HeaderName, HeaderValue, TRANSFER_ENCODING, VIA,
+    CONTENT_LENGTH, EXPECT, FORWARDED, HOST, HeaderName, HeaderValue, TRANSFER_ENCODING, VIA,
 };
 use http::uri::{PathAndQuery, Scheme};
 use http::{HeaderMap, Method, Version};
 use http_body::Body as _;
 
-use super::{OriginError, Upstream};
+use super::Upstream;
 use crate::config::Route;
 use crate::config::values::{OriginUrl, default_port};
+use crate::origin::{CDN_LOOP, OriginError, REQUEST_ID, new_request_id};
 use crate::policy::{fields, validators};
 use crate::route::forwarded::{self, FORWARDED_FOR, FORWARDED_HOST, FORWARDED_PROTO};
 use crate::route::{Request, Target};
 
-pub const CDN_LOOP: HeaderName = HeaderName::from_static("cdn-loop");
-pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const FORWARDED_PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
 const FORWARDED_PREFIX: HeaderName = HeaderName::from_static("x-forwarded-prefix");
 
@@ -100,18 +97,6 @@ pub fn own_host(url: &OriginUrl) -> HeaderValue {
     let has_usual_port = url.port() == default_port(url.scheme == Scheme::HTTPS);
     let host = if has_usual_port { url.authority.host() } else { url.authority.as_str() };
     HeaderValue::from_str(host).unwrap_or(HeaderValue::from_static("localhost"))
-}
-
-/// RFC 9110, section 6.6.1: whoever stores or forwards a response without a date adds one.
-pub fn ensure_date(headers: &mut HeaderMap) {
-    if !headers.contains_key(DATE) {
-        fields::set(headers, DATE, httpdate::fmt_http_date(SystemTime::now()));
-    }
-}
-
-pub fn new_request_id() -> HeaderValue {
-    let id = uuid::Uuid::from_u128(fastrand::u128(..)).simple();
-    HeaderValue::from_str(id.encode_lower(&mut uuid::Uuid::encode_buffer())).unwrap_or(0.into())
 }
 
 pub fn via(received_over: Version) -> HeaderValue {

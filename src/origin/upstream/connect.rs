@@ -18,9 +18,10 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tower::ServiceExt;
 
-use super::error::{Failure, OriginError};
+use super::failure::Failure;
 use crate::config::values::OriginUrl;
 use crate::descriptors::{self, Use};
+use crate::origin::OriginError;
 
 #[derive(Clone)]
 pub struct Connector {

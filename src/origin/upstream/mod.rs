@@ -1,5 +1,18 @@
 //! An origin that is reached over the network: pooled connections, retries, a deadline on every wait.
 
+mod breaker;
+mod client;
+mod connect;
+mod endpoints;
+mod failure;
+mod forward;
+mod health;
+mod member;
+mod pool;
+mod queue;
+mod response;
+mod upload;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,15 +24,14 @@ use http_body::Body as _;
 use parking_lot::Mutex;
 use tracing::debug_span;
 
-use super::connect::Connector;
-use super::endpoints::Endpoints;
-use super::error::Failure;
-use super::pool::{Pool, Selection};
-use super::queue::{Lane, Queue, Turn};
-use super::{
-    Member, OriginError, OriginRequest, Purpose, TimedBody, forward, health, response, timed_body,
-    tls,
-};
+pub use member::Member;
+
+use self::connect::Connector;
+use self::endpoints::Endpoints;
+use self::failure::Failure;
+use self::pool::{Pool, Selection};
+use self::queue::Queue;
+use super::{Lane, OriginError, OriginRequest, Purpose, TimedBody, Turn, tls};
 use crate::clock::Moment;
 use crate::config::values::default_port;
 use crate::config::{Route, file};
@@ -36,8 +48,8 @@ const LOG_PAUSE: Duration = Duration::from_secs(10);
 pub struct Upstream {
     name: String,
     base: String,
-    pub(super) preserve_host: bool,
-    pub(super) fleet_name: HeaderValue,
+    preserve_host: bool,
+    fleet_name: HeaderValue,
     pool: Pool,
     queue: Queue,
     next_log: Mutex<Moment>,
@@ -52,7 +64,7 @@ struct Exchange<'a> {
     began: Moment,
 }
 
-pub(super) type Attempt = Result<Response<Body>, Failure>;
+type Attempt = Result<Response<Body>, Failure>;
 
 fn is_gateway_error(status: StatusCode) -> bool {
     matches!(status.as_u16(), 502..=504)
@@ -189,7 +201,7 @@ impl Upstream {
         let span = debug_span!("origin", otel.kind = "client", upstream = self.name);
         trace::pass_on(&span, &mut head);
         let may_switch = head.headers.contains_key(UPGRADE);
-        let (body, sent) = timed_body::watch_upload(body, exchange.began);
+        let (body, sent) = upload::watch_upload(body, exchange.began);
         exchange.meter.count_origin_request();
         let response = tokio::select! {
             biased;

@@ -11,8 +11,10 @@ use http_body::Body as _;
 use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::client::OriginBody;
-use super::error::{Failure, OriginError};
+use super::failure::Failure;
 use super::forward;
+use crate::origin::OriginError;
+use crate::origin::headers::ensure_date;
 use crate::policy::fields;
 
 pub fn end_to_end(response: Response<OriginBody>) -> Result<Response<Body>, Failure> {
@@ -29,7 +31,7 @@ pub fn end_to_end(response: Response<OriginBody>) -> Result<Response<Body>, Fail
         headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
     }
     headers.append(VIA, forward::via(std::mem::take(&mut head.version)));
-    forward::ensure_date(headers);
+    ensure_date(headers);
     Ok(Response::from_parts(head, body))
 }
 

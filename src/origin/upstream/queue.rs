@@ -4,31 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use prometheus_client::metrics::gauge::Gauge;
-use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::timeout;
 
-use super::OriginError;
 use crate::clock::{Moment, whole_seconds};
 use crate::config::file;
 use crate::metrics::GaugeGuard;
-use crate::redis::{FleetLimit, FleetTurn};
+use crate::origin::{Lane, OriginError, Turn};
+use crate::redis::FleetLimit;
 
 /// In each lane.
 const MAX_QUEUED: usize = 10_000;
-
-/// The first of each lane take turns, so that neither can starve the other.
-#[derive(Clone, Copy)]
-pub enum Lane {
-    Reads,
-    Writes,
-}
-
-/// The right to one request at the origin. It is held until the response's body has ended.
-#[derive(Default)]
-pub struct Turn {
-    _slot: Option<OwnedSemaphorePermit>,
-    _fleet: Option<FleetTurn>,
-}
 
 pub struct Queue {
     slots: Arc<Semaphore>,
@@ -92,7 +78,7 @@ impl Queue {
             Some(fleet) => Some(Box::pin(fleet.try_turn()).await?),
             None => None,
         };
-        Some(Turn { _slot: Some(slot), _fleet: fleet })
+        Some(Turn::new(slot, fleet))
     }
 
     async fn wait(
@@ -110,7 +96,7 @@ impl Queue {
                 Some(fleet) => Some(fleet.turn_before(deadline).await?),
                 None => None,
             };
-            Some(Turn { _slot: Some(slot), _fleet: fleet })
+            Some(Turn::new(slot, fleet))
         };
         timeout(deadline.since(Moment::now()), in_turn).await.ok()?
     }

@@ -26,7 +26,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::connect::Connector;
-use super::error::Failure;
+use super::failure::Failure;
 use crate::clock::Moment;
 use crate::config::file;
 use crate::config::values::OriginUrl;
