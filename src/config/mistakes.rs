@@ -29,10 +29,7 @@ pub fn find(name: &str, text: &str, variables: Variables) -> (Vec<ConfigError>, 
             Ok(file) => match Settings::from_file(file, name, text) {
                 Err(error) => (error, true),
                 Ok(settings) => {
-                    for warning in settings.warnings {
-                        let list = if warning.fails_check { &mut mistakes } else { &mut warnings };
-                        list.push(warning.finding);
-                    }
+                    warnings.extend(settings.warnings.into_iter().map(|warning| warning.finding));
                     break;
                 }
             },

@@ -50,6 +50,7 @@ pub struct Settings {
     pub routes: Arc<RouteTable>,
     pub filters: Vec<Arc<Filter>>,
     pub auth: BTreeMap<String, Auth>,
+    /// Settings that work, but are probably not what was meant.
     pub warnings: Vec<Warning>,
 }
 
@@ -86,8 +87,7 @@ impl Settings {
     ) -> Result<Self, ConfigError> {
         let lines = document::Lines::of(text);
         let mut settings = built.map_err(|error| lines.place(error, name))?;
-        let place =
-            |warning: Warning| Warning { finding: lines.place(warning.finding, name), ..warning };
+        let place = |warning: Warning| Warning { finding: lines.place(warning.finding, name) };
         settings.warnings = settings.warnings.into_iter().map(place).collect();
         Ok(settings)
     }

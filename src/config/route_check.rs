@@ -1,5 +1,6 @@
 //! The checks on one `[[routes]]` table.
 
+use http::header::AUTHORIZATION;
 use http::{HeaderName, Method};
 
 use super::error::suggest;
@@ -81,6 +82,12 @@ pub(super) fn check(keys: &file::Route, file: &File) -> Result<(), (&'static str
             keys.key.only_query.is_some() && !keys.key.ignore_query.is_empty(),
             "key",
             "`only_query` already ignores the rest; remove `ignore_query`",
+        ),
+        (
+            keys.scope == Scope::User
+                && keys.key.ignore_headers.iter().any(|name| name.0 == AUTHORIZATION),
+            "key.ignore_headers",
+            "without `Authorization`, users who differ only in it share entries, and the origin never sees it; remove it from this list, or share with `auth` and `share_by`",
         ),
     ];
     if let Some((_, key, message)) = conflicts.into_iter().find(|(found, ..)| *found) {

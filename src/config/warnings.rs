@@ -3,10 +3,8 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use http::header::AUTHORIZATION;
-
 use super::ConfigError;
-use super::file::{self, File, Scope};
+use super::file::{self, File};
 use super::route_check::is_credential;
 use crate::pattern::{Shape, Template};
 
@@ -16,14 +14,12 @@ const LEAST_SECRET_BYTES: usize = 32;
 #[derive(Debug)]
 pub struct Warning {
     pub finding: ConfigError,
-    /// `herdgate check` refuses it. `serve` does not, because an earlier version ran with it.
-    pub fails_check: bool,
 }
 
 pub(super) fn of(file: &File) -> Vec<Warning> {
     let mut warnings = Vec::new();
-    let mut warn = |field, message, fails_check| {
-        warnings.push(Warning { finding: ConfigError::new(field, message), fails_check });
+    let mut warn = |field, message| {
+        warnings.push(Warning { finding: ConfigError::new(field, message) });
     };
     let tags = SetTags::of(file);
     for (index, route) in file.routes.iter().enumerate() {
@@ -33,21 +29,13 @@ pub(super) fn of(file: &File) -> Vec<Warning> {
                 "no route's `tags` gives `{unset}`{note}, so it purges only what the origin has \
                  tagged itself; add it to the `tags` of the routes that this write changes"
             );
-            warn(format!("routes[{index}].invalidates"), message, false);
+            warn(format!("routes[{index}].invalidates"), message);
         }
         for host in route.host.iter().flat_map(|hosts| &hosts.0).filter(|it| it.0.starts_with('.'))
         {
             let (typed, name) = (&host.0, &host.0[1..]);
             let message = format!("`{typed}` matches no host; write [\"{name}\", \"*.{name}\"]");
-            warn(format!("routes[{index}].host"), message, false);
-        }
-        if route.scope == Scope::User
-            && route.key.ignore_headers.iter().any(|name| name.0 == AUTHORIZATION)
-        {
-            let message = "without `Authorization`, users who differ only in it share entries, \
-                           and the origin never sees it; remove it from this list, or share with \
-                           `auth` and `share_by`";
-            warn(format!("routes[{index}].key.ignore_headers"), message.into(), true);
+            warn(format!("routes[{index}].host"), message);
         }
         let check = route.auth_name().and_then(|name| file.auth.get(name)?.check.as_ref());
         let names_claim = |tags: &[Template]| tags.iter().any(|tag| tag.claims().next().is_some());
@@ -56,7 +44,7 @@ pub(super) fn of(file: &File) -> Vec<Warning> {
         {
             let message = "anyone for whom the check answers 200 shares these entries; so that it must \
                            also name a user, give it tags = [\"user:{claim.id}\"]";
-            warn(format!("routes[{index}].share_by"), message.into(), false);
+            warn(format!("routes[{index}].share_by"), message.into());
         }
         let mut added = route.request_headers.set.keys().filter(|_| route.compose.is_none());
         if let Some(name) = added.find(|name| is_credential(&name.0, route)) {
@@ -65,18 +53,18 @@ pub(super) fn of(file: &File) -> Vec<Warning> {
                  reach the proxy; make sure that it only allows reading",
                 name.0
             );
-            warn(format!("routes[{index}].request_headers"), message, false);
+            warn(format!("routes[{index}].request_headers"), message);
         }
     }
     for (name, upstream) in &file.upstreams {
         if upstream.quota.is_some() && upstream.health_path.is_some() {
             let message = "each instance asks it every second, which `quota` does not count";
-            warn(format!("upstreams.{name}.health_path"), message.into(), false);
+            warn(format!("upstreams.{name}.health_path"), message.into());
         }
     }
     for (name, auth) in &file.auth {
         if let Some((key, message)) = auth.jwt.as_ref().and_then(weakness) {
-            warn(format!("auth.{name}.jwt.{key}"), message.into(), false);
+            warn(format!("auth.{name}.jwt.{key}"), message.into());
         }
     }
     warnings
