@@ -2,11 +2,16 @@
 
 pub mod support;
 
+mod bodies;
 mod body_keys;
 mod client_directives;
 mod compression;
 mod conditionals;
+mod credentials;
+mod default_key;
 mod error_replies;
+mod forwarding;
+mod freshness;
 mod keys;
 mod limits;
 mod overrides;
@@ -14,6 +19,7 @@ mod ranges;
 mod refusals;
 mod revalidation;
 mod rewriting;
+mod routing;
 mod scopes;
 mod slow_clients;
 mod stale_if_error;
@@ -22,3 +28,4 @@ mod storing;
 mod upgrades;
 mod uploads;
 mod variants;
+mod vary;

@@ -1,6 +1,8 @@
 //! Running it: explain, logs, reloads, shutdown, TLS and the manual.
 
 mod access_log;
+mod cli;
+mod deploy;
 mod explain;
 mod fleet;
 mod manual;

@@ -4,6 +4,7 @@ mod breaker;
 mod fallback;
 mod memory;
 mod pools;
+mod redis_failures;
 mod refresh;
 mod sentinels;
 pub mod support;

@@ -5,9 +5,9 @@ use tempfile::TempDir;
 
 use crate::lab::{Lab, get, herdgate, ok};
 
-const ALERTS: &str = include_str!("../../deploy/alerts.yml");
-const GRAFANA: &str = include_str!("../../deploy/grafana.json");
-const KUBERNETES: &str = include_str!("../../deploy/kubernetes.yaml");
+const ALERTS: &str = include_str!("../../../deploy/alerts.yml");
+const GRAFANA: &str = include_str!("../../../deploy/grafana.json");
+const KUBERNETES: &str = include_str!("../../../deploy/kubernetes.yaml");
 
 #[tokio::test]
 async fn every_metric_that_grafana_and_the_alerts_name_exists() {
