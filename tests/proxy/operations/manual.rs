@@ -50,6 +50,16 @@ fn every_shipped_file_passes_check_also_as_windows_saves_it() {
     }
 }
 
+/// True if `key` ends a code span or is assigned, as a whole name: `negative_ttl` is not `ttl`.
+fn mentions(manual: &str, key: &str) -> bool {
+    let is_name_part = |character: char| character.is_alphanumeric() || "_-".contains(character);
+    manual.match_indices(key).any(|(start, _)| {
+        let before = &manual[..start];
+        let after = &manual[start + key.len()..];
+        !before.ends_with(is_name_part) && (after.starts_with('`') || after.starts_with(" = "))
+    })
+}
+
 #[test]
 fn every_key_is_described() {
     let schema: Value = printed(&["schema"]).parse().unwrap();
@@ -66,9 +76,6 @@ fn every_key_is_described() {
         .values()
         .filter_map(|table| table["properties"].as_object());
     for key in tables.flat_map(|keys| keys.keys()) {
-        assert!(
-            [format!("{key}`"), format!("{key} = ")].iter().any(|mention| manual.contains(mention)),
-            "{key}"
-        );
+        assert!(mentions(&manual, key), "{key}");
     }
 }
