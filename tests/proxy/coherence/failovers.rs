@@ -209,8 +209,10 @@ async fn after_a_failover_no_client_waits_for_what_was_in_memory() {
 #[tokio::test]
 async fn that_holds_for_a_key_that_is_first_read_late_in_member_ttl() {
     let lab = after_a_crash("redis.member_ttl = '9s'").await;
-    // Time itself is the input here: a third of `member_ttl` must have passed.
-    tokio::time::sleep(std::time::Duration::from_millis(3200)).await;
+    let uptime = async || lab.last().status().await["uptime"].as_u64().unwrap();
+    let after_failover = uptime().await;
+    // `uptime` is rounded down to seconds, so a rise of four proves that over three have passed.
+    until("a third of `member_ttl` to pass", async || uptime().await >= after_failover + 4).await;
     let _gate = lab.origin.hold("/menu", ok("new"));
     lab.last().get("/menu").await.expect_body("old").expect_says("detail=degraded");
 }
