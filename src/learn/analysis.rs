@@ -51,7 +51,8 @@ impl<'a> Analysis<'a> {
                 batches.send(batch).map_err(|error| error.to_string())
             });
             for (run, exchange) in parsed.into_iter().flatten() {
-                analysis.observe(&exchange, digest(0, [&traffic.runs[run].header.key]));
+                let journal = digest(0, [&traffic.runs[run].header.key]);
+                analysis.observe(&exchange, journal);
             }
             reader.join().unwrap_or(Err("the journals could not be read".into()))
         })?;
@@ -63,7 +64,8 @@ impl<'a> Analysis<'a> {
         let Some(read) = KeyedRead::new(recorded, journal) else { return };
         self.sameness.observe(&read, &self.writes);
         let change = self.evidence.observe(&read, &self.writes);
-        if let Served::Wrong = self.model.observe(&read, &self.writes, self.table.purge_rules) {
+        let served = self.model.observe(&read, &self.writes, self.table.purge_rules);
+        if let Served::Wrong = served {
             self.evidence.blame(read.recorded.route, change);
         }
     }

@@ -18,7 +18,7 @@ use crate::purge::{Label, entry_labels, tags};
 use crate::route::{FilledTags, RequestKey};
 use crate::store::MAX_VARIANTS;
 
-/// The middle of the range, so that two replays agree.
+/// Fixed at the middle of its range, so that two replays agree.
 const JITTER: f64 = 0.5;
 
 pub struct CacheModel {
@@ -31,7 +31,7 @@ pub struct Tally {
     pub reads: u64,
     pub hits: u64,
     pub wrong: u64,
-    /// The origin's time for the hits.
+    /// The time that the origin took for the reads that would have been hits.
     pub saved: Duration,
     pub reasons: BTreeMap<&'static str, u64>,
 }
@@ -44,11 +44,11 @@ pub enum Served {
 }
 
 struct Stored {
-    /// `None` for the many that vary by nothing.
+    /// `None` if it has no `Vary`, as most entries do not.
     vary: Option<Box<(Vary, Variant)>>,
     reply: Option<u64>,
     fetched: u64,
-    /// Each is cut short by the first purge of it.
+    /// Both times are cut short by the entry's first purge.
     fresh_until: u64,
     usable_until: u64,
     for_tokens: bool,
@@ -69,8 +69,8 @@ impl CacheModel {
             Ok(hit) => {
                 tally.hits += 1;
                 tally.wrong += u64::from(matches!(hit, Served::Wrong));
-                tally.saved =
-                    tally.saved.saturating_add(Duration::from_micros(read.recorded.exchange.us));
+                let origin_time = Duration::from_micros(read.recorded.exchange.us);
+                tally.saved = tally.saved.saturating_add(origin_time);
             }
         }
         served.unwrap_or(Served::Fetched)
@@ -95,26 +95,24 @@ impl CacheModel {
             })
         };
         let key = digest(read.journal, [keyed.key.0]);
+        let wants_fetch = directives.as_ref().is_some_and(RequestDirectives::no_cache);
         let usable = |stored: &&Stored| {
+            let meta = CacheMeta { for_tokens: stored.for_tokens, ..Default::default() };
             span.start < stored.usable_until
-                && keyed
-                    .credentials
-                    .may_have(&CacheMeta { for_tokens: stored.for_tokens, ..Default::default() })
-                && !directives.as_ref().is_some_and(RequestDirectives::no_cache)
+                && keyed.credentials.may_have(&meta)
+                && !wants_fetch
                 && suits(stored)
         };
         let found = self.entries.get(&key).and_then(|variants| variants.iter().find(usable));
-        let served = found.map_or(Served::Fetched, |stored| {
-            let differs =
-                stored.reply.zip(read.recorded.reply()).is_some_and(|(old, new)| old != new);
-            // A read that overlapped a write, or the fetch itself, could rightly have got either.
-            let is_proof = differs && stored.fetched <= span.start && !writes.may_touch(*span);
-            if is_proof { Served::Wrong } else { Served::Hit }
-        });
+        let served = match found {
+            None => Served::Fetched,
+            Some(stored) if stored.is_proven_wrong(&read.recorded, writes) => Served::Wrong,
+            Some(_) => Served::Hit,
+        };
         if found.is_some_and(|stored| span.start < stored.fresh_until) {
             return Ok(served);
         }
-        // A stale hit starts a refresh.
+        // A miss fetches, and a stale hit starts a refresh.
         let stored = match (store(&read.recorded, keyed, writes, rules), &served) {
             (Ok(stored), _) => stored,
             (Err(reason), Served::Fetched) => return Err(reason),
@@ -128,6 +126,15 @@ impl CacheModel {
     }
 }
 
+impl Stored {
+    fn is_proven_wrong(&self, read: &Recorded, writes: &Writes) -> bool {
+        let differs = self.reply.zip(read.reply()).is_some_and(|(old, new)| old != new);
+        // A read that overlapped a write, or the fetch itself, could rightly have got either reply.
+        differs && self.fetched <= read.span.start && !writes.may_touch(read.span)
+    }
+}
+
+/// The entry that the proxy would make of this reply.
 fn store(
     read: &Recorded,
     keyed: RequestKey,
@@ -157,7 +164,7 @@ fn store(
             .to_vec();
     labels.extend(Label::of_keyed_credentials(settings, request));
 
-    // The proxy makes every coding itself.
+    // The proxy compresses for itself, so one entry serves every `Accept-Encoding`.
     let vary = settings.unkeyed(&vary).with(ACCEPT_ENCODING, false);
     let variant = vary.variant(&keyed.key.0, &request.headers);
     let purged = writes.next_purge(&labels, span.start);

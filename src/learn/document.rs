@@ -6,25 +6,25 @@ use toml_edit::{Array, ArrayOfTables, Decor, DocumentMut, Item, RawString, Table
 const MARK: &str = "# learnt: ";
 const INDENT: &str = "    ";
 
-/// A tag for a list, with its evidence.
+/// A tag, and the comment to put above it. The comment may be empty.
 pub type Commented = (String, String);
 
-/// As `[[routes]]` tables, however they were written.
+/// Takes the routes out of the document, as `[[routes]]` tables however they were written.
 pub fn routes(document: &mut DocumentMut) -> ArrayOfTables {
     let routes = document.remove("routes").and_then(|routes| routes.into_array_of_tables().ok());
     routes.unwrap_or_default()
 }
 
-/// As a `[table]` of its own, however it was written.
+/// Takes a table out of its parent, as a `[table]` with a header however it was written.
 pub fn take_table(parent: &mut Table, key: &str) -> Table {
-    let comments = parent.key(key).map(|key| key.leaf_decor().prefix().cloned());
+    let comments = parent.key(key).and_then(|key| key.leaf_decor().prefix().cloned());
     match parent.remove(key) {
         Some(Item::Table(table)) if !table.is_dotted() => table,
         other => {
             let mut table = other.and_then(|item| item.into_table().ok()).unwrap_or_default();
             table.set_dotted(false);
             table.set_implicit(false);
-            table.decor_mut().set_prefix(format!("\n{}", text(comments.flatten().as_ref())));
+            table.decor_mut().set_prefix(format!("\n{}", text(comments.as_ref())));
             table
         }
     }
@@ -32,10 +32,16 @@ pub fn take_table(parent: &mut Table, key: &str) -> Table {
 
 /// A string, or the strings of a list.
 pub fn strings(item: Option<&Item>) -> Vec<String> {
-    let list = item.and_then(Item::as_array).into_iter().flatten().filter_map(Value::as_str);
-    item.and_then(Item::as_str).into_iter().chain(list).map(Into::into).collect()
+    match item.and_then(Item::as_value) {
+        Some(Value::String(string)) => vec![string.value().clone()],
+        Some(Value::Array(list)) => {
+            list.iter().filter_map(Value::as_str).map(String::from).collect()
+        }
+        _ => Vec::new(),
+    }
 }
 
+/// The list under `key`, which is made of `otherwise` if it is missing. `None` if it is not a list.
 pub fn list<'a>(
     table: &'a mut Table,
     key: &str,
@@ -46,7 +52,8 @@ pub fn list<'a>(
 
 /// Removes items and the comments that `learn` gave them. Other comments move to the next item.
 pub fn retain(list: &mut Array, mut keep: impl FnMut(&str) -> bool) {
-    let (mut carried, mut index) = (String::new(), 0);
+    let mut carried = String::new();
+    let mut index = 0;
     while let Some(value) = list.get_mut(index) {
         carried += &own_comments(text(value.decor().prefix()));
         if value.as_str().is_none_or(&mut keep) {
@@ -64,7 +71,7 @@ pub fn retain(list: &mut Array, mut keep: impl FnMut(&str) -> bool) {
     }
 }
 
-/// Adds the tags that are not there yet. Once one has a comment, each item gets a line of its own.
+/// Adds the tags that are not there yet.
 pub fn extend(list: &mut Array, tags: impl IntoIterator<Item = Commented>) {
     for (tag, comment) in tags {
         if list.iter().all(|value| value.as_str() != Some(&tag)) {
@@ -77,12 +84,16 @@ pub fn extend(list: &mut Array, tags: impl IntoIterator<Item = Commented>) {
             list.push_formatted(Value::from(tag).decorated(before + INDENT, ""));
         }
     }
+    lay_out(list);
+}
+
+/// Puts a short list without comments on one line, and any other list on one line for each item.
+fn lay_out(list: &mut Array) {
     let has_comment = |value: &Value| {
-        [value.decor().prefix(), value.decor().suffix()]
-            .into_iter()
-            .any(|raw| text(raw).contains('#'))
+        text(value.decor().prefix()).contains('#') || text(value.decor().suffix()).contains('#')
     };
-    if list.iter().any(has_comment) || list.len() > 3 || text(Some(list.trailing())).contains('#') {
+    let ends_with_comment = text(Some(list.trailing())).contains('#');
+    if list.len() > 3 || list.iter().any(has_comment) || ends_with_comment {
         for value in list.iter_mut().filter(|value| !text(value.decor().prefix()).contains('#')) {
             value.decor_mut().set_prefix(format!("\n{INDENT}"));
         }
@@ -101,7 +112,7 @@ pub fn annotate(decor: &mut Decor, notes: &[String]) {
     decor.set_prefix(kept.map(String::from).chain(notes).collect::<String>());
 }
 
-/// The part of a decoration that a person has commented, up to the end of its last line.
+/// A decoration without the comments of `learn`, ending in a newline. Empty if no comment is left.
 fn own_comments(decoration: &str) -> String {
     let own: String =
         decoration.split_inclusive('\n').filter(|line| !line.contains(MARK)).collect();

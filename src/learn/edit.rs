@@ -14,37 +14,43 @@ use super::fixed_tags::{ALL, UNLEARNT};
 use super::report::RouteReport;
 use super::rules::{self, Case, LEAST_READS, LEAST_WRITES, Rule};
 use super::split::Split;
+use super::writes::WriteKind;
 use crate::pattern::{Pattern, Segment};
 
-/// For each route, by its index.
+/// The rules of each route, by the route's index.
 #[derive(Default)]
 struct Learnt {
     /// Only for a route whose reads are understood.
     tags: BTreeMap<usize, BTreeSet<String>>,
-    /// By the kind of write.
+    /// For each kind of write on the route, the tags that it purges.
     invalidates: BTreeMap<usize, BTreeMap<usize, Vec<Commented>>>,
 }
 
-/// The `doubted` routes stay wide.
+/// The `doubted` routes get no tags of their own, so any write purges them.
 pub fn write_rules(split: &Split, analysis: &Analysis, doubted: &BTreeSet<String>) -> String {
     let mut document = split.document.clone();
-    let (mut tables, mut defaults) =
-        (document::routes(&mut document), document::take_table(&mut document, "defaults"));
+    let mut tables = document::routes(&mut document);
+    let mut defaults = document::take_table(&mut document, "defaults");
     let inherited = Inherited::from(&defaults);
     set_tags(&mut defaults, &inherited, [UNLEARNT.into()]);
     set_invalidates(&mut defaults, &inherited, Vec::new());
 
     // Only a route with a table to itself can have rules.
-    let (mut alone, mut next) = (Vec::new(), usize::from(analysis.table.unmatched.is_some()));
+    let mut sole_routes = Vec::new();
+    let mut next_route = usize::from(analysis.table.unmatched.is_some());
     for table in &tables {
         let paths = strings(table.get("path")).len();
-        alone.push((paths == 1 && !table.contains_key("compose")).then_some(next));
-        next += paths;
+        let has_one_route = paths == 1 && !table.contains_key("compose");
+        sole_routes.push(has_one_route.then_some(next_route));
+        next_route += paths;
     }
-    let learnt = Learnt::from(analysis, &alone.iter().flatten().copied().collect(), doubted);
-    for (table, route) in
-        tables.iter_mut().zip(alone).filter(|(table, _)| !table.contains_key("compose"))
-    {
+    let alone = sole_routes.iter().flatten().copied().collect();
+    let learnt = Learnt::from(analysis, &alone, doubted);
+
+    for (table, route) in tables.iter_mut().zip(sole_routes) {
+        if table.contains_key("compose") {
+            continue;
+        }
         let notes = route.map(|route| notes_on_reads(table, route, analysis, split, &learnt));
         document::annotate(table.decor_mut(), &notes.unwrap_or_default());
         match route.and_then(|route| learnt.tags.get(&route)) {
@@ -52,9 +58,12 @@ pub fn write_rules(split: &Split, analysis: &Analysis, doubted: &BTreeSet<String
             None if table.contains_key("tags") => set_tags(table, &inherited, [UNLEARNT.into()]),
             None => {}
         }
-        let kinds = route.and_then(|route| learnt.invalidates.get(&route)).into_iter().flatten();
-        let methods: Vec<_> =
-            kinds.map(|(&kind, tags)| (&analysis.writes.kinds[kind], tags.clone())).collect();
+        let mut methods = Vec::new();
+        if let Some(kinds) = route.and_then(|route| learnt.invalidates.get(&route)) {
+            for (&kind, tags) in kinds {
+                methods.push((&analysis.writes.kinds[kind], tags.clone()));
+            }
+        }
         if !methods.is_empty() || table.contains_key("invalidates") {
             set_invalidates(table, &inherited, methods);
         }
@@ -71,7 +80,7 @@ pub fn write_rules(split: &Split, analysis: &Analysis, doubted: &BTreeSet<String
 impl Learnt {
     fn from(analysis: &Analysis, alone: &BTreeSet<usize>, doubted: &BTreeSet<String>) -> Self {
         let Analysis { table, writes, evidence, .. } = analysis;
-        // What lies under a `{*rest}` is of many kinds, and one says nothing about the next.
+        // A `{*rest}` covers many endpoints, and evidence about one says nothing about another.
         let may_learn =
             |route: usize| alone.contains(&route) && !table.all[route].pattern.is_open_ended();
         let kinds = writes.kinds.iter().enumerate();
@@ -87,23 +96,18 @@ impl Learnt {
             if !may_learn(route) || !is_known || doubted.contains(&read.name) {
                 continue;
             }
-            let (tags, cases) =
-                (learnt.tags.entry(route).or_default(), Case::all(evidence, writes.kinds.len()));
-            for (index, kind) in &kinds {
+            let tags = learnt.tags.entry(route).or_default();
+            let by_kind = Case::all(evidence, writes.kinds.len());
+            for &(index, kind) in &kinds {
                 let write = &table.all[kind.route].pattern;
-                for rule in cases[*index].rules(rules::related(&read.pattern, write)) {
-                    tags.insert(tag(&read.pattern, rule.shared, |own, _| {
-                        read.pattern.names().nth(own)
-                    }));
-                    let purged =
-                        tag(&read.pattern, rule.shared, |_, theirs| write.names().nth(theirs));
-                    let list = learnt
-                        .invalidates
-                        .entry(kind.route)
-                        .or_default()
-                        .entry(*index)
-                        .or_default();
-                    list.push((purged, evidence_for(&rule)));
+                let purged =
+                    learnt.invalidates.entry(kind.route).or_default().entry(index).or_default();
+                let name_in_read = |in_read, _| read.pattern.names().nth(in_read);
+                let name_in_write = |_, in_write| write.names().nth(in_write);
+                for rule in by_kind[index].rules(rules::related(&read.pattern, write)) {
+                    tags.insert(tag(&read.pattern, rule.shared, name_in_read));
+                    let purged_tag = tag(&read.pattern, rule.shared, name_in_write);
+                    purged.push((purged_tag, evidence_for(&rule)));
                 }
             }
         }
@@ -111,39 +115,41 @@ impl Learnt {
     }
 }
 
-/// `name` is given a pair of parameters, and says what to call its value.
+/// The read's path, with `*` for each parameter that is not shared. `name` is given the indices of a
+/// shared parameter in the read and in the write, and says what to call it.
 fn tag<'a>(
     read: &Pattern,
     shared: Shared,
     name: impl Fn(usize, usize) -> Option<&'a str>,
 ) -> String {
-    let mut parameters = 0..;
-    let segment = |segment: &Segment| match segment {
-        Segment::Literal(word) => format!("/{word}"),
-        _ => {
-            let own = parameters.next();
-            let name = shared
-                .pairs()
-                .find(|(read, _)| Some(*read) == own)
-                .and_then(|(read, write)| name(read, write));
-            name.map_or("/*".into(), |name| format!("/{{{name}}}"))
+    let mut tag = String::new();
+    let mut parameter = 0;
+    for segment in read.segments() {
+        if let Segment::Literal(word) = segment {
+            tag += &format!("/{word}");
+            continue;
         }
-    };
-    read.segments().iter().map(segment).collect()
+        let pair = shared.pairs().find(|&(in_read, _)| in_read == parameter);
+        match pair.and_then(|(in_read, in_write)| name(in_read, in_write)) {
+            Some(name) => tag += &format!("/{{{name}}}"),
+            None => tag += "/*",
+        }
+        parameter += 1;
+    }
+    tag
 }
 
 fn evidence_for(rule: &Rule) -> String {
-    match rule {
-        Rule { changed: 0, unchanged, .. } => {
-            format!("not cleared yet; {unchanged} reads were unchanged after it")
-        }
-        Rule { changed, unchanged, .. } => {
-            format!("{changed} reads changed after it, and {unchanged} did not")
-        }
+    let Rule { changed, unchanged, .. } = *rule;
+    if changed == 0 {
+        format!("not cleared yet; {unchanged} reads were unchanged after it")
+    } else {
+        format!("{changed} reads changed after it, and {unchanged} did not")
     }
 }
 
-/// It also turns caching off for a route that no rule can keep right.
+/// The comments above a route's table. It also turns caching off for a route whose replies change
+/// without a write, since no rule can keep that right.
 fn notes_on_reads(
     table: &mut Table,
     route: usize,
@@ -151,25 +157,25 @@ fn notes_on_reads(
     split: &Split,
     learnt: &Learnt,
 ) -> Vec<String> {
-    let (report, settings) = (RouteReport::of(analysis, route), &analysis.table.all[route]);
+    let report = RouteReport::of(analysis, route);
+    let settings = &analysis.table.all[route];
     if report.reads == 0 {
         return Vec::new();
     }
-    let counts = format!(
+    let mut counts = format!(
         "{} reads, of which {} repeated an earlier one.",
         report.reads, analysis.evidence.routes[route].compared
     );
-    let mut notes = vec![if learnt.tags.contains_key(&route) {
-        counts
-    } else {
-        counts + " Any write purges it."
-    }];
+    if !learnt.tags.contains_key(&route) {
+        counts += " Any write purges it.";
+    }
+    let mut notes = vec![counts];
     notes.extend(report.findings());
-    // A lifetime of its own says how old its replies may be.
-    let has_own_say = !split.new.contains(&settings.name)
+    // With a `ttl` or `cache` on the route, the user has already said how old a reply may be.
+    let user_has_decided = !split.new.contains(&settings.name)
         && (table.contains_key("ttl") || table.contains_key("cache"));
     let needs_cache = table.contains_key("keep_warm") || settings.write_through;
-    if report.changes_without_write > 0 && !has_own_say && !needs_cache {
+    if report.changes_without_write > 0 && !user_has_decided && !needs_cache {
         table.insert("cache", false.into());
         notes.push(
             "So it is not cached. If a reply as old as the `ttl` will do, set `cache = true`."
@@ -192,7 +198,7 @@ impl From<&Table> for Inherited {
         let own = |item| strings(item).into_iter().filter(|tag| !is_fixed(tag));
         let is_second_run = strings(defaults.get("tags")).iter().any(|tag| tag == UNLEARNT);
         let tags: Vec<_> = own(defaults.get("tags")).collect();
-        // A fixed tag that is both set and purged by default is another name for `all`.
+        // A tag without parameters that the defaults both set and purge is another name for `all`.
         let narrow =
             |item| own(item).filter(|tag| tag.contains('{') || !tags.contains(tag)).collect();
         let invalidates = match defaults.get("invalidates").and_then(Item::as_table_like) {
@@ -210,10 +216,11 @@ fn is_fixed(tag: &str) -> bool {
     tag == ALL || tag == UNLEARNT
 }
 
-/// Whether it is this path, with `*` for some of the parameters.
+/// True if the tag is this path, with `*` for some of the parameters.
 fn is_learnt_for(path: &str, tag: &str) -> bool {
-    let fits =
-        |(own, theirs): (&str, &str)| own == theirs || (own.starts_with('{') && theirs == "*");
+    let fits = |(in_path, in_tag): (&str, &str)| {
+        in_path == in_tag || (in_path.starts_with('{') && in_tag == "*")
+    };
     path.split('/').count() == tag.split('/').count()
         && path.split('/').zip(tag.split('/')).all(fits)
 }
@@ -225,56 +232,57 @@ fn set_tags(table: &mut Table, inherited: &Inherited, tags: impl IntoIterator<It
         let is_learnt = |tag: &str| paths.iter().any(|path| is_learnt_for(path, tag));
         document::retain(list, |tag| tag != UNLEARNT && !is_learnt(tag));
     }
-    document::extend(list, [ALL.into()].into_iter().chain(tags).map(|tag| (tag, String::new())));
+    let tags = [ALL.into()].into_iter().chain(tags);
+    document::extend(list, tags.map(|tag| (tag, String::new())));
 }
 
 fn set_invalidates(
     table: &mut Table,
     inherited: &Inherited,
-    learnt: Vec<(&super::writes::WriteKind, Vec<Commented>)>,
+    learnt: Vec<(&WriteKind, Vec<Commented>)>,
 ) {
     let plain = |tag: &str| (tag.to_owned(), String::new());
-    let own_list = table.get("invalidates").is_none_or(Item::is_array);
-    if learnt.is_empty() && own_list {
-        return document::list(table, "invalidates", [])
-            .into_iter()
-            .for_each(|list| document::extend(list, [plain(ALL)]));
+    let is_one_list = table.get("invalidates").is_none_or(Item::is_array);
+    if learnt.is_empty() && is_one_list {
+        if let Some(list) = document::list(table, "invalidates", []) {
+            document::extend(list, [plain(ALL)]);
+        }
+        return;
     }
-    let own = table.get("invalidates").filter(|item| item.is_array()).cloned();
+
+    // From here on, `invalidates` is a table with a list for each method.
+    let users_list = table.get("invalidates").filter(|item| item.is_array()).cloned();
+    let has_users_list = users_list.is_some();
     let is_inherited = !table.contains_key("invalidates");
     let mut methods = document::take_table(table, "invalidates");
-    methods.extend(own.clone().map(|list| ("*", list)));
-    for (method, tags) in inherited.invalidates.iter().filter(|_| is_inherited) {
-        document::list(&mut methods, method, tags.clone());
+    if let Some(list) = users_list {
+        methods.insert("*", list);
+    }
+    if is_inherited {
+        for (method, tags) in &inherited.invalidates {
+            document::list(&mut methods, method, tags.clone());
+        }
     }
     // A list of the user's own holds for every method, even if it says `all`.
-    let for_all: Vec<_> = strings(methods.get("*"))
-        .into_iter()
-        .filter(|tag| own.is_some() || !is_fixed(tag))
-        .collect();
-    let spelled = |methods: &Table, name: &str| {
-        methods
-            .iter()
-            .map(|(own, _)| own.to_owned())
-            .find(|own| own.eq_ignore_ascii_case(name))
-            .unwrap_or(name.into())
-    };
+    let mut for_all = strings(methods.get("*"));
+    if !has_users_list {
+        for_all.retain(|tag| !is_fixed(tag));
+    }
     let learnt: BTreeMap<_, _> = learnt
         .into_iter()
-        .map(|(kind, tags)| (spelled(&methods, kind.method.as_str()), (kind.count, tags)))
+        .map(|(kind, tags)| (as_spelled(&methods, kind.method.as_str()), (kind.count, tags)))
         .collect();
     for method in learnt.keys().map(String::as_str).chain(["*"]) {
         document::list(&mut methods, method, for_all.clone());
     }
+
     for (mut method, list) in methods.iter_mut() {
-        let (Some(list), learnt) = (list.as_array_mut(), learnt.get(method.get())) else {
-            continue;
-        };
+        let Some(list) = list.as_array_mut() else { continue };
         let is_from_earlier_run = list.iter().any(|tag| tag.as_str() == Some(UNLEARNT));
         let is_own = |tag: &str| for_all.iter().any(|own| own == tag);
         let is_learnt = |tag: &str| is_fixed(tag) || (tag.starts_with('/') && !is_own(tag));
         document::retain(list, |tag| !is_from_earlier_run || !is_learnt(tag));
-        let (note, tags) = match learnt {
+        let (note, tags) = match learnt.get(method.get()) {
             Some((count, tags)) => {
                 (format!("from {count} writes."), [&[plain(UNLEARNT)], &tags[..]].concat())
             }
@@ -286,6 +294,13 @@ fn set_invalidates(
         document::extend(list, tags);
         document::annotate(method.leaf_decor_mut(), &[note]);
     }
+    // `*` goes last.
     methods.sort_values_by(|one, _, other, _| (one == "*").cmp(&(other == "*")));
     table.insert("invalidates", methods.into());
+}
+
+/// The method in the letter case that the table already uses for it.
+fn as_spelled(methods: &Table, method: &str) -> String {
+    let mut keys = methods.iter().map(|(key, _)| key);
+    keys.find(|key| key.eq_ignore_ascii_case(method)).unwrap_or(method).into()
 }

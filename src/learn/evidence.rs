@@ -1,4 +1,6 @@
 //! For each read that repeats an earlier one: whether the reply changed, and which writes came between.
+//!
+//! Those writes are the *suspects* of a change. An unchanged reply gives each of them an *alibi*.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -10,7 +12,7 @@ use super::writes::Writes;
 const WRITES_PER_READ: usize = 64;
 const WRITES_AT_FIRST: usize = 10_000_000;
 
-/// For each route. Beyond that, only those that nearly name their cause are kept.
+/// The changes that are kept for each route. Up to as many again are kept if they have few suspects.
 const MAX_CHANGES: usize = 2000;
 const FEW_SUSPECTS: usize = 3;
 
@@ -27,12 +29,12 @@ pub struct Suspect {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Shared(u64);
 
-/// What speaks for one suspect's innocence.
+/// The evidence that a suspect does not change the reply.
 #[derive(Clone, Copy, Default)]
 pub struct Alibi {
     /// Reads that were unchanged after it.
     pub unchanged: u32,
-    /// The different writes before those, or fewer.
+    /// How many different writes came before those reads. It may count too few.
     pub writes: u32,
     latest_write: usize,
 }
@@ -42,8 +44,10 @@ pub struct Change {
     pub count: u32,
     /// Reads that got an old reply because of them.
     pub wrong: u64,
-    /// The first one's URL, and for each suspect the index of a write.
-    pub example: (Box<str>, Vec<usize>),
+    /// The URL of the first read that showed such a change.
+    pub example_url: Box<str>,
+    /// For each suspect, the index of its latest write before that read.
+    pub example_writes: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -54,7 +58,7 @@ pub struct RouteEvidence {
     pub changes: Vec<(Vec<Suspect>, Change)>,
     change_indices: HashMap<Vec<Suspect>, u32>,
     pub changes_without_write: u64,
-    /// How often each JSON field was part of those.
+    /// How often each JSON field changed without a write.
     pub fields: BTreeMap<String, u64>,
 }
 
@@ -64,6 +68,7 @@ pub type ChangeId = Option<u32>;
 pub struct Evidence {
     pub routes: Vec<RouteEvidence>,
     last_reads: HashMap<u64, LastRead>,
+    /// How many more writes may be looked at. Each read adds `WRITES_PER_READ`.
     allowance: usize,
 }
 
@@ -71,7 +76,7 @@ pub struct Evidence {
 struct LastRead {
     reply: u64,
     span: Span,
-    /// The one that led to this reply.
+    /// The change that led to this reply.
     change: ChangeId,
 }
 
@@ -83,8 +88,11 @@ impl Shared {
     fn between(read: &Parameters, write: &Parameters) -> Self {
         let mut shared = Self::default();
         for (in_read, value) in read.iter().enumerate() {
-            let equal = write.iter().enumerate().filter(|(_, other)| *other == value);
-            equal.for_each(|(in_write, _)| shared = shared.with(Self::pair(in_read, in_write)));
+            for (in_write, other) in write.iter().enumerate() {
+                if other == value {
+                    shared = shared.with(Self::pair(in_read, in_write));
+                }
+            }
         }
         shared
     }
@@ -115,32 +123,32 @@ impl Evidence {
 
     /// Returns the latest change of this read's reply.
     pub fn observe(&mut self, read: &KeyedRead, writes: &Writes) -> ChangeId {
-        let (reply, span) = (read.recorded.reply()?, read.recorded.span);
+        let reply = read.recorded.reply()?;
+        let span = read.recorded.span;
         self.allowance += WRITES_PER_READ;
-        let (identity, mut now) = (read.identity(), LastRead { reply, span, change: None });
+        let identity = read.identity();
+        let mut change = None;
         if let Some(&last) = self.last_reads.get(&identity) {
-            let either =
+            let both_reads =
                 Span { start: last.span.start.min(span.start), end: last.span.end.max(span.end) };
-            if writes.gaps.around(either).is_empty() {
+            if writes.gaps.around(both_reads).is_empty() {
                 self.routes[read.recorded.route].compared += 1;
-                now.change = match last.reply == reply {
-                    true => {
-                        self.note_unchanged(&read.recorded, last, writes);
-                        last.change
-                    }
-                    false => self.note_change(&read.recorded, last, either, writes),
-                };
+                if last.reply == reply {
+                    self.note_unchanged(&read.recorded, last, writes);
+                    change = last.change;
+                } else {
+                    change = self.note_change(&read.recorded, last, both_reads, writes);
+                }
             }
         }
-        self.last_reads.insert(identity, now);
-        now.change
+        self.last_reads.insert(identity, LastRead { reply, span, change });
+        change
     }
 
     /// Counts a wrong read against the change that made it so.
     pub fn blame(&mut self, route: usize, change: ChangeId) {
-        if let Some((_, change)) =
-            change.and_then(|index| self.routes[route].changes.get_mut(index as usize))
-        {
+        let Some(index) = change else { return };
+        if let Some((_, change)) = self.routes[route].changes.get_mut(index as usize) {
             change.wrong += 1;
         }
     }
@@ -149,45 +157,48 @@ impl Evidence {
     fn note_unchanged(&mut self, read: &Recorded, last: LastRead, writes: &Writes) {
         let between = Span { start: last.span.end, end: read.span.start };
         let is_within = |write: Span| between.start <= write.start && write.end <= between.end;
-        // Fewer alibis only make the rules wider.
+        // It is safe to look at the latest writes alone: fewer alibis only make the rules wider.
         let around = writes.timeline.around(between);
         let latest = around.end.saturating_sub(WRITES_PER_READ).max(around.start)..around.end;
         for (suspect, index) in suspects(read, writes, latest, is_within) {
             let alibi = self.routes[read.route].alibis.entry(suspect).or_default();
             alibi.unchanged = alibi.unchanged.saturating_add(1);
             if alibi.writes == 0 || alibi.latest_write < index {
-                (alibi.writes, alibi.latest_write) = (alibi.writes + 1, index);
+                alibi.writes += 1;
+                alibi.latest_write = index;
             }
         }
     }
 
-    /// Any write that touched the time of either read may be the cause.
+    /// Any write between the two reads, or during one of them, may be the cause.
     fn note_change(
         &mut self,
         read: &Recorded,
         last: LastRead,
-        either: Span,
+        both_reads: Span,
         writes: &Writes,
     ) -> ChangeId {
-        let (route, around) = (&mut self.routes[read.route], writes.timeline.around(either));
+        let route = &mut self.routes[read.route];
+        let around = writes.timeline.around(both_reads);
         if around.is_empty() {
             route.note_change_without_write(read, last);
             return None;
         }
         self.allowance = self.allowance.checked_sub(around.len())?;
-        let (suspects, examples): (Vec<_>, _) =
-            suspects(read, writes, around, |write| write.start < either.end).into_iter().unzip();
+        let found = suspects(read, writes, around, |write| write.start < both_reads.end);
+        let (suspects, example_writes): (Vec<_>, _) = found.into_iter().unzip();
         if let Some(&index) = route.change_indices.get(&suspects) {
             route.changes[index as usize].1.count += 1;
             return Some(index);
         }
-        if route.changes.len() >= MAX_CHANGES * if suspects.len() <= FEW_SUSPECTS { 2 } else { 1 } {
+        let limit = if suspects.len() <= FEW_SUSPECTS { 2 * MAX_CHANGES } else { MAX_CHANGES };
+        if route.changes.len() >= limit {
             return None;
         }
-        let (index, example) =
-            (route.changes.len() as u32, (read.exchange.url.as_str().into(), examples));
+        let index = route.changes.len() as u32;
+        let example_url = read.exchange.url.as_str().into();
         route.change_indices.insert(suspects.clone(), index);
-        route.changes.push((suspects, Change { count: 1, wrong: 0, example }));
+        route.changes.push((suspects, Change { count: 1, wrong: 0, example_url, example_writes }));
         Some(index)
     }
 }
@@ -195,11 +206,12 @@ impl Evidence {
 impl RouteEvidence {
     fn note_change_without_write(&mut self, read: &Recorded, last: LastRead) {
         self.changes_without_write += 1;
+        let Some(changed) = &read.exchange.changed else { return };
         // The recorder may have compared it with an older reply.
-        let is_since_last =
-            |since: &str| digest(read.exchange.status.into(), [since]) == last.reply;
-        let changed = read.exchange.changed.iter().filter(|changed| is_since_last(&changed.since));
-        for field in changed.flat_map(|changed| &changed.fields) {
+        if digest(read.exchange.status.into(), [&changed.since]) != last.reply {
+            return;
+        }
+        for field in &changed.fields {
             if self.fields.len() < MAX_FIELDS || self.fields.contains_key(field) {
                 *self.fields.entry(field.clone()).or_default() += 1;
             }
@@ -207,24 +219,25 @@ impl RouteEvidence {
     }
 }
 
-/// In order, each with the index of its latest write.
+/// The suspects among a range of the timeline, sorted, each with the index of its latest write.
 fn suspects(
     read: &Recorded,
     writes: &Writes,
     range: std::ops::Range<usize>,
-    counts: impl Fn(Span) -> bool,
+    is_relevant: impl Fn(Span) -> bool,
 ) -> Vec<(Suspect, usize)> {
     if range.is_empty() {
         return Vec::new();
     }
     let parameters = read.parameters();
-    let suspect = |index: usize| {
+    let mut suspects = Vec::new();
+    for index in range {
         let (span, write) = &writes.timeline.items[index];
-        let suspect =
-            Suspect { kind: write.kind, shared: Shared::between(&parameters, &write.parameters) };
-        counts(*span).then_some((suspect, index))
-    };
-    let mut suspects: Vec<_> = range.filter_map(suspect).collect();
+        if is_relevant(*span) {
+            let shared = Shared::between(&parameters, &write.parameters);
+            suspects.push((Suspect { kind: write.kind, shared }, index));
+        }
+    }
     suspects.sort_unstable_by_key(|&(suspect, index)| (suspect, std::cmp::Reverse(index)));
     suspects.dedup_by_key(|(suspect, _)| *suspect);
     suspects

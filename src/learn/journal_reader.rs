@@ -36,20 +36,22 @@ pub struct Run {
     pub last: u64,
 }
 
-/// Shows each line but the headers, and returns the file's runs.
+/// Calls `visit` with each line but the headers, and returns the file's runs.
 pub fn scan(
     path: &Path,
     warnings: &mut Vec<String>,
     progress: Progress,
-    mut show: impl FnMut(Line),
+    mut visit: impl FnMut(Line),
 ) -> Result<Vec<Run>, String> {
     let name = path.display();
     let file = Arc::new(File::open(path).map_err(|error| format!("{name}: {error}"))?);
-    let size = file.metadata().ok().filter(|about| about.is_file()).map(|about| about.len());
-    let size =
-        size.ok_or(format!("{name}: a journal is read more than once, so it must be a file"))?;
-    let (mut lines, mut runs) = (Lines::new(&file, 0..size, progress), Vec::<Run>::new());
-    // A line that ends too soon is only harmless if its run ends with it.
+    let size = match file.metadata() {
+        Ok(metadata) if metadata.is_file() => metadata.len(),
+        _ => return Err(format!("{name}: a journal is read more than once, so it must be a file")),
+    };
+    let mut lines = Lines::new(&file, 0..size, progress);
+    let mut runs: Vec<Run> = Vec::new();
+    // The number of the previous line, if it was cut off. That is harmless only at the end of a run.
     let mut cut_off: Option<usize> = None;
     loop {
         let line = lines.next().map_err(|error| format!("{name}:{}: {error}", lines.number))?;
@@ -60,15 +62,15 @@ pub fn scan(
             warnings.push(format!(
                 "{name}:{number}: the last line of a recording is cut off, and is passed over"
             ));
-            runs.last()
-                .into_iter()
-                .for_each(|run| show(Line::Gap(Gap { dropped: 1, at: run.last, us: 0 })));
+            if let Some(run) = runs.last() {
+                visit(Line::Gap(Gap { dropped: 1, at: run.last, us: 0 }));
+            }
         }
         match (line, runs.last_mut()) {
             (None, _) => return Ok(runs),
             (Some(Ok(Line::Header(header))), _) if header.journal == VERSION => {
-                let (file, last) = (file.clone(), header.at);
-                runs.push(Run { file, bytes: lines.offset..lines.offset, header, last });
+                let bytes = lines.offset..lines.offset;
+                runs.push(Run { file: file.clone(), bytes, last: header.at, header });
             }
             (Some(Err(error)), _) if error.is_eof() => cut_off = Some(lines.number),
             (Some(Ok(Line::Exchange(exchange))), _) if !is_http(&exchange) => {
@@ -83,14 +85,11 @@ pub fn scan(
                     run.last = run.last.max(exchange.end());
                 }
                 run.bytes.end = lines.offset;
-                show(line);
+                visit(line);
             }
             (Some(line), run) => {
-                return Err(format!(
-                    "{name}:{}: {}",
-                    lines.number,
-                    complaint(line, &lines.text, run.is_some())
-                ));
+                let complaint = complaint(line, &lines.text, run.is_some());
+                return Err(format!("{name}:{}: {complaint}", lines.number));
             }
         }
     }
@@ -112,7 +111,7 @@ fn complaint(line: serde_json::Result<Line>, text: &[u8], is_in_run: bool) -> St
             )
         }
         (_, Err(error)) if is_in_run => {
-            // serde quotes values, which may be another file's secrets.
+            // serde's own message quotes values, and a file given by mistake may hold secrets.
             let cause =
                 if error.is_data() { "a member is missing or wrong" } else { "it is not JSON" };
             format!("this is not a line of a journal: {cause}, at column {}", error.column())
@@ -121,28 +120,28 @@ fn complaint(line: serde_json::Result<Line>, text: &[u8], is_in_run: bool) -> St
     }
 }
 
-/// Shows the requests of all runs, about in the order in which they ended, each with its run's index.
+/// Calls `visit` with the requests of all runs, roughly in the order in which they ended, each with
+/// its run's index.
 pub fn merge(
     runs: &[Run],
     progress: Progress,
-    mut show: impl FnMut(usize, Box<Exchange>),
+    mut visit: impl FnMut(usize, Box<Exchange>),
 ) -> Result<(), String> {
-    // A run is opened only when its time has come.
+    // Each open run's reader and next request. A run is opened when the merge reaches its start.
     let mut open: Vec<Option<(Lines, Box<Exchange>)>> = runs.iter().map(|_| None).collect();
     let mut due: BinaryHeap<_> =
         runs.iter().enumerate().map(|(index, run)| Reverse((run.header.at, index))).collect();
     while let Some(Reverse((_, index))) = due.pop() {
         let mut lines = match open[index].take() {
             Some((lines, exchange)) => {
-                show(index, exchange);
+                visit(index, exchange);
                 lines
             }
             None => Lines::new(&runs[index].file, runs[index].bytes.clone(), progress),
         };
         while let Some(line) = lines.next().map_err(|error| error.to_string())? {
-            if let Line::Exchange(next) =
-                line.map_err(|_| "a journal has changed while it was read")?
-            {
+            let line = line.map_err(|_| "a journal has changed while it was read")?;
+            if let Line::Exchange(next) = line {
                 due.push(Reverse((next.end(), index)));
                 open[index] = Some((lines, next));
                 break;
@@ -162,16 +161,12 @@ struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     fn new(file: &'a File, bytes: Range<u64>, progress: Progress<'a>) -> Self {
-        let (offset, slice) = (bytes.start, Slice { file, bytes, progress });
-        Self {
-            reader: BufReader::with_capacity(BUFFER, slice),
-            text: Vec::new(),
-            number: 0,
-            offset,
-        }
+        let offset = bytes.start;
+        let reader = BufReader::with_capacity(BUFFER, Slice { file, bytes, progress });
+        Self { reader, text: Vec::new(), number: 0, offset }
     }
 
-    /// The next one that is not blank.
+    /// The next line that is not blank.
     fn next(&mut self) -> io::Result<Option<serde_json::Result<Line>>> {
         loop {
             self.text.clear();
@@ -180,21 +175,30 @@ impl<'a> Lines<'a> {
                 (&mut self.reader).take(MAX_LINE).read_until(b'\n', &mut self.text)? as u64;
             self.offset += length;
             let text = self.text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.text);
-            match (length, text.trim_ascii()) {
-                (0, _) => return Ok(None),
-                (MAX_LINE, _) => return Err(io::Error::other("this line is over 1 MiB")),
-                (_, []) => {}
-                (_, text) => return Ok(Some(parse(text))),
+            let text = text.trim_ascii();
+            if length == 0 {
+                return Ok(None);
+            }
+            if length == MAX_LINE {
+                return Err(io::Error::other("this line is over 1 MiB"));
+            }
+            if !text.is_empty() {
+                return Ok(Some(parse(text)));
             }
         }
     }
 }
 
+/// If the text is no kind of line, the error says why it is not an exchange.
 fn parse(text: &[u8]) -> serde_json::Result<Line> {
-    serde_json::from_slice(text).map(Line::Exchange).or_else(|error| {
-        let header = serde_json::from_slice(text).map(Line::Header);
-        header.or_else(|_| serde_json::from_slice(text).map(Line::Gap)).map_err(|_| error)
-    })
+    let error = match serde_json::from_slice(text) {
+        Ok(exchange) => return Ok(Line::Exchange(exchange)),
+        Err(error) => error,
+    };
+    if let Ok(header) = serde_json::from_slice(text) {
+        return Ok(Line::Header(header));
+    }
+    serde_json::from_slice(text).map(Line::Gap).map_err(|_| error)
 }
 
 /// A part of a file, so that many runs share one descriptor.

@@ -66,7 +66,8 @@ pub fn replay(
     progress: Progress,
 ) -> Result<Report, String> {
     let traffic = Traffic::scan(journals, &settings.routes, progress)?;
-    Ok(Report::of(&Analysis::of(&traffic, &settings.routes, progress)?, traffic.warnings))
+    let analysis = Analysis::of(&traffic, &settings.routes, progress)?;
+    Ok(Report::of(&analysis, traffic.warnings))
 }
 
 /// The file's new text, and what that would have done with the same traffic.
@@ -84,24 +85,21 @@ pub fn learn(
     let settings = parse(&split.document.to_string())?;
     let analysis = Analysis::of(&traffic, &settings.routes, progress)?;
 
-    // The evidence is bounded, so the rules are proven on all of the traffic. A route that fails stays wide.
+    // Only part of the evidence is kept, so the rules are tested on all of the traffic. A route
+    // that fails the test gets no rules in the next round.
     let mut doubted = BTreeSet::new();
     loop {
         let text = edit::write_rules(&split, &analysis, &doubted);
         let learnt = parse(&text)?;
-        let report = Report::of(
-            &Analysis::of(&traffic, &learnt.routes, progress)?,
-            traffic.warnings.clone(),
-        );
-        let known = doubted.len();
-        doubted.extend(
-            report
-                .routes
-                .iter()
-                .filter(|route| !route.causes.is_empty())
-                .map(|route| route.route.clone()),
-        );
-        if doubted.len() == known {
+        let replayed = Analysis::of(&traffic, &learnt.routes, progress)?;
+        let report = Report::of(&replayed, traffic.warnings.clone());
+        let doubted_before = doubted.len();
+        for route in &report.routes {
+            if !route.causes.is_empty() {
+                doubted.insert(route.route.clone());
+            }
+        }
+        if doubted.len() == doubted_before {
             return Ok((text, report));
         }
     }

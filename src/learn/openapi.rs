@@ -10,13 +10,13 @@ use serde_json::Value;
 use crate::pattern::{Pattern, Tree};
 use crate::route::{Role, role};
 
-/// What a path in a document may hold, and a route's may not.
+/// Characters that a document's path may hold, but that a route's path must percent-encode.
 const NOT_LITERAL: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
 #[derive(Default)]
 pub struct Api {
     pub paths: Vec<Pattern>,
-    /// Those that herdgate would not know by their names.
+    /// Only the headers that herdgate does not already treat as credentials.
     pub credential_headers: BTreeSet<String>,
     /// Paths that cannot be a route. The catch-all takes them.
     pub skipped: usize,
@@ -26,16 +26,13 @@ impl Api {
     /// `upstream_base` is the path of the upstream's URL, which clients do not send.
     pub fn parse(text: &str, upstream_base: &str) -> Result<Self, String> {
         let document = read(text.trim_start_matches('\u{feff}'))?;
-        let version = ["openapi", "swagger"].iter().find_map(|name| document.get(name));
-        match version.map(|version| version.to_string().trim_matches('"').chars().next()) {
-            Some(Some('2' | '3')) => {}
-            Some(_) => return Err("only Swagger 2.0 and OpenAPI 3 can be read".into()),
-            None => {
-                return Err(
-                    "this is not an OpenAPI document: it has no `openapi` or `swagger` version"
-                        .into(),
-                );
-            }
+        let Some(version) = document.get("openapi").or(document.get("swagger")) else {
+            return Err(
+                "this is not an OpenAPI document: it has no `openapi` or `swagger` version".into(),
+            );
+        };
+        if !version.to_string().trim_matches('"').starts_with(['2', '3']) {
+            return Err("only Swagger 2.0 and OpenAPI 3 can be read".into());
         }
         let paths = &document["paths"];
         if !(paths.is_null() || paths.is_object()) || paths.get("$ref").is_some() {
@@ -44,32 +41,40 @@ impl Api {
             );
         }
         let base = base_path(&document);
-        let (mut api, mut known) = (Self::default(), Tree::default());
-        // `x-` members are extensions.
-        for path in
-            members(&document["paths"]).map(|(path, _)| path).filter(|path| !path.starts_with("x-"))
-        {
+        let mut api = Self { credential_headers: credential_headers(&document), ..Self::default() };
+        let mut known = Tree::default();
+        for (path, _) in members(paths) {
+            // `x-` members are extensions.
+            if path.starts_with("x-") {
+                continue;
+            }
             let whole = format!("{base}/{}", path.trim_start_matches('/'));
             let sent = whole.strip_prefix(upstream_base).filter(|rest| rest.starts_with('/'));
-            match pattern_for(sent.unwrap_or(&whole)) {
-                // Templates that differ only in their names are one route.
-                Some(pattern) => {
-                    api.paths.extend(known.insert(&pattern, ()).is_none().then_some(pattern))
-                }
-                None => api.skipped += 1,
+            let Some(pattern) = pattern_for(sent.unwrap_or(&whole)) else {
+                api.skipped += 1;
+                continue;
+            };
+            // Templates that differ only in their names are one route.
+            if known.insert(&pattern, ()).is_none() {
+                api.paths.push(pattern);
             }
         }
-        let schemes = members(&document["securityDefinitions"])
-            .chain(members(&document["components"]["securitySchemes"]));
-        let headers = schemes.filter(|(_, scheme)| scheme["in"] == "header");
-        let headers =
-            headers.filter_map(|(_, scheme)| scheme["name"].as_str()?.parse::<HeaderName>().ok());
-        api.credential_headers = headers
-            .filter(|name| role(name.as_str()) != Role::Credential)
-            .map(|name| name.to_string())
-            .collect();
         Ok(api)
     }
+}
+
+fn credential_headers(document: &Value) -> BTreeSet<String> {
+    let swagger_schemes = members(&document["securityDefinitions"]);
+    let openapi_schemes = members(&document["components"]["securitySchemes"]);
+    let mut headers = BTreeSet::new();
+    for (_, scheme) in swagger_schemes.chain(openapi_schemes) {
+        let Some(name) = scheme["name"].as_str() else { continue };
+        let Ok(name) = name.parse::<HeaderName>() else { continue };
+        if scheme["in"] == "header" && role(name.as_str()) != Role::Credential {
+            headers.insert(name.to_string());
+        }
+    }
+    headers
 }
 
 fn read(text: &str) -> Result<Value, String> {
@@ -86,11 +91,10 @@ fn read(text: &str) -> Result<Value, String> {
             null_as_string: true,
         };
         serde_saphyr::from_str_with_options(text, options).map_err(|as_yaml| {
-            match text.trim_start().starts_with('{') {
-                true => format!("this is not valid JSON: {as_json}"),
-                false => format!(
-                    "this is not an OpenAPI document: it is neither JSON nor YAML ({as_yaml})"
-                ),
+            if text.trim_start().starts_with('{') {
+                format!("this is not valid JSON: {as_json}")
+            } else {
+                format!("this is not an OpenAPI document: it is neither JSON nor YAML ({as_yaml})")
             }
         })
     })
@@ -120,7 +124,8 @@ fn base_path(document: &Value) -> String {
 
 /// A segment with any parameter in it, such as `{sha}.{type}`, becomes one parameter.
 fn pattern_for(path: &str) -> Option<Pattern> {
-    let (path, mut names) = (path.split(['?', '#']).next()?.trim_end_matches('{'), BTreeSet::new());
+    let path = path.split(['?', '#']).next()?.trim_end_matches('{');
+    let mut names = BTreeSet::new();
     let segment = |text: &str| {
         if !text.contains(['{', '}', '*']) && !text.starts_with(':') {
             return utf8_percent_encode(text, NOT_LITERAL).to_string();
@@ -128,9 +133,10 @@ fn pattern_for(path: &str) -> Option<Pattern> {
         let words = text
             .split(|letter: char| !letter.is_ascii_alphanumeric())
             .filter(|word| !word.is_empty());
-        let mut name = Some(words.collect::<Vec<_>>().join("_"))
-            .filter(|name| !name.is_empty())
-            .unwrap_or("id".into());
+        let mut name = words.collect::<Vec<_>>().join("_");
+        if name.is_empty() {
+            name = "id".into();
+        }
         while !names.insert(name.clone()) {
             name.push('_');
         }

@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 /// With more different words in one place than this, they are values.
 const MAX_WORDS: usize = 40;
-/// With this many different ids in one place, so are the words there: `alice` beside `bob1`.
+/// With this many different ids in one place, the words there are values too: `alice` beside `bob1`.
 const VALUES_TO_SATURATE: usize = 3;
 const MAX_DEPTH: usize = 16;
 const MAX_NODES: usize = 100_000;
@@ -22,7 +22,7 @@ pub struct PathTree {
 
 #[derive(Default)]
 struct Node {
-    /// Of paths that end here.
+    /// The requests whose path ends here.
     requests: u64,
     words: BTreeMap<String, Node>,
     value: Option<Box<Node>>,
@@ -52,13 +52,14 @@ impl PathTree {
         node.requests += 1;
     }
 
-    /// Each as its segments, with `None` for a parameter.
+    /// Each pattern as its segments, with `None` for a parameter.
     pub fn patterns(&self) -> Vec<Vec<Option<&str>>> {
-        let (mut patterns, mut pending) = (Vec::new(), vec![(Vec::new(), &self.root)]);
+        let mut patterns = Vec::new();
+        let mut pending = vec![(Vec::new(), &self.root)];
         while let Some((path, node)) = pending.pop() {
             let words = node.words.iter().map(|(word, next)| (Some(word.as_str()), next));
-            for (segment, next) in words.chain(node.value.as_deref().map(|next| (None, next))).rev()
-            {
+            let value = node.value.as_deref().map(|next| (None, next));
+            for (segment, next) in words.chain(value).rev() {
                 pending.push(([&path[..], &[segment]].concat(), next));
             }
             if node.requests >= LEAST_REQUESTS {
@@ -74,7 +75,8 @@ impl Node {
         if self.is_saturated {
             return;
         }
-        let (is_value, digest) = (looks_like_value(segment), xxh3_64(segment.as_bytes()));
+        let is_value = looks_like_value(segment);
+        let digest = xxh3_64(segment.as_bytes());
         if is_value && !self.seen.contains(&digest) {
             self.seen.push(digest);
         }
@@ -88,9 +90,10 @@ impl Node {
     fn saturate(&mut self) {
         self.is_saturated = true;
         for (word, node) in std::mem::take(&mut self.words) {
-            match word.is_empty() {
-                true => drop(self.words.insert(word, node)),
-                false => self.value.get_or_insert_default().absorb(node),
+            if word.is_empty() {
+                self.words.insert(word, node);
+            } else {
+                self.value.get_or_insert_default().absorb(node);
             }
         }
     }
@@ -109,12 +112,14 @@ impl Node {
     }
 }
 
-/// Ids have digits, and so do versions such as `v1`. Words have no escapes or signs.
+/// A segment with a digit, an escape or a sign other than `-_.` is a value, unless it is a version
+/// such as `v1`.
 fn looks_like_value(segment: &str) -> bool {
     let is_version = segment
         .strip_prefix('v')
         .is_some_and(|number| number.len() <= 3 && number.parse::<f32>().is_ok());
-    !is_version && !segment.bytes().all(|byte| byte.is_ascii_alphabetic() || b"-_.".contains(&byte))
+    let is_word = segment.bytes().all(|byte| byte.is_ascii_alphabetic() || b"-_.".contains(&byte));
+    !is_version && !is_word
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use crate::config::{Route, RouteTable};
 use crate::journal::Exchange;
 use crate::route::{Claims, Peer, Request, Target};
 
-/// Parameters after so many are not compared.
+/// Only a path's first parameters are compared.
 pub const MAX_PARAMETERS: usize = 8;
 
 /// Digests of a request's path parameters, in the order of its route's pattern.
@@ -25,7 +25,7 @@ pub struct Span {
 
 pub struct Recorded<'a> {
     pub exchange: &'a Exchange,
-    /// Its index in the table.
+    /// The route's index in the table.
     pub route: usize,
     pub settings: &'a Route,
     pub request: Request,
@@ -41,14 +41,16 @@ pub fn target_of(exchange: &Exchange) -> Option<Target> {
 
 pub fn route_of(exchange: &Exchange, table: &RouteTable) -> Option<(usize, Target)> {
     let target = target_of(exchange)?;
-    Some((table.find(target.host_name(), target.path())?, target))
+    let route = table.find(target.host_name(), target.path())?;
+    Some((route, target))
 }
 
 impl<'a> Recorded<'a> {
     /// `None` if no route takes it.
     pub fn new(exchange: &'a Exchange, table: &'a RouteTable) -> Option<Self> {
         let (route, target) = route_of(exchange, table)?;
-        let (settings, mut headers) = (&*table.all[route], header_map(&exchange.headers));
+        let settings = &*table.all[route];
+        let mut headers = header_map(&exchange.headers);
         settings.request_headers.remove_from(&mut headers);
         let request = Request {
             method: exchange.method.parse().ok()?,
@@ -59,16 +61,11 @@ impl<'a> Recorded<'a> {
             extensions: Default::default(),
         };
         let status = StatusCode::from_u16(exchange.status).ok()?;
-        // No token is left to verify. The origin's word stands in for that.
-        let passes = settings.auth.is_some() && status != StatusCode::UNAUTHORIZED;
-        let claims = exchange.claims.as_ref().filter(|_| passes).and_then(|json| {
-            let mut claims = Claims::decode(json.get().as_bytes())?;
-            claims.subject =
-                claims.json("sub").map(|_| xxh3_128(json.get().as_bytes()).to_le_bytes());
-            Some(claims)
-        });
-        let (response, span) =
-            (header_map(&exchange.reply), Span { start: exchange.at, end: exchange.end() });
+        // The journal has no token to verify, so it counts as valid unless the origin refused it.
+        let passes_auth = settings.auth.is_some() && status != StatusCode::UNAUTHORIZED;
+        let claims = if passes_auth { claims_of(exchange) } else { None };
+        let response = header_map(&exchange.reply);
+        let span = Span { start: exchange.at, end: exchange.end() };
         Some(Self { exchange, route, settings, request, claims, status, response, span })
     }
 
@@ -77,21 +74,20 @@ impl<'a> Recorded<'a> {
     }
 
     pub fn parameters(&self) -> Parameters {
-        let value =
-            |name| self.settings.parameter(self.request.target.path(), name).unwrap_or_default();
-        self.settings
-            .pattern
-            .names()
-            .take(MAX_PARAMETERS)
-            .map(|name| xxh3_64(value(name).as_bytes()))
-            .collect()
+        let path = self.request.target.path();
+        let value = |name| self.settings.parameter(path, name).unwrap_or_default();
+        let names = self.settings.pattern.names().take(MAX_PARAMETERS);
+        names.map(|name| xxh3_64(value(name).as_bytes())).collect()
     }
 
     /// A digest of its status and body. `None` if the reply does not show the resource.
     pub fn reply(&self) -> Option<u64> {
         let is_trouble = self.status.is_server_error()
             || matches!(self.status.as_u16(), 304 | 408 | 412 | 416 | 429);
-        let body = self.exchange.body.as_ref().filter(|_| !is_trouble)?;
+        if is_trouble {
+            return None;
+        }
+        let body = self.exchange.body.as_ref()?;
         Some(xxh3_64_with_seed(body.as_bytes(), self.exchange.status.into()))
     }
 }
@@ -101,9 +97,20 @@ pub fn digest<T: AsRef<[u8]>>(seed: u64, texts: impl IntoIterator<Item = T>) -> 
     texts.into_iter().fold(seed, |seed, text| xxh3_64_with_seed(text.as_ref(), seed))
 }
 
+fn claims_of(exchange: &Exchange) -> Option<Claims> {
+    let json = exchange.claims.as_ref()?.get().as_bytes();
+    let mut claims = Claims::decode(json)?;
+    claims.subject = claims.json("sub").map(|_| xxh3_128(json).to_le_bytes());
+    Some(claims)
+}
+
+/// Leaves out the lines that are not valid headers.
 fn header_map(lines: &[(String, String)]) -> HeaderMap {
-    let line = |(name, value): &(String, String)| {
-        Some((name.parse::<HeaderName>().ok()?, HeaderValue::from_bytes(value.as_bytes()).ok()?))
-    };
-    lines.iter().filter_map(line).collect()
+    let mut headers = HeaderMap::new();
+    for (name, value) in lines {
+        let Ok(name) = name.parse::<HeaderName>() else { continue };
+        let Ok(value) = HeaderValue::from_bytes(value.as_bytes()) else { continue };
+        headers.append(name, value);
+    }
+    headers
 }

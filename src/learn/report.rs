@@ -15,7 +15,7 @@ pub struct Report {
     pub hits: u64,
     pub wrong: u64,
     pub saved_seconds: f64,
-    /// Those that were read.
+    /// Only the routes that were read.
     pub routes: Vec<RouteReport>,
     pub warnings: Vec<String>,
 }
@@ -29,10 +29,10 @@ pub struct RouteReport {
     pub saved_seconds: f64,
     /// Why reads were not cached.
     pub reasons: BTreeMap<&'static str, u64>,
-    /// Of its wrong reads, the worst first.
+    /// The writes that caused its wrong reads, the worst first.
     pub causes: Vec<Cause>,
     pub changes_without_write: u64,
-    /// The JSON fields that most often changed so.
+    /// The JSON fields that most often changed without a write.
     pub changing_fields: Vec<String>,
     pub same_for_all_users: bool,
     pub same_for_claims: Vec<String>,
@@ -66,9 +66,10 @@ impl Report {
 
 impl RouteReport {
     pub(super) fn of(analysis: &Analysis, route: usize) -> Self {
-        let (tally, evidence) = (&analysis.model.routes[route], &analysis.evidence.routes[route]);
-        let (sameness, mut fields) =
-            (&analysis.sameness.routes[route], Vec::from_iter(&evidence.fields));
+        let tally = &analysis.model.routes[route];
+        let evidence = &analysis.evidence.routes[route];
+        let sameness = &analysis.sameness.routes[route];
+        let mut fields = Vec::from_iter(&evidence.fields);
         fields.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
         Self {
             route: analysis.table.all[route].name.clone(),
@@ -89,14 +90,12 @@ impl RouteReport {
         }
     }
 
-    /// In sentences: what changes by itself, and who gets the same.
+    /// Sentences on what changes without a write, and on which users get the same reply.
     pub fn findings(&self) -> Vec<String> {
         let mut findings = Vec::new();
         if self.changes_without_write > 0 {
-            let fields = match self.changing_fields.join(", ") {
-                none if none.is_empty() => none,
-                some => format!(", in {some}"),
-            };
+            let names = self.changing_fields.join(", ");
+            let fields = if names.is_empty() { String::new() } else { format!(", in {names}") };
             findings.push(format!(
                 "Changed {} times with no write{fields}.",
                 self.changes_without_write
@@ -113,12 +112,16 @@ impl RouteReport {
 }
 
 fn causes(analysis: &Analysis, route: usize) -> Vec<Cause> {
-    let (evidence, mut causes) = (&analysis.evidence.routes[route], BTreeMap::new());
+    let evidence = &analysis.evidence.routes[route];
+    let mut causes = BTreeMap::new();
     for ((suspects, change), cause) in evidence.changes.iter().zip(Causes::of(evidence).of_change) {
-        let Some(cause) = cause.filter(|_| change.wrong > 0) else { continue };
+        let Some(cause) = cause else { continue };
+        if change.wrong == 0 {
+            continue;
+        }
         let new = || {
-            let (url, writes) = &change.example;
-            let write = suspects.iter().zip(writes).find(|(suspect, _)| **suspect == cause);
+            let mut writes = suspects.iter().zip(&change.example_writes);
+            let write = writes.find(|(suspect, _)| **suspect == cause);
             let path =
                 write.map_or("", |(_, &index)| &analysis.writes.timeline.items[index].1.path);
             let example_write =
@@ -127,7 +130,7 @@ fn causes(analysis: &Analysis, route: usize) -> Vec<Cause> {
                 write: analysis.name_of_kind(cause.kind),
                 wrong: 0,
                 example_write,
-                example_read: url.to_string(),
+                example_read: change.example_url.to_string(),
             }
         };
         causes.entry(cause.kind).or_insert_with(new).wrong += change.wrong;

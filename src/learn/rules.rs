@@ -9,11 +9,12 @@ use super::evidence::{Alibi, RouteEvidence, Shared, Suspect};
 use super::recorded::MAX_PARAMETERS;
 use crate::pattern::{Pattern, Segment};
 
-/// Below these, a route stays wide, and so does a kind of write.
+/// A route with fewer repeated reads gets no rules, so any write purges it.
 pub const LEAST_READS: u64 = 20;
+/// A kind of write that was seen fewer times gets no rules, so it purges everything.
 pub const LEAST_WRITES: u32 = 5;
 
-/// What clears a suspect.
+/// A suspect is cleared by this many unchanged reads, after this many different writes.
 const CLEARING_READS: u32 = 8;
 const CLEARING_WRITES: u32 = 3;
 
@@ -37,8 +38,8 @@ pub struct Causes {
 }
 
 impl Causes {
-    /// Again and again, takes the suspect after which a reply most often showed a change that is still
-    /// unexplained.
+    /// A greedy cover: takes the suspect that best fits the changes that are still unexplained, until
+    /// none is left. The fit is the share of the reads after a suspect that showed such a change.
     pub fn of(evidence: &RouteEvidence) -> Self {
         let mut causes =
             Self { all: BTreeMap::new(), of_change: vec![None; evidence.changes.len()] };
@@ -53,10 +54,8 @@ impl Causes {
         };
         let fit = |suspect: &Suspect, changes: &BTreeSet<usize>| {
             let changed = f64::from(count(changes));
-            changed
-                / (changed
-                    + f64::from(evidence.alibis.get(suspect).map_or(0, |alibi| alibi.unchanged))
-                    + 1.0)
+            let unchanged = evidence.alibis.get(suspect).map_or(0, |alibi| alibi.unchanged);
+            changed / (changed + f64::from(unchanged) + 1.0)
         };
         loop {
             let fits =
@@ -67,22 +66,25 @@ impl Causes {
             let explained = unexplained.remove(&best).unwrap_or_default();
             causes.all.insert(best, count(&explained));
             unexplained.retain(|suspect, changes| {
-                // The evidence cannot tell one that was there for all of these changes from the best.
+                // A rival that came before all of the same changes cannot be told from the best suspect.
                 if explained.is_subset(changes) && fit(suspect, &explained) >= best_fit * RIVAL {
                     causes.all.insert(*suspect, count(&explained));
                 }
                 changes.retain(|index| !explained.contains(index));
                 !changes.is_empty()
             });
-            explained.into_iter().for_each(|index| causes.of_change[index] = Some(best));
+            for index in explained {
+                causes.of_change[index] = Some(best);
+            }
         }
     }
 }
 
 /// What one route's evidence says about one kind of write.
+#[derive(Default)]
 pub struct Case {
     causes: BTreeMap<Shared, u32>,
-    /// Of those that are not causes.
+    /// Only for the suspects that are not causes.
     alibis: BTreeMap<Shared, Alibi>,
     /// All that came before a change.
     suspects: BTreeSet<Shared>,
@@ -92,13 +94,7 @@ pub struct Case {
 impl Case {
     /// One for each kind of write.
     pub fn all(evidence: &RouteEvidence, kinds: usize) -> Vec<Self> {
-        let empty = || Self {
-            causes: BTreeMap::new(),
-            alibis: BTreeMap::new(),
-            suspects: BTreeSet::new(),
-            unchanged: BTreeMap::new(),
-        };
-        let mut cases: Vec<_> = std::iter::repeat_with(empty).take(kinds).collect();
+        let mut cases: Vec<_> = std::iter::repeat_with(Self::default).take(kinds).collect();
         for (Suspect { kind, shared }, changed) in Causes::of(evidence).all {
             cases[kind as usize].causes.insert(shared, changed);
         }
@@ -127,6 +123,7 @@ impl Case {
             .chain(self.causes.keys().copied())
             .map(|shared| self.widest(shared, related))
             .collect();
+        // A rule is redundant beside a wider one.
         let is_needed = |&&shared: &&Shared| {
             kept.iter().all(|&other| other == shared || !shared.includes(other))
         };
@@ -145,7 +142,8 @@ impl Case {
     fn widest(&self, mut shared: Shared, related: Shared) -> Shared {
         let by_chance = shared.without(related);
         for (read, write) in by_chance.pairs().chain(shared.without(by_chance).pairs()) {
-            let (narrow, wide) = (shared, shared.without(Shared::pair(read, write)));
+            let narrow = shared;
+            let wide = shared.without(Shared::pair(read, write));
             if !self.are_cleared(|other| other.includes(wide) && !other.includes(narrow)) {
                 shared = wide;
             }
@@ -153,10 +151,13 @@ impl Case {
         shared
     }
 
-    fn are_cleared(&self, is_meant: impl Fn(Shared) -> bool) -> bool {
-        let alibis =
-            || self.alibis.iter().filter(|(shared, _)| is_meant(**shared)).map(|(_, alibi)| alibi);
-        alibis().map(|alibi| u64::from(alibi.unchanged)).sum::<u64>() >= CLEARING_READS.into()
+    /// True if the selected suspects together have enough alibis.
+    fn are_cleared(&self, is_selected: impl Fn(Shared) -> bool) -> bool {
+        let alibis = || {
+            self.alibis.iter().filter(|(shared, _)| is_selected(**shared)).map(|(_, alibi)| alibi)
+        };
+        let unchanged: u64 = alibis().map(|alibi| u64::from(alibi.unchanged)).sum();
+        unchanged >= u64::from(CLEARING_READS)
             && alibis().any(|alibi| alibi.writes >= CLEARING_WRITES)
     }
 }

@@ -10,10 +10,10 @@ use super::recorded::{Recorded, Span, digest};
 use super::writes::Writes;
 use crate::route::{Members, credentials};
 
-/// Comparisons that it takes to say anything.
-const LEAST: u64 = 10;
+/// With fewer comparisons, nothing is concluded.
+const LEAST_COMPARISONS: u64 = 10;
 
-/// Older ones are forgotten all at once. Only recent reads have no write between them anyway.
+/// At this many, all URLs are forgotten. Little is lost: an old read usually has a write after it.
 const MAX_URLS: usize = 100_000;
 const MAX_CLAIMS: usize = 64;
 
@@ -52,10 +52,16 @@ impl Sameness {
         let Recorded { exchange, settings, request, span, status, .. } = &read.recorded;
         let identifying = credentials::identifying(&settings.globals, request);
         let is_signed_in = !identifying.is_empty() && *status != StatusCode::UNAUTHORIZED;
-        let Some(reply) = read.recorded.reply().filter(|_| is_signed_in) else { return };
+        if !is_signed_in {
+            return;
+        }
+        let Some(reply) = read.recorded.reply() else { return };
         let claims = exchange.claims.as_ref().map(|json| json.get());
         // One user's tokens have the same lasting claims.
-        let caller = claims.map_or_else(|| digest(0, &identifying), |claims| digest(0, [claims]));
+        let caller = match claims {
+            Some(claims) => digest(0, [claims]),
+            None => digest(0, &identifying),
+        };
         if self.last_reads.len() == MAX_URLS {
             self.last_reads.clear();
         }
@@ -63,19 +69,17 @@ impl Sameness {
             digest(read.journal, [&exchange.host, &exchange.url].into_iter().chain(&exchange.sent));
         let now = LastRead { caller, claims: claims.map(Into::into), reply, start: span.start };
         let Some(last) = self.last_reads.insert(url, now) else { return };
-        if last.caller == caller
-            || writes.may_touch(Span { start: last.start.min(span.start), end: span.end })
-        {
+        let both_reads = Span { start: last.start.min(span.start), end: span.end };
+        if last.caller == caller || writes.may_touch(both_reads) {
             return;
         }
-        let (route, is_same) = (&mut self.routes[read.recorded.route], last.reply == reply);
+        let route = &mut self.routes[read.recorded.route];
+        let is_same = last.reply == reply;
         route.all.count(is_same);
+
         let members = |json| serde_json::from_str::<Members>(json).ok();
-        let Some((ours, theirs)) =
-            claims.and_then(members).zip(last.claims.as_deref().and_then(members))
-        else {
-            return;
-        };
+        let Some(ours) = claims.and_then(members) else { return };
+        let Some(theirs) = last.claims.as_deref().and_then(members) else { return };
         for (name, value) in ours {
             let has_room = route.by_claim.len() < MAX_CLAIMS || route.by_claim.contains_key(&name);
             if has_room && theirs.get(&name).is_some_and(|other| other.get() == value.get()) {
@@ -92,18 +96,24 @@ impl RouteSameness {
 
     /// The claims that decide the reply, where callers do not all get the same.
     pub fn deciding_claims(&self) -> Vec<String> {
-        let deciding =
-            self.by_claim.iter().filter(|(_, seen)| self.all.different > 0 && seen.were_all_same());
+        if self.all.different == 0 {
+            return Vec::new();
+        }
+        let deciding = self.by_claim.iter().filter(|(_, seen)| seen.were_all_same());
         deciding.map(|(name, _)| name.clone()).collect()
     }
 }
 
 impl Comparisons {
     fn count(&mut self, is_same: bool) {
-        *(if is_same { &mut self.same } else { &mut self.different }) += 1;
+        if is_same {
+            self.same += 1;
+        } else {
+            self.different += 1;
+        }
     }
 
     fn were_all_same(self) -> bool {
-        self.different == 0 && self.same >= LEAST
+        self.different == 0 && self.same >= LEAST_COMPARISONS
     }
 }

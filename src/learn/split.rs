@@ -5,12 +5,11 @@ use std::collections::BTreeSet;
 use toml_edit::{ArrayOfTables, DocumentMut, Item, Table};
 
 use super::document::{self, strings};
-use super::path_tree::PathTree;
 use super::traffic::Traffic;
-use crate::config::RouteTable;
+use crate::config::{Route, RouteTable};
 use crate::pattern::{Pattern, Segment, Tree};
 
-/// A table with one of these cannot be copied: its paths share what the key sets up.
+/// A table with one of these settings cannot be split, because its paths share what that sets up.
 const NOT_COPIED: [&str; 3] = ["keep_warm", "rate_limit", "compose"];
 
 const MAX_NEW_ROUTES: usize = 1000;
@@ -32,15 +31,15 @@ pub fn split(text: &str, routes: &RouteTable, traffic: &Traffic) -> Result<Split
         next += strings(table.get("path")).len();
         splitter.split_table(table, first);
     }
-    if let Some(unmatched) =
-        routes.unmatched.filter(|_| !routes.all[1..].iter().any(|route| takes_all(route)))
+    if let Some(unmatched) = routes.unmatched
+        && !routes.all[1..].iter().any(|route| takes_all(route))
     {
-        // Only a route can have rules of its own. But with one, a read
-        // takes the defaults' `ttl` and `scope` too, which must not turn caching or sharing on.
+        // Unmatched paths need a route in order to have rules. But a route also inherits the defaults'
+        // `ttl` and `scope`, which must not turn caching or sharing on for them.
         let mut table = copy_for(&Table::new(), "/{*rest}");
         let defaults = document.get("defaults").and_then(Item::as_table_like);
-        let mut keys = defaults.iter().flat_map(|defaults| defaults.iter()).map(|(key, _)| key);
-        if keys.all(|key| matches!(key, "tags" | "invalidates" | "identity")) {
+        let is_harmless = |key: &str| matches!(key, "tags" | "invalidates" | "identity");
+        if defaults.is_none_or(|defaults| defaults.iter().all(|(key, _)| is_harmless(key))) {
             splitter.add_seen_paths(&Table::new(), unmatched);
         } else {
             table.insert("cache", false.into());
@@ -54,7 +53,7 @@ pub fn split(text: &str, routes: &RouteTable, traffic: &Traffic) -> Result<Split
     Ok(Split { document, new: splitter.new })
 }
 
-fn takes_all(route: &crate::config::Route) -> bool {
+fn takes_all(route: &Route) -> bool {
     route.hosts.is_empty() && route.pattern.is_everything()
 }
 
@@ -70,7 +69,8 @@ impl Splitter<'_> {
     fn split_table(&mut self, mut table: Table, first: usize) {
         let paths = strings(table.get("path"));
         if NOT_COPIED.iter().any(|key| table.contains_key(key)) {
-            return self.tables.push(table);
+            self.tables.push(table);
+            return;
         }
         let mut left = paths.len();
         for (route, path) in (first..).zip(&paths) {
@@ -89,22 +89,23 @@ impl Splitter<'_> {
 
     fn add_seen_paths(&mut self, parent: &Table, route: usize) {
         let pattern = &self.routes.all[route].pattern;
-        let (text, rest) = (pattern.to_string(), pattern.names().last().unwrap_or_default());
+        let text = pattern.to_string();
+        let rest = pattern.names().last().unwrap_or_default();
         let mut parent = parent.clone();
         parent.remove("path");
         // The new routes would lack the parameter that these settings use.
         if parent.contains_key("params") || parent.to_string().contains(&format!("{rest}}}")) {
             return;
         }
-        // A fixed tag that it both sets and purges is its way to purge everything, which is to be narrowed.
+        // A tag without parameters that the parent both sets and purges is its way to purge everything.
+        // The new routes do not purge it, so that their rules can be narrower.
         let tags = strings(parent.get("tags"));
         if let Some(list) = parent.get_mut("invalidates").and_then(Item::as_array_mut) {
             document::retain(list, |tag| tag.contains('{') || !tags.iter().any(|own| own == tag));
         }
         let prefix = text.rsplit_once('/').map_or("", |(prefix, _)| prefix);
-        for segments in
-            self.traffic.paths.get(&route).iter().flat_map(|tree| PathTree::patterns(tree))
-        {
+        let Some(seen) = self.traffic.paths.get(&route) else { return };
+        for segments in seen.patterns() {
             let path = path_of(prefix, &segments);
             let fits = path.parse().is_ok_and(|pattern| !self.takes_from_another(&pattern, route));
             if fits && self.new.len() < MAX_NEW_ROUTES {
@@ -113,25 +114,18 @@ impl Splitter<'_> {
         }
     }
 
-    /// A new pattern must not win a request that a route other than its parent has now.
+    /// True if the new pattern would take requests from a route other than its parent.
     fn takes_from_another(&self, new: &Pattern, parent: usize) -> bool {
         let host = self.routes.all[parent].first_host();
         self.routes.all.iter().any(|other| {
-            let word = |(index, segment): (usize, &Segment)| match (
-                segment,
-                other.pattern.segments().get(index),
-            ) {
-                (Segment::Literal(word), _) | (_, Some(Segment::Literal(word))) => {
-                    format!("/{word}")
-                }
-                _ => "/0".into(),
-            };
-            let path: String = new.segments().iter().enumerate().map(word).collect();
-            let Some(now) = self.routes.find(host, &path).filter(|&now| now != parent) else {
+            let path = sample_path(new, &other.pattern);
+            let Some(current) = self.routes.find(host, &path) else { return false };
+            if current == parent {
                 return false;
-            };
+            }
+            // The tree's values say which pattern is the new one.
             let mut both = Tree::default();
-            both.insert(&self.routes.all[now].pattern, false);
+            both.insert(&self.routes.all[current].pattern, false);
             both.insert(new, true).is_some() || both.find(&path) == Some(&true)
         })
     }
@@ -142,38 +136,57 @@ impl Splitter<'_> {
     }
 }
 
+/// A path that matches `new`, with the words of `other` in the places of its parameters.
+fn sample_path(new: &Pattern, other: &Pattern) -> String {
+    let mut path = String::new();
+    for (index, segment) in new.segments().iter().enumerate() {
+        path.push('/');
+        match (segment, other.segments().get(index)) {
+            (Segment::Literal(word), _) | (_, Some(Segment::Literal(word))) => path.push_str(word),
+            _ => path.push('0'),
+        }
+    }
+    path
+}
+
 /// The parent's settings, without its comments.
 fn copy_for(parent: &Table, path: &str) -> Table {
     let mut table = Table::new();
     table.insert("path", path.into());
     table.decor_mut().set_prefix("\n");
     for (key, item) in parent.iter().filter(|(key, _)| *key != "path") {
-        table.insert(
-            key,
-            item.clone().into_value().map_or(Item::None, |value| value.decorated(" ", "").into()),
-        );
+        let copy = match item.clone().into_value() {
+            Ok(value) => value.decorated(" ", "").into(),
+            Err(_) => Item::None,
+        };
+        table.insert(key, copy);
     }
     table
 }
 
-/// A parameter is named after the word before it: `/albums/{album}`.
 fn path_of(prefix: &str, segments: &[Option<&str>]) -> String {
-    let (mut path, mut word) = (prefix.to_owned(), prefix.rsplit('/').next().unwrap_or_default());
+    let mut path = prefix.to_owned();
+    let mut last_word = prefix.rsplit('/').next().unwrap_or_default();
     for segment in segments {
         path.push('/');
-        let Some(literal) = segment else {
-            let stem: String =
-                word.trim_end_matches('s').chars().filter(char::is_ascii_alphabetic).collect();
-            let stem = if stem.len() > 1 { stem } else { "id".into() };
-            let names = (1..).map(|number| {
-                if number == 1 { format!("{{{stem}}}") } else { format!("{{{stem}{number}}}") }
-            });
-            let name = names.take(MAX_NEW_ROUTES).find(|name| !path.contains(name));
-            path.extend(name);
-            continue;
-        };
-        path += literal;
-        word = literal;
+        if let Some(word) = segment {
+            path += word;
+            last_word = word;
+        } else if let Some(parameter) = parameter_after(last_word, &path) {
+            path += &parameter;
+        }
     }
     path
+}
+
+/// A parameter is named after the word before it: `/albums/{album}`. If the path already has that
+/// name, it gets a number.
+fn parameter_after(word: &str, path: &str) -> Option<String> {
+    let stem: String =
+        word.trim_end_matches('s').chars().filter(char::is_ascii_alphabetic).collect();
+    let stem = if stem.len() > 1 { stem } else { "id".into() };
+    let mut names = (1..=MAX_NEW_ROUTES).map(|number| {
+        if number == 1 { format!("{{{stem}}}") } else { format!("{{{stem}{number}}}") }
+    });
+    names.find(|name| !path.contains(name))
 }

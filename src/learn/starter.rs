@@ -37,13 +37,10 @@ invalidates = [\"{ALL}\"]
             Value::from_iter(api.credential_headers.iter().map(|name| format!("header:{name}")));
         text += &format!("identity = {headers}\n");
     }
-    text += match ignore_origin {
-        true => {
-            "# Replies are stored whatever their Cache-Control says.\nignore_origin = [\"freshness\", \"no-store\", \"private\"]\n"
-        }
-        false => {
-            "# A reply that says private, no-store or no-cache is not reused. `init --ignore-origin` overrules that.\nignore_origin = []\n"
-        }
+    text += if ignore_origin {
+        "# Replies are stored whatever their Cache-Control says.\nignore_origin = [\"freshness\", \"no-store\", \"private\"]\n"
+    } else {
+        "# A reply that says private, no-store or no-cache is not reused. `init --ignore-origin` overrules that.\nignore_origin = []\n"
     };
     if !api.paths.is_empty() {
         let lines: String = api

@@ -52,8 +52,8 @@ fn saved(text: &str) -> NamedTempFile {
 }
 
 fn try_replay(config: &str, journals: &[&str]) -> Result<Report, String> {
-    let (config, journals) =
-        (saved(config), Vec::from_iter(journals.iter().map(|text| saved(text))));
+    let config = saved(config);
+    let journals: Vec<_> = journals.iter().map(|text| saved(text)).collect();
     let paths: Vec<_> = journals.iter().map(|file| file.path().into()).collect();
     super::replay(&ConfigFile::from(config.path().to_owned()).load().unwrap(), &paths, &|_| {})
 }
@@ -63,7 +63,8 @@ fn replay(routes: &str, journal: &Journal) -> Report {
 }
 
 fn learn(config: &str, journal: &Journal) -> String {
-    let (config, journal) = (saved(config), saved(&journal.text));
+    let config = saved(config);
+    let journal = saved(&journal.text);
     super::learn(&config.path().to_owned().into(), &[journal.path().into()], &|_| {}).unwrap().0
 }
 
@@ -93,7 +94,8 @@ fn format_1_is_read_also_as_windows_saves_it() {
 
 #[test]
 fn a_cut_off_last_line_is_passed_over_and_any_other_bad_line_is_named() {
-    let (config, cut) = (format!("{UPSTREAM}{NO_RULES}"), &FIXTURE[..FIXTURE.len() - 20]);
+    let config = format!("{UPSTREAM}{NO_RULES}");
+    let cut = &FIXTURE[..FIXTURE.len() - 20];
     for text in [cut.into(), format!("{cut}\n{FIXTURE}")] {
         assert!(try_replay(&config, &[&text]).unwrap().warnings[0].contains(":7: the last line"));
     }
@@ -147,7 +149,8 @@ fn a_gap_or_an_overlapping_write_proves_nothing() {
 
 #[test]
 fn the_journals_of_two_instances_merge_by_time() {
-    let (mut reader, mut writer) = (Journal::new(), Journal::new());
+    let mut reader = Journal::new();
+    let mut writer = Journal::new();
     reader.read("/a", 1).now += 100;
     reader.read("/a", 2);
     writer.now += 100;
@@ -162,7 +165,8 @@ fn the_journals_of_two_instances_merge_by_time() {
 fn it_names_the_claim_that_decides_a_reply_and_learning_does_not_share() {
     let mut journal = Journal::new();
     for turn in 0..60 {
-        let (user, tenant) = (turn % 6, turn % 6 / 3);
+        let user = turn % 6;
+        let tenant = user / 3;
         let caller = json!({ "headers": [["authorization", user.to_string()]], "claims": { "sub": user, "tenant": tenant } });
         journal
             .add("GET", "/all", 1, caller.clone())
@@ -190,7 +194,9 @@ fn it_names_the_claim_that_decides_a_reply_and_learning_does_not_share() {
 
 /// A PATCH changes its album and the list. A POST of a play changes nothing.
 fn albums() -> Journal {
-    let (mut journal, mut versions, mut rng) = (Journal::new(), [0; 4], Rng::with_seed(1));
+    let mut journal = Journal::new();
+    let mut versions = [0; 4];
+    let mut rng = Rng::with_seed(1);
     for _ in 0..600 {
         let id = rng.usize(..4);
         match rng.u8(..10) {
@@ -316,11 +322,13 @@ impl RandomApi {
 
     /// Also returns each read and write that the journal shows to depend on each other.
     fn traffic(&self, rng: &mut Rng, requests: usize) -> (Journal, Vec<(String, String)>) {
-        let (mut journal, mut writes, mut last) = (Journal::new(), Vec::new(), HashMap::new());
+        let mut journal = Journal::new();
+        let mut writes = Vec::new();
+        let mut last = HashMap::new();
         let mut shown = Vec::new();
         for _ in 0..requests {
-            let (kind, values) =
-                (rng.usize(..KINDS).min(rng.usize(..KINDS + 2)), [rng.u8(..3), rng.u8(..3)]);
+            let kind = rng.usize(..KINDS).min(rng.usize(..KINDS + 2));
+            let values = [rng.u8(..3), rng.u8(..3)];
             let url = |side, kind: usize, [a, b]: [u8; 2]| {
                 format!("/{side}{}/{a}/{b}", char::from(b'a' + kind as u8))
             };
@@ -381,8 +389,8 @@ proptest! {
 fn with_enough_traffic_the_rules_reach_nearly_all_possible_hits() {
     let mut rng = Rng::with_seed(7);
     let api = RandomApi::new(&mut rng);
-    let (learnt, other) =
-        (learn(&first_config(), &api.traffic(&mut rng, 8000).0), api.traffic(&mut rng, 3000).0);
+    let learnt = learn(&first_config(), &api.traffic(&mut rng, 8000).0);
+    let other = api.traffic(&mut rng, 3000).0;
     let mut last = HashMap::new();
     let reads = other
         .text

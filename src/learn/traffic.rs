@@ -12,7 +12,7 @@ use crate::config::{Route, RouteTable};
 use crate::journal::Exchange;
 use crate::policy::roles::METHOD_OVERRIDES;
 
-/// By which the clocks of two machines may differ, in microseconds.
+/// How far the clocks of two machines may differ, in microseconds.
 const CLOCK_SKEW: u64 = 100_000;
 
 #[derive(Default)]
@@ -24,14 +24,14 @@ pub struct Traffic {
     pub gaps: Vec<Span>,
     /// For each route of the table, its requests.
     pub requests: Vec<u64>,
-    /// For each route that ends in `{*rest}`, what has stood there.
+    /// For each route that ends in `{*rest}`, the paths that `rest` has matched.
     pub paths: BTreeMap<usize, PathTree>,
     /// By how much each write and gap is widened on both sides.
     pub margin: u64,
     pub warnings: Vec<String>,
 }
 
-/// Errs towards true. It spares the first pass from parsing each read as a request.
+/// A cheap test that errs towards true, so that the first pass need not parse each read as a request.
 fn may_purge(exchange: &Exchange, route: &Route) -> bool {
     let is_read = matches!(exchange.method.as_str(), "GET" | "HEAD" | "OPTIONS");
     let overrides_method = exchange.url.contains("method")
@@ -52,11 +52,14 @@ impl Traffic {
         progress: Progress,
     ) -> Result<Self, String> {
         let mut traffic = Self { requests: vec![0; table.all.len()], ..Self::default() };
-        let (mut warnings, mut dropped, mut seen) = (Vec::new(), 0u64, BTreeSet::new());
-        // A file that is named twice would count twice.
-        for path in
-            journals.iter().filter(|path| seen.insert(path.canonicalize().unwrap_or(path.into())))
-        {
+        let mut warnings = Vec::new();
+        let mut dropped = 0u64;
+        let mut seen = BTreeSet::new();
+        for path in journals {
+            // A file that is named twice would count twice.
+            if !seen.insert(path.canonicalize().unwrap_or(path.into())) {
+                continue;
+            }
             let runs = journal_reader::scan(path, &mut warnings, progress, |line| match line {
                 Line::Exchange(exchange) => traffic.note(&exchange, table),
                 Line::Gap(gap) => {
@@ -76,10 +79,10 @@ impl Traffic {
         let starts =
             traffic.runs.iter().map(|run| Span { start: run.header.at, end: run.header.at });
         traffic.gaps.extend(starts);
-        let differ = |of: fn(&Run) -> &String| {
-            traffic.runs.iter().map(of).collect::<BTreeSet<_>>().len() > 1
+        let runs_differ_in = |field: fn(&Run) -> &String| {
+            traffic.runs.iter().map(field).collect::<BTreeSet<_>>().len() > 1
         };
-        if differ(|run| &run.header.key) {
+        if runs_differ_in(|run| &run.header.key) {
             warnings.push(
                 "the journals were made with different keys, so their reads cannot be compared with each \
                  other; give all instances the same HERDGATE_JOURNAL_KEY".into(),
@@ -90,7 +93,7 @@ impl Traffic {
                 "{dropped} lines are missing, so nothing is concluded across their gaps"
             ));
         }
-        let margin = if differ(|run| &run.header.machine) { CLOCK_SKEW } else { 0 };
+        let margin = if runs_differ_in(|run| &run.header.machine) { CLOCK_SKEW } else { 0 };
         Ok(Self { margin, warnings, ..traffic })
     }
 
@@ -102,10 +105,12 @@ impl Traffic {
         let Some((index, target)) = recorded::route_of(exchange, table) else { return };
         let route = &table.all[index];
         self.requests[index] += 1;
-        if may_purge(exchange, route) {
-            self.purging.extend(serde_json::to_vec(exchange).ok().map(Into::into));
+        if may_purge(exchange, route)
+            && let Ok(json) = serde_json::to_vec(exchange)
+        {
+            self.purging.push(json.into());
         }
-        // Scanners try paths that the API does not have.
+        // Errors are left out, because scanners try paths that the API does not have.
         if route.pattern.is_open_ended() && exchange.status < 400 {
             let rest = target.path().split('/').skip(route.pattern.segments().len());
             self.paths.entry(index).or_default().insert(rest);

@@ -29,7 +29,7 @@ pub struct Write {
 
 pub struct Writes {
     pub kinds: Vec<WriteKind>,
-    /// Those that may have taken effect.
+    /// The writes that may have taken effect.
     pub timeline: Timeline<Write>,
     pub gaps: Timeline<()>,
     /// When each label was purged, in order.
@@ -38,8 +38,9 @@ pub struct Writes {
 
 impl Writes {
     pub fn of(traffic: &Traffic, table: &RouteTable) -> Self {
-        let (mut kinds, mut indices, mut writes) =
-            (Vec::<WriteKind>::new(), HashMap::new(), Vec::new());
+        let mut kinds: Vec<WriteKind> = Vec::new();
+        let mut kind_indices = HashMap::new();
+        let mut writes = Vec::new();
         let mut purges: HashMap<_, SmallVec<_>> = HashMap::new();
         for exchange in traffic.purging() {
             let Some(recorded) = Recorded::new(&exchange, table) else { continue };
@@ -51,22 +52,27 @@ impl Writes {
             if is_write && Effect::of(recorded.status).may_have_changed_data() {
                 let method = kind_method(&recorded);
                 let route = recorded.route;
-                let kind = *indices.entry((method.clone(), route)).or_insert_with(|| {
+                let kind = *kind_indices.entry((method.clone(), route)).or_insert_with(|| {
                     kinds.push(WriteKind { method, route, count: 0 });
                     kinds.len() as u32 - 1
                 });
-                // One that may have done nothing does not show what such writes leave alone.
-                kinds[kind as usize].count += u32::from(!recorded.status.is_server_error());
-                let (parameters, path) =
-                    (recorded.parameters(), recorded.request.target.path().into());
+                // A write that failed may have done nothing, so it does not show what its kind leaves alone.
+                if !recorded.status.is_server_error() {
+                    kinds[kind as usize].count += 1;
+                }
+                let parameters = recorded.parameters();
+                let path = recorded.request.target.path().into();
                 writes.push((recorded.span, Write { kind, parameters, path }));
             }
         }
-        purges
-            .insert(Label::ALL, traffic.gaps.iter().flat_map(|gap| [gap.start, gap.end]).collect());
-        purges.values_mut().for_each(|times| times.sort_unstable());
-        let gaps =
-            Timeline::new(traffic.gaps.iter().map(|&gap| (gap, ())).collect(), traffic.margin);
+        // Anything may have been written during a gap, so both of its ends purge everything.
+        let gap_ends = traffic.gaps.iter().flat_map(|gap| [gap.start, gap.end]);
+        purges.insert(Label::ALL, gap_ends.collect());
+        for times in purges.values_mut() {
+            times.sort_unstable();
+        }
+        let gaps = traffic.gaps.iter().map(|&gap| (gap, ())).collect();
+        let gaps = Timeline::new(gaps, traffic.margin);
         Self { kinds, timeline: Timeline::new(writes, traffic.margin), gaps, purges }
     }
 
@@ -93,7 +99,7 @@ fn kind_method(write: &Recorded) -> Method {
     }
 }
 
-/// Each with how long after the reply it is purged.
+/// The labels that a request purges, each with how long after the reply that happens.
 fn purged_by(recorded: &Recorded, is_write: bool) -> Vec<(Label, Duration)> {
     let Recorded { settings, request, claims, exchange, status, response, .. } = recorded;
     let ended = credentials::ended_by(&settings.globals, request, *status, response);
@@ -127,18 +133,20 @@ impl<T> Timeline<T> {
             };
         }
         items.sort_by_key(|(span, _)| span.end);
-        let lowest = |lowest: &mut u64, (span, _): &(Span, T)| {
-            *lowest = span.start.min(*lowest);
-            Some(*lowest)
-        };
-        let mut earliest_start: Vec<_> = items.iter().rev().scan(u64::MAX, lowest).collect();
+        let mut earliest_start = Vec::with_capacity(items.len());
+        let mut earliest = u64::MAX;
+        for (span, _) in items.iter().rev() {
+            earliest = earliest.min(span.start);
+            earliest_start.push(earliest);
+        }
         earliest_start.reverse();
         Self { items, earliest_start }
     }
 
-    /// Holds every item that overlaps the span, and is empty if none does.
+    /// A range that holds every item that overlaps the span, and perhaps others. Empty if none overlaps.
     pub fn around(&self, span: Span) -> Range<usize> {
         let first = self.items.partition_point(|(own, _)| own.end <= span.start);
-        first..self.earliest_start.partition_point(|&start| start < span.end).max(first)
+        let end = self.earliest_start.partition_point(|&start| start < span.end);
+        first..end.max(first)
     }
 }
