@@ -8,36 +8,41 @@ const MAX_FIELDS: usize = 8;
 
 /// Like `items[].updated_at`. `None` unless both are JSON.
 pub fn between(old: &[u8], new: &[u8]) -> Option<Vec<String>> {
+    let old = serde_json::from_slice(old).ok()?;
+    let new = serde_json::from_slice(new).ok()?;
     let mut fields = BTreeSet::new();
-    compare(
-        &serde_json::from_slice(old).ok()?,
-        &serde_json::from_slice(new).ok()?,
-        "",
-        &mut fields,
-    );
+    compare(&old, &new, "", &mut fields);
     Some(fields.into_iter().collect())
 }
 
 fn compare(old: &Value, new: &Value, path: &str, fields: &mut BTreeSet<String>) {
+    if fields.len() == MAX_FIELDS || old == new {
+        return;
+    }
     match (old, new) {
-        _ if fields.len() == MAX_FIELDS || old == new => {}
         (Value::Object(old), Value::Object(new)) => {
-            for name in old.keys().chain(new.keys().filter(|name| !old.contains_key(*name))) {
-                let [old, new] =
-                    [old, new].map(|members| members.get(name).unwrap_or(&Value::Null));
+            let added = new.keys().filter(|name| !old.contains_key(*name));
+            for name in old.keys().chain(added) {
+                let old = old.get(name).unwrap_or(&Value::Null);
+                let new = new.get(name).unwrap_or(&Value::Null);
                 let dot = if path.is_empty() { "" } else { "." };
                 compare(old, new, &format!("{path}{dot}{}", shown(name)), fields);
             }
         }
         (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
             let path = format!("{path}[]");
-            old.iter().zip(new).for_each(|(old, new)| compare(old, new, &path, fields));
+            for (old, new) in old.iter().zip(new) {
+                compare(old, new, &path, fields);
+            }
         }
-        _ => drop(fields.insert(if path.is_empty() { "*".into() } else { path.into() })),
+        _ => {
+            let field = if path.is_empty() { "*" } else { path };
+            fields.insert(field.into());
+        }
     }
 }
 
-/// Some objects have data for names, such as addresses or tokens.
+/// Some objects are keyed by data, such as addresses or tokens. Those keys are shown as `*`.
 fn shown(name: &str) -> &str {
     let is_word = name.len() <= 32
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-$".contains(&byte))

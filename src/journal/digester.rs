@@ -9,7 +9,7 @@ use std::path::Path;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use http::header::{
-    COOKIE, EXPIRES, HeaderMap, HeaderName, HeaderValue, LAST_MODIFIED, SET_COOKIE, VARY,
+    COOKIE, DATE, EXPIRES, HeaderMap, HeaderName, HeaderValue, LAST_MODIFIED, SET_COOKIE, VARY,
 };
 use memchr::memmem;
 use serde_json::value::{RawValue, to_raw_value};
@@ -64,11 +64,11 @@ const MAX_CREDENTIALS: usize = 32;
 pub struct Digester([u8; 32]);
 
 impl Digester {
-    /// From the variable, or else from a file beside the journal, which is made if it is missing.
+    /// Takes the key from `KEY_VARIABLE`, or else from a file beside the journal, which is made if it is missing.
     pub fn for_journal(journal: &Path) -> Result<Self, String> {
-        let secret = match std::env::var(KEY_VARIABLE).ok().filter(|secret| !secret.is_empty()) {
-            Some(secret) => secret,
-            None => {
+        let secret = match std::env::var(KEY_VARIABLE) {
+            Ok(secret) if !secret.is_empty() => secret,
+            _ => {
                 let path = journal.with_file_name(KEY_FILE);
                 let hint = |error| format!("{}: {error}; or set {KEY_VARIABLE}", path.display());
                 read_or_create(&path).map_err(hint)?
@@ -85,7 +85,7 @@ impl Digester {
         text_of(self.hasher().update(bytes))
     }
 
-    /// Leaves out those that neither a key nor the reply's `Vary` can depend on.
+    /// Leaves out the headers that neither a key nor the reply's `Vary` can depend on.
     pub fn request_headers(
         &self,
         route: &Route,
@@ -113,47 +113,59 @@ impl Digester {
             };
             Some((name.to_string(), text))
         };
-        // By name, because some are left out of keys.
-        let cookie = |cookie| match fields::split_once(cookie, b'=') {
+        let mut lines: Vec<_> = request.iter().filter_map(line).collect();
+        if let Some(cookies) = self.cookies(request) {
+            lines.push((COOKIE.to_string(), cookies));
+        }
+        lines
+    }
+
+    /// Each cookie keeps its name, because keys leave some cookies out by name.
+    fn cookies(&self, request: &HeaderMap) -> Option<String> {
+        let hide = |cookie| match fields::split_once(cookie, b'=') {
             (name, Some(value)) => format!("{}={}", String::from_utf8_lossy(name), self.of(value)),
             (whole, None) => self.of(whole),
         };
-        let cookies = cookies::all(request).map(cookie).reduce(|all, next| all + "; " + &next);
-        request
-            .iter()
-            .filter_map(line)
-            .chain(cookies.map(|line| (COOKIE.to_string(), line)))
-            .collect()
+        cookies::all(request).map(hide).reduce(|all, next| all + "; " + &next)
     }
 
-    /// Of a header with a credential it keeps the name, and of a cookie that is cleared, the cookie's.
+    /// The headers that bear on caching. A header with a credential keeps only its name, and so does
+    /// a cookie that is cleared.
     pub fn response_headers(&self, route: &Route, response: &HeaderMap) -> Vec<(String, String)> {
         let needs_date = response.contains_key(EXPIRES) || response.contains_key(LAST_MODIFIED);
-        let line = |(name, value): (&HeaderName, &HeaderValue)| match name.as_str() {
-            _ if route.rules.hands_out_credential(name) => Some((name.to_string(), String::new())),
-            "date" if needs_date => Some((name.to_string(), plain(value))),
-            name => ABOUT_CACHING.contains(&name).then(|| (name.into(), plain(value))),
-        };
-        let cleared =
-            set_cookie::cleared(response).map(|name| (SET_COOKIE.to_string(), name + "="));
-        response.iter().filter_map(line).chain(cleared).collect()
+        let mut lines = Vec::new();
+        for (name, value) in response {
+            if route.rules.hands_out_credential(name) {
+                lines.push((name.to_string(), String::new()));
+            } else if ABOUT_CACHING.contains(&name.as_str()) || (name == DATE && needs_date) {
+                lines.push((name.to_string(), plain(value)));
+            }
+        }
+        for cookie in set_cookie::cleared(response) {
+            lines.push((SET_COOKIE.to_string(), cookie + "="));
+        }
+        lines
     }
 
     /// Hides the request's own credentials, any JWT, and the parameters that are named like a secret.
     pub fn url(&self, url: &str, route: &Route, request: &Request) -> String {
-        let own = credentials::identifying(&route.globals, request);
-        let values =
+        let identifying = credentials::identifying(&route.globals, request);
+        let cookie_values =
             cookies::all(&request.headers).filter_map(|cookie| fields::split_once(cookie, b'=').1);
-        let own = own.iter().map(|own| credentials::essence(own)).chain(values);
-        let own: Vec<_> =
-            own.filter(|own| own.len() >= SHORTEST_CREDENTIAL).take(MAX_CREDENTIALS).collect();
-        let listed = &route.globals.identities.parameters;
+        let own_secrets: Vec<_> = identifying
+            .iter()
+            .map(|value| credentials::essence(value))
+            .chain(cookie_values)
+            .filter(|secret| secret.len() >= SHORTEST_CREDENTIAL)
+            .take(MAX_CREDENTIALS)
+            .collect();
+        let listed_names = &route.globals.identities.parameters;
         let redaction = Redaction {
             is_secret_name: &|name| {
-                secrets::may_be_in_query(name) || listed.iter().any(|own| own == name)
+                secrets::may_be_in_query(name) || listed_names.iter().any(|listed| listed == name)
             },
             is_secret_value: &|value| {
-                own.iter().any(|own| memmem::find(value.as_bytes(), own).is_some())
+                own_secrets.iter().any(|secret| memmem::find(value.as_bytes(), secret).is_some())
             },
             stand_in: &|secret| self.of(secret.as_bytes()),
         };
@@ -178,21 +190,20 @@ impl Digester {
             return None;
         }
         let mut claims = BTreeMap::new();
-        for (name, value) in members.iter().flatten().filter(|(name, _)| !Claims::is_volatile(name))
-        {
-            claims.insert(name, to_raw_value(&self.of(value.get().as_bytes())).ok()?);
+        for (name, value) in members.iter().flatten() {
+            if !Claims::is_volatile(name) {
+                let digest = self.of(value.get().as_bytes());
+                claims.insert(name, to_raw_value(&digest).ok()?);
+            }
         }
-        claims.extend(
-            named
-                .iter()
-                .flat_map(|named| named.iter())
-                .map(|(name, value)| (name, value.to_owned())),
-        );
+        if let Some(named) = named {
+            claims.extend(named.iter().map(|(name, value)| (name, value.to_owned())));
+        }
         to_raw_value(&claims).ok()
     }
 }
 
-/// 96 bits.
+/// The first 96 bits of the digest, in base64.
 pub fn text_of(hasher: &blake3::Hasher) -> String {
     URL_SAFE_NO_PAD.encode(&hasher.finalize().as_bytes()[..12])
 }

@@ -15,9 +15,9 @@ pub const VERSION: u32 = 1;
 pub struct Header {
     pub journal: u32,
     pub at: u64,
-    /// Digests can be compared only between recordings with the same one.
+    /// Identifies the key of the digests. They can be compared only between recordings with the same key.
     pub key: String,
-    /// Recordings with the same one have the same clock.
+    /// Recordings from the same machine have the same clock.
     pub machine: String,
 }
 
@@ -33,7 +33,7 @@ pub struct Gap {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Exchange {
     pub at: u64,
-    /// Until the reply's head.
+    /// Microseconds until the reply's head arrived.
     pub us: u64,
     pub method: String,
     pub host: String,
@@ -70,7 +70,7 @@ pub struct Exchange {
 /// How a JSON body differs from the last one that this instance saw for the same request.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Changed {
-    /// The digest of that one.
+    /// The digest of that earlier body.
     pub since: String,
     pub fields: Vec<String>,
 }
@@ -82,11 +82,15 @@ impl Exchange {
 }
 
 impl Gap {
-    /// Widens a gap, or begins one, by lines that cover this time.
+    /// Widens `gap` to cover `more`, or begins it there.
     pub(super) fn extend(gap: &mut Option<Self>, more: Self) {
-        let all = gap.take().map_or((0, more.at, 0), |old| (old.dropped, old.at, old.at + old.us));
-        let (at, end) = (all.1.min(more.at), all.2.max(more.at + more.us));
-        *gap = Some(Self { dropped: all.0 + more.dropped, at, us: end - at });
+        let Some(old) = gap else {
+            *gap = Some(more);
+            return;
+        };
+        let start = old.at.min(more.at);
+        let end = (old.at + old.us).max(more.at + more.us);
+        *old = Self { dropped: old.dropped + more.dropped, at: start, us: end - start };
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::mpsc::{SyncSender, TrySendError, sync_channel};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::digester::Digester;
 use super::line::{Exchange, Gap};
@@ -14,7 +14,8 @@ use super::writer::{Message, Writer};
 
 const MAX_QUEUED_LINES: usize = 16_384;
 
-/// Of bodies that wait to be compared field by field. Without room, a line lacks only that.
+/// Limits the bodies that wait to be compared field by field. Beyond it, a line is queued without its
+/// body, and so names no changed fields.
 const MAX_QUEUED_BYTES: usize = 16 << 20;
 
 const FLUSH_TIME_LIMIT: Duration = Duration::from_secs(5);
@@ -29,7 +30,8 @@ pub struct Recorder {
 impl Recorder {
     /// Appends to the file.
     pub fn start(path: &Path) -> Result<Self, String> {
-        let (digester, lost) = (Digester::for_journal(path)?, Arc::default());
+        let digester = Digester::for_journal(path)?;
+        let lost = Arc::default();
         let (queue, messages) = sync_channel(MAX_QUEUED_LINES);
         let writer = Writer::open(path, &digester, Arc::clone(&lost));
         let thread = std::thread::Builder::new().name("journal".into());
@@ -40,20 +42,24 @@ impl Recorder {
     }
 
     pub(super) fn queue(&self, exchange: Exchange, json: Option<Vec<u8>>) {
-        let json = json.and_then(|json| {
-            let room = self.room.clone().try_acquire_many_owned(json.capacity().try_into().ok()?);
-            Some((json, room.ok()?))
-        });
-        if let Err(TrySendError::Full(Message::Line(exchange, _))) =
-            self.queue.try_send(Message::Line(exchange.into(), json))
-        {
+        let json = json.and_then(|json| self.with_room(json));
+        let message = Message::Line(exchange.into(), json);
+        if let Err(TrySendError::Full(Message::Line(exchange, _))) = self.queue.try_send(message) {
             Gap::extend(&mut self.lost.lock(), Gap::from(&*exchange));
         }
     }
 
+    /// `None` if the queue has no room for the body.
+    fn with_room(&self, json: Vec<u8>) -> Option<(Vec<u8>, OwnedSemaphorePermit)> {
+        let bytes = u32::try_from(json.capacity()).ok()?;
+        let permit = self.room.clone().try_acquire_many_owned(bytes).ok()?;
+        Some((json, permit))
+    }
+
     /// Waits until all that has been queued is in the file.
     pub async fn flush(&self) {
-        let (queue, (done, flushed)) = (self.queue.clone(), oneshot::channel());
+        let queue = self.queue.clone();
+        let (done, flushed) = oneshot::channel();
         tokio::task::spawn_blocking(move || queue.send(Message::Flush(done)).ok());
         tokio::time::timeout(FLUSH_TIME_LIMIT, flushed).await.ok();
     }

@@ -22,7 +22,7 @@ use crate::route::{Claims, Request, credentials};
 /// Larger JSON bodies are compared only as a whole.
 const MAX_COMPARED: usize = 256 << 10;
 
-/// Of a body that is read only for its digest.
+/// Limits how much is read of a body that is needed only for its digest.
 const MAX_DRAINED_PIECES: usize = 4096;
 
 /// The line is queued when this is dropped, so that a write whose outcome is unknown has one too.
@@ -41,7 +41,8 @@ pub struct Recording {
 
 impl Recording {
     pub fn begin(recorder: &Arc<Recorder>, outgoing: &mut OriginRequest) -> Self {
-        let (request, sent) = (outgoing.head.clone(), Arc::<OnceLock<_>>::default());
+        let request = outgoing.head.clone();
+        let sent = Arc::new(OnceLock::new());
         // As the cache would, ask for a whole body that can be compared.
         outgoing.head.headers.remove(ACCEPT_ENCODING);
         if request.method == Method::GET {
@@ -50,18 +51,21 @@ impl Recording {
             });
         }
         if !outgoing.body.is_end_stream() {
-            let (body, sent) = (std::mem::take(&mut outgoing.body), sent.clone());
-            let (is_post, query) =
-                (request.method == Method::POST, request.target.query().map(String::from));
-            let copied = if is_post { MAX_COMPARED } else { 0 };
-            outgoing.body = Tee::around(body, recorder.digester.hasher(), copied, move |seen| {
-                let mutates = |body: &Vec<u8>| {
-                    graphql::in_body(&query.unwrap_or_default(), body) >= Some(Operation::Unknown)
-                };
-                sent.get_or_init(|| {
-                    (text_of(&seen.hasher), is_post && seen.copy.as_ref().is_none_or(mutates))
+            let body = std::mem::take(&mut outgoing.body);
+            let sent = sent.clone();
+            let is_post = request.method == Method::POST;
+            let query = request.target.query().map(String::from);
+            let max_copied = if is_post { MAX_COMPARED } else { 0 };
+            outgoing.body =
+                Tee::around(body, recorder.digester.hasher(), max_copied, move |seen| {
+                    let mutates = |body: &Vec<u8>| {
+                        graphql::in_body(&query.unwrap_or_default(), body)
+                            >= Some(Operation::Unknown)
+                    };
+                    // A POST that was too large to copy may hold a mutation too.
+                    let may_mutate = is_post && seen.copy.as_ref().is_none_or(mutates);
+                    sent.get_or_init(|| (text_of(&seen.hasher), may_mutate));
                 });
-            });
         }
         let expiry = credentials::expiry(&outgoing.route, &request);
         let exchange = Exchange {
@@ -70,7 +74,8 @@ impl Recording {
             status: StatusCode::BAD_GATEWAY.as_u16(),
             ..Exchange::default()
         };
-        let (recorder, route) = (recorder.clone(), outgoing.route.clone());
+        let recorder = recorder.clone();
+        let route = outgoing.route.clone();
         Self { recorder, route, request, exchange, sent, response: None, json: None }
     }
 
@@ -84,7 +89,8 @@ impl Recording {
     pub fn follow(mut self, response: Response<Body>, locations: Vec<String>) -> Response<Body> {
         let (mut head, body) = response.into_parts();
         self.exchange.us = line::now().saturating_sub(self.exchange.at);
-        (self.exchange.status, self.exchange.locations) = (head.status.as_u16(), locations);
+        self.exchange.status = head.status.as_u16();
+        self.exchange.locations = locations;
         self.response = Some(head.headers.clone());
 
         let is_get = self.request.method == Method::GET;
@@ -96,23 +102,23 @@ impl Recording {
             self.request.method != Method::HEAD && head.status != StatusCode::PARTIAL_CONTENT;
         let is_json = is_get && fields::media_type(&head.headers).ends_with(b"json");
         let mut hasher = self.recorder.digester.hasher();
-        // A redirect has its meaning there.
+        // Two redirects may differ in nothing but their `Location`.
         hasher.update(&fields::joined(&head.headers, LOCATION, ","));
-        let mut body =
-            Tee::around(body, hasher, if is_json { MAX_COMPARED } else { 0 }, move |seen| {
-                let mut recording = self;
-                recording.exchange.bytes = seen.bytes;
-                if seen.is_whole && shows_resource {
-                    (recording.exchange.body, recording.json) =
-                        (Some(text_of(&seen.hasher)), seen.copy.take());
-                }
-            });
+        let max_copied = if is_json { MAX_COMPARED } else { 0 };
+        let mut body = Tee::around(body, hasher, max_copied, move |seen| {
+            let mut recording = self;
+            recording.exchange.bytes = seen.bytes;
+            if seen.is_whole && shows_resource {
+                recording.exchange.body = Some(text_of(&seen.hasher));
+                recording.json = seen.copy.take();
+            }
+        });
         if is_not_modified {
             head.status = StatusCode::NOT_MODIFIED;
             validators::make_not_modified(&mut head.headers);
-            tokio::spawn(
-                std::mem::take(&mut body).into_data_stream().take(MAX_DRAINED_PIECES).count(),
-            );
+            // The client gets no body, but the journal still needs its digest.
+            let unsent = std::mem::take(&mut body).into_data_stream();
+            tokio::spawn(unsent.take(MAX_DRAINED_PIECES).count());
         }
         Response::from_parts(head, body)
     }
@@ -120,20 +126,22 @@ impl Recording {
 
 impl Drop for Recording {
     fn drop(&mut self) {
-        let (mut exchange, json) = (std::mem::take(&mut self.exchange), self.json.take());
+        let mut exchange = std::mem::take(&mut self.exchange);
+        let json = self.json.take();
         let Self { recorder, route, request, .. } = &*self;
-        let (digester, headers, none) = (&recorder.digester, &request.headers, HeaderMap::new());
+        let digester = &recorder.digester;
         if self.response.is_none() {
             exchange.us = line::now().saturating_sub(exchange.at);
         }
-        let response = self.response.as_ref().unwrap_or(&none);
+        let no_headers = HeaderMap::new();
+        let response = self.response.as_ref().unwrap_or(&no_headers);
         let claims = request.extensions.get::<Arc<Claims>>().map(Arc::as_ref);
         let hide = |url: &str| digester.url(url, route, request);
         let exchange = Exchange {
             method: request.method.to_string(),
             host: request.target.host().to_str().unwrap_or_default().into(),
             url: hide(request.target.resource().as_str()),
-            headers: digester.request_headers(route, headers, response),
+            headers: digester.request_headers(route, &request.headers, response),
             sent: self.sent.get().map(|(digest, _)| digest.clone()),
             mutates: self.sent.get().is_some_and(|(_, mutates)| *mutates),
             claims: digester.claims(route, request, claims),

@@ -7,7 +7,7 @@ use axum::body::Body;
 use bytes::Bytes;
 use http_body::{Body as _, Frame, SizeHint};
 
-/// What has passed.
+/// What has passed through so far.
 pub struct Seen {
     pub hasher: blake3::Hasher,
     pub bytes: u64,
@@ -40,7 +40,9 @@ impl Tee {
 
     fn end(&mut self, is_whole: bool) {
         self.seen.is_whole = is_whole;
-        self.on_end.take().into_iter().for_each(|on_end| on_end(&mut self.seen));
+        if let Some(on_end) = self.on_end.take() {
+            on_end(&mut self.seen);
+        }
     }
 }
 
@@ -54,11 +56,17 @@ impl http_body::Body for Tee {
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
         let Self { seen, max_copied, .. } = &mut *self;
-        if let Some(data) = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()) {
+        if let Some(Ok(frame)) = &frame
+            && let Some(data) = frame.data_ref()
+        {
             seen.hasher.update(data);
             seen.bytes += data.len() as u64;
-            seen.copy.take_if(|copy| copy.len() + data.len() > *max_copied);
-            seen.copy.iter_mut().for_each(|copy| copy.extend_from_slice(data));
+            match &mut seen.copy {
+                Some(copy) if copy.len() + data.len() <= *max_copied => {
+                    copy.extend_from_slice(data)
+                }
+                _ => seen.copy = None,
+            }
         }
         match &frame {
             Some(Err(_)) => self.end(false),

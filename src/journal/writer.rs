@@ -30,9 +30,14 @@ pub enum Message {
 pub struct Writer {
     file: File,
     lost: Arc<Mutex<Option<Gap>>>,
-    /// For each request, the digest and the text of its last JSON body.
-    last_bodies: Cache<blake3::Hash, Arc<(String, Vec<u8>)>>,
+    /// For each request, its last JSON body.
+    last_bodies: Cache<blake3::Hash, Arc<LastBody>>,
     has_warned: bool,
+}
+
+struct LastBody {
+    digest: String,
+    json: Vec<u8>,
 }
 
 impl Writer {
@@ -49,17 +54,20 @@ impl Writer {
         let header = Header { journal: VERSION, at: line::now(), key: digester.of(b""), machine };
         push_line(&mut text, &header);
         file.write_all(&text)?;
-        let weight = |_: &_, body: &Arc<(_, Vec<u8>)>| {
-            u32::try_from(256 + body.1.capacity()).unwrap_or(u32::MAX)
-        };
-        let last_bodies = Cache::builder().max_capacity(MAX_REMEMBERED_BYTES).weigher(weight);
-        let last_bodies = last_bodies.eviction_policy(EvictionPolicy::lru()).build();
+        let last_bodies = Cache::builder()
+            .max_capacity(MAX_REMEMBERED_BYTES)
+            .weigher(|_, body: &Arc<LastBody>| {
+                u32::try_from(256 + body.json.capacity()).unwrap_or(u32::MAX)
+            })
+            .eviction_policy(EvictionPolicy::lru())
+            .build();
         Ok(Self { file, lost, last_bodies, has_warned: false })
     }
 
     pub fn run(mut self, messages: &Receiver<Message>) {
         while let Ok(first) = messages.recv() {
-            let (mut text, mut waiting) = (Vec::new(), Vec::new());
+            let mut text = Vec::new();
+            let mut waiting = Vec::new();
             // All that is lost if this batch cannot be written.
             let mut at_stake = self.lost.lock().take();
             if let Some(gap) = &at_stake {
@@ -78,44 +86,53 @@ impl Writer {
             }
             if let Err(error) = self.append(&text) {
                 self.warn(&error.to_string());
-                at_stake.into_iter().for_each(|gap| Gap::extend(&mut self.lost.lock(), gap));
+                if let Some(gap) = at_stake {
+                    Gap::extend(&mut self.lost.lock(), gap);
+                }
             }
-            waiting.into_iter().for_each(|done| done.send(()).unwrap_or_default());
+            for done in waiting {
+                done.send(()).ok();
+            }
         }
     }
 
     /// All or nothing, so that a full disk leaves no half line in the middle.
     fn append(&mut self, text: &[u8]) -> io::Result<()> {
         let length = self.file.metadata()?.len();
-        self.file.write_all(text).inspect_err(|_| self.file.set_len(length).unwrap_or_default())
+        let result = self.file.write_all(text);
+        if result.is_err() {
+            self.file.set_len(length).ok();
+        }
+        result
     }
 
+    /// How the body differs from the last one for the same request. It then takes that one's place.
     fn compare(&self, exchange: &Exchange, json: Vec<u8>) -> Option<Changed> {
         let request =
             serde_json::to_vec(&(&exchange.host, &exchange.url, &exchange.headers)).ok()?;
-        let (request, digest) = (blake3::hash(&request), exchange.body.clone()?);
-        let last = self.last_bodies.get(&request);
-        if last.as_ref().is_some_and(|last| last.0 == digest) {
-            return None;
+        let request = blake3::hash(&request);
+        let digest = exchange.body.clone()?;
+        let mut changed = None;
+        if let Some(last) = self.last_bodies.get(&request) {
+            if last.digest == digest {
+                return None;
+            }
+            let fields = changed_fields::between(&last.json, &json);
+            changed = fields.map(|fields| Changed { since: last.digest.clone(), fields });
         }
-        let changed = last.and_then(|last| {
-            Some(Changed {
-                since: last.0.clone(),
-                fields: changed_fields::between(&last.1, &json)?,
-            })
-        });
-        self.last_bodies.insert(request, Arc::new((digest, json)));
+        self.last_bodies.insert(request, Arc::new(LastBody { digest, json }));
         changed
     }
 
     fn warn(&mut self, cause: &str) {
-        if !std::mem::replace(&mut self.has_warned, true) {
+        if !self.has_warned {
+            self.has_warned = true;
             warn!(cause, "the journal is losing lines; each gap is marked in it");
         }
     }
 }
 
 fn push_line(text: &mut Vec<u8>, line: &impl Serialize) {
-    serde_json::to_writer(&mut *text, line).unwrap_or_default();
+    serde_json::to_writer(&mut *text, line).ok();
     text.push(b'\n');
 }
