@@ -39,7 +39,7 @@ pub async fn run(
     if remote.json {
         return Ok(print(answer));
     }
-    let validity = match text(&answer["state"]).as_str() {
+    let headline = match text(&answer["state"]).as_str() {
         "cached" => "Cached",
         "composed" => "Composed",
         "refused" => "Refused",
@@ -48,75 +48,80 @@ pub async fn run(
     let reason = answer["reason"].as_str().map(|reason| format!(" ({reason})")).unwrap_or_default();
     let hint = answer["mend"].as_str().map(|hint| format!("{hint}\n")).unwrap_or_default();
     Ok(print(format_args!(
-        "{validity}{reason}: {}\n{hint}\n{}",
+        "{headline}{reason}: {}\n{hint}\n{}",
         text(&answer["summary"]),
         details(&answer)
     )))
 }
 
 fn details(answer: &Value) -> Report {
-    let (key, entry, mut report) = (&answer["key"], &answer["entry"], Report::default());
+    let mut report = Report::default();
     for name in ["url", "route", "upstream"] {
         report.line(name, text(&answer[name]));
     }
     for part in items(&answer["parts"]) {
         report.line("part", format!("{} from {}", text(&part[0]), text(&part[1])));
     }
-    report.line("purges path", text(&answer["purges"]["paths"]));
-    report.line("purges tags", text(&answer["purges"]["tags"]));
-    if answer["purges"]["wide"] == true {
+    describe_purges(&mut report, &answer["purges"]);
+    if answer["key"].is_object() {
+        describe_key(&mut report, &answer["key"]);
+    }
+    if answer["entry"].is_object() {
+        describe_entry(&mut report, &answer["entry"]);
+    }
+    report
+}
+
+fn describe_purges(report: &mut Report, purges: &Value) {
+    report.line("purges path", text(&purges["paths"]));
+    report.line("purges tags", text(&purges["tags"]));
+    if purges["wide"] == true {
         report.line(
             "purges",
             "all that the origin gave no lifetime, since no `invalidates` says less",
         );
     }
-    if answer["purges"]["credential"] == true {
+    if purges["credential"] == true {
         report.line("purges", "all that rests on its credential");
     }
-    if key.is_object() {
-        let address = if key["host"] == true { "host, path, query" } else { "path, query" };
-        let keyed = std::iter::once(address.into()).chain(items(&key["headers"]).iter().map(text));
-        report.line("in the key", keyed.collect::<Vec<_>>().join(", "));
-        let dropped = items(&key["dropped_query"]).iter().map(|name| format!("?{}", text(name)));
-        report.line(
-            "dropped",
-            dropped
-                .chain(items(&key["dropped_headers"]).iter().map(text))
-                .collect::<Vec<_>>()
-                .join(", "),
-        );
-        if let auth @ Value::Object(_) = &key["auth"] {
-            let sharing = match text(&auth["shared_by"]) {
-                none if none.is_empty() => "all who pass it".into(),
-                some => some,
-            };
-            report.line("auth", format!("{}, shared by {sharing}", text(&auth["name"])));
-        }
-        if !items(&key["credentials"]).is_empty() {
-            let fate = match key["scope"].as_str() {
-                Some("user") => "in the key, as a digest",
-                Some("public") => "dropped",
-                _ => "sent to the origin",
-            };
-            report.line(
-                "credentials",
-                format!("{}: {fate} (scope {})", text(&key["credentials"]), text(&key["scope"])),
-            );
-        }
+}
+
+fn describe_key(report: &mut Report, key: &Value) {
+    let address = if key["host"] == true { "host, path, query" } else { "path, query" };
+    let mut keyed = vec![address.to_owned()];
+    keyed.extend(items(&key["headers"]).iter().map(text));
+    report.line("in the key", keyed.join(", "));
+
+    let mut dropped: Vec<_> =
+        items(&key["dropped_query"]).iter().map(|name| format!("?{}", text(name))).collect();
+    dropped.extend(items(&key["dropped_headers"]).iter().map(text));
+    report.line("dropped", dropped.join(", "));
+
+    let auth = &key["auth"];
+    if auth.is_object() {
+        let shared_by = text(&auth["shared_by"]);
+        let sharing = if shared_by.is_empty() { "all who pass it" } else { &shared_by };
+        report.line("auth", format!("{}, shared by {sharing}", text(&auth["name"])));
     }
-    if entry.is_object() {
-        let [status, state, tier, age] =
-            ["status", "state", "tier", "age"].map(|name| text(&entry[name]));
-        report.line(
-            "entry",
-            format!(
-                "{status}, {}, {state} in {}, {age} s old",
-                size(&entry["bytes"]),
-                tier.to_uppercase()
-            ),
-        );
-        report.line("varies by", text(&entry["vary"]));
-        report.line("tags", text(&entry["tags"]));
+    if !items(&key["credentials"]).is_empty() {
+        let names = text(&key["credentials"]);
+        let scope = text(&key["scope"]);
+        let fate = match scope.as_str() {
+            "user" => "in the key, as a digest",
+            "public" => "dropped",
+            _ => "sent to the origin",
+        };
+        report.line("credentials", format!("{names}: {fate} (scope {scope})"));
     }
-    report
+}
+
+fn describe_entry(report: &mut Report, entry: &Value) {
+    let status = text(&entry["status"]);
+    let size = size(&entry["bytes"]);
+    let state = text(&entry["state"]);
+    let tier = text(&entry["tier"]).to_uppercase();
+    let age = text(&entry["age"]);
+    report.line("entry", format!("{status}, {size}, {state} in {tier}, {age} s old"));
+    report.line("varies by", text(&entry["vary"]));
+    report.line("tags", text(&entry["tags"]));
 }

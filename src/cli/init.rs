@@ -28,13 +28,14 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { upstream, openapi, ignore_origin }: Arguments) -> Result<ExitCode, Failure> {
-    let parse = |source: String| {
-        let api = read(&source)
-            .and_then(|bytes| Ok(Api::parse(&String::from_utf8_lossy(&bytes), &upstream.base)?));
-        // A query may hold a key.
-        api.map_err(|cause| format!("{}: {cause}", source.split('?').next().unwrap_or_default()))
+    let api = match openapi {
+        Some(source) => {
+            // The message leaves out the query, which may hold an API key.
+            let shown = source.split('?').next().unwrap_or_default();
+            load(&source, &upstream).map_err(|cause| format!("{shown}: {cause}"))?
+        }
+        None => Api::default(),
     };
-    let api = openapi.map(parse).transpose()?.unwrap_or_default();
     if api.skipped > 0 {
         caution(format_args!(
             "{} paths cannot be written as routes, so the last route takes them",
@@ -44,14 +45,17 @@ pub fn run(Arguments { upstream, openapi, ignore_origin }: Arguments) -> Result<
     Ok(print(starter(&upstream, &api, ignore_origin).trim_end()))
 }
 
+fn load(source: &str, upstream: &OriginUrl) -> Result<Api, Failure> {
+    let bytes = read(source)?;
+    Ok(Api::parse(&String::from_utf8_lossy(&bytes), &upstream.base)?)
+}
+
 fn read(source: &str) -> Result<Vec<u8>, Failure> {
     if source.contains("://") {
         let Url(url) = source.parse()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        return Ok(runtime
-            .block_on(Download::new(url, None)?.get(MAX_DOCUMENT, TIME_LIMIT))?
-            .into_body()
-            .into());
+        let response = runtime.block_on(Download::new(url, None)?.get(MAX_DOCUMENT, TIME_LIMIT))?;
+        return Ok(response.into_body().into());
     }
     let mut bytes = Vec::new();
     std::fs::File::open(source)?.take(MAX_DOCUMENT as u64 + 1).read_to_end(&mut bytes)?;

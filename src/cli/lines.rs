@@ -25,10 +25,16 @@ pub fn read(source: impl Read + Send + 'static) -> Lines {
                     Err("the line is over 1 MiB".into())
                 }
                 Ok(_) => str::from_utf8(&line).map_err(|_| "the line is not UTF-8".into()),
-                Err(error) => return drop(sender.blocking_send((number, Err(error.to_string())))),
+                Err(error) => {
+                    sender.blocking_send((number, Err(error.to_string()))).ok();
+                    return;
+                }
             };
             let item = item.map(|line| without_comment(line).to_owned());
-            if item.as_deref() != Ok("") && sender.blocking_send((number, item)).is_err() {
+            if item.as_deref() == Ok("") {
+                continue;
+            }
+            if sender.blocking_send((number, item)).is_err() {
                 return;
             }
         }
@@ -38,12 +44,18 @@ pub fn read(source: impl Read + Send + 'static) -> Lines {
 
 fn without_comment(line: &str) -> &str {
     let line = line.trim_start_matches('\u{feff}').trim();
-    // Without the spaces, it may be a fragment, a tag's first sign, or part of a JSON string.
+    if line.starts_with('#') {
+        return "";
+    }
+    // A JSON string may hold anything.
+    if line.starts_with('{') {
+        return line;
+    }
+    // Without white space around it, a `#` may begin a URL's fragment or a tag.
     let comment = [" # ", "\t#"].iter().filter_map(|mark| line.find(mark)).min();
     match comment {
-        _ if line.starts_with('#') => "",
-        Some(start) if !line.starts_with('{') => line[..start].trim_end(),
-        _ => line,
+        Some(start) => line[..start].trim_end(),
+        None => line,
     }
 }
 
@@ -56,10 +68,13 @@ struct LineFeeds<R> {
 impl<R: Read> Read for LineFeeds<R> {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
         loop {
-            let (length, mut kept) = (self.source.read(buffer)?, 0);
+            let length = self.source.read(buffer)?;
+            let mut kept = 0;
             for index in 0..length {
                 let byte = buffer[index];
-                if !(std::mem::replace(&mut self.after_return, byte == b'\r') && byte == b'\n') {
+                let ends_crlf = self.after_return && byte == b'\n';
+                self.after_return = byte == b'\r';
+                if !ends_crlf {
                     buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
                     kept += 1;
                 }

@@ -39,12 +39,13 @@ pub fn start(format: LogFormat, telemetry: &Telemetry) -> Result<Logging, Failur
 
     let (traces, problem) = match otlp::provider(telemetry) {
         Ok(traces) => (traces, None),
-        // Variables may have been set for every program on a machine.
+        // `OTEL_*` variables may be meant for other programs on the machine, so a bad one is not fatal.
         Err(problem) if telemetry.otlp_endpoint.is_none() => (None, Some(problem)),
         Err(problem) => return Err(problem),
     };
     let export = traces.as_ref().map(|traces| {
-        let ours = filter_fn(|it| it.is_span() && it.target().starts_with("herdgate"));
+        let ours =
+            filter_fn(|metadata| metadata.is_span() && metadata.target().starts_with("herdgate"));
         let layer = tracing_opentelemetry::layer().with_tracer(traces.tracer("herdgate"));
         let layer = layer.with_location(false).with_threads(false).with_target(false);
         layer
@@ -60,7 +61,9 @@ pub fn start(format: LogFormat, telemetry: &Telemetry) -> Result<Logging, Failur
 
 impl Drop for Logging {
     fn drop(&mut self) {
-        self.traces.iter().for_each(|traces| drop(traces.shutdown()));
+        if let Some(traces) = &self.traces {
+            traces.shutdown().ok();
+        }
     }
 }
 

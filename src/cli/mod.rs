@@ -46,7 +46,7 @@ enum Command {
     /// Say what a configuration would have done with recorded traffic. Exits 1 on a wrong read
     Replay(replay::Arguments),
     /// Print a configuration again, with the tags and invalidates that recorded traffic shows
-    Learn(learn::Arguments),
+    Learn(replay::Input),
     /// Check a configuration file
     Check {
         file: PathBuf,
@@ -73,7 +73,7 @@ enum Command {
 }
 
 pub fn run() -> ExitCode {
-    // For the redis crate, which panics without one. Only a second installation can fail.
+    // The redis crate panics without a default provider. This fails only if there already is one.
     rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
     let result = match Arguments::parse().command {
         Command::Serve(arguments) => serve::run(arguments),
@@ -87,7 +87,8 @@ pub fn run() -> ExitCode {
         Command::Reload(arguments) => remote::block_on(reload::run(arguments)),
         Command::Status(remote) => remote::block_on(status::run(remote)),
         Command::Schema => {
-            Ok(print(format!("{:#}", schemars::schema_for!(crate::config::File).as_value())))
+            let schema = schemars::schema_for!(crate::config::File);
+            Ok(print(format!("{:#}", schema.as_value())))
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -103,7 +104,7 @@ pub fn run() -> ExitCode {
     })
 }
 
-/// For a command's whole result.
+/// Prints a command's whole result, and succeeds.
 fn print(result: impl std::fmt::Display) -> ExitCode {
     say(result);
     ExitCode::SUCCESS

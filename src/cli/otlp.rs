@@ -39,9 +39,12 @@ pub fn provider(telemetry: &Telemetry) -> Result<Option<SdkTracerProvider>, Fail
     if for_traces("PROTOCOL").is_some_and(|protocol| protocol != "http/protobuf") {
         return Err("OTEL_EXPORTER_OTLP_PROTOCOL: herdgate sends only http/protobuf".into());
     }
-    let exporter = SpanExporter::builder().with_http().with_http_client(Sender::new(&endpoint)?);
-    let exporter =
-        configured.into_iter().fold(exporter, WithExportConfig::with_endpoint).build()?;
+    let mut exporter =
+        SpanExporter::builder().with_http().with_http_client(Sender::new(&endpoint)?);
+    if let Some(configured) = configured {
+        exporter = exporter.with_endpoint(configured);
+    }
+    let exporter = exporter.build()?;
     let version = KeyValue::new("service.version", env!("CARGO_PKG_VERSION"));
     let mut resource = Resource::builder().with_attribute(version);
     let is_named = variable("OTEL_SERVICE_NAME").is_some()
@@ -59,7 +62,8 @@ fn for_traces(setting: &str) -> Option<String> {
 }
 
 fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_lowercase()).filter(|it| !it.is_empty())
+    let value = std::env::var(name).ok()?.trim().to_lowercase();
+    if value.is_empty() { None } else { Some(value) }
 }
 
 /// The SDK exports from a thread of its own, outside tokio, so this brings its own runtime.
@@ -71,12 +75,9 @@ struct Sender {
 
 impl Sender {
     fn new(endpoint: &str) -> Result<Self, Failure> {
-        let connector = crate::origin::tls::connector(
-            HttpConnector::new(),
-            endpoint.starts_with("https"),
-            None,
-        )?;
-        // Between two exports nothing runs that could notice a closed connection.
+        let uses_tls = endpoint.starts_with("https");
+        let connector = crate::origin::tls::connector(HttpConnector::new(), uses_tls, None)?;
+        // No idle connections: between two exports, nothing runs that could notice a closed one.
         let client =
             Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build(connector);
         Ok(Self { client, runtime: Builder::new_current_thread().enable_all().build()? })
@@ -88,10 +89,8 @@ impl HttpClient for Sender {
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
         let exchange = async {
             let (head, body) = self.client.request(request.map(Full::new)).await?.into_parts();
-            Ok(Response::from_parts(
-                head,
-                Limited::new(body, MAX_REPLY).collect().await?.to_bytes(),
-            ))
+            let body = Limited::new(body, MAX_REPLY).collect().await?.to_bytes();
+            Ok(Response::from_parts(head, body))
         };
         self.runtime.block_on(async { tokio::time::timeout(TIME_LIMIT, exchange).await })?
     }

@@ -67,7 +67,8 @@ pub async fn serve(
     journal: Option<PathBuf>,
     started: impl FnOnce(SocketAddr, SocketAddr),
 ) -> Result<ExitCode, Failure> {
-    let (mut stop, mut hangup) = (Stop::listen()?, signal(SignalKind::hangup())?);
+    let mut stop = Stop::listen()?;
+    let mut hangup = signal(SignalKind::hangup())?;
     let (public, admin) =
         (Listener::bind(settings.server.listen.0)?, Listener::bind(settings.admin.listen.0)?);
     let (access_log, _flushed_on_drop) = never_blocking(std::io::stdout());
@@ -126,17 +127,24 @@ async fn drain(pipeline: &Pipeline, proxy: &Shutdown, admin: &Shutdown) {
     }
 }
 
-pub struct Stop(Signal, Signal);
+/// The signals that ask the process to stop.
+pub struct Stop {
+    terminate: Signal,
+    interrupt: Signal,
+}
 
 impl Stop {
     pub fn listen() -> std::io::Result<Self> {
-        Ok(Self(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?))
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
     }
 
     pub async fn asked(&mut self) {
         tokio::select! {
-            _ = self.0.recv() => {}
-            _ = self.1.recv() => {}
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
         }
     }
 }

@@ -14,6 +14,7 @@ use super::{Failure, caution, complain, say};
 use crate::config::RouteTable;
 use crate::purge::PurgeRequest;
 
+/// The exit code when not every instance has confirmed a purge.
 const UNCONFIRMED: u8 = 3;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
@@ -64,9 +65,8 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         while let Some((number, line)) = purger.next_line().await {
             match line.and_then(|line| Ok((parse(&line)?, line.len()))) {
                 Ok((request, bytes)) => {
-                    purger
-                        .add(PurgeRequest { soft: soft || request.soft, ..request }, bytes)
-                        .await?
+                    let request = PurgeRequest { soft: soft || request.soft, ..request };
+                    purger.add(request, bytes).await?;
                 }
                 Err(problem) => {
                     bad_lines = true;
@@ -79,31 +79,32 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         }
         purger.send().await?;
     }
-    Ok(match (bad_lines, purger.unconfirmed) {
-        (true, _) => ExitCode::FAILURE,
-        (false, true) => UNCONFIRMED.into(),
-        (false, false) => ExitCode::SUCCESS,
-    })
+    if bad_lines {
+        Ok(ExitCode::FAILURE)
+    } else if purger.unconfirmed {
+        Ok(UNCONFIRMED.into())
+    } else {
+        Ok(ExitCode::SUCCESS)
+    }
 }
 
 fn parse(line: &str) -> Result<PurgeRequest, String> {
     let mut request = PurgeRequest::default();
     let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-    if !line.starts_with('{')
-        && rest.split_whitespace().skip(1).any(|it| matches!(it, "url" | "prefix" | "tag"))
-    {
-        return Err("give each item a line of its own".into());
-    } else if line.starts_with('{') {
+    let is_keyword = |word: &str| matches!(word, "url" | "prefix" | "tag");
+    if line.starts_with('{') {
         request = serde_json::from_str(line).map_err(|error| error.to_string())?;
+    } else if rest.split_whitespace().skip(1).any(is_keyword) {
+        return Err("give each item a line of its own".into());
     } else if word.contains('/') {
         request.urls.push(line.into());
     } else {
         request.add(word, rest.trim())?;
     }
-    // Checked here, so that one bad line does not sink those sent with it.
+    // Checked here, so that the admin API does not refuse a whole batch for one bad line.
     match request.changes(&RouteTable::default()) {
         Ok(_) => Ok(request),
-        // The line's number names the item.
+        // The line's number already names the item, so its index is left out.
         Err(problem) if request.items() == 1 => {
             Err(problem.split_once("[0]: ").map_or(&*problem, |(_, cause)| cause).into())
         }
@@ -124,24 +125,26 @@ impl Purger {
         self.input.as_mut()?.recv().await
     }
 
-    /// A line cannot be read twice, so its purge waits for the instance to come back.
+    /// Retries while the instance is away, if the purge came from standard input: that cannot be read again.
     async fn post(&self, request: &PurgeRequest) -> Result<(StatusCode, Value), Failure> {
-        let (mut give_up, mut has_warned) = (Instant::now() + PATIENCE, false);
+        let Some(input) = &self.input else { return self.remote.post("/purge", request).await };
+        let mut give_up_at = Instant::now() + PATIENCE;
+        let mut has_warned = false;
         loop {
-            match (self.remote.post("/purge", request).await, &self.input) {
-                (Err(error), Some(input))
-                    if error.is::<Unavailable>()
-                        && (!input.is_closed() || Instant::now() < give_up) =>
-                {
-                    if !std::mem::replace(&mut has_warned, true) {
-                        caution(format_args!("{error}; trying again"));
-                    }
-                    sleep(RETRY_PAUSE).await;
-                    if !input.is_closed() {
-                        give_up = Instant::now() + PATIENCE;
-                    }
-                }
-                (result, _) => return result,
+            let error = match self.remote.post("/purge", request).await {
+                Err(error) if error.is::<Unavailable>() => error,
+                result => return result,
+            };
+            if input.is_closed() && Instant::now() >= give_up_at {
+                return Err(error);
+            }
+            if !has_warned {
+                has_warned = true;
+                caution(format_args!("{error}; trying again"));
+            }
+            sleep(RETRY_PAUSE).await;
+            if !input.is_closed() {
+                give_up_at = Instant::now() + PATIENCE;
             }
         }
     }
@@ -169,15 +172,16 @@ impl Purger {
         }
         let (status, reply) = self.post(&request).await?;
         self.unconfirmed |= status != StatusCode::OK;
-        let (confirmed, instances) = (&reply["confirmed"], &reply["instances"]);
-        match status {
-            _ if self.remote.json => say(&reply),
-            StatusCode::OK => {
-                say(format_args!("purged; confirmed by {confirmed} of {instances} instances"))
-            }
-            _ => say(format_args!(
+        let confirmed = &reply["confirmed"];
+        let instances = &reply["instances"];
+        if self.remote.json {
+            say(&reply);
+        } else if status == StatusCode::OK {
+            say(format_args!("purged; confirmed by {confirmed} of {instances} instances"));
+        } else {
+            say(format_args!(
                 "purged on {confirmed} of {instances} known instances, but not confirmed; others follow when they reach Redis"
-            )),
+            ));
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::remote::Remote;
+use super::serve::Flags;
 use super::{Failure, print};
 use crate::config::ConfigFile;
 
@@ -22,7 +23,8 @@ pub struct Arguments {
 pub async fn run(Arguments { config, mut remote }: Arguments) -> Result<ExitCode, Failure> {
     if let Some(path) = config {
         let mut file = ConfigFile::from(path);
-        file.overrides = super::serve::Flags::default().or_variables(&file.text()?)?.overrides()?;
+        let flags = Flags::default().or_variables(&file.text()?)?;
+        file.overrides = flags.overrides()?;
         remote.aim_at(&file.load()?.admin)?;
     }
     let (_, reply) = remote.post("/reload", &json!({})).await?;

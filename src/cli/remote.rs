@@ -42,7 +42,7 @@ pub struct Remote {
 pub struct Unavailable(String);
 
 impl Remote {
-    /// An address that the user gave stays.
+    /// Takes the token from a configuration, and the address too unless the user gave one.
     pub fn aim_at(&mut self, admin: &Admin) -> Result<(), Failure> {
         self.admin.get_or_insert(format!("http://{}", admin.listen.reachable()).parse()?);
         self.token = admin.token.as_ref().map(|token| token.reveal().into());
@@ -58,7 +58,8 @@ impl Remote {
     }
 
     pub async fn get(&self, path: &str) -> Result<Value, Failure> {
-        Ok(self.call(Method::GET, path, Vec::new()).await?.1)
+        let (_, reply) = self.call(Method::GET, path, Vec::new()).await?;
+        Ok(reply)
     }
 
     fn client(&self) -> Result<&Client<HttpsConnector<HttpConnector>, Body>, Failure> {
@@ -87,11 +88,17 @@ impl Remote {
             request = request.header(AUTHORIZATION, format!("Bearer {}", token.trim()));
         }
         let client = self.client()?;
+        let request = request.body(Body::from(body))?;
         let exchange = async {
-            let response = client.request(request.body(Body::from(body))?).await;
-            let (head, body) = response.map_err(|_| Unavailable(format!("cannot reach the admin API at {url}; is herdgate running? --admin names another address")))?.into_parts();
+            let Ok(response) = client.request(request).await else {
+                return Err(Unavailable(format!(
+                    "cannot reach the admin API at {url}; is herdgate running? --admin names another address"
+                )));
+            };
+            let (head, body) = response.into_parts();
             let body = axum::body::to_bytes(Body::new(body), MAX_REPLY).await;
-            Ok::<_, Failure>((head.status, body.map_err(|error| Unavailable(error.to_string()))?))
+            let body = body.map_err(|error| Unavailable(error.to_string()))?;
+            Ok((head.status, body))
         };
         let (status, body) = tokio::time::timeout(TIME_LIMIT, exchange)
             .await
@@ -101,12 +108,12 @@ impl Remote {
         }
         let reply: Value = serde_json::from_slice(&body)
             .map_err(|_| format!("{url} answered {status}, and not as the admin API does"))?;
-        match status {
-            _ if status.is_success() => Ok((status, reply)),
-            StatusCode::UNAUTHORIZED => {
-                Err("the admin token is missing or wrong; set HERDGATE_ADMIN_TOKEN".into())
-            }
-            _ => Err(format!("{status}: {}", reply["detail"].as_str().unwrap_or_default()).into()),
+        if status.is_success() {
+            Ok((status, reply))
+        } else if status == StatusCode::UNAUTHORIZED {
+            Err("the admin token is missing or wrong; set HERDGATE_ADMIN_TOKEN".into())
+        } else {
+            Err(format!("{status}: {}", reply["detail"].as_str().unwrap_or_default()).into())
         }
     }
 }

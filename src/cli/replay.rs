@@ -38,8 +38,8 @@ impl Input {
 
     /// It shows only on a terminal.
     pub fn progress_bar(&self, passes: u64) -> Result<ProgressBar, Failure> {
-        let bytes: u64 =
-            self.journals.iter().filter_map(|path| Some(path.metadata().ok()?.len())).sum();
+        let files = self.journals.iter().filter_map(|path| path.metadata().ok());
+        let bytes: u64 = files.map(|file| file.len()).sum();
         let style = ProgressStyle::with_template("{wide_bar} {percent}%, {eta} left")?;
         Ok(ProgressBar::new(bytes * passes).with_style(style).with_finish(ProgressFinish::AndClear))
     }
@@ -49,7 +49,9 @@ pub fn run(Arguments { input, json }: Arguments) -> Result<ExitCode, Failure> {
     let bar = input.progress_bar(REPLAY_PASSES)?;
     let report = learn::replay(&input.config().load()?, &input.journals, &|bytes| bar.inc(bytes))?;
     drop(bar);
-    report.warnings.iter().for_each(caution);
+    for warning in &report.warnings {
+        caution(warning);
+    }
     say(if json { serde_json::to_string(&report)? } else { table(&report)? });
     Ok(if report.wrong == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -65,7 +67,8 @@ pub fn summary(report: &Report) -> String {
 pub fn table(report: &Report) -> Result<String, Failure> {
     let mut text = format!("{:>8} {:>5} {:>7} {:>9}  route\n", "reads", "hits", "wrong", "saved");
     for route in &report.routes {
-        let (share, saved) = (percent(route.hits, route.reads), route.saved_seconds);
+        let share = percent(route.hits, route.reads);
+        let saved = route.saved_seconds;
         writeln!(
             text,
             "{:>8} {share:>4}% {:>7} {saved:>7.1} s  {}",
@@ -80,7 +83,7 @@ pub fn table(report: &Report) -> Result<String, Failure> {
         let commonest = route.reasons.iter().max_by_key(|(_, count)| **count);
         let uncached = commonest.map(|(reason, count)| format!("{count} not cached: {reason}."));
         for note in causes.chain(route.findings()).chain(uncached) {
-            // A journal must not steer the terminal.
+            // Text from a journal must not send escape sequences to the terminal.
             writeln!(text, "{:36}{}", "", note.replace(char::is_control, "\u{fffd}"))?;
         }
     }

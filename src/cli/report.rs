@@ -20,7 +20,7 @@ impl std::fmt::Display for Report {
     }
 }
 
-/// Tags and URLs come from others, and must not steer the terminal.
+/// Tags and URLs come from others, and must not send escape sequences to the terminal.
 pub fn text(value: &Value) -> String {
     match value {
         Value::Null => String::new(),

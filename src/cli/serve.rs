@@ -72,33 +72,34 @@ impl Flags {
         let usual = file.admin.listen;
         let is_free =
             || usual != file.server.listen && std::net::TcpListener::bind(usual.0).is_ok();
-        file.admin.listen = self
-            .admin_listen
-            .unwrap_or_else(|| if is_free() { usual } else { Address::loopback(0) });
-        file.admin.token = std::env::var("HERDGATE_ADMIN_TOKEN")
-            .ok()
-            .map(|token| token.trim().parse())
-            .transpose()
-            .map_err(|hint| format!("HERDGATE_ADMIN_TOKEN: {hint}"))?;
+        file.admin.listen = match self.admin_listen {
+            Some(given) => given,
+            None if is_free() => usual,
+            None => Address::loopback(0),
+        };
+        let token = std::env::var("HERDGATE_ADMIN_TOKEN").ok();
+        let token = token.map(|token| token.trim().parse()).transpose();
+        file.admin.token = token.map_err(|hint| format!("HERDGATE_ADMIN_TOKEN: {hint}"))?;
         Ok(Settings::from_flags(file)?)
     }
 }
 
-/// A variable that the configuration's text refers to is the file's own, and may mean something else.
+/// The flag, or else its variable. A variable that the configuration's text refers to is ignored,
+/// because it may mean something else there.
 fn or_variable<T>(flag: Option<T>, name: &str, config: &str) -> Result<Option<T>, Failure>
 where
     T: FromStr<Err: Display>,
 {
-    let is_the_files = ["}", ":"].iter().any(|end| config.contains(&format!("${{{name}{end}")));
+    let is_used_by_file = ["}", ":"].iter().any(|end| config.contains(&format!("${{{name}{end}")));
     match std::env::var(name) {
-        Ok(text) if flag.is_none() && !is_the_files && !text.trim().is_empty() => {
+        Ok(text) if flag.is_none() && !is_used_by_file && !text.trim().is_empty() => {
             Ok(Some(text.trim().parse().map_err(|hint| format!("{name}: {hint}"))?))
         }
         _ => Ok(flag),
     }
 }
 
-/// The image names a file in HERDGATE_CONFIG. Where none is mounted, HERDGATE_UPSTREAM will do.
+/// The container image sets HERDGATE_CONFIG. If no file is mounted there, HERDGATE_UPSTREAM wins.
 fn config_in_variable() -> Result<Option<PathBuf>, Failure> {
     let path: Option<PathBuf> = or_variable(None, "HERDGATE_CONFIG", "")?;
     Ok(path.filter(|path| path.exists() || std::env::var_os("HERDGATE_UPSTREAM").is_none()))
@@ -111,13 +112,14 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     }
     let mut file = config.map(ConfigFile::from);
     let text = file.as_ref().map(ConfigFile::text).transpose()?.unwrap_or_default();
-    let (flags, record) =
-        (flags.or_variables(&text)?, or_variable(record, "HERDGATE_RECORD", &text)?);
+    let flags = flags.or_variables(&text)?;
+    let record = or_variable(record, "HERDGATE_RECORD", &text)?;
     let settings = if let Some(file) = &mut file {
         file.overrides = flags.overrides()?;
         file.parse(&text)?
     } else if let Some(upstream) = or_variable(upstream, "HERDGATE_UPSTREAM", "")? {
-        flags.apply(in_front_of(upstream, or_variable(ttl, "HERDGATE_TTL", "")?))?
+        let ttl = or_variable(ttl, "HERDGATE_TTL", "")?;
+        flags.apply(in_front_of(upstream, ttl))?
     } else {
         let message =
             "give --config FILE or --upstream URL, or set HERDGATE_CONFIG or HERDGATE_UPSTREAM\n";
@@ -130,19 +132,11 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
 fn in_front_of(url: OriginUrl, ttl: Option<ConfigDuration>) -> File {
     // The name is part of every key, so proxies for different origins can share one Redis.
     let name = url.to_string();
-    // An HTTPS origin is most likely someone's virtual host, which would not know the client's.
+    // An HTTPS origin is most likely a virtual host, which would not know the client's `Host`.
     let preserve_host = url.scheme == Scheme::HTTP;
-    File {
-        upstreams: [(
-            name,
-            file::Upstream { url: OneOrMore(vec![url]), preserve_host, ..Default::default() },
-        )]
-        .into(),
-        routes: vec![file::Route {
-            path: OneOrMore(vec![Pattern::everything()]),
-            ttl,
-            ..Default::default()
-        }],
-        ..Default::default()
-    }
+    let upstream =
+        file::Upstream { url: OneOrMore(vec![url]), preserve_host, ..Default::default() };
+    let route =
+        file::Route { path: OneOrMore(vec![Pattern::everything()]), ttl, ..Default::default() };
+    File { upstreams: [(name, upstream)].into(), routes: vec![route], ..Default::default() }
 }

@@ -26,19 +26,24 @@ pub async fn run(Arguments { url, headers, remote }: Arguments) -> Result<ExitCo
         return Ok(print(stored));
     }
     let mut blocks: Vec<_> =
-        items(&stored["variants"]).iter().map(|it| variant(it).to_string()).collect();
+        items(&stored["variants"]).iter().map(|entry| variant(entry).to_string()).collect();
     if blocks.is_empty() {
         blocks.push("Nothing is stored. Each host and port has its own entries, so give the URL as clients spell it.".into());
     }
-    blocks.extend((stored["more"] == true).then(|| "There are more.".into()));
+    if stored["more"] == true {
+        blocks.push("There are more.".into());
+    }
     Ok(print(blocks.join("\n\n")))
 }
 
 fn variant(entry: &Value) -> Report {
     let mut report = Report::default();
-    let [status, state, age, name] =
-        ["status", "state", "age", "variant"].map(|name| text(&entry[name]));
-    let (size, tiers) = (size(&entry["bytes"]), text(&entry["tiers"]).to_uppercase());
+    let name = text(&entry["variant"]);
+    let status = text(&entry["status"]);
+    let size = size(&entry["bytes"]);
+    let state = text(&entry["state"]);
+    let tiers = text(&entry["tiers"]).to_uppercase();
+    let age = text(&entry["age"]);
     report.line("url", text(&entry["url"]));
     report.line("variant", format!("{name}: {status}, {size}, {state} in {tiers}, {age} s old"));
     report.line("varies by", text(&entry["vary"]));
@@ -46,9 +51,12 @@ fn variant(entry: &Value) -> Report {
     for header in items(&entry["headers"]) {
         report.line("header", format!("{}: {}", text(&header[0]), text(&header[1])));
     }
-    match entry["body"].as_str() {
-        Some(body) => body.lines().for_each(|line| report.line("body", text(&line.into()))),
-        None => report.line("body", "not shown, since it may be one user's"),
+    if let Some(body) = entry["body"].as_str() {
+        for line in body.lines() {
+            report.line("body", text(&line.into()));
+        }
+    } else {
+        report.line("body", "not shown, since it may be one user's");
     }
     report
 }

@@ -14,75 +14,21 @@ pub async fn run(remote: Remote) -> Result<ExitCode, Failure> {
     if remote.json {
         return Ok(print(status));
     }
-    let (mut report, memory) = (Report::default(), &status["memory"]);
-    let uptime =
-        humantime::format_duration(Duration::from_secs(status["uptime"].as_u64().unwrap_or(0)));
-    report.line(
-        "status",
-        format!("{}, version {}, up {uptime}", text(&status["status"]), text(&status["version"])),
-    );
-    report.line("redis", text(&status["redis"]));
-    for warning in items(&status["warnings"]) {
-        report.line("warning", text(warning));
-    }
-    report.line(
-        "memory",
-        format!(
-            "{} keys, {} of {}",
-            memory["entries"],
-            size(&memory["bytes"]),
-            size(&memory["max_bytes"])
-        ),
-    );
-    report.line(
-        "fetches",
-        format!(
-            "{} under way, {} requests waiting",
-            status["flights"]["count"], status["flights"]["waiting"]
-        ),
-    );
+    let mut report = Report::default();
+    describe_instance(&mut report, &status);
     report.line("fleet", figures(&status["traffic"]));
     for member in items(&status["members"]) {
-        let health = if member["in_step"] == true { "in step" } else { "out of step" };
-        let this = if member["this"] == true { " (this one)" } else { "" };
-        let details: String = ["address", "version", "config"]
-            .iter()
-            .filter(|name| member[name].is_string())
-            .map(|name| format!(", {name} {}", text(&member[name])))
-            .collect();
-        report.line("member", format!("{}: {health}{this}{details}", text(&member["id"])));
-        report.line("", figures(&member["traffic"]));
-        for warning in items(&member["warnings"]).iter().filter(|_| this.is_empty()) {
-            report.line("", format!("warning: {}", text(warning)));
-        }
+        describe_member(&mut report, member);
     }
     for member in items(&status["lost_members"]) {
-        let seconds = member["silent_ms"].as_u64().unwrap_or(0) / 1000;
-        let address = Some(text(&member["address"])).filter(|address| !address.is_empty());
-        let address = address.map(|address| format!(", address {address}")).unwrap_or_default();
-        report.line("member", format!("{}: lost {seconds} s ago{address}", text(&member["id"])));
+        report.line("member", lost_member(member));
     }
-    for member in items(&status["upstreams"]) {
-        let health = match (member["breaker_open"] == true, member["healthy"] == true) {
-            (true, _) => "breaker open",
-            (false, true) if member["failing"] == true => "failing",
-            (false, true) => "up",
-            (false, false) => "health check fails",
-        };
-        report.line(
-            "upstream",
-            format!("{} at {}: {health}", text(&member["upstream"]), text(&member["url"])),
-        );
+    for server in items(&status["upstreams"]) {
+        report.line("upstream", upstream_server(server));
     }
     for filter in items(&status["filters"]) {
-        report.line(
-            "filter",
-            format!(
-                "{}: {}",
-                text(&filter["filter"]),
-                if filter["active"] == true { "active" } else { "admits everything" }
-            ),
-        );
+        let state = if filter["active"] == true { "active" } else { "admits everything" };
+        report.line("filter", format!("{}: {state}", text(&filter["filter"])));
     }
     for route in items(&status["routes"]) {
         report.line("route", traffic(route).unwrap_or_default());
@@ -90,7 +36,75 @@ pub async fn run(remote: Remote) -> Result<ExitCode, Failure> {
     Ok(print(report))
 }
 
-/// Empty for a version that reports none.
+fn describe_instance(report: &mut Report, status: &Value) {
+    let state = text(&status["status"]);
+    let version = text(&status["version"]);
+    let uptime = Duration::from_secs(status["uptime"].as_u64().unwrap_or(0));
+    let uptime = humantime::format_duration(uptime);
+    report.line("status", format!("{state}, version {version}, up {uptime}"));
+    report.line("redis", text(&status["redis"]));
+    for warning in items(&status["warnings"]) {
+        report.line("warning", text(warning));
+    }
+
+    let memory = &status["memory"];
+    let used = size(&memory["bytes"]);
+    let limit = size(&memory["max_bytes"]);
+    report.line("memory", format!("{} keys, {used} of {limit}", memory["entries"]));
+
+    let flights = &status["flights"];
+    report.line(
+        "fetches",
+        format!("{} under way, {} requests waiting", flights["count"], flights["waiting"]),
+    );
+}
+
+fn describe_member(report: &mut Report, member: &Value) {
+    let is_this = member["this"] == true;
+    let health = if member["in_step"] == true { "in step" } else { "out of step" };
+    let mut line = format!("{}: {health}", text(&member["id"]));
+    if is_this {
+        line += " (this one)";
+    }
+    for name in ["address", "version", "config"] {
+        if member[name].is_string() {
+            line += &format!(", {name} {}", text(&member[name]));
+        }
+    }
+    report.line("member", line);
+    report.line("", figures(&member["traffic"]));
+    // This instance's warnings are already at the top.
+    if !is_this {
+        for warning in items(&member["warnings"]) {
+            report.line("", format!("warning: {}", text(warning)));
+        }
+    }
+}
+
+fn lost_member(member: &Value) -> String {
+    let seconds = member["silent_ms"].as_u64().unwrap_or(0) / 1000;
+    let mut line = format!("{}: lost {seconds} s ago", text(&member["id"]));
+    let address = text(&member["address"]);
+    if !address.is_empty() {
+        line += &format!(", address {address}");
+    }
+    line
+}
+
+fn upstream_server(server: &Value) -> String {
+    let health = if server["breaker_open"] == true {
+        "breaker open"
+    } else if server["healthy"] != true {
+        "health check fails"
+    } else if server["failing"] == true {
+        "failing"
+    } else {
+        "up"
+    };
+    format!("{} at {}: {health}", text(&server["upstream"]), text(&server["url"]))
+}
+
+/// Empty if the member runs a version that reports no figures.
 fn figures(traffic: &Value) -> String {
     let Some(rate) = traffic["requests_per_second"].as_f64() else { return String::new() };
     let [requests, hits, errors, stale, wrong] = ["requests", "hits", "errors", "stale", "wrong"]
@@ -113,12 +127,14 @@ fn traffic(route: &Value) -> Option<String> {
         Some(1..) => "composed".into(),
         _ => format!("{}% from the cache", (saved * 100).checked_div(requests)?),
     };
+    let mut line = format!("{}: {requests} requests, {share}", text(&route["route"]));
     let commonest = route["reasons"].as_object()?.iter().max_by_key(|(_, count)| count.as_u64());
-    let reason = commonest
-        .map(|(reason, count)| format!(", {count} not cached for {reason}"))
-        .unwrap_or_default();
-    let wrong = route["verified"]["wrong"].as_u64().filter(|wrong| *wrong > 0);
-    let wrong =
-        wrong.map(|wrong| format!(", {wrong} verified hits were wrong")).unwrap_or_default();
-    Some(format!("{}: {requests} requests, {share}{reason}{wrong}", text(&route["route"])))
+    if let Some((reason, count)) = commonest {
+        line += &format!(", {count} not cached for {reason}");
+    }
+    let wrong = route["verified"]["wrong"].as_u64().unwrap_or(0);
+    if wrong > 0 {
+        line += &format!(", {wrong} verified hits were wrong");
+    }
+    Some(line)
 }

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::Args;
 use futures_util::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::remote::Remote;
 use super::{Failure, complain, lines, say};
@@ -30,9 +30,8 @@ pub async fn run(Arguments { file, concurrency, remote }: Arguments) -> Result<E
     let mut lines = if file.as_os_str() == "-" {
         lines::read(std::io::stdin())
     } else {
-        lines::read(
-            std::fs::File::open(&file).map_err(|error| format!("{}: {error}", file.display()))?,
-        )
+        let opened = std::fs::File::open(&file);
+        lines::read(opened.map_err(|error| format!("{}: {error}", file.display()))?)
     };
     let mut listed = Vec::new();
     while let Some(line) = lines.recv().await {
@@ -42,7 +41,9 @@ pub async fn run(Arguments { file, concurrency, remote }: Arguments) -> Result<E
         listed.push(line);
     }
 
-    let (total, mut failures, remote) = (listed.len(), Vec::new(), &remote);
+    let total = listed.len();
+    let mut failures = Vec::new();
+    let remote = &remote;
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}, {eta} left")?;
     let bar = ProgressBar::new(total as u64).with_style(style);
     let warming = stream::iter(listed)
@@ -66,7 +67,7 @@ pub async fn run(Arguments { file, concurrency, remote }: Arguments) -> Result<E
     Ok(if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// What went wrong with this line, if anything. An error is one that every line would meet.
+/// `Ok(Some(problem))` if this line failed. `Err` is for a failure that every line would meet.
 async fn warm(remote: &Remote, line: Result<String, String>) -> Result<Option<String>, Failure> {
     let url = match line.and_then(|url| url.parse::<Url>().map(|_| url)) {
         Ok(url) => url,
@@ -74,8 +75,10 @@ async fn warm(remote: &Remote, line: Result<String, String>) -> Result<Option<St
     };
     let (_, reply) = remote.post("/warm", &json!({ "urls": [url] })).await?;
     let result = &reply["results"][0];
+    if result["warm"] == true {
+        return Ok(None);
+    }
     let status = result["status"].as_u64().map(|status| format!("{status}, ")).unwrap_or_default();
     let why = result["cache_status"].as_str().unwrap_or_default();
-    Ok((result["warm"] != Value::Bool(true))
-        .then(|| format!("{url} was not stored: {status}{why}")))
+    Ok(Some(format!("{url} was not stored: {status}{why}")))
 }

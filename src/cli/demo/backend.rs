@@ -76,9 +76,9 @@ async fn show(State(backend): Shared, Path(id): Path<usize>) -> Answer {
 }
 
 async fn stats(backend: Shared, Path(id): Path<usize>) -> Answer {
-    show(backend, Path(id))
-        .await
-        .map(|_| Json(json!({ "plays": id * 137, "subscribers": id * 11 })))
+    // Only an album that exists has figures.
+    let Json(_album) = show(backend, Path(id)).await?;
+    Ok(Json(json!({ "plays": id * 137, "subscribers": id * 11 })))
 }
 
 async fn ids(State(backend): Shared) -> Json<Vec<usize>> {

@@ -25,7 +25,8 @@ pub async fn run(backend: SocketAddr) -> Result<ExitCode, Failure> {
     let save = |name: &str, text: &str| {
         std::fs::write(folder.join(name), text).map(|()| ConfigFile::from(folder.join(name)))
     };
-    let (upstream, journals) = (format!("http://{backend}"), [folder.join("traffic.jsonl")]);
+    let upstream = format!("http://{backend}");
+    let journals = [folder.join("traffic.jsonl")];
 
     say(format_args!("$ herdgate init --upstream {upstream} > first.toml"));
     let text = learn::starter(&upstream.parse()?, &Api::default(), false);
@@ -47,10 +48,8 @@ pub async fn run(backend: SocketAddr) -> Result<ExitCode, Failure> {
 }
 
 fn replay(about: &str, file: &ConfigFile, journals: &[PathBuf]) -> Result<(), Failure> {
-    let (name, report) = (
-        file.path.file_name().unwrap_or_default(),
-        learn::replay(&file.load()?, journals, &|_| {})?,
-    );
+    let name = file.path.file_name().unwrap_or_default();
+    let report = learn::replay(&file.load()?, journals, &|_| {})?;
     say(format_args!(
         "# {about}\n$ herdgate replay --config {} traffic.jsonl\n{}\n",
         name.display(),
