@@ -91,7 +91,7 @@ impl Cache {
         let note = [found.vary(), Vary::default()]
             .into_iter()
             .find_map(|vary| self.markers.last(&read.keyed, read.variant_key(vary).variant));
-        let note = note.map(|note| (note.reason, Moment::now().since(note.made).as_secs()));
+        let note = note.map(|note| (note.value, Moment::now().since(note.made).as_secs()));
         Inspection {
             key: read.keyed.key,
             credentials: read.keyed.credentials.are_unkeyed(),

@@ -5,74 +5,63 @@
 
 use std::time::Duration;
 
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
-
-use crate::clock::Moment;
+use super::expiring::{Expiring, ExpiringMap};
 use crate::policy::{Reason, Variant};
 use crate::route::{Key, RequestKey};
 
-const MAX_MARKERS: u64 = 10_000;
-
-/// Requests with credentials have markers of their own: theirs say nothing about anonymous ones.
 #[derive(Clone)]
-pub struct Markers(Cache<(Key, Variant, bool), Note>);
+pub struct Markers(ExpiringMap<MarkerKey, Reason>);
 
-/// The reason for one key, and when it was given.
-#[derive(Clone, Copy)]
-pub struct Note {
-    pub reason: Reason,
-    pub made: Moment,
-    is_hit_for_miss: bool,
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct MarkerKey {
+    key: Key,
+    variant: Variant,
+    /// A response to a request with credentials says nothing about anonymous requests.
+    has_unkeyed_credentials: bool,
+}
+
+impl MarkerKey {
+    fn new(keyed: &RequestKey, variant: Variant) -> Self {
+        Self { key: keyed.key, variant, has_unkeyed_credentials: keyed.credentials.are_unkeyed() }
+    }
 }
 
 impl Markers {
-    /// Here and in Redis.
+    /// How long hit-for-miss lasts, here and in Redis.
     pub const LIFETIME: Duration = Duration::from_secs(10);
 
     pub fn new() -> Self {
-        Self(
-            Cache::builder()
-                .max_capacity(MAX_MARKERS)
-                .eviction_policy(EvictionPolicy::lru())
-                .build(),
-        )
+        Self(ExpiringMap::new())
     }
 
-    pub fn last(&self, keyed: &RequestKey, variant: Variant) -> Option<Note> {
-        self.0.get(&(keyed.key, variant, keyed.credentials.are_unkeyed()))
+    /// The latest reason, even if it is no longer in force.
+    pub fn last(&self, keyed: &RequestKey, variant: Variant) -> Option<Expiring<Reason>> {
+        self.0.last(&MarkerKey::new(keyed, variant))
     }
 
-    /// That of a marker which is in force.
+    /// The reason for hit-for-miss, if that is in force.
     pub fn reason(&self, keyed: &RequestKey, variant: Variant) -> Option<Reason> {
         let marker = self.last(keyed, variant)?;
-        (marker.is_hit_for_miss && Moment::now() < marker.made + Self::LIFETIME)
-            .then_some(marker.reason)
+        marker.remaining().is_some().then_some(marker.value)
     }
 
+    /// Starts hit-for-miss.
     pub fn mark(&self, keyed: &RequestKey, variant: Variant, reason: Reason) {
-        self.write(keyed, variant, reason, true);
+        self.0.insert(MarkerKey::new(keyed, variant), reason, Self::LIFETIME);
     }
 
-    /// For a reason that says nothing about the next response.
+    /// Records a reason for `explain` only. It neither starts nor ends hit-for-miss.
     pub fn note(&self, keyed: &RequestKey, variant: Variant, reason: Reason) {
         if self.reason(keyed, variant).is_none() {
-            self.write(keyed, variant, reason, false);
+            self.0.insert(MarkerKey::new(keyed, variant), reason, Duration::ZERO);
         }
     }
 
-    fn write(&self, keyed: &RequestKey, variant: Variant, reason: Reason, is_hit_for_miss: bool) {
-        self.0.insert(
-            (keyed.key, variant, keyed.credentials.are_unkeyed()),
-            Note { reason, made: Moment::now(), is_hit_for_miss },
-        );
-    }
-
     pub fn clear(&self, keyed: &RequestKey, variant: Variant) {
-        self.0.invalidate(&(keyed.key, variant, keyed.credentials.are_unkeyed()));
+        self.0.remove(&MarkerKey::new(keyed, variant));
     }
 
     pub fn run_maintenance(&self) {
-        self.0.run_pending_tasks();
+        self.0.run_maintenance();
     }
 }

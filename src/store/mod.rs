@@ -3,6 +3,7 @@
 //! While there is room, an entry goes to the main segment. After that a new key starts on probation,
 //! and moves up when it is asked for again. So a scan pushes out only other newcomers.
 
+mod expiring;
 mod markers;
 mod recent_keys;
 mod segment;

@@ -2,13 +2,8 @@
 
 use std::time::Duration;
 
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
-
-use crate::clock::Moment;
+use super::expiring::ExpiringMap;
 use crate::route::Key;
-
-const MAX_KEYS: u64 = 10_000;
 
 /// One URL, for one caller.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -20,18 +15,18 @@ pub struct ThrottleKey {
 
 /// This instance's own list, which goes on working without Redis.
 #[derive(Clone)]
-pub struct Throttled(Cache<ThrottleKey, Moment>);
+pub struct Throttled(ExpiringMap<ThrottleKey, ()>);
 
 impl Throttled {
     pub fn new() -> Self {
-        Self(Cache::builder().max_capacity(MAX_KEYS).eviction_policy(EvictionPolicy::lru()).build())
+        Self(ExpiringMap::new())
     }
 
     pub fn insert(&self, key: ThrottleKey, time: Duration) {
-        self.0.insert(key, Moment::now() + time);
+        self.0.insert(key, (), time);
     }
 
     pub fn remaining(&self, key: &ThrottleKey) -> Option<Duration> {
-        Some(self.0.get(key)?.since(Moment::now())).filter(|time| !time.is_zero())
+        self.0.last(key)?.remaining()
     }
 }
