@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use futures_util::FutureExt;
+use bytes::Bytes;
 use http::header::{CONTENT_LOCATION, HeaderMap, LOCATION};
 use http::response::Parts;
 use http::{Method, Response};
@@ -12,18 +12,28 @@ use http_body_util::BodyExt;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::write_reply::WriteReply;
+use super::write_reply::{HeldReply, ReplyEnd, WriteReply};
 use super::{Cache, CacheError, CacheResponse, LiveRoute, ReadRequest, RequestSource, created};
 use crate::config::RouteId;
 use crate::config::file::Scope;
-use crate::origin::{OriginError, Purpose};
+use crate::origin::{OriginError, OriginRequest, Purpose};
 use crate::policy::{ForwardDetail, ForwardReason, Forwarded, fields};
 use crate::protocol::Confirmation;
 use crate::purge::{Change, Effect, Label, WritePurge};
 use crate::route::{Claims, Location, Request, Role, credentials, role_on};
 
-/// A reply that takes longer after its head is purged for twice.
+/// If a reply takes longer than this after its head, the write purges again at the reply's end.
 const WAIT_FOR_END: Duration = Duration::from_millis(20);
+
+/// The head of the origin's reply to a write, or why there is none.
+type ReplyHead = Result<Parts, OriginError>;
+
+/// What a write has outdated.
+struct Outdated {
+    changes: Vec<Change>,
+    /// To be purged again later, because the origin may still be at work.
+    to_repeat: Vec<Change>,
+}
 
 impl Cache {
     /// Detached like a write, because a purge that is dropped halfway may not be applied here.
@@ -53,72 +63,93 @@ impl Cache {
     ) -> CacheResponse {
         // Before the write, which may be the logout that ends the credential.
         let claims = self.claims_for_purge(&route, &request).await;
-        let mut outgoing = route.origin_request(request.clone(), body, Purpose::Write);
-        if let Some(claims) = claims.clone().filter(|_| route.recorder.is_some()) {
-            outgoing.head.extensions.insert(claims);
-        }
+        let outgoing = origin_request(&route, &request, body, claims.as_ref());
         let longest = route.origin.time_with_queue();
+        // Until it is dropped, `verify` knows that this write may still purge.
         let announcement = self.fleet.announce_write(&route.settings.globals, longest);
-        let answer = self.abandon.run_until_cancelled(route.send(outgoing)).await;
-        let mut answer = answer.unwrap_or(Err(OriginError::Timeout));
-        let mut reply = WriteReply::new(answer.as_mut().map(take_body).unwrap_or_default());
-        let head = answer.map(|response| response.into_parts().0);
-        let effect = match &head {
-            Ok(head) => Effect::of(head.status),
-            Err(error) if error.may_have_reached_origin() => Effect::Unknown,
-            Err(_) => Effect::None,
-        };
-        let mut purge = WritePurge::of(&route.settings, &request, claims.as_deref(), effect);
-        let mut locations = Vec::new();
-        if let Ok(head) = &head {
-            locations = paths_named(&route, &request, &head.headers);
-            purge.add_reply(&request, &head.headers, &locations);
-        }
-        let mut changes = purge.changes();
-        if effect.may_have_changed_data() {
-            let ids =
-                created_ids(&route, &request, locations, head.as_ref().ok(), &mut reply).await;
-            changes.extend(ids.into_iter().map(Change::Purge));
-            if route.settings.logout {
-                let ended = credentials::identifying(&route.settings.globals, &request);
-                self.revoker.list_ended_tokens(&ended).await;
-            }
-        }
+        let (head, mut reply) = self.send_write(&route, outgoing).await;
+
+        let Outdated { changes, to_repeat } =
+            self.find_outdated(&route, &request, claims.as_deref(), &head, &mut reply).await;
         reply.read_ahead(WAIT_FOR_END).await;
         let confirmed = self.purge_for(&route, changes.clone()).await;
-        self.repeat_for(&route, purge.to_repeat());
+        self.repeat_for(&route, to_repeat);
 
         let writes_through = route.settings.write_through
             && matches!(request.method, Method::PUT | Method::PATCH)
             && head.as_ref().is_ok_and(|head| head.status.is_success());
-        let (cache, written) = (self.clone(), route.clone());
-        // Only after the reply has been read: until then the write has its slot at the origin.
-        let finish = async move {
+        if reply.is_whole() {
             drop(announcement);
             if writes_through {
-                cache.tasks.spawn(cache.clone().fetch_again(written, request)).await.ok();
+                self.write_through(route, request).await;
             }
-        };
-        if reply.is_whole() {
-            finish.await;
-        } else {
-            // Hanging up is how a client cancels an event stream, so the origin must see it.
-            let reads_on = !changes.is_empty()
-                && head.as_ref().is_ok_and(|head| !fields::is_event_stream(&head.headers));
-            reply.hold_end(|unread| {
-                let purge = self.clone().purge_at_end(route, changes, unread, reads_on);
-                self.tasks.spawn(purge.then(|()| finish))
-            });
+            return write_response(head, reply, confirmed);
         }
-        let answer = head.map(|head| Response::from_parts(head, Body::new(reply)));
-        let detail = (!confirmed).then_some(ForwardDetail::PurgeUnconfirmed);
-        CacheResponse::new(
-            answer.map_err(CacheError::Origin),
-            Forwarded { detail, ..Forwarded::because(ForwardReason::Method) },
-        )
+
+        // The origin may change more until its reply ends, so the last frame waits for a second purge.
+        let drains = should_drain(&head, &changes);
+        let (end_sender, end) = oneshot::channel();
+        let cache = self.clone();
+        let second_purge = self.tasks.spawn(async move {
+            cache.abandon.run_until_cancelled(wait_for_end(&route, end, drains)).await;
+            cache.purge_for(&route, changes).await;
+            drop(announcement);
+            if writes_through {
+                cache.write_through(route, request).await;
+            }
+        });
+        write_response(head, HeldReply::new(reply, end_sender, second_purge), confirmed)
     }
 
-    /// Whether it is confirmed.
+    /// A shutdown cuts it short, which counts as a timeout.
+    async fn send_write(
+        &self,
+        route: &LiveRoute,
+        outgoing: OriginRequest,
+    ) -> (ReplyHead, WriteReply) {
+        let answer = self.abandon.run_until_cancelled(route.send(outgoing)).await;
+        match answer.unwrap_or(Err(OriginError::Timeout)) {
+            Ok(response) => {
+                let (head, body) = response.into_parts();
+                (Ok(head), WriteReply::new(body))
+            }
+            Err(error) => (Err(error), WriteReply::new(Body::empty())),
+        }
+    }
+
+    /// Works out what to purge. For a logout, it also lists the tokens that have ended.
+    async fn find_outdated(
+        &self,
+        route: &LiveRoute,
+        request: &Request,
+        claims: Option<&Claims>,
+        head: &ReplyHead,
+        reply: &mut WriteReply,
+    ) -> Outdated {
+        let effect = match head {
+            Ok(head) => Effect::of(head.status),
+            Err(error) if error.may_have_reached_origin() => Effect::Unknown,
+            Err(_) => Effect::None,
+        };
+        let mut purge = WritePurge::of(&route.settings, request, claims, effect);
+        let mut locations = Vec::new();
+        if let Ok(head) = head {
+            locations = paths_named(route, request, &head.headers);
+            purge.add_reply(request, &head.headers, &locations);
+        }
+        let mut changes = purge.changes();
+        if effect.may_have_changed_data() {
+            let ids = created_ids(route, request, locations, head.as_ref().ok(), reply).await;
+            changes.extend(ids.into_iter().map(Change::Purge));
+            if route.settings.logout {
+                let ended = credentials::identifying(&route.settings.globals, request);
+                self.revoker.list_ended_tokens(&ended).await;
+            }
+        }
+        Outdated { changes, to_repeat: purge.to_repeat() }
+    }
+
+    /// True if the fleet has confirmed the purge, or there is nothing to purge.
     async fn purge_for(&self, route: &LiveRoute, changes: Vec<Change>) -> bool {
         changes.is_empty() || self.fleet.purge(&with_rules(changes, route)).await.complete
     }
@@ -134,34 +165,25 @@ impl Cache {
         }
     }
 
-    /// Many origins carry on when their client has left, so the rest of the reply is read for it.
-    async fn purge_at_end(
-        self: Arc<Self>,
-        route: Arc<LiveRoute>,
-        changes: Vec<Change>,
-        unread: oneshot::Receiver<Body>,
-        reads_on: bool,
-    ) {
-        let end = async {
-            let mut rest = unread.await.ok().filter(|_| reads_on)?;
-            let _permit = route.origin.try_background_permit()?;
-            let read = async { while let Some(Ok(_)) = rest.frame().await {} };
-            timeout(route.origin.timeout, read).await.ok()
-        };
-        self.abandon.run_until_cancelled(end).await;
-        self.purge_for(&route, changes).await;
-    }
-
-    /// Claims that may be old count as unknown, which purges more.
+    /// The writer's claims, if a tag that it invalidates needs them. Claims that may be out of date
+    /// count as unknown, which purges more.
     pub async fn claims_for_purge(
         self: &Arc<Self>,
         route: &Arc<LiveRoute>,
         request: &Request,
     ) -> Option<Arc<Claims>> {
         let mut tags = request.invalidates_on(&route.settings).into_iter().flatten().flatten();
-        tags.find(|tag| tag.claims().next().is_some())?;
+        let needs_claims = tags.any(|tag| tag.claims().next().is_some());
+        if !needs_claims {
+            return None;
+        }
         let caller = self.identify(route, request, &RequestSource::Operator).await.ok()?;
         (!caller.degraded).then_some(caller.claims)
+    }
+
+    /// Call it only after the reply has been read: until then the write holds its slot at the origin.
+    async fn write_through(self: &Arc<Self>, route: Arc<LiveRoute>, request: Request) {
+        self.tasks.spawn(self.clone().fetch_again(route, request)).await.ok();
     }
 
     /// Reads what was written, as a reader with the writer's other headers would.
@@ -182,11 +204,52 @@ impl Cache {
     }
 }
 
-fn take_body(response: &mut Response<Body>) -> Body {
-    std::mem::take(response.body_mut())
+fn origin_request(
+    route: &LiveRoute,
+    request: &Request,
+    body: Body,
+    claims: Option<&Arc<Claims>>,
+) -> OriginRequest {
+    let mut outgoing = route.origin_request(request.clone(), body, Purpose::Write);
+    // The journal reads the claims from the request.
+    if route.recorder.is_some()
+        && let Some(claims) = claims
+    {
+        outgoing.head.extensions.insert(claims.clone());
+    }
+    outgoing
 }
 
-/// A record says by which rules its labels were worked out.
+/// True if the rest of the reply is to be read when the client leaves. Many origins carry on without
+/// their client, and the second purge must come after they are done.
+fn should_drain(head: &ReplyHead, changes: &[Change]) -> bool {
+    // Hanging up is how a client cancels an event stream, so the origin must see it.
+    !changes.is_empty() && head.as_ref().is_ok_and(|head| !fields::is_event_stream(&head.headers))
+}
+
+/// Returns when the origin has ended its reply, or when nobody is going to read the rest.
+async fn wait_for_end(route: &LiveRoute, end: oneshot::Receiver<ReplyEnd>, drains: bool) {
+    if let Ok(ReplyEnd::ClientLeft(mut unread)) = end.await
+        && drains
+        && let Some(_permit) = route.origin.try_background_permit()
+    {
+        let drain = async { while let Some(Ok(_)) = unread.frame().await {} };
+        timeout(route.origin.timeout, drain).await.ok();
+    }
+}
+
+fn write_response(
+    head: ReplyHead,
+    body: impl http_body::Body<Data = Bytes, Error = axum::Error> + Send + 'static,
+    confirmed: bool,
+) -> CacheResponse {
+    let response = head.map(|head| Response::from_parts(head, Body::new(body)));
+    let detail = (!confirmed).then_some(ForwardDetail::PurgeUnconfirmed);
+    let status = Forwarded { detail, ..Forwarded::because(ForwardReason::Method) };
+    CacheResponse::new(response.map_err(CacheError::Origin), status)
+}
+
+/// Adds the label that says under which purge rules the other labels were worked out.
 fn with_rules(mut changes: Vec<Change>, route: &LiveRoute) -> Vec<Change> {
     changes.push(Change::Purge(Label::record_rules(route.purge_rules)));
     changes
@@ -203,8 +266,11 @@ async fn created_ids(
         return Vec::new();
     }
     let path = request.target.path();
-    let own = [path.to_owned()].into_iter().chain(route.settings.canonical_path(path));
-    let paths: Vec<_> = own.chain(locations).collect();
+    let mut paths = vec![path.to_owned()];
+    if let Some(canonical) = route.settings.canonical_path(path) {
+        paths.push(canonical);
+    }
+    paths.extend(locations);
     created::ids(route, path, &paths, head, reply).await
 }
 
@@ -222,10 +288,13 @@ pub(super) fn paths_named(
         if request.is_known_as(target.host_name()) || route.origin.is_known_as(target.host_name()) {
             // The origin may spell it as clients do, or as we do when we ask it.
             paths.push(target.path().to_owned());
-            let below = route.origin.below_base(target.path());
-            let prefix = route.settings.strip_prefix.as_ref();
-            paths.extend(prefix.zip(below).map(|(prefix, rest)| format!("{prefix}{rest}")));
-            paths.extend(below.filter(|rest| *rest != target.path()).map(Into::into));
+            let Some(below_base) = route.origin.below_base(target.path()) else { continue };
+            if let Some(prefix) = &route.settings.strip_prefix {
+                paths.push(format!("{prefix}{below_base}"));
+            }
+            if below_base != target.path() {
+                paths.push(below_base.to_owned());
+            }
         }
     }
     paths

@@ -1,7 +1,7 @@
 //! The body of a write's reply. An origin that streams it may make its change as late as the end.
 
 use std::collections::VecDeque;
-use std::future::poll_fn;
+use std::ops::ControlFlow;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -11,71 +11,126 @@ use bytes::Bytes;
 use http_body::{Body as _, Frame, SizeHint};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
-use tokio::time::timeout;
+use tokio::time::Instant;
 
+use super::read_body::{BodyRead, BodySink, read_start};
 use crate::memory::SMALL_BODY;
 
 const MAX_FRAMES_AHEAD: usize = 256;
 
-/// Unlike a buffered body, it keeps its framing and its trailers.
+type FrameResult = Result<Frame<Bytes>, axum::Error>;
+
+/// A reply whose start may have been read ahead. Unlike a buffered body, it keeps its framing and
+/// its trailers.
 pub struct WriteReply {
-    read: VecDeque<Result<Frame<Bytes>, axum::Error>>,
+    ahead: FramesAhead,
     /// `None` once all of it has been read.
     rest: Option<Body>,
-    unread_to: Option<oneshot::Sender<Body>>,
-    before_end: Option<JoinHandle<()>>,
+}
+
+/// Frames that have come from the origin, and have not yet gone to the client.
+#[derive(Default)]
+struct FramesAhead(VecDeque<FrameResult>);
+
+/// A streamed reply whose last frame waits for the second purge.
+///
+/// It tells the purge's task how the reply has ended: when it reaches the last frame, or when it is
+/// dropped before that, which is the only sign that the client has left.
+pub struct HeldReply {
+    reply: WriteReply,
+    /// `None` once the end has been reported.
+    end_sender: Option<oneshot::Sender<ReplyEnd>>,
+    /// `None` once it has finished.
+    second_purge: Option<JoinHandle<()>>,
+}
+
+pub enum ReplyEnd {
+    /// The origin has sent all of the reply, or has failed.
+    OriginDone,
+    /// The client has left, and this much is still unread.
+    ClientLeft(Body),
 }
 
 impl WriteReply {
     pub fn new(body: Body) -> Self {
         let rest = (!body.is_end_stream()).then_some(body);
-        Self { read: VecDeque::new(), rest, unread_to: None, before_end: None }
+        Self { ahead: FramesAhead::default(), rest }
     }
 
-    /// Reads it if it is small, for at most this long.
+    /// Reads the reply if it is small, for at most `time_limit`.
     pub async fn read_ahead(&mut self, time_limit: Duration) {
-        let read = async {
-            while self.rest.is_some()
-                && self.read.len() < MAX_FRAMES_AHEAD
-                && self.size_hint().lower() <= SMALL_BODY as u64
-            {
-                poll_fn(|context| self.poll_more(context)).await;
+        let Some(rest) = &mut self.rest else { return };
+        match read_start(rest, &mut self.ahead, Some(Instant::now() + time_limit)).await {
+            Ok(BodyRead::Stopped(_)) => {}
+            Ok(BodyRead::Complete) => self.rest = None,
+            Err(error) => {
+                // The client gets the error after the frames that came before it.
+                self.ahead.0.push_back(Err(error));
+                self.rest = None;
             }
-        };
-        timeout(time_limit, read).await.ok();
+        }
     }
 
+    /// True if all of it has been read, without an error.
     pub fn is_whole(&self) -> bool {
-        self.rest.is_none() && self.read.iter().all(Result::is_ok)
+        self.rest.is_none() && self.ahead.0.iter().all(Result::is_ok)
     }
 
     pub fn data_read(&self) -> impl Iterator<Item = &[u8]> {
-        self.read.iter().flatten().filter_map(|frame| Some(&frame.data_ref()?[..]))
+        self.ahead.data()
     }
 
-    /// Holds the last byte back until the task is done. The task's channel closes once the origin
-    /// has sent all. If the client leaves before that, it carries what is still unread.
-    pub fn hold_end(&mut self, spawn: impl FnOnce(oneshot::Receiver<Body>) -> JoinHandle<()>) {
-        let (sender, receiver) = oneshot::channel();
-        (self.unread_to, self.before_end) = (Some(sender), Some(spawn(receiver)));
-    }
-
-    fn poll_more(&mut self, context: &mut Context) -> Poll<()> {
-        let Some(rest) = &mut self.rest else { return Poll::Ready(()) };
-        let frame = ready!(Pin::new(&mut *rest).poll_frame(context));
-        if rest.is_end_stream() || !matches!(&frame, Some(Ok(frame)) if frame.is_data()) {
-            self.rest = None;
+    /// Ready once there is a frame for the client, or the reply has ended.
+    fn poll_fill(&mut self, context: &mut Context) -> Poll<()> {
+        if self.ahead.0.is_empty()
+            && let Some(rest) = &mut self.rest
+        {
+            let next = ready!(Pin::new(&mut *rest).poll_frame(context));
+            let has_more = matches!(&next, Some(Ok(frame)) if !is_last(frame, rest));
+            if !has_more {
+                self.rest = None;
+            }
+            if let Some(frame) = next {
+                self.ahead.0.push_back(frame);
+            }
         }
-        self.read.extend(frame);
         Poll::Ready(())
+    }
+
+    fn is_at_last_frame(&self) -> bool {
+        self.rest.is_none() && self.ahead.0.len() <= 1
     }
 }
 
-impl Drop for WriteReply {
-    fn drop(&mut self) {
-        if let Some((sender, rest)) = self.unread_to.take().zip(self.rest.take()) {
-            sender.send(rest).ok();
-        }
+/// Nothing follows trailers.
+fn is_last(frame: &Frame<Bytes>, rest: &Body) -> bool {
+    rest.is_end_stream() || !frame.is_data()
+}
+
+impl FramesAhead {
+    fn data(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.iter().flatten().filter_map(Frame::data_ref).map(|data| &data[..])
+    }
+
+    fn data_length(&self) -> u64 {
+        self.data().map(|data| data.len() as u64).sum()
+    }
+
+    fn has_only_data(&self) -> bool {
+        self.0.iter().all(|frame| frame.as_ref().is_ok_and(Frame::is_data))
+    }
+}
+
+impl BodySink for FramesAhead {
+    fn would_overflow(&self, to_come: u64) -> bool {
+        self.0.len() >= MAX_FRAMES_AHEAD
+            || to_come.saturating_add(self.data_length()) > SMALL_BODY as u64
+    }
+
+    async fn keep(&mut self, frame: Frame<Bytes>, rest: &mut Body) -> ControlFlow<BodyRead> {
+        let is_complete = is_last(&frame, rest);
+        self.0.push_back(Ok(frame));
+        if is_complete { ControlFlow::Break(BodyRead::Complete) } else { ControlFlow::Continue(()) }
     }
 }
 
@@ -83,37 +138,76 @@ impl http_body::Body for WriteReply {
     type Data = Bytes;
     type Error = axum::Error;
 
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context,
-    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        if self.read.is_empty() {
-            ready!(self.poll_more(context));
-        }
-        if self.rest.is_none() && self.read.len() <= 1 {
-            self.unread_to = None;
-            if let Some(task) = &mut self.before_end {
-                ready!(Pin::new(task).poll(context)).ok();
-                self.before_end = None;
-            }
-        }
-        Poll::Ready(self.read.pop_front())
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<FrameResult>> {
+        ready!(self.poll_fill(context));
+        Poll::Ready(self.ahead.0.pop_front())
     }
 
     fn is_end_stream(&self) -> bool {
-        self.rest.is_none() && self.read.is_empty() && self.before_end.is_none()
+        self.rest.is_none() && self.ahead.0.is_empty()
     }
 
     fn size_hint(&self) -> SizeHint {
-        let read: u64 = self.data_read().map(|data| data.len() as u64).sum();
+        let ahead = self.ahead.data_length();
         let rest = self.rest.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint);
         let mut hint = SizeHint::new();
-        hint.set_lower(rest.lower().saturating_add(read));
+        hint.set_lower(rest.lower().saturating_add(ahead));
         // With a length, hyper would drop trailers, and a broken reply would look whole.
-        let is_data = |frame: &Result<Frame<Bytes>, _>| frame.as_ref().is_ok_and(Frame::is_data);
-        if let Some(upper) = rest.upper().filter(|_| self.read.iter().all(is_data)) {
-            hint.set_upper(upper.saturating_add(read));
+        if let Some(upper) = rest.upper()
+            && self.ahead.has_only_data()
+        {
+            hint.set_upper(upper.saturating_add(ahead));
         }
         hint
+    }
+}
+
+impl HeldReply {
+    pub fn new(
+        reply: WriteReply,
+        end_sender: oneshot::Sender<ReplyEnd>,
+        second_purge: JoinHandle<()>,
+    ) -> Self {
+        Self { reply, end_sender: Some(end_sender), second_purge: Some(second_purge) }
+    }
+
+    fn report_end(&mut self) {
+        let Some(sender) = self.end_sender.take() else { return };
+        let end = match self.reply.rest.take() {
+            Some(unread) => ReplyEnd::ClientLeft(unread),
+            None => ReplyEnd::OriginDone,
+        };
+        sender.send(end).ok();
+    }
+}
+
+impl Drop for HeldReply {
+    fn drop(&mut self) {
+        self.report_end();
+    }
+}
+
+impl http_body::Body for HeldReply {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<FrameResult>> {
+        ready!(self.reply.poll_fill(context));
+        if self.reply.is_at_last_frame() {
+            self.report_end();
+            if let Some(task) = &mut self.second_purge {
+                ready!(Pin::new(task).poll(context)).ok();
+                self.second_purge = None;
+            }
+        }
+        Poll::Ready(self.reply.ahead.0.pop_front())
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.reply.is_end_stream() && self.second_purge.is_none()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.reply.size_hint()
     }
 }

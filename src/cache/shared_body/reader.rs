@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::stream;
 use tokio::sync::watch;
 
 use super::SharedBody;
 use super::buffer::{Buffer, Next, Prefix};
-use crate::cache::read_body::next_data;
+use crate::cache::read_body::{next_data, prepend};
 use crate::origin::OriginError;
 use crate::policy::fields;
 
@@ -68,7 +68,7 @@ impl BodyReader {
         if hasher.finalize() != sent.digest {
             return Err(OriginError::Broken);
         }
-        Ok(Body::from_stream(stream::iter([Ok(surplus)]).chain(body.into_data_stream())))
+        Ok(prepend(surplus, body))
     }
 }
 

@@ -1,18 +1,20 @@
 //! Fills a shared body from the origin.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
 use bytes::Bytes;
 use http::StatusCode;
+use http_body::Frame;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use super::SharedBody;
 use super::buffer::{Buffer, CHUNK};
-use crate::cache::read_body::{BodyRead, next_data};
+use crate::cache::read_body::{BodyRead, BodySink, next_data, read_start};
 use crate::cache::{Cache, ReadRequest};
 use crate::memory::Memory;
 use crate::origin::OriginError;
@@ -67,25 +69,10 @@ impl BodyWriter {
         deadline: Instant,
     ) -> Result<BodyRead, OriginError> {
         let stated = self.shared.length.and_then(|length| usize::try_from(length).ok());
-        let mut has_room = self.grow_to(stated).await;
-        while has_room {
-            let Ok(data) = timeout_at(deadline, next_data(body)).await else {
-                return Ok(BodyRead::Stopped(Reason::TooSlow));
-            };
-            let Some(data) = data? else { return Ok(BodyRead::Complete) };
-            let (length, size) = {
-                let arriving = &self.shared.buffer.borrow().arriving;
-                (arriving.len() + data.len(), arriving.size_for(data.len()))
-            };
-            let is_too_large =
-                length as u64 > self.shared.read.route.settings.rules.max_object_size;
-            has_room = !is_too_large && self.grow_to(size).await;
-            self.append(&data, has_room);
-            if is_too_large {
-                return Ok(BodyRead::Stopped(Reason::TooLarge));
-            }
+        if !self.grow_to(stated).await {
+            return Ok(BodyRead::Stopped(Reason::MemoryBusy));
         }
-        Ok(BodyRead::Stopped(Reason::MemoryBusy))
+        read_start(body, self, Some(deadline)).await.map_err(|error| OriginError::of(&error))
     }
 
     async fn grow_to(&mut self, size: Option<usize>) -> bool {
@@ -102,12 +89,14 @@ impl BodyWriter {
         gauge.inc_by(bytes as i64 - std::mem::replace(own, bytes as i64));
     }
 
-    /// The last piece of a body that will not be stored must not double its allocation.
-    fn append(&self, data: &[u8], may_double: bool) {
+    fn append(&self, data: &[u8]) {
+        self.shared.buffer.send_modify(|buffer| buffer.arriving.push(data));
+    }
+
+    /// Does not double the allocation. For the piece that has made the body too large to store.
+    fn append_exact(&self, data: &[u8]) {
         self.shared.buffer.send_modify(|Buffer { arriving, .. }| {
-            if !may_double {
-                arriving.move_to(self.memory.charge(arriving.len() + data.len()));
-            }
+            arriving.move_to(self.memory.charge(arriving.len() + data.len()));
             arriving.push(data);
         });
     }
@@ -132,7 +121,7 @@ impl BodyWriter {
         let end = async {
             while self.wait_for_readers().await? {
                 let Some(data) = next_data(&mut body).await? else { break };
-                self.append(&data, true);
+                self.append(&data);
             }
             Ok(())
         };
@@ -163,6 +152,27 @@ impl BodyWriter {
         }) {
             self.shared.reader_moved.notified().await;
         }
+    }
+}
+
+impl BodySink for BodyWriter {
+    async fn keep(&mut self, frame: Frame<Bytes>, _rest: &mut Body) -> ControlFlow<BodyRead> {
+        let data = frame.into_data().unwrap_or_default();
+        let (length, allocation) = {
+            let arriving = &self.shared.buffer.borrow().arriving;
+            let length = arriving.len() + data.len();
+            (length, arriving.size_for(data.len()))
+        };
+        let reason = if length as u64 > self.shared.read.route.settings.rules.max_object_size {
+            Reason::TooLarge
+        } else if !self.grow_to(allocation).await {
+            Reason::MemoryBusy
+        } else {
+            self.append(&data);
+            return ControlFlow::Continue(());
+        };
+        self.append_exact(&data);
+        ControlFlow::Break(BodyRead::Stopped(reason))
     }
 }
 
