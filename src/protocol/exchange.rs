@@ -28,7 +28,7 @@ impl LogKeys {
     pub fn new(settings: &file::Redis) -> Self {
         let namespace = &settings.namespace.0;
         // `allow-oom`, since purges are small and must go on when Redis is full. The last line gives
-        // each fleet a script of its own, so that each finds out for itself that a server is new.
+        // each fleet its own script hash, so that each fleet gets `NOSCRIPT` from a new server.
         let script = format!(
             "#!lua flags=allow-oom\n{}-- {namespace} {}\n",
             include_str!("sync.lua"),
@@ -83,12 +83,9 @@ impl PrimaryInfo {
         let info = replies.unless_refused()?.as_ref().and_then(ServerInfo::parse);
         let count = replies.unless_refused()?.and_then(|count| from_redis_value(count).ok());
         let refused = RefusedCommands { info: info.is_none(), wait: count.is_none() };
-        let client =
+        let client_info =
             replies.unless_refused()?.and_then(|info| from_redis_value::<String>(info).ok());
-        let own_address = client.and_then(|info| {
-            let address = info.split(' ').find_map(|field| field.strip_prefix("laddr="))?;
-            Some(address.replace(['[', ']'], ""))
-        });
+        let own_address = client_info.as_deref().and_then(local_address);
         let was_never_replica = info.as_ref().is_some_and(|info| info.was_never_replica);
         let (term, replicas) = match info {
             Some(ServerInfo { term, replicas, .. }) => (term, replicas),
@@ -98,6 +95,12 @@ impl PrimaryInfo {
     }
 }
 
+/// The `laddr` in a reply to `CLIENT INFO`, without the brackets of an IPv6 address.
+fn local_address(client_info: &str) -> Option<String> {
+    let address = client_info.split(' ').find_map(|field| field.strip_prefix("laddr="))?;
+    Some(address.replace(['[', ']'], ""))
+}
+
 /// Does not block. It counts the replicas that have acknowledged the previous exchange.
 fn count_replicas() -> redis::Cmd {
     let mut command = redis::cmd("WAIT");
@@ -105,7 +108,7 @@ fn count_replicas() -> redis::Cmd {
     command
 }
 
-/// The commands that go with the script, to check who has answered it.
+/// The `WAIT` and `INFO` that go with the script, to check that the true primary ran it.
 #[derive(Clone, Copy)]
 pub struct FenceRequest {
     pub refused: RefusedCommands,
@@ -118,6 +121,7 @@ impl FenceRequest {
         self.acknowledgements > 0 && !self.refused.wait
     }
 
+    /// Without `INFO`, a `WAIT` before the script is the only way to count the replicas.
     fn counts_first(self) -> bool {
         self.refused.info && !self.refused.wait
     }
@@ -136,12 +140,14 @@ pub struct SyncRequest<'a> {
     pub first_run: bool,
     pub applied: LogPosition,
     pub changes: &'a [Change],
-    /// Those whose records have been applied here since the last exchange.
+    /// The members whose records have been applied here since the last exchange.
     pub authors: String,
     /// The member list comes back unless it still has this version.
     pub known_members_version: &'a str,
     pub complete_list: &'a str,
+    /// `ID RENEWAL` for each member whose lease has ended.
     pub lapsed: String,
+    /// See `Fence::to_words`.
     pub replicas: (&'a str, String),
     pub fence: Option<FenceRequest>,
 }
@@ -188,7 +194,7 @@ impl SyncRequest<'_> {
 pub struct SyncReply {
     pub log: LogReply,
     pub members: MembersReply,
-    /// The term that the script went by.
+    /// The term that the script used.
     pub term: String,
     /// Each replica with its standing.
     pub stored_replicas: Vec<(String, String)>,
@@ -277,7 +283,7 @@ impl FenceReply {
             let info = ServerInfo::parse(&replies.next()?).ok_or_else(malformed)?;
             (Some(info.term), info.replicas)
         };
-        // Without `WAIT`, a replica that is still connected has to pass for one that acknowledges.
+        // Without `WAIT`, every connected replica counts as having acknowledged.
         let acknowledgements = if request.refused.wait { listed.len() } else { acknowledged };
         Ok(Self { term, listed, acknowledgements })
     }

@@ -26,9 +26,9 @@ const EXCUSED: &str = "excused";
 pub struct Fence {
     term: String,
     replicas: BTreeMap<String, Replica>,
-    /// The connection is new, so they may be another primary's.
+    /// The connection is new, so `replicas` may be those of another primary.
     may_be_outdated: bool,
-    /// Those that the primary listed last.
+    /// The replicas in the primary's latest `INFO`.
     listed: Vec<String>,
     next_retry: Option<Moment>,
     last_check: Moment,
@@ -36,7 +36,7 @@ pub struct Fence {
 
 #[derive(Default)]
 struct Replica {
-    /// Otherwise it is excused, or has yet to acknowledge anything.
+    /// False if it is excused, or has never acknowledged anything.
     required: bool,
     missing_since: Option<Moment>,
     /// Redis has not been told of the last change.
@@ -56,8 +56,8 @@ impl Fence {
         self.may_be_outdated = true;
     }
 
-    /// A primary that has restarted still has the replicas that it had, and one may have been
-    /// promoted meanwhile. This server may also be that one, restarted since.
+    /// Keeps requiring the old replicas after a restart, since one may have been promoted meanwhile.
+    /// This server may itself be one of them, so its own address is dropped.
     pub fn note_restarted(&mut self, term: &str, own_address: Option<&str>) {
         term.clone_into(&mut self.term);
         self.replicas.retain(|name, _| Some(name.as_str()) != own_address);
@@ -81,15 +81,16 @@ impl Fence {
             return self.listed.len();
         }
         let is_required = |name| self.replicas.get(name).is_some_and(|replica| replica.required);
-        let others = self.listed.iter().filter(|name| !is_required(*name)).count();
-        if others > 0 && self.next_retry.is_none_or(|retry| retry <= now) {
+        let excused = self.listed.iter().filter(|name| !is_required(*name)).count();
+        if excused > 0 && self.next_retry.is_none_or(|retry| retry <= now) {
             self.next_retry = Some(now + RETRY_PAUSE);
-            return self.required() + others;
+            return self.required() + excused;
         }
         self.required()
     }
 
-    /// The term, and for each replica its name, its standing, and whether that overrides Redis's.
+    /// For `sync.lua`: the term, and `NAME STANDING CHANGED` for each replica. Only a changed
+    /// standing overwrites the one in Redis.
     pub fn to_words(&self) -> (&str, String) {
         let words = self.replicas.iter().map(|(name, replica)| {
             let standing = if replica.required { REQUIRED } else { EXCUSED };
@@ -102,21 +103,27 @@ impl Fence {
     pub fn adopt(&mut self, term: String, stored: Vec<(String, String)>) {
         self.may_be_outdated = false;
         if self.term != term {
-            (self.term, self.replicas) = (term, BTreeMap::new());
+            self.term = term;
+            self.replicas.clear();
         }
         for (name, standing) in stored {
             let replica = self.replicas.entry(name).or_default();
-            (replica.required, replica.changed) = (standing != EXCUSED, false);
+            replica.required = standing != EXCUSED;
+            replica.changed = false;
         }
         let mut surplus = self.replicas.len().saturating_sub(MAX_REPLICAS);
         self.replicas.retain(|_, replica| {
-            let forget = surplus > 0 && !replica.required;
-            surplus -= usize::from(forget);
-            !forget
+            if replica.required || surplus == 0 {
+                return true;
+            }
+            surplus -= 1;
+            false
         });
     }
 
-    /// `WAIT` has counted `count` replicas, and `listed`, furthest first, was read after it.
+    /// `None` if a required replica has not acknowledged.
+    ///
+    /// `count` is the reply to `WAIT`. `listed` was read after it, and has the highest offset first.
     pub fn check(
         &mut self,
         listed: &[ListedReplica],
@@ -129,6 +136,7 @@ impl Fence {
         for replica in listed {
             self.replicas.entry(replica.name.clone()).or_default();
         }
+        // `WAIT` gives no names, so the replicas are told apart by their offsets.
         let reached = listed.iter().take(count).next_back().map(|replica| replica.offset);
         let acknowledged: Vec<_> = listed
             .iter()
@@ -137,19 +145,23 @@ impl Fence {
             .collect();
         // Time in which this instance was not looking does not count. It may have been frozen
         // together with the primary, which then has not heard of a failover either.
-        let was_watching = now.since(std::mem::replace(&mut self.last_check, now)) <= LONGEST_LEASE;
+        let was_watching = now.since(self.last_check) <= LONGEST_LEASE;
+        self.last_check = now;
         for (name, replica) in &mut self.replicas {
             if acknowledged.contains(&name) {
                 replica.set_required(true);
             } else if replica.required {
-                let since = replica.missing_since.filter(|_| was_watching).unwrap_or(now);
+                let since = if was_watching { replica.missing_since.unwrap_or(now) } else { now };
                 replica.missing_since = Some(since);
                 if sent.since(since) >= member_ttl {
                     replica.set_required(false);
                 }
             }
         }
-        (self.required() == acknowledged.len() || !SafetyRule::Fence.is_on()).then(|| Fenced {
+        if self.required() != acknowledged.len() && SafetyRule::Fence.is_on() {
+            return None;
+        }
+        Some(Fenced {
             acknowledged: acknowledged.len(),
             some_excused: self.required() < self.replicas.len(),
         })
@@ -159,7 +171,8 @@ impl Fence {
 impl Replica {
     fn set_required(&mut self, required: bool) {
         self.changed |= self.required != required;
-        (self.required, self.missing_since) = (required, None);
+        self.required = required;
+        self.missing_since = None;
     }
 }
 

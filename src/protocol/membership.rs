@@ -59,14 +59,14 @@ pub struct ListedMember {
 #[derive(Clone, Copy, Default)]
 pub struct Append {
     pub position: LogPosition,
-    /// These two enclose the moment.
+    /// Redis appended it between `sent` and `answered`.
     pub sent: Moment,
     pub answered: Moment,
 }
 
 #[derive(Default)]
 pub struct Membership {
-    /// Changes when Redis has lost the list, or may have.
+    /// The list's id. It changes when Redis has lost the list, or may have.
     list: String,
     completeness: Completeness,
     /// When the exchange that brought `members` was sent.
@@ -127,8 +127,8 @@ impl Membership {
         self.read = sent;
     }
 
-    /// The primary is known to have been the true one at `verified`. All leases that came from
-    /// elsewhere began before that, and so before `now`.
+    /// The primary was the true one at `verified`. Any lease from an earlier list began before
+    /// that, so it ends within `LONGEST_LEASE` of `now`.
     pub fn note_verified(&mut self, verified: Moment, now: Moment) {
         self.completeness = match self.completeness {
             _ if !SafetyRule::NewListWaits.is_on() => Completeness::Complete,
@@ -147,7 +147,7 @@ impl Membership {
         }
     }
 
-    /// The list's name, once it can be taken for complete.
+    /// The list's id, once the list is complete.
     pub fn complete_list(&self) -> Option<&str> {
         (self.completeness == Completeness::Complete).then_some(&self.list)
     }
@@ -172,7 +172,8 @@ impl Membership {
         self.members.values().filter(|member| member.applied.has_reached(position)).count()
     }
 
-    /// From when no instance holds a lease that lacks the record. `None` if that is not known yet.
+    /// The time by which every member has applied the record or lost its lease. `None` until the
+    /// list is complete.
     pub fn safe_from(&self, append: Append) -> Option<Moment> {
         self.complete_list()?;
         let mut safe_from = append.sent;

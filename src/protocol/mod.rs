@@ -54,8 +54,8 @@ impl Timing {
         self.member_ttl / 3
     }
 
-    /// How long entries from before a new epoch are served while they are refreshed. A promoted replica
-    /// nearly always has every purge. A server that lost its data has none, so old data is likelier.
+    /// How long entries from before a new epoch are served while they are refreshed. It is shorter
+    /// if the server lost its data, since a promoted replica nearly always has every purge.
     fn unproven_window(self, lost_data: bool) -> Duration {
         if lost_data { self.member_ttl / 3 } else { self.member_ttl }
     }
@@ -65,9 +65,15 @@ impl Timing {
         self.timeout.min(self.heartbeat())
     }
 
+    /// The deadline for one exchange.
+    ///
     /// An idle Redis notices that `WAIT` has timed out only at its next tick, ten times a second.
     pub fn exchange_timeout(self, waits_for_replicas: bool) -> Duration {
-        let blocked = self.replica_timeout() + Duration::from_millis(100);
-        self.timeout + blocked * waits_for_replicas.into()
+        const REDIS_TICK: Duration = Duration::from_millis(100);
+        if waits_for_replicas {
+            self.timeout + self.replica_timeout() + REDIS_TICK
+        } else {
+            self.timeout
+        }
     }
 }

@@ -8,10 +8,10 @@ use super::membership::{Append, Membership};
 use crate::clock::Moment;
 use crate::purge::{Change, Label};
 
-/// Changes in one log record. The script's read range must cover the heaviest record.
+/// The most changes in one log record. The script's read range must cover the heaviest record.
 const MAX_RECORD: usize = 8000;
 
-/// Changes that are kept at each of the three stages. More become "purge all".
+/// The most changes that are kept at each of the three stages. More become "purge all".
 const MAX_KEPT: usize = 50_000;
 
 /// Purges are numbered in the order of asking.
@@ -23,7 +23,7 @@ pub struct Confirmation {
     /// A member whose lease was waited out is in neither count.
     pub instances: usize,
     pub confirmed: usize,
-    /// The counts can agree and this be false: Redis is away, or the member list is too new.
+    /// Can be false even if the counts agree: Redis may be away, or the member list too new.
     #[serde(skip)]
     pub complete: bool,
 }
@@ -38,13 +38,14 @@ pub struct PendingPurges {
     last_confirmed: Append,
     /// Confirmed changes with their times, in case another epoch turns out to have begun earlier.
     history: VecDeque<(Moment, Change)>,
+    /// When the last change that was dropped from `history` had been confirmed.
     forgotten_until: Option<Moment>,
 }
 
 /// Purges that travel together.
 #[derive(Default)]
 pub struct Batch {
-    /// The last one. Zero if no one waits for them.
+    /// The highest ticket among them. Zero if no one waits for them.
     ticket: Ticket,
     pub changes: Vec<Change>,
     append: Append,
@@ -59,12 +60,11 @@ struct Batches {
 impl Batches {
     fn push(&mut self, mut batch: Batch) {
         if self.changes + batch.changes.len() > MAX_KEPT {
-            batch.ticket = self
-                .oldest_first
-                .drain(..)
-                .map(|batch| batch.ticket)
-                .fold(batch.ticket, Ticket::max);
-            (self.changes, batch.changes) = (0, vec![Change::Purge(Label::ALL)]);
+            for dropped in self.oldest_first.drain(..) {
+                batch.ticket = batch.ticket.max(dropped.ticket);
+            }
+            self.changes = 0;
+            batch.changes = vec![Change::Purge(Label::ALL)];
         }
         self.changes += batch.changes.len();
         self.oldest_first.push_back(batch);
@@ -122,7 +122,7 @@ impl PendingPurges {
         Some(record)
     }
 
-    /// Its outcome is unknown. Appending a purge twice does no harm.
+    /// For a record that may not have reached the log. Appending a purge twice does no harm.
     pub fn put_back(&mut self, record: Batch) {
         self.queued.push_front(record);
     }
@@ -138,7 +138,8 @@ impl PendingPurges {
         }
     }
 
-    /// Queues what the log of an epoch that began at `began` may lack.
+    /// Queues again what a new epoch's log may lack: all that is unconfirmed, and all that was
+    /// confirmed since the epoch `began`.
     pub fn requeue_for_epoch(&mut self, began: Moment) {
         let recent = self.history.partition_point(|(confirmed, _)| *confirmed < began);
         let mut lost: Vec<_> = self.history.drain(recent..).map(|(_, change)| change).collect();
@@ -153,7 +154,7 @@ impl PendingPurges {
         }
     }
 
-    /// The primary is known to have been the true one at `verified`.
+    /// Confirms the records that were safe by `verified`, when the primary was last checked.
     pub fn confirm(&mut self, membership: &Membership, verified: Moment, now: Moment) {
         let is_safe =
             |batch: &Batch| membership.safe_from(batch.append).is_some_and(|from| from <= verified);
@@ -208,7 +209,8 @@ mod tests {
 
     /// Purge number N was confirmed at second N.
     fn having_confirmed(purges: usize) -> PendingPurges {
-        let (mut pending, mut alone) = (PendingPurges::default(), Membership::default());
+        let mut pending = PendingPurges::default();
+        let mut alone = Membership::default();
         alone.note_list("list".into(), true);
         for number in 0..purges {
             let ticket = pending.enqueue(&purge(number));

@@ -10,8 +10,7 @@ const DRIFT_PERCENT: u32 = 5;
 
 #[derive(Default)]
 pub struct ReadLease {
-    /// Before this, no purge can be confirmed that this instance has not applied. That stays true
-    /// when the lease is suspended.
+    /// Until this time, no purge is confirmed without this instance, even if the lease is suspended.
     expires: Option<Moment>,
     is_suspended: bool,
     /// Where a new epoch began, until the first lease in it.
@@ -39,13 +38,15 @@ impl ReadLease {
 
     pub fn begin_epoch(&mut self, start: Sequence) {
         self.suspend();
-        // The epoch in between may have been a stale one, from whose L2 old entries were taken.
+        // Two new epochs without a lease between them. The first may have been on a replaced primary,
+        // whose L2 gave us old entries, so the old lease proves nothing.
         if self.epoch_start.replace(start).is_some() {
             self.expires = None;
         }
     }
 
     /// The instance had applied the whole log of the true primary as of `verified`.
+    /// Returns a value only for the first lease in a new epoch.
     pub fn renew(
         &mut self,
         verified: Moment,

@@ -1,7 +1,9 @@
 //! Records as the log holds them.
 //!
-//! Each starts with the field `by`, its author. Then comes `changes`: a version byte and a list of
-//! `Change` in postcard's encoding. Or `event`: an inbox id, and after it the event's own fields.
+//! Each starts with the field `by`, its author. One of these follows:
+//! - `changes`: a version byte, and a list of `Change` in postcard's encoding.
+//! - `event`: an inbox id, and after it the event's own fields.
+//! - `oversized`: the id of an inbox event that was too large.
 
 use crate::config::RouteTable;
 use crate::purge::{Change, Label, LogPosition, PurgeRequest};
@@ -41,13 +43,14 @@ impl Record {
                 id: text(id),
                 changes: Err("it has over 64 KiB or 1000 items".into()),
             },
-            // What cannot be read may have been any purge.
+            // An unreadable record could have been any purge, so it purges everything.
             other => {
                 RecordContent::Changes(decode(other).unwrap_or(vec![Change::Purge(Label::ALL)]))
             }
         };
         let author = fields.get(1).map(|author| text(author)).unwrap_or_default();
-        Some(Self { counter: id.split('-').next()?.parse().ok()?, author, content })
+        let counter = id.split('-').next()?.parse().ok()?;
+        Some(Self { counter, author, content })
     }
 
     pub fn changes(&self) -> &[Change] {
@@ -71,12 +74,16 @@ fn event_changes(fields: &[Vec<u8>], routes: &RouteTable) -> Result<Vec<Change>,
     request.changes(routes)
 }
 
-/// `EPOCH COUNTER`. Anything else has reached nothing.
+/// Parses `EPOCH COUNTER`. Anything else gives the default position, which has reached no record.
 pub fn position(text: &str) -> LogPosition {
-    let parse = |(epoch, counter): (&str, &str)| {
-        Some(LogPosition { epoch: epoch.parse().ok()?, counter: counter.parse().ok()? })
-    };
-    text.split_once(' ').and_then(parse).unwrap_or_default()
+    if let Some((epoch, counter)) = text.split_once(' ')
+        && let Ok(epoch) = epoch.parse()
+        && let Ok(counter) = counter.parse()
+    {
+        LogPosition { epoch, counter }
+    } else {
+        LogPosition::default()
+    }
 }
 
 #[cfg(test)]

@@ -21,7 +21,7 @@ pub enum SafetyRule {
     UnprovenEntries,
     /// Purges that a new epoch may lack are appended again.
     AppendAgain,
-    /// A record says by which purge rules it was made. Its writer sees to that.
+    /// A record says by which purge rules it was made. The follower's caller adds that label.
     #[cfg(test)]
     RecordRules,
 }

@@ -27,7 +27,7 @@ pub struct Sentinels {
 struct LastAnswer {
     answer: SentinelAnswer,
     asked: Moment,
-    /// The Sentinel has not failed to answer since.
+    /// False once the Sentinel has failed to answer a later question.
     is_current: bool,
 }
 
@@ -36,17 +36,18 @@ impl Sentinels {
         Self { answers: vec![None; count], chosen: None }
     }
 
-    /// `None` if it did not answer.
+    /// `answer` is `None` if the Sentinel gave none.
     pub fn record_answer(
         &mut self,
         sentinel: usize,
         asked: Moment,
         answer: Option<SentinelAnswer>,
     ) {
-        let Some(answers) = self.answers.get_mut(sentinel) else { return };
-        match answer {
-            Some(answer) => *answers = Some(LastAnswer { answer, asked, is_current: true }),
-            None => answers.iter_mut().for_each(|answers| answers.is_current = false),
+        let Some(last) = self.answers.get_mut(sentinel) else { return };
+        if let Some(answer) = answer {
+            *last = Some(LastAnswer { answer, asked, is_current: true });
+        } else if let Some(last) = last {
+            last.is_current = false;
         }
         let Some(mut chosen) = self.chosen.take() else { return };
         let agreeing = || self.current().filter(|answer| answer.primary == chosen.primary);
@@ -62,13 +63,13 @@ impl Sentinels {
         self.chosen.as_ref().map(|chosen| chosen.primary.clone())
     }
 
-    /// A Sentinel knows of a later failover. Or most name another server, whatever its epoch:
-    /// `SENTINEL MONITOR` starts the count again.
+    /// True if a Sentinel knows of a later failover, or if most name another server. A majority
+    /// wins even with a lower epoch, because `SENTINEL MONITOR` resets the epoch.
     pub fn name_a_new_primary(&self) -> bool {
-        self.best().zip(self.chosen.as_ref()).is_some_and(|(best, chosen)| {
-            best.primary != chosen.primary
-                && (best.config_epoch > chosen.config_epoch || self.has_majority(&best.primary))
-        })
+        let Some(best) = self.best() else { return false };
+        let Some(chosen) = &self.chosen else { return false };
+        best.primary != chosen.primary
+            && (best.config_epoch > chosen.config_epoch || self.has_majority(&best.primary))
     }
 
     /// The latest time at which the chosen server is known to have been the primary, given an
@@ -77,7 +78,10 @@ impl Sentinels {
         if !SafetyRule::SentinelQuorum.is_on() {
             return Some(sent);
         }
-        let chosen = self.chosen.as_ref().filter(|chosen| !self.contradict(chosen))?;
+        let chosen = self.chosen.as_ref()?;
+        if self.contradict(chosen) {
+            return None;
+        }
         // An even split goes to the side that has lost no replica, so only one side has a quorum.
         let quorum = if fenced.some_excused {
             self.answers.len() / 2 + 1
@@ -86,10 +90,13 @@ impl Sentinels {
         } else {
             return Some(sent);
         };
-        let agreeing = self.answers.iter().flatten().filter(|h| h.answer.primary == chosen.primary);
-        let mut asked: Vec<_> = agreeing.map(|answers| Reverse(answers.asked)).collect();
-        asked.sort_unstable();
-        asked.get(quorum.checked_sub(1)?).map(|Reverse(asked)| sent.min(*asked))
+        let answers = self.answers.iter().flatten();
+        let agreeing = answers.filter(|last| last.answer.primary == chosen.primary);
+        let mut newest_first: Vec<_> = agreeing.map(|last| last.asked).collect();
+        newest_first.sort_unstable_by_key(|asked| Reverse(*asked));
+        // A quorum of them has named the primary at this time or later.
+        let agreed = *newest_first.get(quorum.checked_sub(1)?)?;
+        Some(sent.min(agreed))
     }
 
     fn contradict(&self, chosen: &SentinelAnswer) -> bool {
@@ -99,11 +106,7 @@ impl Sentinels {
     }
 
     fn current(&self) -> impl Iterator<Item = &SentinelAnswer> {
-        self.answers
-            .iter()
-            .flatten()
-            .filter(|answers| answers.is_current)
-            .map(|answers| &answers.answer)
+        self.answers.iter().flatten().filter(|last| last.is_current).map(|last| &last.answer)
     }
 
     fn best(&self) -> Option<&SentinelAnswer> {

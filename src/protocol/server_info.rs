@@ -8,7 +8,7 @@ use redis::Cmd;
 pub struct ServerInfo {
     /// Names the process.
     pub(super) run_id: String,
-    /// Names one spell as primary. A process that is promoted again keeps its `run_id`, but not this.
+    /// Names one period as primary. Unlike `run_id`, it changes when a process is promoted again.
     pub(super) term: String,
     pub(super) replicas: Vec<ListedReplica>,
     /// Known only if the `stats` section was asked for.
@@ -33,7 +33,7 @@ impl ServerInfo {
     pub fn parse(reply: &redis::Value) -> Option<Self> {
         let text: String = redis::from_redis_value_ref(reply).ok()?;
         let fields = || text.lines().filter_map(|line| line.split_once(':'));
-        let field = |name| fields().find(|(own, _)| *own == name).map(|(_, value)| value);
+        let field = |name| fields().find(|(key, _)| *key == name).map(|(_, value)| value);
         let run_id = field("run_id").filter(|id| !id.is_empty())?;
         let mut online: Vec<_> = fields()
             .filter(|(name, _)| name.starts_with("slave"))
@@ -58,20 +58,24 @@ pub fn anonymous_replicas(count: usize) -> Vec<ListedReplica> {
 
 fn online_replica(description: &str) -> Option<(String, u64)> {
     let field = |name| description.split(',').find_map(|pair| pair.strip_prefix(name));
+    if field("state=")? != "online" {
+        return None;
+    }
     let address = format!("{}:{}", field("ip=")?, field("port=")?).replace(' ', "");
-    (field("state=")? == "online").then_some((address, field("offset=")?.parse().ok()?))
+    let offset = field("offset=")?.parse().ok()?;
+    Some((address, offset))
 }
 
 /// Behind a proxy several replicas can show the same address, so repeats are numbered.
 fn named(furthest_first: &[(String, u64)]) -> Vec<ListedReplica> {
-    let name = |(index, (address, offset)): (usize, &(String, u64))| {
-        let name = match furthest_first[..index].iter().filter(|(own, _)| own == address).count() {
-            0 => address.clone(),
-            repeats => format!("{address}#{}", repeats + 1),
-        };
-        ListedReplica { name, offset: *offset }
-    };
-    furthest_first.iter().enumerate().map(name).collect()
+    let mut replicas = Vec::with_capacity(furthest_first.len());
+    for (index, (address, offset)) in furthest_first.iter().enumerate() {
+        let repeats = furthest_first[..index].iter().filter(|(other, _)| other == address).count();
+        let name =
+            if repeats == 0 { address.clone() } else { format!("{address}#{}", repeats + 1) };
+        replicas.push(ListedReplica { name, offset: *offset });
+    }
+    replicas
 }
 
 #[cfg(test)]
@@ -93,7 +97,8 @@ mod tests {
              slave2:ip=::1,port=7,state=online,offset=9,lag=0\r\nmaster_replid2:00\r\n",
         );
         let info = info.unwrap();
-        let replicas: Vec<_> = info.replicas.iter().map(|r| (r.name.as_str(), r.offset)).collect();
+        let replicas: Vec<_> =
+            info.replicas.iter().map(|replica| (replica.name.as_str(), replica.offset)).collect();
         assert_eq!((info.term.as_str(), replicas), ("ab00", vec![("::1:7", 9), ("::1:7#2", 5)]));
     }
 

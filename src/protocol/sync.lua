@@ -1,9 +1,14 @@
 -- One exchange with the log: appends this instance's record and the inbox, renews its membership,
 -- acknowledges what it has applied, and returns what it has not.
+-- During an upgrade the previous release runs its own script on these keys, so no field may change its meaning.
 local state, log, members, positions, inbox, replicas = unpack(KEYS)
 local me, details, channels, member_ttl, capacity, spare_id, term, first_run, my_epoch, applied,
   record, weight, authors, known_members_version, complete_list, lapsed, replicas_term, my_replicas = unpack(ARGV)
-local INBOX_BATCH, MAX_EVENT_BYTES, MAX_EVENT_FIELDS, READ_RECORDS, READ_WEIGHT = 100, 65536, 2004, 1000, 10000
+local INBOX_BATCH = 100
+local MAX_EVENT_BYTES = 65536
+local MAX_EVENT_FIELDS = 2004
+local READ_RECORDS = 1000
+local READ_WEIGHT = 10000
 local MAX_REPLICAS = 64
 
 local function text(number) return string.format('%d', number) end
@@ -25,7 +30,10 @@ present(replicas, 'hash')
 
 local epoch, head, primary, list, since, roster, complete =
   unpack(redis.call('HMGET', state, 'epoch', 'head', 'primary', 'list', 'since', 'roster', 'complete'))
-head, since, roster, applied = tonumber(head), tonumber(since), tonumber(roster), tonumber(applied)
+head = tonumber(head)
+since = tonumber(since)
+roster = tonumber(roster)
+applied = tonumber(applied)
 
 -- Without INFO, a server shows that it is new by not knowing this script: scripts are neither saved
 -- nor replicated.
@@ -34,14 +42,18 @@ if term == '' then term = first_run == '0' and primary or spare_id end
 -- The epoch. A promoted replica or a restored file may lack the log's end, so it starts a new one.
 if not (intact and tonumber(epoch) and head and since and roster) or primary ~= term
   or (epoch == my_epoch and applied > head) then
-  epoch, head, has_members = spare_id, 0, false
+  epoch = spare_id
+  head = 0
+  has_members = false
   redis.call('DEL', log)
   redis.call('XADD', log, '0-1', 'epoch', epoch)
 end
 if epoch ~= my_epoch then applied = 0 end
 
 if not (has_members and list) then
-  list, since, roster = spare_id, now, 0
+  list = spare_id
+  since = now
+  roster = 0
   redis.call('DEL', positions)
 end
 if complete_list == list then complete = list end
@@ -62,7 +74,8 @@ end
 local events = redis.call('TYPE', inbox).ok == 'stream'
   and redis.call('XRANGE', inbox, '-', '+', 'COUNT', INBOX_BATCH) or {}
 for _, event in ipairs(events) do
-  local id, fields, bytes = event[1], event[2], 0
+  local id, fields = unpack(event)
+  local bytes = 0
   for _, field in ipairs(fields) do bytes = bytes + #field end
   if bytes > MAX_EVENT_BYTES or #fields > MAX_EVENT_FIELDS then
     append(1, 'oversized', id)
@@ -96,7 +109,8 @@ for author in string.gmatch(authors, '%S+') do
   redis.pcall('PUBLISH', channels .. author, 'applied ' .. me .. ' ' .. position)
 end
 
-local version, listed = list .. ':' .. text(roster), {}
+local version = list .. ':' .. text(roster)
+local listed = {}
 if version ~= known_members_version then
   local scores = redis.call('ZRANGE', members, 0, -1, 'WITHSCORES')
   for i = 1, #scores, 2 do

@@ -33,7 +33,7 @@ pub struct Follower {
     refused: RefusedCommands,
     /// The server has never been a replica, so a new epoch on it means that it lost its data.
     was_never_replica: bool,
-    /// Until then, a missing connection is put down to a change of primary and not to an outage.
+    /// Until this time, having no connection counts as a failover and not as an outage.
     moving_until: Option<Moment>,
     in_flight: Option<SentExchange>,
     schedule: ExchangeSchedule,
@@ -43,10 +43,10 @@ pub struct Follower {
     needs_script: bool,
     fence: Fence,
     sentinels: Option<Sentinels>,
-    /// The last exchange, on this connection and in this epoch, that read the whole log and passed
-    /// the fence, with the time at which it was sent.
+    /// The last exchange that read the whole log and passed the fence, and when it was sent.
+    /// A new connection or epoch clears it.
     fenced: Option<(Moment, Fenced)>,
-    /// A later one has not passed.
+    /// An exchange after that one has failed the fence.
     misses_replica: bool,
     lease: ReadLease,
     membership: Membership,
@@ -63,12 +63,13 @@ pub struct Follower {
 
 enum ConnectionState {
     Down,
-    /// The next exchange asks the server who it is. So does the one after a failure, which keeps an
-    /// instance whose replies come too late from renewing a lease that others would have to wait out.
+    /// The next exchange asks the server who it is. A failure also leads here, so that an instance
+    /// whose replies come too late stops renewing a lease that others would have to wait out.
     New,
-    /// The Sentinels do not back this server yet. An epoch that began there now could get entries
+    /// The Sentinels do not name this server yet. Starting an epoch on it now could store entries
     /// that are older than purges which the true primary has yet to confirm.
     Unbacked,
+    /// The server has said who it is, and the script has not run yet.
     Identified {
         term: String,
     },
@@ -91,10 +92,10 @@ enum ExchangeKind {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Health {
     Leased,
-    /// The lease ran out while this instance stood still. One exchange will probably renew it.
+    /// The lease ran out while this process was paused. One exchange will probably renew it.
     Stalled,
     SlowRedis,
-    /// It is on its way to a new primary.
+    /// It is connecting to a new primary.
     Moving,
     /// Redis cannot be reached, or refuses the script.
     NoLog,
@@ -111,7 +112,7 @@ pub enum FollowerEvent {
 }
 
 impl Health {
-    /// Waiting for a confirmation would be in vain.
+    /// True if no purge can be confirmed just now.
     pub fn is_degraded(self) -> bool {
         matches!(self, Self::NoLog | Self::MissingReplica | Self::SentinelsDisagree)
     }
@@ -192,7 +193,8 @@ impl Follower {
     /// Without messages the follower asks more often.
     pub fn handle_subscribed(&mut self, subscribed: bool) {
         // On a change, messages may have been missed, or all of Redis may be gone.
-        if std::mem::replace(&mut self.schedule.is_subscribed, subscribed) != subscribed {
+        if self.schedule.is_subscribed != subscribed {
+            self.schedule.is_subscribed = subscribed;
             self.request_exchange();
         }
     }
@@ -234,17 +236,23 @@ impl Follower {
         self.sentinels.as_ref().is_some_and(Sentinels::name_a_new_primary)
     }
 
-    /// Whether the server that is being followed is another process than this one.
+    /// True if this instance follows a Redis process other than `server`.
     pub fn follows_other_than(&self, server: &ServerInfo) -> bool {
-        matches!(&self.connection, ConnectionState::Following { term } if !term.starts_with(&server.run_id))
+        match &self.connection {
+            ConnectionState::Following { term } => !term.starts_with(&server.run_id),
+            _ => false,
+        }
     }
 
-    /// Draws every conclusion from what is known. All leases and confirmations are made here.
+    /// Renews the read lease and confirms purges. No other code does either.
     fn conclude(&mut self, now: Moment) {
-        let Some(verified) = self.verified() else { return self.lease.suspend() };
+        let Some(verified) = self.verified() else {
+            self.lease.suspend();
+            return;
+        };
         if let Some(earlier) = self.lease.renew(verified, self.timing.lease(), now) {
-            if let (EarlierEntries::Unproven { before }, true) =
-                (earlier, SafetyRule::UnprovenEntries.is_on())
+            if let EarlierEntries::Unproven { before } = earlier
+                && SafetyRule::UnprovenEntries.is_on()
             {
                 let usable_for = self.timing.unproven_window(self.was_never_replica);
                 self.table.change(|tombstones| tombstones.mark_unproven(before, now, usable_for));
@@ -264,50 +272,68 @@ impl Follower {
 
     fn verified(&self) -> Option<Moment> {
         let (sent, fenced) = self.fenced?;
-        self.sentinels.as_ref().map_or(Some(sent), |sentinels| sentinels.verify(sent, fenced))
+        match &self.sentinels {
+            Some(sentinels) => sentinels.verify(sent, fenced),
+            None => Some(sent),
+        }
     }
 
-    /// The outcome of an exchange under way is unknown.
+    /// Starts over after an error. The exchange in flight may or may not have run.
     fn fail(&mut self, now: Moment) {
         self.abandon_exchange();
-        (self.connection, self.last_try) = (ConnectionState::New, Some(now));
-        (self.fenced, self.misses_replica) = (None, false);
+        self.connection = ConnectionState::New;
+        self.last_try = Some(now);
+        self.fenced = None;
+        self.misses_replica = false;
         self.lease.suspend();
     }
 
     fn abandon_exchange(&mut self) {
-        if let Some(SentExchange { kind: ExchangeKind::Sync { own: Some(own), .. }, .. }) =
-            self.in_flight.take()
+        if let Some(exchange) = self.in_flight.take()
+            && let ExchangeKind::Sync { own: Some(own), .. } = exchange.kind
         {
             self.pending.put_back(own);
         }
     }
 
-    /// Before this, the instance has applied every confirmed purge.
+    /// Until this time, the instance is sure to have applied every confirmed purge.
     pub fn lease_until(&self) -> Option<Moment> {
         self.lease.until()
     }
 
     pub fn health(&self, now: Moment) -> Health {
-        let is_slow = |exchange: &SentExchange| {
-            self.lease.until().is_some_and(|until| exchange.sent < until)
-                && now < exchange.sent + self.timing.lease()
-        };
         match self.connection {
-            _ if !self.is_following() && self.moving_until > Some(now) => Health::Moving,
+            ConnectionState::Following { .. } => self.health_while_following(now),
+            _ if self.moving_until.is_some_and(|until| now < until) => Health::Moving,
+            ConnectionState::Unbacked => Health::SentinelsDisagree,
             ConnectionState::Down | ConnectionState::New | ConnectionState::Identified { .. } => {
                 Health::NoLog
             }
-            ConnectionState::Unbacked => Health::SentinelsDisagree,
-            _ if self.lease.until().is_some_and(|until| now < until) => Health::Leased,
-            _ if self.misses_replica => Health::MissingReplica,
-            _ if self.verified() < self.fenced.map(|(sent, _)| sent) => Health::SentinelsDisagree,
-            _ if self.in_flight.as_ref().is_some_and(is_slow) => Health::SlowRedis,
-            _ => Health::Stalled,
         }
     }
 
-    /// Whether positions in the log mean anything just now. L2 is of no use otherwise.
+    fn health_while_following(&self, now: Moment) -> Health {
+        let lease_until = self.lease.until();
+        let last_fenced = self.fenced.map(|(sent, _)| sent);
+        // It was sent in time to renew the lease, and its reply could still do so.
+        let is_slow = |exchange: &SentExchange| {
+            lease_until.is_some_and(|until| exchange.sent < until)
+                && now < exchange.sent + self.timing.lease()
+        };
+        if lease_until.is_some_and(|until| now < until) {
+            Health::Leased
+        } else if self.misses_replica {
+            Health::MissingReplica
+        } else if self.verified() < last_fenced {
+            Health::SentinelsDisagree
+        } else if self.in_flight.as_ref().is_some_and(is_slow) {
+            Health::SlowRedis
+        } else {
+            Health::Stalled
+        }
+    }
+
+    /// True while this instance reads the log. Without it, entries in L2 cannot be checked.
     pub fn is_following(&self) -> bool {
         matches!(self.connection, ConnectionState::Following { .. })
     }

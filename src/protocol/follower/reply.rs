@@ -1,4 +1,4 @@
-//! What the follower makes of Redis's replies.
+//! How the follower handles Redis's replies.
 
 use redis::{RedisResult, Value};
 
@@ -33,7 +33,8 @@ impl Follower {
         match &result {
             Err(error) if error.code() == Some("NOSCRIPT") && !self.needs_script => {
                 self.abandon_exchange();
-                (self.needs_script, self.schedule.is_fence_due) = (true, true);
+                self.needs_script = true;
+                self.schedule.is_fence_due = true;
                 return Ok(());
             }
             Err(error) => {
@@ -48,7 +49,8 @@ impl Follower {
     }
 
     fn finish_handshake(&mut self, handshake: PrimaryInfo, now: Moment) {
-        (self.in_flight, self.refused) = (None, handshake.refused);
+        self.in_flight = None;
+        self.refused = handshake.refused;
         self.was_never_replica = handshake.was_never_replica;
         self.fence.note_connected(&handshake.replicas);
         // Sentinels remember the replicas themselves.
@@ -59,21 +61,22 @@ impl Follower {
             self.fence.note_restarted(&handshake.term, handshake.own_address.as_deref());
         }
         let at_best = Fenced { acknowledged: handshake.replicas.len(), some_excused: false };
-        if self.sentinels.as_ref().is_none_or(|sentinels| sentinels.verify(now, at_best).is_some())
-        {
+        let is_backed = self
+            .sentinels
+            .as_ref()
+            .is_none_or(|sentinels| sentinels.verify(now, at_best).is_some());
+        if is_backed {
             self.connection = ConnectionState::Identified { term: handshake.term };
             self.schedule.is_fence_due = true;
         } else {
-            (self.connection, self.last_try) = (ConnectionState::Unbacked, Some(now));
+            self.connection = ConnectionState::Unbacked;
+            self.last_try = Some(now);
         }
     }
 
     fn handle_sync(&mut self, reply: SyncReply, sent: Moment, now: Moment) {
-        let Some(SentExchange { kind: ExchangeKind::Sync { own, fence: request }, .. }) =
-            self.in_flight.take()
-        else {
-            return;
-        };
+        let Some(exchange) = self.in_flight.take() else { return };
+        let ExchangeKind::Sync { own, fence: request } = exchange.kind else { return };
         self.needs_script = false;
         if let ConnectionState::Identified { term } = &mut self.connection {
             self.connection = ConnectionState::Following { term: std::mem::take(term) };
@@ -88,8 +91,10 @@ impl Follower {
 
         self.fence.adopt(reply.term, reply.stored_replicas);
         let awaited = request.map_or(0, |request| request.acknowledgements);
-        let is_conclusive =
-            reply.fence.is_none_or(|fence| self.check_fence(fence, awaited, at_head, sent, now));
+        let is_conclusive = match reply.fence {
+            Some(fence) => self.check_fence(fence, awaited, at_head, sent, now),
+            None => true,
+        };
         self.schedule.is_fence_due |= !is_conclusive || (is_new_epoch && request.is_none());
         self.schedule.is_due |= !at_head
             || reply.log.inbox_has_more
@@ -143,7 +148,8 @@ impl Follower {
             }
             self.pending.note_appended(own, append(log.appended));
         }
-        // Every instance reads an event from the inbox. The one that moved it answers for it.
+        // Every instance reads an event from the inbox. Only the one that moved it to the log
+        // reports it, and appends it again if the log is lost.
         for record in log.records.iter().filter(|record| record.author == self.id) {
             match &record.content {
                 RecordContent::Changes(_) => {}
@@ -152,8 +158,10 @@ impl Follower {
                     self.pending.note_moved_from_inbox(changes, append(record.counter));
                 }
                 RecordContent::Event { id, changes: Err(problem) } => {
-                    let (id, problem) = (id.clone(), problem.clone());
-                    self.events.push_back(FollowerEvent::InboxMalformed { id, problem });
+                    self.events.push_back(FollowerEvent::InboxMalformed {
+                        id: id.clone(),
+                        problem: problem.clone(),
+                    });
                 }
             }
         }
@@ -169,7 +177,7 @@ impl Follower {
         }
     }
 
-    /// Returns `false` if another exchange, at once, would show more.
+    /// Returns `false` if the result is inconclusive, so that another exchange must follow at once.
     fn check_fence(
         &mut self,
         reply: FenceReply,
@@ -179,8 +187,8 @@ impl Follower {
         now: Moment,
     ) -> bool {
         // The server was demoted and promoted again, and the script has not been told.
-        if let (ConnectionState::Following { term }, Some(current)) =
-            (&mut self.connection, reply.term)
+        if let ConnectionState::Following { term } = &mut self.connection
+            && let Some(current) = reply.term
             && *term != current
         {
             *term = current;
@@ -190,7 +198,8 @@ impl Follower {
         match self.fence.check(&listed, acknowledgements, sent, now, self.timing.member_ttl) {
             Some(fenced) if at_head => {
                 let since = if SafetyRule::LeaseFromSending.is_on() { sent } else { now };
-                (self.fenced, self.misses_replica) = (Some((since, fenced)), false);
+                self.fenced = Some((since, fenced));
+                self.misses_replica = false;
                 true
             }
             Some(_) => false,

@@ -37,22 +37,27 @@ impl Follower {
     pub fn poll_timeout(&self) -> Option<Moment> {
         let ExchangeSchedule { is_due, is_fence_due, is_subscribed, last_sent, last_fence_sent } =
             self.schedule;
-        let heartbeat = self.timing.heartbeat();
-        match self.connection {
-            ConnectionState::Down => return None,
-            _ if self.in_flight.is_some() => return None,
-            _ if is_due => return Some(last_sent),
-            ConnectionState::New | ConnectionState::Unbacked => {
-                return Some(last_sent + heartbeat / 2);
-            }
-            _ if is_fence_due => return Some(last_sent),
-            ConnectionState::Identified { .. } | ConnectionState::Following { .. } => {}
+        if matches!(self.connection, ConnectionState::Down) || self.in_flight.is_some() {
+            return None;
         }
-        // In case an acknowledgement was lost. The pause doubles.
-        let waiting = self.membership.complete_list().and(self.pending.oldest_unconfirmed());
-        let poll = waiting.map(|append| {
-            last_sent + last_sent.since(append.sent).max(FIRST_POLL).min(heartbeat / 2)
-        });
+        let heartbeat = self.timing.heartbeat();
+        if is_due {
+            return Some(last_sent);
+        }
+        if matches!(self.connection, ConnectionState::New | ConnectionState::Unbacked) {
+            return Some(last_sent + heartbeat / 2);
+        }
+        if is_fence_due {
+            return Some(last_sent);
+        }
+        // A waiting purge polls in case an acknowledgement was lost. The pause doubles each time.
+        let poll = match self.pending.oldest_unconfirmed() {
+            Some(append) if self.membership.complete_list().is_some() => {
+                let waited = last_sent.since(append.sent);
+                Some(last_sent + waited.max(FIRST_POLL).min(heartbeat / 2))
+            }
+            _ => None,
+        };
         let times = [
             Some(last_fence_sent + heartbeat),
             (!is_subscribed).then(|| last_sent + UNSUBSCRIBED_POLL),
@@ -70,8 +75,11 @@ impl Follower {
 
     /// The next exchange, if it is due. Its replies go to `handle_reply`.
     pub fn poll_transmit(&mut self, now: Moment, routes: &RouteTable) -> Option<Transmit> {
-        self.poll_timeout().filter(|due| *due <= now)?;
-        (self.schedule.is_due, self.schedule.last_sent) = (false, now);
+        if now < self.poll_timeout()? {
+            return None;
+        }
+        self.schedule.is_due = false;
+        self.schedule.last_sent = now;
         let (pipeline, kind) = match &self.connection {
             ConnectionState::Identified { term } | ConnectionState::Following { term } => {
                 self.sync(&term.clone(), now, routes)
@@ -83,30 +91,41 @@ impl Follower {
             ExchangeKind::PrimaryInfo => None,
         };
         self.in_flight = Some(SentExchange { sent: now, kind });
-        let needs_sentinels = |(sentinels, (_, fenced)): (&super::Sentinels, _)| {
-            sentinels.verify(now, fenced) != Some(now)
-        };
         Some(Transmit {
             pipeline,
             timeout: self.timing.exchange_timeout(fence.is_some_and(FenceRequest::waits)),
-            ask_sentinels: fence.is_some()
-                && self.sentinels.as_ref().zip(self.fenced).is_some_and(needs_sentinels),
+            ask_sentinels: fence.is_some() && self.needs_sentinels(now),
         })
+    }
+
+    /// True if the Sentinels' last answers would not verify an exchange that is sent now.
+    fn needs_sentinels(&self, now: Moment) -> bool {
+        let Some(sentinels) = &self.sentinels else { return false };
+        let Some((_, fenced)) = self.fenced else { return false };
+        sentinels.verify(now, fenced) != Some(now)
+    }
+
+    fn begin_fence(&mut self, now: Moment) -> FenceRequest {
+        self.schedule.is_fence_due = false;
+        self.schedule.last_fence_sent = now;
+        FenceRequest {
+            refused: self.refused,
+            acknowledgements: self.fence.acknowledgements_wanted(now),
+            timeout: self.timing.replica_timeout(),
+        }
     }
 
     fn sync(&mut self, term: &str, now: Moment, routes: &RouteTable) -> (Pipeline, ExchangeKind) {
         let own = self.pending.next_record();
-        let fence = (own.is_some() || self.wants_fence(now)).then(|| {
-            (self.schedule.is_fence_due, self.schedule.last_fence_sent) = (false, now);
-            FenceRequest {
-                refused: self.refused,
-                acknowledgements: self.fence.acknowledgements_wanted(now),
-                timeout: self.timing.replica_timeout(),
-            }
-        });
+        let fence =
+            if own.is_some() || self.wants_fence(now) { Some(self.begin_fence(now)) } else { None };
         self.beat += 1;
-        let lapsed = self.verified().into_iter().flat_map(|at| self.membership.lapsed(at));
-        let lapsed = lapsed.flat_map(|(id, renewal)| [id, " ", renewal, " "]).collect();
+        let mut lapsed = String::new();
+        if let Some(verified) = self.verified() {
+            for (id, renewal) in self.membership.lapsed(verified) {
+                lapsed.extend([id, " ", renewal, " "]);
+            }
+        }
         let request = SyncRequest {
             names: &self.names,
             id: &self.id,
@@ -136,7 +155,8 @@ impl Follower {
         (request.pipeline(), ExchangeKind::Sync { own, fence })
     }
 
-    /// An exchange that only reads and acknowledges does without, which makes purges faster.
+    /// Between heartbeats, an exchange that only reads and acknowledges skips the fence. That makes
+    /// purges faster.
     fn wants_fence(&self, now: Moment) -> bool {
         self.schedule.is_fence_due
             || self.schedule.last_fence_sent + self.timing.heartbeat() <= now
@@ -145,7 +165,8 @@ impl Follower {
 
     /// The list grows with the fleet, so it is read only where it can shorten a wait.
     fn wants_members(&self, now: Moment, appends: bool) -> bool {
-        let (members, age) = (&self.membership, now.since(self.membership.last_read()));
+        let members = &self.membership;
+        let age = now.since(members.last_read());
         let is_overdue = |sent: Moment| sent + FIRST_POLL <= now && age >= FIRST_POLL;
         let one_is_behind =
             || members.count_at(self.pending.last_confirmed().position) < members.others();
