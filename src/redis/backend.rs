@@ -24,12 +24,12 @@ pub struct RedisBackend {
     pub log: Arc<LogDriver>,
     pub lock_ttl: Duration,
     pub confirm_timeout: Duration,
-    /// Whom a message wakes, by token.
+    /// The waiters that a `wake TOKEN` message wakes, by token.
     pub wakeups: Mutex<HashMap<String, Arc<Notify>>>,
     pub negative_quota: Mutex<NegativeQuota>,
     pub commit_room: Room,
     pub read_room: Room,
-    /// Of fetch locks and slots that were dropped.
+    /// The tasks that release dropped fetch locks and slots.
     pub releases: TaskTracker,
     pub metrics: Arc<Metrics>,
 }
@@ -45,7 +45,9 @@ impl RedisBackend {
     pub fn receive(&self, message: &str) {
         match message.strip_prefix("wake ") {
             Some(token) => {
-                self.wakeups.lock().get(token).into_iter().for_each(|woken| woken.notify_one())
+                if let Some(waiter) = self.wakeups.lock().get(token) {
+                    waiter.notify_one();
+                }
             }
             None => self.log.update(|follower, now| follower.handle_message(message, now)),
         }

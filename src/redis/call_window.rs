@@ -42,10 +42,12 @@ impl CallWindow {
         self.steps.iter().map(|(_, calls)| calls).sum()
     }
 
-    /// Zero if another call is within this share of the quota, and otherwise the least time until one is.
+    /// Zero if `share` of the quota has room for a call. Otherwise the time until the oldest step ends.
     pub fn wait(&mut self, share: impl Fn(u32) -> u32, now: Moment) -> Duration {
-        let is_full = self.count(now) >= share(self.quota.count);
-        self.steps.front().filter(|_| is_full).map_or(Duration::ZERO, |(end, _)| end.since(now))
+        if self.count(now) < share(self.quota.count) {
+            return Duration::ZERO;
+        }
+        self.steps.front().map_or(Duration::ZERO, |(end, _)| end.since(now))
     }
 
     fn counts_for(&self) -> Duration {
@@ -73,7 +75,8 @@ mod tests {
         ) {
             let period = Duration::from_secs(10);
             let mut window = CallWindow::new(Rate { count, period });
-            let (mut now, mut made) = (Moment::default(), Vec::new());
+            let mut now = Moment::default();
+            let mut made = Vec::new();
             for gap in gaps {
                 now = now + Duration::from_millis(gap);
                 let within = |time| made.iter().filter(|&&call| now.since(call) < time).count() as u32;

@@ -16,6 +16,9 @@ use crate::policy::{Entries, HitForMiss, Reason, Variant, is_negative};
 use crate::store::{MAX_VARIANTS, Markers};
 
 /// Outcomes, as the scripts spell them.
+const ENTRY: &str = "entry";
+/// Stored only if it has waiters or replaces an entry.
+const ENTRY_IF_WANTED: &str = "entry-if-wanted";
 const RELEASED: &str = "";
 const HIT_FOR_MISS: &str = "pass";
 const FAILED: &str = "failed";
@@ -32,9 +35,19 @@ pub struct FetchLock(Kind);
 enum Kind {
     /// There is no Redis to use, or nothing to fetch.
     Local,
-    /// It keeps no one waiting, and may still store its response.
+    /// A fetch that no one waits for. It may still store its response.
     WithoutLock(LockOwner),
     Held(Arc<LockOwner>, #[expect(dead_code, reason = "works by being dropped")] Watchdog),
+}
+
+impl Kind {
+    fn owner(&self) -> Option<&LockOwner> {
+        match self {
+            Self::Local => None,
+            Self::WithoutLock(owner) => Some(owner),
+            Self::Held(owner, _) => Some(owner),
+        }
+    }
 }
 
 type Watchdog = AbortOnDropHandle<()>;
@@ -78,28 +91,25 @@ impl FetchLock {
         Self(Kind::Held(owner, AbortOnDropHandle::new(watchdog)))
     }
 
-    /// Stores the entry in L2 and unlocks. `false` if Redis would not have it.
+    /// Stores the entry in L2 and unlocks. `false` if it was not stored.
     pub async fn commit(mut self, entry: &Entry) -> Result<bool, LockLost> {
-        let room = match &self.0 {
-            Kind::Local => return Ok(false),
-            Kind::WithoutLock(owner) => owner.room_for(entry).await,
-            Kind::Held(owner, _) => owner.room_for(entry).await,
-        };
+        let Some(owner) = self.0.owner() else { return Ok(false) };
+        let room = owner.room_for(entry).await;
+        // Taken only after the wait, so that a commit that is cancelled during it still unlocks.
         let kind = self.take();
-        let committed = match (&kind, &room) {
-            (Kind::Local, _) | (_, Err(_)) => Err(LinkError::Full),
-            (Kind::WithoutLock(owner), _) => owner.commit(entry).await,
-            (Kind::Held(owner, _), _) => owner.commit(entry).await,
+        let committed = match kind.owner() {
+            Some(owner) if room.is_ok() => owner.commit(entry).await,
+            _ => Err(LinkError::Full),
         };
-        match (&kind, committed) {
-            (Kind::Held(owner, _), Ok(false)) => {
-                owner.backend.metrics.leases_lost.inc();
-                return Err(LockLost);
+        if let Kind::Held(owner, _) = &kind {
+            match committed {
+                Ok(false) => {
+                    owner.backend.metrics.leases_lost.inc();
+                    return Err(LockLost);
+                }
+                Err(LinkError::Full) => owner.release(FULL, b"", None).await,
+                Ok(true) | Err(LinkError::Unavailable) => {}
             }
-            (Kind::Held(owner, _), Err(LinkError::Full)) => {
-                owner.release(FULL, b"", None).await;
-            }
-            _ => {}
         }
         Ok(committed == Ok(true))
     }
@@ -131,8 +141,8 @@ fn encode_marker(marker: HitForMiss) -> String {
     [marker.reason.name(), suffix].concat()
 }
 
-/// Its maker has purged any revoked entries, so to a reader those are just outdated. A reason that
-/// this version does not know is read as `no-store`.
+/// `Entries::Revoked` is read as `Outdated`, since the marker's writer has purged those entries.
+/// An unknown reason is read as `no-store`.
 pub(super) fn decode_marker(text: &[u8]) -> HitForMiss {
     let (name, entries) = match text.strip_suffix(ENTRIES_STAY.as_bytes()) {
         Some(name) => (name, Entries::Stay),
@@ -165,11 +175,14 @@ impl LockOwner {
                 call.arg(&self.token).arg(millis(*lock_ttl))
             });
             match renewed.await {
-                Ok(true) => drop(metrics.leases_renewed.inc()),
+                Ok(true) => {
+                    metrics.leases_renewed.inc();
+                }
                 Ok(false) => {
-                    return tracing::warn!(
+                    tracing::warn!(
                         "a fetch lock was lost mid-fetch; its response will not be stored"
                     );
+                    return;
                 }
                 // The lock may still be ours when Redis is back.
                 Err(_) => {}
@@ -185,9 +198,11 @@ impl LockOwner {
     async fn commit(&self, entry: &Entry) -> Result<bool, LinkError> {
         let now = Moment::now();
         let encoded = entry.encode(now).ok_or(LinkError::Unavailable)?;
-        let (mut keep, mut outcome) = (entry.retention(now), "entry");
+        let mut keep = entry.retention(now);
+        let mut outcome = ENTRY;
         if is_negative(entry.status) && !self.backend.has_room_for_negative(encoded.len(), keep) {
-            (keep, outcome) = (MIN_RETENTION, "entry-if-wanted");
+            keep = MIN_RETENTION;
+            outcome = ENTRY_IF_WANTED;
         }
         let committed = self.backend.link.run(Lane::Bulk, &scripts::COMMIT, &self.keys, |call| {
             call.arg(&self.token).arg(outcome).arg(&encoded).arg(millis(keep));

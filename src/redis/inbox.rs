@@ -13,7 +13,7 @@ use super::connect::timed_out;
 use super::link::Session;
 use crate::clock::millis;
 
-/// A read ends after this, so that a dead connection shows.
+/// A blocking read ends after this, so that a dead connection is noticed.
 const LONGEST_READ: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
@@ -32,8 +32,9 @@ pub async fn watch(backend: Arc<RedisBackend>) {
 }
 
 async fn read(backend: &RedisBackend, session: &Session) -> RedisResult<Infallible> {
-    let (limit, mut last_seen) = (backend.link.connect_timeout(), "0-0".to_owned());
-    // Its own, since the read blocks it.
+    let limit = backend.link.connect_timeout();
+    let mut last_seen = "0-0".to_owned();
+    // A connection of its own, since `XREAD` blocks it.
     let connection = timeout(limit, session.primaries.log.connect_directly());
     let mut connection = connection.await.map_err(|_| timed_out())??;
     loop {

@@ -24,10 +24,13 @@ use crate::protocol::{LONGEST_HEARTBEAT, Timing};
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 
+const UNAVAILABLE: &str = "Redis is unavailable; this instance works alone until it is back";
+
 /// A call may queue behind others that are being answered for this many timeouts.
 const BUSY_ALLOWANCE: u32 = 4;
 
-/// Replies come in order, so a large body would delay a renewal on the same connection.
+/// Which connection a call takes. Replies come in order, so on a shared one a large body would delay
+/// a lock's renewal.
 #[derive(Clone, Copy)]
 pub enum Lane {
     Control,
@@ -103,7 +106,7 @@ impl RedisLink {
         self.publish(None);
     }
 
-    /// Of one primary, as it was on connecting.
+    /// One primary's `maxmemory`, as it was on connecting.
     pub fn max_memory(&self) -> Option<u64> {
         self.session.load().as_ref()?.max_memory
     }
@@ -112,10 +115,12 @@ impl RedisLink {
     pub async fn session(&self) -> Arc<Session> {
         let mut state = self.state.subscribe();
         loop {
-            match self.session.load_full() {
-                Some(session) if !session.ended.is_cancelled() => return session,
-                _ => state.changed().await.ok(),
-            };
+            if let Some(session) = self.session.load_full()
+                && !session.ended.is_cancelled()
+            {
+                return session;
+            }
+            state.changed().await.ok();
         }
     }
 
@@ -174,7 +179,8 @@ impl RedisLink {
         pipeline: &Pipeline,
         limit: Duration,
     ) -> RedisResult<Vec<Value>> {
-        let (sent, mut connection) = (Moment::now(), session.log.clone());
+        let sent = Moment::now();
+        let mut connection = session.log.clone();
         let replies = timeout(limit, connection.send_packed_commands(pipeline, 0, pipeline.len()));
         let replies = replies.await.map_err(|_| timed_out())?;
         self.metrics.redis_seconds.observe(Moment::now().since(sent).as_secs_f64());
@@ -189,33 +195,30 @@ impl RedisLink {
         command: Cmd,
         key: &str,
     ) -> RedisResult<Value> {
-        let pipe = match lane {
+        let timed = match lane {
             Lane::Control => &session.control,
             Lane::Bulk => &session.bulk,
         };
-        let (sent, time_limit) = (Moment::now(), self.settings.timeout.0);
-        let deadline = || {
-            (pipe.last_reply.get().max(sent) + time_limit).min(sent + time_limit * BUSY_ALLOWANCE)
-        };
+        let sent = Moment::now();
+        let time_limit = self.settings.timeout.0;
+        let silent_since = || timed.last_reply.get().max(sent);
+        let deadline = || (silent_since() + time_limit).min(sent + time_limit * BUSY_ALLOWANCE);
         let silence = async {
             sleep_until(|| deadline() - time_limit / 2).await;
             // Large bodies take their time. That is no outage while the other connection answers.
             if matches!(lane, Lane::Bulk)
                 && Box::pin(session.control.answers(sent, key, time_limit / 2)).await
             {
-                sleep_until(|| {
-                    pipe.last_reply.get().max(sent).min(sent + self.connect_timeout())
-                        + self.connect_timeout()
-                })
-                .await;
+                let longer = self.connect_timeout();
+                sleep_until(|| (silent_since() + longer).min(sent + longer * 2)).await;
             }
             sleep_until(deadline).await;
         };
         tokio::select! {
             biased;
-            reply = pipe.connection.send(command, key) => {
+            reply = timed.connection.send(command, key) => {
                 let now = Moment::now();
-                pipe.last_reply.set(now);
+                timed.last_reply.set(now);
                 self.metrics.redis_seconds.observe(now.since(sent).as_secs_f64());
                 reply
             }
@@ -258,11 +261,15 @@ impl RedisLink {
     }
 
     async fn supervise(self: Arc<Self>, log: Arc<LogDriver>) {
-        let Some(mut topology) = Topology::new(&self.settings) else { return self.publish(None) };
+        let Some(mut topology) = Topology::new(&self.settings) else {
+            self.publish(None);
+            return;
+        };
         loop {
             match Session::open(&mut topology, &self.settings, &log).await {
                 Ok(session) => {
-                    let (session, opened) = (Arc::new(session), Moment::now());
+                    let session = Arc::new(session);
+                    let opened = Moment::now();
                     self.reported.lock().clear();
                     info!(address = %session.primaries.log.address(), "Redis is connected");
                     log.update(|follower, _| follower.handle_connected());
@@ -315,9 +322,8 @@ impl RedisLink {
     }
 }
 
-const UNAVAILABLE: &str = "Redis is unavailable; this instance works alone until it is back";
-
 impl TimedConnection {
+    /// True if it has answered anything after `since`, or answers a `PING` in time.
     async fn answers(&self, since: Moment, key: &str, time_limit: Duration) -> bool {
         let ping = || timeout(time_limit, self.connection.send(redis::cmd("PING"), key));
         self.last_reply.get() > since || matches!(ping().await, Ok(Ok(_)))
@@ -345,18 +351,14 @@ impl Session {
         let all = try_join3(connect(), connect(), primaries.log.connect_directly());
         let (control, bulk, log) =
             timeout(settings.connect_timeout(), all).await.map_err(|_| timed_out())??;
-        let pipe = |connection| TimedConnection { connection, last_reply: SharedMoment::default() };
-        let info = control.send(redis::cmd("INFO").arg("memory").clone(), "");
-        let info = timeout(settings.connect_timeout(), info).await.map_err(|_| timed_out())?;
-        let info =
-            info.ok().and_then(|info| String::from_redis_value(info).ok()).unwrap_or_default();
-        let max_memory =
-            info.lines().find_map(|line| line.strip_prefix("maxmemory:")?.parse().ok());
+        let max_memory = max_memory(&control, settings.connect_timeout()).await?;
+        let timed =
+            |connection| TimedConnection { connection, last_reply: SharedMoment::default() };
         Ok(Self {
-            max_memory: max_memory.filter(|bytes| *bytes > 0),
+            max_memory,
             primaries,
-            control: pipe(control),
-            bulk: pipe(bulk),
+            control: timed(control),
+            bulk: timed(bulk),
             log,
             ended: CancellationToken::new(),
             has_moved: AtomicBool::new(false),
@@ -367,4 +369,17 @@ impl Session {
         self.has_moved.store(true, Ordering::Release);
         self.ended.cancel();
     }
+}
+
+/// `None` if the server has no limit, or refuses to say. Only a timeout is an error.
+async fn max_memory(
+    connection: &RedisConnection,
+    time_limit: Duration,
+) -> RedisResult<Option<u64>> {
+    let reply = connection.send(redis::cmd("INFO").arg("memory").clone(), "");
+    let reply = timeout(time_limit, reply).await.map_err(|_| timed_out())?;
+    let Ok(reply) = reply else { return Ok(None) };
+    let info = String::from_redis_value(reply).unwrap_or_default();
+    let bytes = info.lines().find_map(|line| line.strip_prefix("maxmemory:")?.parse().ok());
+    Ok(bytes.filter(|bytes| *bytes > 0))
 }

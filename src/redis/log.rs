@@ -34,14 +34,12 @@ pub struct LogDriver {
 
 impl LogDriver {
     pub fn new(follower: Follower, routes: Routes, metrics: Arc<Metrics>) -> Arc<Self> {
-        let (lease_until, next_exchange, changed, sentinels_wanted) = Default::default();
-        let follower = follower.into();
         Arc::new(Self {
-            follower,
-            lease_until,
-            next_exchange,
-            changed,
-            sentinels_wanted,
+            follower: Mutex::new(follower),
+            lease_until: SharedMoment::default(),
+            next_exchange: Notify::new(),
+            changed: Notify::new(),
+            sentinels_wanted: watch::Sender::default(),
             routes,
             metrics,
         })
@@ -51,7 +49,7 @@ impl LogDriver {
         read(&self.follower.lock())
     }
 
-    /// Gives the follower some news, and passes on what follows from it.
+    /// Changes the follower. Then publishes its lease, logs its events and wakes those who wait.
     pub fn update<T>(&self, update: impl FnOnce(&mut Follower, Moment) -> T) -> T {
         let mut follower = self.follower.lock();
         let due = follower.poll_timeout();
@@ -67,21 +65,22 @@ impl LogDriver {
         result
     }
 
-    /// For a request that changes nothing yet, and so need not wake all who wait.
+    /// A cheaper `update` for asking for an exchange. It wakes only the task that exchanges.
     fn request<T>(&self, request: impl FnOnce(&mut Follower) -> T) -> T {
         let result = request(&mut self.follower.lock());
         self.next_exchange.notify_one();
         result
     }
 
-    /// Returns the first value that `reached` gives.
-    pub async fn until<T>(&self, reached: impl Fn(&Follower) -> Option<T>) -> T {
+    /// Waits until the follower meets the condition.
+    pub async fn until(&self, condition: impl Fn(&Follower) -> bool) {
         loop {
+            // Created before the check, so that no change is missed.
             let changed = self.changed.notified();
-            match self.read(&reached) {
-                Some(value) => return value,
-                None => changed.await,
+            if self.read(&condition) {
+                return;
             }
+            changed.await;
         }
     }
 
@@ -117,7 +116,7 @@ impl LogDriver {
     pub async fn catch_up(&self, limit: Duration) {
         let asked = Moment::now();
         self.request(Follower::request_exchange);
-        let tried = self.until(|follower| follower.has_tried_since(asked).then_some(()));
+        let tried = self.until(|follower| follower.has_tried_since(asked));
         timeout(limit, tried).await.ok();
     }
 
@@ -126,16 +125,15 @@ impl LogDriver {
     pub async fn purge(&self, changes: &[Change], limit: Duration) -> Confirmation {
         let ticket = self.request(|follower| follower.purge(changes));
         let ended = self.until(|follower| {
-            (follower.is_confirmed(ticket) || follower.health(Moment::now()).is_degraded())
-                .then_some(())
+            follower.is_confirmed(ticket) || follower.health(Moment::now()).is_degraded()
         });
         timeout(limit, ended).await.ok();
         self.read(|follower| follower.finish_purge(ticket, changes))
     }
 
-    /// Purges that are still queued would be lost with this process.
+    /// Waits for the queued purges to reach Redis, since they would be lost with this process.
     pub async fn flush(&self) {
-        let sent = self.until(|follower| (!follower.has_unsent_purges()).then_some(()));
+        let sent = self.until(|follower| !follower.has_unsent_purges());
         if timeout(LAST_CHANCE, sent).await.is_err() {
             warn!(
                 "purges never reached Redis, and are lost; run `herdgate purge --all` on another instance"
@@ -145,7 +143,8 @@ impl LogDriver {
 
     /// What makes the promise weaker just now, for the operator. The link reports outages itself.
     pub fn warnings(&self) -> Vec<&'static str> {
-        let (health, refused) = (self.health(), self.read(Follower::refused));
+        let health = self.health();
+        let refused = self.read(Follower::refused);
         let warnings = [
             (
                 health == Health::MissingReplica,
@@ -175,9 +174,10 @@ impl LogDriver {
         warnings.into_iter().filter_map(|(applies, warning)| applies.then_some(warning)).collect()
     }
 
-    /// Logs each warning once, unless it is over in a moment.
+    /// Logs a warning once, when two checks in a row have found it.
     pub async fn log_warnings(self: Arc<Self>) {
-        let (mut earlier, mut logged) = (Vec::new(), Vec::new());
+        let mut earlier = Vec::new();
+        let mut logged = Vec::new();
         loop {
             sleep(LONGEST_HEARTBEAT).await;
             let current = self.warnings();
@@ -200,7 +200,9 @@ impl LogDriver {
                     "Redis has a new purge log; entries stored there before are dropped"
                 )
             }
-            FollowerEvent::InboxApplied => drop(self.metrics.inbox_applied.inc()),
+            FollowerEvent::InboxApplied => {
+                self.metrics.inbox_applied.inc();
+            }
             FollowerEvent::InboxMalformed { id, problem } => {
                 self.metrics.inbox_malformed.inc();
                 warn!(id, problem, "passing over a malformed invalidation event");

@@ -21,6 +21,7 @@ impl KeyNames {
         Self { namespace: settings.namespace.clone(), own_channel, instance, log }
     }
 
+    /// What the fleet calls itself in `CDN-Loop`.
     pub fn fleet(&self) -> String {
         if self.namespace == Namespace::default() {
             return self.namespace.0.clone();
@@ -40,7 +41,8 @@ impl KeyNames {
         format!("{}:v1:reports", self.namespace.0)
     }
 
-    /// An upstream's slots, its calls and the instances that wait. Its name may hold anything.
+    /// An upstream's slots, its calls and the instances that wait. The name is hashed, since it may
+    /// hold any character.
     pub fn limits(&self, upstream: &str) -> [String; 3] {
         let digest = &blake3::hash(upstream.as_bytes()).to_hex()[..16];
         ["slots", "calls", "line"]
@@ -57,10 +59,10 @@ impl KeyNames {
     pub fn of(&self, variant_key: &VariantKey) -> [String; 5] {
         let entries = format!("{}:v1:{{{}}}", self.namespace.0, variant_key.keyed.key);
         let variant = variant_key.variant;
-        let lane = if variant_key.keyed.credentials.are_unkeyed() { ":credentials" } else { "" };
+        let suffix = if variant_key.keyed.credentials.are_unkeyed() { ":credentials" } else { "" };
         let lock = format!("{entries}:lease:{variant}");
         let waiters = format!("{entries}:waiters:{variant}");
-        let marker = format!("{entries}:pass:{variant}{lane}");
+        let marker = format!("{entries}:pass:{variant}{suffix}");
         let full = format!("{entries}:full:{variant}");
         [entries, lock, waiters, marker, full]
     }

@@ -1,6 +1,6 @@
-//! What this instance has put into Redis for things that do not exist, so that a scan cannot fill it.
+//! Limits the bytes that this instance stores in Redis for 404s, so that a URL scan cannot fill it.
 //!
-//! Each instance counts for itself: one count in Redis could not join a commit in a Cluster.
+//! Each instance counts for itself, because in a Cluster the commit script could not reach a shared count.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -26,7 +26,9 @@ impl NegativeQuota {
     }
 
     pub fn reserve(&mut self, bytes: u64, lifetime: Duration, share: u64, now: Moment) -> bool {
-        while let Some(&Reverse((_, freed))) = self.expiring.peek().filter(|next| next.0.0 <= now) {
+        while let Some(&Reverse((expires, freed))) = self.expiring.peek()
+            && expires <= now
+        {
             self.bytes -= freed;
             self.expiring.pop();
         }

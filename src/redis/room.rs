@@ -17,9 +17,12 @@ impl Room {
         Self(Semaphore::new(BYTES_AT_ONCE).into())
     }
 
-    /// A small body needs none, and one that is larger than all of it goes alone.
+    /// Waits for room. A small body needs none, and one over `BYTES_AT_ONCE` goes alone.
     pub async fn enter(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
-        let permits = (bytes > SMALL_BODY).then_some(bytes.min(BYTES_AT_ONCE) as u32)?;
+        if bytes <= SMALL_BODY {
+            return None;
+        }
+        let permits = bytes.min(BYTES_AT_ONCE) as u32;
         self.0.clone().acquire_many_owned(permits).await.ok()
     }
 }

@@ -8,7 +8,8 @@ use crate::config::file;
 use crate::protocol::{Health, ServerInfo, Timing};
 use crate::redis::log::LogDriver;
 
-/// Open connections stay where they are, so only a new one can tell. Never returns without `INFO`.
+/// Checks with a new connection each time, since an open one stays with the old server.
+/// Never returns if Redis refuses `INFO`.
 pub async fn until_moved(
     server: &RedisServer,
     log: &LogDriver,
@@ -24,14 +25,16 @@ pub async fn until_moved(
             continue;
         }
         last_asked = Moment::now();
-        let ask = async {
-            let connection = server.connect().await.ok()?;
-            ServerInfo::parse(&connection.send(ServerInfo::command(), "").await.ok()?)
-        };
-        if let Ok(Some(found)) = timeout(settings.connect_timeout(), ask).await
+        if let Ok(Some(found)) = timeout(settings.connect_timeout(), identify(server)).await
             && log.read(|follower| follower.follows_other_than(&found))
         {
             return;
         }
     }
+}
+
+async fn identify(server: &RedisServer) -> Option<ServerInfo> {
+    let connection = server.connect().await.ok()?;
+    let reply = connection.send(ServerInfo::command(), "").await.ok()?;
+    ServerInfo::parse(&reply)
 }

@@ -1,5 +1,6 @@
 //! Finds a Cluster's primaries. The redis crate then routes each call, and follows slots that move.
 
+use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -20,7 +21,7 @@ use crate::config::file;
 const RETRIES: u32 = 3;
 const RETRY_PAUSE_MS: u64 = 10;
 
-/// Beside the seeds. It keeps a large Cluster from being asked all at once.
+/// How many nodes are asked for the layout, besides the seeds. A large Cluster has too many to ask.
 const NODES_REMEMBERED: usize = 16;
 
 pub struct Cluster {
@@ -41,11 +42,14 @@ impl Cluster {
             .iter()
             .map(|url| RedisServer::new(&url.info, settings).signed_in(settings))
             .collect();
-        (!seeds.is_empty())
-            .then(|| Self { group: ServerGroup::new(seeds.clone(), settings), seeds })
+        if seeds.is_empty() {
+            return None;
+        }
+        Some(Self { group: ServerGroup::new(seeds.clone(), settings), seeds })
     }
 
-    /// The primary that serves `log_key`; and each primary, with the first of `keys` that it serves.
+    /// Returns the primary that serves `log_key`, and all primaries. Each of those comes with the
+    /// first of `keys` that it serves.
     pub async fn primaries(
         &mut self,
         log_key: &str,
@@ -54,6 +58,7 @@ impl Cluster {
         let answers = self.group.ask(layout).await?;
         let answers = self.group.servers().cloned().zip(answers);
         let answers = answers.filter_map(|(server, answer)| Some((server, answer?)));
+        // The node with the highest epoch knows of the latest failover.
         let (asked, (_, shards)) =
             answers.max_by_key(|(_, (epoch, _))| *epoch).ok_or_else(timed_out)?;
         let server = |(host, port): &(String, u16)| match asked.address() {
@@ -79,19 +84,24 @@ impl Cluster {
         let mut primaries: Vec<(RedisServer, String)> = Vec::new();
         for shard in &shards {
             let Some(primary) = shard.nodes.first().map(server) else { continue };
-            if primaries.iter().all(|(other, _)| other.address() != primary.address()) {
-                primaries.extend(key_in(&shard.slots, &keys).map(|key| (primary, key)));
+            let is_new = primaries.iter().all(|(other, _)| other.address() != primary.address());
+            if is_new && let Some(key) = key_in(&shard.slots, &keys) {
+                primaries.push((primary, key));
             }
         }
-        let slot = Some(Slot::for_key(log_key));
-        let log = shards.iter().find(|shard| shard.slots.clone().any(|own| Slot::new(own) == slot));
-        let log = log.and_then(|shard| shard.nodes.first());
-        Ok((server(log.ok_or((ErrorKind::Io, "no node serves the log's slot"))?), primaries))
+
+        let log_slot = Some(Slot::for_key(log_key));
+        let log_node = shards
+            .iter()
+            .find(|shard| shard.slots.clone().any(|slot| Slot::new(slot) == log_slot))
+            .and_then(|shard| shard.nodes.first())
+            .ok_or((ErrorKind::Io, "no node serves the log's slot"))?;
+        Ok((server(log_node), primaries))
     }
 }
 
 fn key_in(slots: &RangeInclusive<u16>, keys: impl Fn(u32) -> String) -> Option<String> {
-    let slots: std::collections::HashSet<_> = slots.clone().filter_map(Slot::new).collect();
+    let slots: HashSet<_> = slots.clone().filter_map(Slot::new).collect();
     (0..1 << 20).map(keys).find(|key| slots.contains(&Slot::for_key(key)))
 }
 
@@ -114,16 +124,17 @@ async fn layout(node: RedisConnection) -> RedisResult<(u64, Vec<ClusterShard>)> 
 
 fn shard(range: &[Value]) -> Option<ClusterShard> {
     let [first, last, nodes @ ..] = range else { return None };
-    let node = |node: &Value| match node.as_sequence()? {
-        [host, port, ..] => {
-            Some((from_redis_value_ref(host).unwrap_or_default(), from_redis_value_ref(port).ok()?))
-        }
-        _ => None,
-    };
     Some(ClusterShard {
         slots: from_redis_value_ref(first).ok()?..=from_redis_value_ref(last).ok()?,
-        nodes: nodes.iter().map(node).collect::<Option<_>>()?,
+        nodes: nodes.iter().map(host_and_port).collect::<Option<_>>()?,
     })
+}
+
+fn host_and_port(node: &Value) -> Option<(String, u16)> {
+    let [host, port, ..] = node.as_sequence()? else { return None };
+    let host = from_redis_value_ref(host).unwrap_or_default();
+    let port = from_redis_value_ref(port).ok()?;
+    Some((host, port))
 }
 
 /// `time_limit` is for each node, so that a frozen replica does not hold up the rest for long.
@@ -139,7 +150,9 @@ pub async fn connect(
         .max_connection_attempts(NonZeroUsize::MIN);
     if let Some(server) = primaries.first() {
         builder = builder.tcp_settings(server.info.tcp_settings().clone());
-        builder = server.certificates().into_iter().fold(builder, |builder, ca| builder.certs(ca));
+        if let Some(certificates) = server.certificates() {
+            builder = builder.certs(certificates);
+        }
     }
     builder.build()?.get_async_connection().await
 }

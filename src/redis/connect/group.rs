@@ -35,13 +35,14 @@ impl ServerGroup {
         self.members.iter().map(|member| Self { members: vec![member.clone()], ..*self })
     }
 
-    /// For each member its answer, if that was prompt. An error if there is none.
+    /// Each member's answer, or `None` if it failed or was late. An error if no member answered.
     pub async fn ask<T, F: Future<Output = RedisResult<T>>>(
         &mut self,
         question: impl Fn(RedisConnection) -> F,
     ) -> RedisResult<Vec<Option<T>>> {
         let mut answers: Vec<_> = self.members.iter().map(|_| None).collect();
-        let (question, mut asking) = (&question, FuturesUnordered::new());
+        let question = &question;
+        let mut asking = FuturesUnordered::new();
         for (index, (server, kept)) in self.members.iter_mut().enumerate() {
             asking.push(async move {
                 // Put back only after an answer, so that a silent connection is not used again.
@@ -54,7 +55,8 @@ impl ServerGroup {
                 RedisResult::Ok((index, answer))
             });
         }
-        let (mut error, mut deadline) = (timed_out(), Instant::now() + self.first_answer_within);
+        let mut error = timed_out();
+        let mut deadline = Instant::now() + self.first_answer_within;
         while let Ok(Some(answer)) = timeout_at(deadline, asking.next()).await {
             match answer {
                 Ok((index, answer)) => {

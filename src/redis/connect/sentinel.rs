@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use redis::{ErrorKind, RedisConnectionInfo, RedisResult, from_redis_value};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::connection::{RedisConnection, timed_out};
 use super::group::ServerGroup;
@@ -18,7 +18,7 @@ use crate::redis::log::LogDriver;
 pub struct SentinelClient {
     group: ServerGroup,
     name: String,
-    /// The primary, but for its address.
+    /// How to connect to the primary. The Sentinels supply the address.
     template: RedisServer,
 }
 
@@ -27,9 +27,9 @@ impl SentinelClient {
         let servers = || settings.sentinels.iter().map(|url| RedisServer::new(&url.info, settings));
         // A URL's credentials are the Sentinel's, and its database number is the primary's.
         let template =
-            servers().next()?.with(|login| RedisConnectionInfo::default().set_db(login.db()));
+            servers().next()?.with_login(|login| RedisConnectionInfo::default().set_db(login.db()));
         let group = ServerGroup::new(
-            servers().map(|server| server.with(|login| login.set_db(0))),
+            servers().map(|server| server.with_login(|login| login.set_db(0))),
             settings,
         );
         Some(Self { group, name: name.into(), template: template.signed_in(settings) })
@@ -48,7 +48,7 @@ impl SentinelClient {
         Ok(self.template.at(host, port))
     }
 
-    /// Asks each by itself, so that a frozen one delays no news.
+    /// Asks each Sentinel separately, so that a frozen one does not delay the others' answers.
     pub async fn watch(&self, log: &LogDriver, every: Duration) {
         let watch = async |(index, mut sentinel): (usize, ServerGroup)| {
             let mut wanted = log.sentinels_wanted.subscribe();
@@ -59,11 +59,13 @@ impl SentinelClient {
                 let answer = answers.ok().and_then(|mut answers| answers.pop()?);
                 let has_answered = answer.is_some();
                 log.update(|follower, now| follower.handle_sentinel(index, asked, answer, now));
-                // One that is down is not connected to again for every write.
-                let wanted = async {
-                    if has_answered { wanted.changed().await } else { std::future::pending().await }
-                };
-                timeout((asked + every).since(Moment::now()), wanted).await.ok();
+                let pause = (asked + every).since(Moment::now());
+                if has_answered {
+                    timeout(pause, wanted.changed()).await.ok();
+                } else {
+                    // Otherwise every write would reconnect to a Sentinel that is down.
+                    sleep(pause).await;
+                }
             }
         };
         join_all(self.group.singly().enumerate().map(watch)).await;
@@ -76,8 +78,8 @@ async fn ask(sentinel: RedisConnection, name: &str) -> RedisResult<SentinelAnswe
         command.arg(question).arg(name);
         sentinel.send(command, "")
     };
-    // The epoch first, so that it is never newer than the address. The address in the first reply
-    // lags behind while a failover is under way.
+    // The epoch is read first, so that it is never newer than the address. `MASTER` has an address
+    // too, but that one lags behind during a failover.
     let details: HashMap<String, String> = from_redis_value(send("MASTER").await?)?;
     let primary = from_redis_value(send("GET-MASTER-ADDR-BY-NAME").await?)?;
     let number = |field| details.get(field).and_then(|number| number.parse().ok());

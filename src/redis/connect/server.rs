@@ -39,7 +39,7 @@ impl RedisServer {
         Self { info: self.info.clone().set_addr(address), ca: self.ca.clone() }
     }
 
-    pub(super) fn with(
+    pub(super) fn with_login(
         self,
         change: impl FnOnce(RedisConnectionInfo) -> RedisConnectionInfo,
     ) -> Self {
@@ -49,10 +49,14 @@ impl RedisServer {
 
     /// With the `username` and `password` that are set for the servers that hold data.
     pub(super) fn signed_in(self, settings: &file::Redis) -> Self {
-        self.with(|login| {
-            let login =
-                settings.username.iter().fold(login, |login, name| login.set_username(&name.0));
-            settings.password.iter().fold(login, |login, password| login.set_password(&password.0))
+        self.with_login(|mut login| {
+            if let Some(username) = &settings.username {
+                login = login.set_username(&username.0);
+            }
+            if let Some(password) = &settings.password {
+                login = login.set_password(&password.0);
+            }
+            login
         })
     }
 
@@ -79,7 +83,7 @@ impl RedisServer {
             receive(push);
             Ok::<_, ()>(())
         });
-        let server = self.clone().with(|login| login.set_protocol(ProtocolVersion::RESP3));
+        let server = self.clone().with_login(|login| login.set_protocol(ProtocolVersion::RESP3));
         server.open(config).await.map(RedisConnection::Single)
     }
 

@@ -11,7 +11,7 @@ use super::connection::RedisConnection;
 use super::sentinel::SentinelClient;
 use super::server::RedisServer;
 use crate::config::file;
-use crate::protocol::{LogKeys, Timing};
+use crate::protocol::{Follower, LogKeys, Timing};
 use crate::redis::log::LogDriver;
 
 pub enum Topology {
@@ -24,9 +24,9 @@ pub enum Topology {
 pub struct Primaries {
     /// The one that holds the log.
     pub log: RedisServer,
-    /// The whole Cluster. Empty otherwise.
+    /// Every primary of a Cluster. Empty for the other topologies.
     shards: Vec<RedisServer>,
-    /// One that each primary serves.
+    /// For each primary, a key that it serves.
     pub probe_keys: Vec<String>,
 }
 
@@ -60,7 +60,8 @@ impl Topology {
         })
     }
 
-    /// A replaced primary goes on taking writes. In a Cluster it soon redirects its callers itself.
+    /// Watches for a failover, since a replaced primary goes on taking writes. A Cluster needs no
+    /// watching: its old primary soon answers `MOVED`.
     pub async fn until_replaced(&self, log: &LogDriver, timing: Timing, settings: &file::Redis) {
         match self {
             Self::Standalone(server) => {
@@ -70,7 +71,7 @@ impl Topology {
             Self::Sentinel(sentinels) => {
                 tokio::select! {
                     () = sentinels.watch(log, timing.heartbeat()) => {}
-                    () = log.until(|follower| follower.is_primary_replaced().then_some(())) => {}
+                    () = log.until(Follower::is_primary_replaced) => {}
                 }
                 info!("the Sentinels name a new primary");
             }

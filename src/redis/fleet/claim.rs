@@ -21,11 +21,12 @@ use crate::redis::{FetchLock, Fleet, RedisBackend, scripts};
 use crate::route::RequestKey;
 use crate::store::ThrottleKey;
 
-/// The poll that backs up a lost wake-up slows from the first to the second as the wait goes on.
+/// A waiter polls in case its wake-up is lost. The longer it has waited, the less often.
 const FIRST_POLL: Duration = Duration::from_millis(250);
 const SLOWEST_POLL: Duration = Duration::from_secs(1);
 
-/// One refusal may be that of one bad request. After two, waiting in line only adds up the origin's times.
+/// After this many fetches with nothing to share, a waiter stops queueing and fetches for itself.
+/// The first may have been just one bad request.
 const MAX_UNSHARED: u32 = 2;
 
 /// What one flight is for: a key, and a variant under the `Vary` that is known so far.
@@ -93,9 +94,9 @@ enum ClaimReply {
 impl Fleet {
     /// Gets an entry or the fetch lock, and waits for as long as another instance holds that.
     ///
-    /// The script cannot tell whether an entry is fresh or purged, so each goes to `accept`, with
-    /// whether we have waited for it. If that declines, the script is called again with the entry's
-    /// id, and skips it. It also skips `seen`. Without `takes_lock` it only looks, and waits for no one.
+    /// The script cannot tell whether an entry is fresh or purged, so `accept` decides. Its second
+    /// argument is true if this claim has waited. The script then skips each declined entry, as it
+    /// does the one with the id `seen`. Without `takes_lock`, the claim only looks and never waits.
     pub async fn claim<T>(
         &self,
         key: &VariantKey,
@@ -105,14 +106,17 @@ impl Fleet {
         mut accept: impl FnMut(Entry, bool) -> Option<T>,
     ) -> Claim<T> {
         // Without the log no one could use another's entry, and all would fetch one after another.
-        let backend =
-            self.backend.as_ref().filter(|backend| backend.log.read(Follower::is_following));
-        let Some(backend) = backend else { return Claim::Lock(FetchLock::local()) };
+        let backend = match &self.backend {
+            Some(backend) if backend.log.read(Follower::is_following) => backend,
+            _ => return Claim::Lock(FetchLock::local()),
+        };
         let mut claimant = Claimant::new(backend, key, throttle, seen);
         if !takes_lock {
             claimant.lock_ttl = Duration::ZERO;
         }
-        let (mut waiting, mut unshared, mut large) = (None, 0, None);
+        let mut waiting = None;
+        let mut unshared = 0;
+        let mut large = None;
         loop {
             let reply = match large.take() {
                 Some(length) => Box::pin(claimant.ask_for_large(length, &self.memory)).await,
@@ -128,7 +132,8 @@ impl Fleet {
                 Ok(ClaimReply::Entry(None)) => {}
                 Ok(ClaimReply::Held { remaining }) => {
                     let begin = || (Moment::now(), GaugeGuard::within(&self.metrics.remote_waits));
-                    let waited = Moment::now().since(waiting.get_or_insert_with(begin).0);
+                    let (since, _gauge) = waiting.get_or_insert_with(begin);
+                    let waited = Moment::now().since(*since);
                     let poll = (waited / 8).clamp(FIRST_POLL, SLOWEST_POLL);
                     let lock_expiry = remaining + Duration::from_millis(2);
                     timeout(poll.min(lock_expiry), claimant.woken.notified()).await.ok();
@@ -161,7 +166,8 @@ impl Claimant {
         throttle: ThrottleKey,
         seen: Option<u64>,
     ) -> Self {
-        let (token, woken) = (Uuid::new_v4().to_string(), Arc::new(Notify::new()));
+        let token = Uuid::new_v4().to_string();
+        let woken = Arc::new(Notify::new());
         backend.wakeups.lock().insert(token.clone(), woken.clone());
         Self {
             backend: backend.clone(),
@@ -207,9 +213,8 @@ impl Claimant {
         Ok(match kind.as_str() {
             "entry" => {
                 write!(self.seen, " {}", String::from_utf8_lossy(&name)).ok();
-                ClaimReply::Entry(
-                    Entry::decode(&memory.hold(payload.into()), Moment::now() - time).map(Box::new),
-                )
+                let entry = Entry::decode(&memory.hold(payload.into()), Moment::now() - time);
+                ClaimReply::Entry(entry.map(Box::new))
             }
             "held" => ClaimReply::Held { remaining: time },
             "lease" => ClaimReply::Lock(FetchLock::held(LockOwner {

@@ -11,7 +11,7 @@ use crate::purge::{Label, PurgeTable};
 use crate::redis::link::Lane;
 use crate::redis::{Fleet, RedisBackend, scripts};
 
-/// Here and in Redis.
+/// The most that are kept, both in this process and in Redis.
 const MAX_TOKENS: usize = 100_000;
 const TOKENS_PER_CALL: usize = 1000;
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
@@ -19,13 +19,13 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// A token's `exp` in seconds since 1970, and its label.
 type EndedToken = (u64, [u8; 8]);
 
-/// Those that ended through this instance.
+/// The tokens that ended through this instance.
 #[derive(Default)]
 pub(super) struct EndedTokens {
     tokens: BTreeSet<EndedToken>,
-    /// Some that expire by then were dropped for lack of room, so all such count as ended.
+    /// The latest `exp` of a dropped token. Every token that expires by then counts as ended.
     horizon: u64,
-    /// Redis has missed one, or has lost its list.
+    /// Redis has missed a token, or has lost its list.
     must_resend: bool,
 }
 
@@ -90,10 +90,13 @@ impl RedisBackend {
             let epoch = purges.checkpoint().position.epoch;
             ended.lock().must_resend |= epoch != known_epoch;
             known_epoch = epoch;
-            if ended.lock().latest_expiry() < seconds(SystemTime::now())
-                || !self.list_ended(&[], &ended).await
-                || !std::mem::take(&mut ended.lock().must_resend)
-            {
+            let all_have_expired = ended.lock().latest_expiry() < seconds(SystemTime::now());
+            if all_have_expired {
+                continue;
+            }
+            // A call without tokens finds out whether Redis has lost the list.
+            let has_answered = self.list_ended(&[], &ended).await;
+            if !has_answered || !std::mem::take(&mut ended.lock().must_resend) {
                 continue;
             }
             let tokens = Vec::from_iter(ended.lock().tokens.iter().copied());
@@ -105,7 +108,7 @@ impl RedisBackend {
         }
     }
 
-    /// Whether Redis has answered.
+    /// Adds the tokens to the list in Redis. Returns `false` if Redis did not answer.
     async fn list_ended(&self, tokens: &[EndedToken], all: &Mutex<EndedTokens>) -> bool {
         let keys = [self.names.ended_tokens()];
         let latest = all.lock().latest_expiry();
@@ -122,7 +125,7 @@ impl RedisBackend {
     }
 }
 
-/// Rounded up.
+/// Seconds since 1970, rounded up.
 fn seconds(time: SystemTime) -> u64 {
     time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs() + 1
 }

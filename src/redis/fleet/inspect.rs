@@ -37,6 +37,7 @@ impl Fleet {
         if let Some(entry) = &mut entry {
             self.adopt(entry).await;
         }
-        (entry, (!marker.is_empty()).then(|| decode_marker(&marker).reason))
+        let reason = if marker.is_empty() { None } else { Some(decode_marker(&marker).reason) };
+        (entry, reason)
     }
 }

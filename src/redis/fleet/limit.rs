@@ -18,7 +18,7 @@ use crate::redis::call_window::CallWindow;
 use crate::redis::link::{Lane, LinkError};
 use crate::redis::{Fleet, RedisBackend, scripts};
 
-/// Backs up a lost wake-up, and keeps this instance's place in the line.
+/// Polling covers a lost wake-up, and keeps this instance's place in the line.
 const POLL: Duration = Duration::from_millis(50);
 
 pub struct FleetLimit {
@@ -26,7 +26,7 @@ pub struct FleetLimit {
     keys: Option<[String; 3]>,
     max_slots: Option<u32>,
     own: Mutex<OwnUse>,
-    /// By the last answer, the quota has no room before then.
+    /// The quota has no room before this time, according to the last answer.
     exhausted_until: SharedMoment,
     /// This instance has one place in the line, which its requests take in turn.
     place: tokio::sync::Mutex<()>,
@@ -41,7 +41,7 @@ struct OwnUse {
     unreported: u32,
 }
 
-/// The right to one call. Dropping it frees its slot, also if it was dropped while it asked for one.
+/// The right to one call. Dropping it frees its slot, even while Redis's answer is outstanding.
 pub struct FleetTurn {
     limit: Arc<FleetLimit>,
     /// `None` where it needs no slot, or is known to have none.
@@ -60,12 +60,13 @@ enum Need {
 
 impl Fleet {
     pub fn limit(&self, upstream: &str, settings: &file::Upstream) -> Option<Arc<FleetLimit>> {
-        let (calls, max_slots) =
-            (settings.quota.map(CallWindow::new), settings.fleet_max_concurrent);
+        let calls = settings.quota.map(CallWindow::new);
+        let max_slots = settings.fleet_max_concurrent;
         if calls.is_none() && max_slots.is_none() {
             return None;
         }
-        let (id, woken) = (Uuid::new_v4().to_string(), Arc::new(Notify::new()));
+        let id = Uuid::new_v4().to_string();
+        let woken = Arc::new(Notify::new());
         if let Some(backend) = &self.backend {
             backend.wakeups.lock().insert(id.clone(), woken.clone());
         }
@@ -104,18 +105,20 @@ impl FleetLimit {
             if turn.is_some() || deadline <= self.exhausted_until.get() {
                 return turn;
             }
-            let pause = Some(self.exhausted_for()).filter(|time| !time.is_zero());
-            timeout(pause.unwrap_or(POLL).min(POLL), self.woken.notified()).await.ok();
+            let exhausted_for = self.exhausted_for();
+            let pause = if exhausted_for.is_zero() { POLL } else { exhausted_for.min(POLL) };
+            timeout(pause, self.woken.notified()).await.ok();
         }
     }
 
     async fn take(self: &Arc<Self>, need: Need) -> Option<FleetTurn> {
-        let max_slots = self.max_slots.filter(|_| need != Need::Call);
+        let max_slots = if need == Need::Call { None } else { self.max_slots };
         let token = max_slots.map(|_| Uuid::new_v4().to_string());
         let mut turn = FleetTurn { limit: self.clone(), token, watchdog: None };
         let answer = self.ask_redis(&turn, max_slots, need).await;
 
-        let (mut own, now) = (self.own.lock(), Moment::now());
+        let mut own = self.own.lock();
+        let now = Moment::now();
         let (is_granted, wait) =
             answer.unwrap_or_else(|_| self.decide_alone(&mut own, max_slots, now));
         self.exhausted_until.set(now + wait);
@@ -123,8 +126,12 @@ impl FleetLimit {
             turn.token = None;
             return None;
         }
-        own.calls.iter_mut().for_each(|calls| calls.add(now));
-        own.unreported = own.unreported.saturating_add(answer.is_err().into());
+        if let Some(calls) = &mut own.calls {
+            calls.add(now);
+        }
+        if answer.is_err() {
+            own.unreported = own.unreported.saturating_add(1);
+        }
         if let Some(token) = turn.token.clone() {
             own.slots += 1;
             turn.watchdog = Some(AbortOnDropHandle::new(tokio::spawn(self.clone().renew(token))));
@@ -151,12 +158,16 @@ impl FleetLimit {
             call.arg(&quota.unwrap_or_default()).arg(unreported);
             call.arg(place).arg(&backend.names.own_channel)
         });
-        let (is_granted, wait) =
-            answer.await.inspect_err(|_| self.own.lock().unreported += unreported)?;
-        Ok((is_granted, Duration::from_millis(wait)))
+        match answer.await {
+            Ok((is_granted, wait)) => Ok((is_granted, Duration::from_millis(wait))),
+            Err(error) => {
+                self.own.lock().unreported += unreported;
+                Err(error)
+            }
+        }
     }
 
-    /// An equal share for each instance that was last known, and at least one.
+    /// Without Redis, each known instance takes an equal share of the limits, and at least one call.
     fn decide_alone(
         &self,
         own: &mut OwnUse,
@@ -166,7 +177,8 @@ impl FleetLimit {
         let instances = u32::try_from(self.fleet.instances()).unwrap_or(u32::MAX);
         let share = |whole: u32| (whole / instances).max(1);
         let wait = own.calls.as_mut().map(|calls| calls.wait(share, now)).unwrap_or_default();
-        (wait.is_zero() && max_slots.is_none_or(|most| own.slots < share(most)), wait)
+        let has_slot = max_slots.is_none_or(|most| own.slots < share(most));
+        (wait.is_zero() && has_slot, wait)
     }
 
     /// Without this the slot lapses, as that of a dead instance does.
@@ -201,7 +213,8 @@ impl Drop for FleetLimit {
 
 impl Drop for FleetTurn {
     fn drop(&mut self) {
-        let (limit, Some(token)) = (self.limit.clone(), self.token.take()) else { return };
+        let Some(token) = self.token.take() else { return };
+        let limit = self.limit.clone();
         if self.watchdog.take().is_some() {
             limit.own.lock().slots -= 1;
         }
@@ -209,9 +222,12 @@ impl Drop for FleetTurn {
             limit.update_slot("release", &token).await;
             limit.woken.notify_one();
         };
-        match (self.limit.redis(), tokio::runtime::Handle::try_current()) {
-            (Some((backend, _)), Ok(runtime)) => drop(backend.releases.spawn_on(release, &runtime)),
-            _ => self.limit.woken.notify_one(),
+        if let Some((backend, _)) = self.limit.redis()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            backend.releases.spawn_on(release, &runtime);
+        } else {
+            self.limit.woken.notify_one();
         }
     }
 }

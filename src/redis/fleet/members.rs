@@ -40,7 +40,7 @@ pub struct MemberStatus {
     pub report: MemberReport,
 }
 
-/// One that has fallen silent without leaving.
+/// A member that has fallen silent without leaving.
 #[derive(Serialize)]
 pub struct LostMember {
     pub id: String,
@@ -49,7 +49,7 @@ pub struct LostMember {
 }
 
 impl Fleet {
-    /// Just this instance, if it is alone or Redis cannot be asked.
+    /// The current members and the lost ones. Just this instance, if Redis cannot be asked.
     pub async fn members(
         &self,
         config_digest: &str,
@@ -65,7 +65,9 @@ impl Fleet {
         members.retain(|member| member.id != self.instance);
         reports.remove(&self.instance);
         for member in &mut members {
-            member.report = reports.remove(&member.id).unwrap_or_default().1;
+            if let Some((_age, report)) = reports.remove(&member.id) {
+                member.report = report;
+            }
         }
         members.push(MemberStatus {
             id: self.instance.clone(),
@@ -77,12 +79,12 @@ impl Fleet {
             report: own,
         });
         members.sort_by(|a, b| a.id.cmp(&b.id));
-        let lost = |(id, (silent_ms, report)): (_, (_, MemberReport))| LostMember {
-            id,
-            silent_ms,
-            address: report.address,
-        };
-        (members, reports.into_iter().map(lost).collect())
+        // The reports that are left belong to no current member.
+        let lost = reports
+            .into_iter()
+            .map(|(id, (silent_ms, report))| LostMember { id, silent_ms, address: report.address })
+            .collect();
+        (members, lost)
     }
 
     /// `None` takes the report back, for a member that leaves.
@@ -103,13 +105,12 @@ impl Fleet {
     pub fn warnings(&self, members: &[MemberStatus]) -> Vec<&'static str> {
         let mut warnings =
             self.backend.as_ref().map(|backend| backend.log.warnings()).unwrap_or_default();
-        let this = members.iter().find(|member| member.this);
-        let pairs = || members.iter().filter_map(|other| Some((this?, other)));
-        if pairs().any(|(this, other)| this.version != other.version) {
+        let Some(this) = members.iter().find(|member| member.this) else { return warnings };
+        if members.iter().any(|other| this.version != other.version) {
             warnings.push("the members' versions differ");
         }
         // Each version has its own way to make the digest.
-        if pairs().any(|(this, other)| this.version == other.version && this.config != other.config)
+        if members.iter().any(|other| this.version == other.version && this.config != other.config)
         {
             warnings.push(
                 "the members' configurations differ; where their routes label entries differently, \
@@ -132,9 +133,13 @@ impl RedisBackend {
             .link
             .run(Lane::Control, &scripts::REPORTS, &keys, |call| call.arg(millis(KEEP_REPORTS)));
         let listed: Vec<(String, u64, String)> = listed.await.unwrap_or_default();
-        let read =
-            |(id, age, text): (_, _, String)| Some((id, (age, serde_json::from_str(&text).ok()?)));
-        listed.into_iter().filter_map(read).collect()
+        let mut reports = BTreeMap::new();
+        for (id, age, text) in listed {
+            if let Ok(report) = serde_json::from_str(&text) {
+                reports.insert(id, (age, report));
+            }
+        }
+        reports
     }
 
     async fn members(&self) -> Option<Vec<MemberStatus>> {

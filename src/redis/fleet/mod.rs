@@ -61,7 +61,8 @@ impl Fleet {
     ) -> Self {
         let random = Uuid::new_v4().as_u64_pair().1;
         let instance = member_id(&gethostname::gethostname().to_string_lossy(), random);
-        let (purges, metrics) = (Arc::new(PurgeTable::new()), metrics.clone());
+        let purges = Arc::new(PurgeTable::new());
+        let metrics = metrics.clone();
         let Some(redis) = redis else {
             return Self {
                 backend: None,
@@ -140,7 +141,7 @@ impl Fleet {
         self.backend.as_ref().is_none_or(|backend| backend.log.holds_lease(now))
     }
 
-    /// The same, after one exchange if the lease ran out only because this instance stood still.
+    /// Like `holds_read_lease`, but first renews a lease that ran out while this process was paused.
     /// It does not wait for a Redis that is slow or away.
     pub async fn renew_read_lease(&self) -> bool {
         let asked = Moment::now();
@@ -170,7 +171,7 @@ impl Fleet {
         entry.purge_meta = self.purges.adopt(entry.purge_meta.labels.clone(), checkpoint);
     }
 
-    /// A purge could not be confirmed yet.
+    /// True until this instance is first able to confirm a purge.
     pub fn is_starting(&self) -> bool {
         self.backend.as_ref().is_some_and(|backend| !backend.log.read(Follower::has_been_ready))
     }
@@ -187,7 +188,8 @@ impl Fleet {
             let left = backend
                 .link
                 .run::<()>(Lane::Control, &scripts::LEAVE, &log.keys, |call| call.arg(instance));
-            tokio::join!(left, self.report(None)).0.ok();
+            // If this fails, the membership lapses by itself.
+            let (_left, ()) = tokio::join!(left, self.report(None));
             backend.link.close();
         }
     }

@@ -8,9 +8,10 @@ use crate::redis::{Fleet, RedisBackend, scripts};
 use crate::store::ThrottleKey;
 
 impl Fleet {
-    /// These keys count as 404s do, since anyone can make up URLs.
+    /// Counts against the quota for 404s, since anyone can make up URLs.
     pub async fn throttle(&self, key: ThrottleKey, time: Duration) {
-        if let Some(backend) = self.backend.as_ref().filter(|it| it.has_room_for_negative(0, time))
+        if let Some(backend) = &self.backend
+            && backend.has_room_for_negative(0, time)
         {
             backend.throttle(key, Some(time)).await;
         }
@@ -18,7 +19,7 @@ impl Fleet {
 }
 
 impl RedisBackend {
-    /// Starts it if a time is given, and returns what is left of it.
+    /// Returns what is left of the key's `Retry-After`. With a `time`, starts one first.
     pub(super) async fn throttle(
         &self,
         key: ThrottleKey,

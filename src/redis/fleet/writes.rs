@@ -25,7 +25,10 @@ pub struct Announcement {
 impl Fleet {
     /// Only where a route has `verify`. The write does not wait for Redis.
     pub fn announce_write(&self, globals: &Globals, longest: Duration) -> Option<Announcement> {
-        let id = globals.has_verified_routes.then(|| fastrand::u64(..))?;
+        if !globals.has_verified_routes {
+            return None;
+        }
+        let id = fastrand::u64(..);
         let (_ended, ended) = oneshot::channel();
         self.own_writes.lock().insert(id);
         if let Some(backend) = self.backend.clone() {
@@ -38,7 +41,7 @@ impl Fleet {
         Some(Announcement { id, own: self.own_writes.clone(), _ended })
     }
 
-    /// On any instance. `None` if Redis cannot be asked.
+    /// The ids of all instances' writes. `None` if Redis cannot be asked.
     pub async fn writes_under_way(&self) -> Option<HashSet<u64>> {
         let mut writes = self.own_writes.lock().clone();
         if let Some(backend) = &self.backend {

@@ -4,7 +4,7 @@
 local entries, lock, waiters, hit_for_miss, full, throttle = unpack(KEYS)
 local variant, vary, seen, token, lock_ms, channel, max_length, warmed_variant = unpack(ARGV)
 
--- Something else's value under one of our names must not block the key for ever.
+-- Deletes a key of the wrong type, which would otherwise block this cache key for ever.
 local function read(command, key, ...)
   local value = redis.pcall(command, key, ...)
   if type(value) == 'table' and value.err then
@@ -55,7 +55,7 @@ if redis.call('EXISTS', full) == 1 then return { 'full', '', 0, '' } end
 
 if redis.call('SET', lock, token, 'NX', 'PX', lock_ms) or read('GET', lock) == token then
   redis.call('HDEL', waiters, token)
-  -- Were the old entries to go mid-fetch, others would forget the variant and take another lock.
+  -- If the old entries expired mid-fetch, others would forget the `Vary` and take another variant's lock.
   redis.call('PEXPIRE', entries, lock_ms, 'GT')
   return { 'lease', '', 0, '' }
 end

@@ -8,7 +8,10 @@ local function drop_oldest_variant()
   for _, field in ipairs(redis.call('HKEYS', entries)) do
     local name = string.match(field, '^stamp:(.*)')
     local time = name and tonumber(string.match(redis.call('HGET', entries, field), ' (%d+)$') or 0)
-    if time and (not oldest or time < oldest_time) then oldest, oldest_time = name, time end
+    if time and (not oldest or time < oldest_time) then
+      oldest = name
+      oldest_time = time
+    end
   end
   if oldest then redis.call('HDEL', entries, 'stamp:' .. oldest, 'entry:' .. oldest) end
 end
@@ -38,7 +41,7 @@ if redis.call('GET', lock) ~= token then
   return stamp and string.find(stamp, id, 1, true) == 1 and 1 or 0
 end
 
--- Past its share of Redis, a 404 is stored only for those who wait, or over what it replaces.
+-- Once 404s have used up their share of Redis, one is stored only if it has waiters or replaces an entry.
 if outcome == 'entry' or (outcome == 'entry-if-wanted' and redis.call('EXISTS', waiters, entries) > 0) then
   store()
 end
@@ -49,9 +52,11 @@ if outcome == 'pass' then
 end
 redis.call('DEL', lock)
 
-local waiting, failed = redis.call('HGETALL', waiters), false
+local waiting = redis.call('HGETALL', waiters)
+local failed = false
 for i = 1, #waiting, 2 do
-  local waiter, channel = waiting[i], waiting[i + 1]
+  local waiter = waiting[i]
+  local channel = waiting[i + 1]
   if waiter == 'failure' or channel == 'failed' or channel == 'unshared' then
     -- Left from the fetch before this one, by a waiter that has gone.
     redis.call('HDEL', waiters, waiter)

@@ -1,5 +1,8 @@
 -- Stores one member's report, or removes it if it is empty. Without one, lists each with its age.
-local reports, keep_ms, me, report = KEYS[1], tonumber(ARGV[1]), ARGV[2], ARGV[3]
+local reports = KEYS[1]
+local keep_ms = tonumber(ARGV[1])
+local me = ARGV[2]
+local report = ARGV[3]
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
@@ -11,7 +14,8 @@ if report then
   if added == 0 then return 0 end
 end
 
-local fields, listed = redis.call('HGETALL', reports), {}
+local fields = redis.call('HGETALL', reports)
+local listed = {}
 for i = 1, #fields, 2 do
   local written, text = string.match(fields[i + 1], '^(%d+) (.*)')
   local age = now - (written or 0)

@@ -19,7 +19,8 @@ end
 
 -- The instances that wait, the earliest first. One that has stopped asking loses its place.
 local function waiting()
-  local fields, list = redis.call('HGETALL', line), {}
+  local fields = redis.call('HGETALL', line)
+  local list = {}
   for i = 1, #fields, 2 do
     local since, asked, wake = string.match(fields[i + 1], '^(%d+) (%d+) (.*)$')
     if since and asked + PLACE_MS > now then
@@ -46,11 +47,14 @@ local function count_calls(count)
 end
 
 local function calls_left()
-  local fields, left, first_end = redis.call('HGETALL', calls), tonumber(quota), math.huge
+  local fields = redis.call('HGETALL', calls)
+  local left = tonumber(quota)
+  local first_end = math.huge
   for i = 1, #fields, 2 do
     local ends = tonumber(fields[i])
     if ends > now then
-      left, first_end = left - fields[i + 1], math.min(first_end, ends)
+      left = left - fields[i + 1]
+      first_end = math.min(first_end, ends)
     else
       redis.call('HDEL', calls, fields[i])
     end
@@ -67,7 +71,8 @@ elseif action == 'release' then
   return { 1, 0 }
 end
 
-local room, wait = math.huge, 0
+local room = math.huge
+local wait = 0
 if quota ~= '0' then
   if unreported ~= '0' then count_calls(unreported) end
   room, wait = calls_left()
@@ -78,7 +83,8 @@ if max_slots ~= '0' then
   room = math.min(room, max_slots - redis.call('ZCARD', slots))
 end
 
-local ahead, since = 0, now
+local ahead = 0
+local since = now
 for _, other in ipairs(waiting()) do
   if other.id == me then
     since = other.since

@@ -1,6 +1,8 @@
 -- The writes that are under way in the fleet, each with the time by which it has surely ended.
 -- With no arguments it lists them. With an id and a lifetime it adds one, and with an id alone removes it.
-local writes, id, lifetime = KEYS[1], ARGV[1], tonumber(ARGV[2])
+local writes = KEYS[1]
+local id = ARGV[1]
+local lifetime = tonumber(ARGV[2])
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
