@@ -10,9 +10,11 @@ use crate::config::{ConfigError, ConfigFile};
 pub fn run(file: &ConfigFile, as_json: bool) -> ExitCode {
     let (mistakes, warnings) = file.check();
     if as_json {
-        // The first mistake's members stand at the top, where they were before there was a list.
-        let usual = || json!({ "file": file.path.to_string_lossy() });
-        let mut report = mistakes.first().map_or_else(usual, ConfigError::json);
+        // The top level repeats the first mistake, for scripts that read only one.
+        let mut report = match mistakes.first() {
+            Some(first) => first.json(),
+            None => json!({ "file": file.path.to_string_lossy() }),
+        };
         report["ok"] = mistakes.is_empty().into();
         for (name, list) in [("errors", &mistakes), ("warnings", &warnings)] {
             if !list.is_empty() {
@@ -21,8 +23,12 @@ pub fn run(file: &ConfigFile, as_json: bool) -> ExitCode {
         }
         say(report);
     } else {
-        mistakes.iter().for_each(complain);
-        warnings.iter().for_each(caution);
+        for mistake in &mistakes {
+            complain(mistake);
+        }
+        for warning in &warnings {
+            caution(warning);
+        }
         if mistakes.is_empty() {
             say(format_args!("{}: ok", file.path.display()));
         }

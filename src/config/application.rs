@@ -4,7 +4,7 @@ use super::file::{Admin, Server, Upstream};
 use super::values::AccessLog;
 use super::{ConfigError, File};
 
-/// It is part of every key. The parentheses keep it apart from the names of a proxy's upstreams.
+/// Part of every cache key. The parentheses avoid a clash with a proxy's upstream names.
 const UPSTREAM_NAME: &str = "(application)";
 
 const SERVED_BY_APPLICATION: &str = "the application does its own serving; remove this key";
@@ -14,7 +14,8 @@ const NEEDS_OWN_REQUESTS: &str =
 
 /// Refuses the keys that cannot work in a layer, and adds a stand-in for the upstream.
 pub(super) fn adapt(mut file: File) -> Result<File, ConfigError> {
-    let (server, usual) = (&file.server, Server::default());
+    let server = &file.server;
+    let usual = Server::default();
     refuse_any("", NO_UPSTREAM, &[("upstreams", !file.upstreams.is_empty())])?;
     refuse_any("server.", NO_UPSTREAM, &[("default_upstream", server.default_upstream.is_some())])?;
     let serving = [

@@ -19,17 +19,18 @@ pub(super) const DEFAULT_CHECK_TTL: ConfigDuration = ConfigDuration::seconds(30)
 #[derive(Debug)]
 pub enum Auth {
     Jwt(Box<Jwt>),
-    /// Its answers are entries of this route, which no client can reach.
+    /// The check's answers are cached under this hidden route, which no client can reach.
     Check(Arc<Route>),
 }
 
 #[derive(Clone, Debug)]
 pub struct Jwt {
     pub keys: KeySource,
-    /// `None` if a token must have none.
+    /// `None` if a token must have no `iss`.
     pub issuer: Option<String>,
+    /// `None` if a token must have no `aud`.
     pub audience: Option<String>,
-    /// Those that the configuration names. No other is kept.
+    /// The claims that the configuration uses. All others are dropped.
     pub claims: Vec<String>,
 }
 
@@ -45,12 +46,12 @@ pub struct JwksUrl {
     pub ca: Option<Certificates>,
 }
 
-/// What sets the route of a `check` apart from others.
+/// The extra settings of a `check`'s hidden route.
 #[derive(Debug)]
 pub struct Check {
     pub path: PathAndQuery,
     pub ttl: Duration,
-    /// Those that the configuration names. No other reaches Redis.
+    /// The claims that the configuration uses. No others reach Redis.
     pub claims: Vec<String>,
 }
 
@@ -60,9 +61,9 @@ pub struct RouteAuth {
     pub name: String,
     pub from: Field,
     pub shared_by: SharedBy,
-    /// Those in the key: the ones in `share_by`, and the ones that fill the entry's tags.
+    /// The claims in the cache key: those in `share_by`, and those that the route's tags use.
     pub claims: Vec<String>,
-    /// Whose word the claims are.
+    /// Who vouches for the claims: the JWT's issuer and audience, or the check's path and upstream.
     pub(super) authority: String,
 }
 
@@ -71,12 +72,13 @@ pub struct RouteAuth {
 pub enum SharedBy {
     /// The route has `share_by`.
     Claims,
-    /// The tokens of one subject that differ only in when they were issued.
+    /// Tokens of one subject that differ only in when they were issued.
     Subject,
-    /// A check's answer has no member that must name the user, so the credential stays in the key.
+    /// A check's answer need not name the user, so the credential stays in the key.
     Credential,
 }
 
+/// The key to change, and the message.
 type Mistake = (&'static str, String);
 
 impl RouteAuth {
@@ -92,17 +94,25 @@ impl RouteAuth {
                 (None, None) => SharedBy::Credential,
             },
             claims: sorted(listed.chain(in_tags)),
-            authority: match (&auth.jwt, &auth.check) {
-                (Some(jwt), _) => {
-                    let text = |value| given(value).ok().flatten().unwrap_or_default();
-                    format!("jwt\n{}\n{}", text(&jwt.issuer), text(&jwt.audience))
-                }
-                (_, Some(file::Check { path, upstream, .. })) => {
-                    format!("check\n{}\n{}", path.0, upstream.as_deref().unwrap_or_default())
-                }
-                (None, None) => String::new(),
-            },
+            authority: authority(auth),
         }
+    }
+}
+
+fn authority(auth: &file::Auth) -> String {
+    if let Some(jwt) = &auth.jwt {
+        format!("jwt\n{}\n{}", text_or_empty(&jwt.issuer), text_or_empty(&jwt.audience))
+    } else if let Some(check) = &auth.check {
+        format!("check\n{}\n{}", check.path.0, check.upstream.as_deref().unwrap_or_default())
+    } else {
+        String::new()
+    }
+}
+
+fn text_or_empty(value: &Option<TextOrFalse>) -> &str {
+    match value {
+        Some(TextOrFalse(Some(text))) => text,
+        _ => "",
     }
 }
 
@@ -119,17 +129,18 @@ impl Auth {
         let uses_it =
             |route: &&Arc<Route>| route.auth.as_ref().is_some_and(|auth| auth.name == name);
         let routes: Vec<_> = table.all.iter().filter(uses_it).collect();
-        let keyed = routes.iter().flat_map(|route| &route.auth).flat_map(|auth| &auth.claims);
-        let templates = (routes.iter().flat_map(|route| route.invalidates.all()))
-            .chain(keys.check.iter().flat_map(|check| &check.tags));
-        let claims = sorted(keyed.map(String::as_str).chain(templates.flat_map(Template::claims)));
+        let claims = used_claims(keys, &routes);
         match (&keys.jwt, &keys.check) {
-            (Some(jwt), None) => Jwt::compile(jwt, claims, folder).map(|jwt| Self::Jwt(jwt.into())).map_err(blame),
+            (Some(jwt), None) => {
+                let jwt = Jwt::compile(jwt, claims, folder).map_err(blame)?;
+                Ok(Self::Jwt(Box::new(jwt)))
+            }
             (None, Some(check)) => {
                 let ttl = check.ttl.unwrap_or(DEFAULT_CHECK_TTL);
                 at_least(&field("check.ttl"), ttl, 1)?;
-                let usual = routes.first().or(table.all.first().as_ref()).map(|it| &it.upstream);
-                let chosen = check.upstream.as_ref().or(usual).map_or("", String::as_str);
+                let first_route = routes.first().copied().or(table.all.first());
+                let default_upstream = first_route.map_or("", |route| route.upstream.as_str());
+                let chosen = check.upstream.as_deref().unwrap_or(default_upstream);
                 let upstream = upstream(file, chosen, &field("check.upstream"))?;
                 let plain = file::Route {
                     scope: Scope::User,
@@ -139,7 +150,8 @@ impl Auth {
                     ..Default::default()
                 };
                 let path = check_path(check, &keys.from).map_err(blame)?;
-                let (name, pattern) = (format!("auth:{name}"), Pattern::everything());
+                let name = format!("auth:{name}");
+                let pattern = Pattern::everything();
                 let route = Route::new(name, &pattern, &plain, upstream, &table.globals);
                 Ok(Self::Check(route.for_check(Check { path, ttl: ttl.0, claims }).into()))
             }
@@ -150,6 +162,15 @@ impl Auth {
             ))),
         }
     }
+}
+
+/// The claims that the routes' keys and `invalidates`, or the check's tags, refer to.
+fn used_claims(keys: &file::Auth, routes: &[&Arc<Route>]) -> Vec<String> {
+    let in_keys = routes.iter().flat_map(|route| &route.auth).flat_map(|auth| &auth.claims);
+    let invalidates = routes.iter().flat_map(|route| route.invalidates.all());
+    let check_tags = keys.check.iter().flat_map(|check| &check.tags);
+    let in_templates = invalidates.chain(check_tags).flat_map(Template::claims);
+    sorted(in_keys.map(String::as_str).chain(in_templates))
 }
 
 impl Jwt {
@@ -165,12 +186,12 @@ impl Jwt {
             }
             (Some(url), None, None) => {
                 let mut ca = keys.ca.clone();
-                ca.iter_mut()
-                    .try_for_each(|ca| ca.load(folder))
-                    .map_err(|hint| ("jwt.ca", hint))?;
+                if let Some(ca) = &mut ca {
+                    ca.load(folder).map_err(|hint| ("jwt.ca", hint))?;
+                }
                 KeySource::Jwks(JwksUrl { url: url.clone(), ca })
             }
-            // Anyone who has a public key could sign with it.
+            // With a public key as the HMAC secret, anyone could sign tokens.
             (None, Some(secret), None) if secret.0.contains("-----BEGIN") => {
                 return Err(("jwt.secret", "this is a PEM key; give it as `public_key`".into()));
             }
@@ -183,17 +204,10 @@ impl Jwt {
             }
             _ => return Err(("jwt", "give one of `jwks_url`, `secret` and `public_key`".into())),
         };
-        Ok(Self {
-            keys: source,
-            issuer: given(&keys.issuer).map_err(|()| missing("jwt.issuer", "iss"))?,
-            audience: given(&keys.audience).map_err(|()| missing("jwt.audience", "aud"))?,
-            claims,
-        })
+        let issuer = keys.issuer.clone().ok_or_else(|| missing("jwt.issuer", "iss"))?;
+        let audience = keys.audience.clone().ok_or_else(|| missing("jwt.audience", "aud"))?;
+        Ok(Self { keys: source, issuer: issuer.0, audience: audience.0, claims })
     }
-}
-
-fn given(value: &Option<TextOrFalse>) -> Result<Option<String>, ()> {
-    value.clone().map(|value| value.0).ok_or(())
 }
 
 fn missing(key: &'static str, claim: &str) -> Mistake {
@@ -211,9 +225,14 @@ fn check_path(check: &file::Check, from: &Field) -> Result<PathAndQuery, Mistake
         let hint = format!("`{}` carries the credential to check; leave it out", from.header());
         return Err(("check.request_headers", hint));
     }
-    let path = check.path.0.path_and_query().filter(|_| check.path.0.host().is_none());
-    let hint = "is asked of an upstream; write just a path, like \"/whoami\"";
-    path.cloned().ok_or(("check.path", hint.into()))
+    let url = &check.path.0;
+    match url.path_and_query() {
+        Some(path) if url.host().is_none() => Ok(path.clone()),
+        _ => {
+            let hint = "is asked of an upstream; write just a path, like \"/whoami\"";
+            Err(("check.path", hint.into()))
+        }
+    }
 }
 
 fn sorted<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {

@@ -13,22 +13,20 @@ pub struct Part {
     pub name: String,
     pub path: Template,
     pub optional: bool,
-    /// The parts whose fields its path uses.
+    /// The indices of the parts whose fields this part's path uses.
     pub needs: Vec<usize>,
 }
 
 impl Part {
-    /// Its path with some value in each hole.
+    /// The path with a sample value in each hole. `None` if that is not a plain path.
     pub(super) fn example(&self) -> Option<Url> {
-        self.path
-            .fill(|_| Some("1".into()))?
-            .parse()
-            .ok()
-            .filter(|url: &Url| url.0.host().is_none())
+        let path = self.path.fill(|_| Some("1".into()))?;
+        let url: Url = path.parse().ok()?;
+        url.0.host().is_none().then_some(url)
     }
 }
 
-/// An error comes with the key to change.
+/// An error is the key to change, and the message.
 pub(super) fn parts(keys: &file::Route) -> Result<Vec<Part>, (String, String)> {
     let Some(listed) = &keys.compose else { return Ok(Vec::new()) };
     if !(1..=MAX_PARTS).contains(&listed.len()) {
@@ -43,29 +41,28 @@ pub(super) fn parts(keys: &file::Route) -> Result<Vec<Part>, (String, String)> {
         let mut part =
             Part { name: name.clone(), path: path.clone(), optional: *optional, needs: Vec::new() };
         for hole in path.names() {
-            match hole.split_once('.') {
-                Some((other, _)) => part.needs.push(
-                    listed.keys().position(|name| name == other).ok_or_else(|| {
-                        blame(format!(
-                            "there is no part `{other}`; {}",
-                            suggest(other, listed.keys().map(String::as_str))
-                        ))
-                    })?,
-                ),
-                None if keys.params.get(hole).is_some_and(|param| param.required) => {}
-                None => check_parameter(hole, keys).map_err(blame)?,
+            if let Some((other, _)) = hole.split_once('.') {
+                let Some(index) = listed.keys().position(|name| name == other) else {
+                    let hint = suggest(other, listed.keys().map(String::as_str));
+                    return Err(blame(format!("there is no part `{other}`; {hint}")));
+                };
+                part.needs.push(index);
+            } else if !keys.params.get(hole).is_some_and(|param| param.required) {
+                check_parameter(hole, keys).map_err(blame)?;
             }
         }
-        part.example()
-            .ok_or_else(|| blame("a part is a path; write it like \"/albums/{id}\"".into()))?;
+        if part.example().is_none() {
+            return Err(blame("a part is a path; write it like \"/albums/{id}\"".into()));
+        }
         parts.push(part);
     }
-    check_order(&parts)?;
+    check_no_cycle(&parts)?;
     Ok(parts)
 }
 
-fn check_order(parts: &[Part]) -> Result<(), (String, String)> {
+fn check_no_cycle(parts: &[Part]) -> Result<(), (String, String)> {
     let mut can_run = vec![false; parts.len()];
+    // Each pass frees at least one more part, unless the rest wait on a cycle.
     for _ in parts {
         for (index, part) in parts.iter().enumerate() {
             can_run[index] = part.needs.iter().all(|&other| can_run[other]);

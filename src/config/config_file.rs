@@ -1,4 +1,4 @@
-//! A configuration on disk, with the flags that win over it.
+//! A configuration on disk, and the flags that override it.
 
 use std::io::Read;
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use super::{ConfigError, File, Settings, mistakes};
 
 const MAX_FILE_SIZE: u64 = 8 << 20;
 
-/// It is read again for each reload.
+/// The file is read again on each reload.
 #[derive(Clone)]
 pub struct ConfigFile {
     pub path: PathBuf,
@@ -29,8 +29,10 @@ impl Overrides {
         if let Some(url) = &self.redis {
             // The address replaces the topology. The namespace, the user and the timings stay.
             let redis = file.redis.get_or_insert_default();
-            (redis.url, redis.master_name) = (Some(url.clone()), None);
-            (redis.sentinels, redis.cluster) = Default::default();
+            redis.url = Some(url.clone());
+            redis.master_name = None;
+            redis.sentinels.clear();
+            redis.cluster.clear();
         }
     }
 }
@@ -57,14 +59,14 @@ impl ConfigFile {
         Ok(text)
     }
 
-    /// As if the file held `text`.
+    /// Loads `text` in place of the file's contents.
     pub fn parse(&self, text: &str) -> Result<Settings, ConfigError> {
         let mut file = File::parse(&self.name(), text, &environment)?;
         self.overrides.apply(&mut file);
         Settings::from_file(file, &self.name(), text)
     }
 
-    /// All its mistakes in the order of their lines, and its warnings.
+    /// Returns the mistakes in line order, and the warnings.
     pub fn check(&self) -> (Vec<ConfigError>, Vec<ConfigError>) {
         match self.text() {
             Ok(text) => mistakes::find(&self.name(), &text, &environment),

@@ -4,8 +4,8 @@ use super::file::{File, ParamType};
 use super::globals::UNMATCHED;
 use super::{Route, RouteTable};
 
-/// Stands for all that decides which labels an entry gets and a purge names. It is stored in Redis,
-/// so equal settings must give the same value in every version. Zero if routes decide nothing.
+/// A digest of the settings that decide which labels entries get and writes purge. Zero if there
+/// are none. It is stored in Redis, so equal settings must give the same value in every version.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct PurgeRules(pub u32);
 
@@ -19,62 +19,70 @@ impl PurgeRules {
         if rules.iter().all(|(_, labelling)| labelling.is_empty()) {
             return Self::default();
         }
-        // The other routes count too, since each takes its paths away from a wider one.
+        // Routes without such settings count too, because each takes paths away from a wider route.
         let line = |(name, labelling): &(&String, Vec<String>)| {
             format!("{name}\n{}", labelling.join("\n"))
         };
-        let [a, b, c, d, ..] = *in_any_order(rules.iter().map(line).collect()).as_bytes();
+        let [a, b, c, d, ..] = *hash_sorted(rules.iter().map(line).collect()).as_bytes();
         Self(u32::from_le_bytes([a, b, c, d]))
     }
 }
 
+/// The route's settings that affect labels, as sorted lines of text.
 fn labelling(route: &Route) -> Vec<String> {
-    // It takes its few rules from `[defaults]`, as the other routes do.
+    // Its rules come from `[defaults]`, which the other routes already cover.
     if route.name == UNMATCHED {
         return Vec::new();
     }
     let key = &route.key;
     let mut settings = Vec::new();
     settings.extend(route.tags.iter().map(|tag| format!("tag {tag}")));
-    settings.extend(
-        route.invalidates.otherwise.iter().flatten().map(|tag| format!("invalidates {tag}")),
-    );
+    if let Some(tags) = &route.invalidates.otherwise {
+        settings.extend(tags.iter().map(|tag| format!("invalidates {tag}")));
+    }
     for (method, tags) in &route.invalidates.by_method {
         settings.push(format!("method {method}"));
         settings.extend(tags.iter().map(|tag| format!("method {method} {tag}")));
     }
     settings.extend(key.ignore_query.iter().map(|glob| format!("ignore {}", glob.0.pattern())));
-    settings.extend(key.only_query.iter().map(|_| "only".into()));
-    settings
-        .extend(key.only_query.iter().flatten().map(|glob| format!("only {}", glob.0.pattern())));
-    settings.extend(key.ignore_case.then(|| "any case".into()));
+    if let Some(globs) = &key.only_query {
+        settings.push("only".into());
+        settings.extend(globs.iter().map(|glob| format!("only {}", glob.0.pattern())));
+    }
+    if key.ignore_case {
+        settings.push("any case".into());
+    }
+    // The first host is part of the route's name.
     settings.extend(route.hosts.iter().skip(1).map(|host| format!("host {}", host.0)));
     let typed = route.params.iter().filter(|(_, param)| param.kind != ParamType::String);
     settings.extend(typed.map(|(name, param)| format!("typed {name} {}", param.kind.described())));
-    settings
-        .extend(route.exists.iter().map(|exists| format!("id {} {}", exists.filter, exists.key)));
+    if let Some(exists) = &route.exists {
+        settings.push(format!("id {} {}", exists.filter, exists.key));
+    }
     settings.sort_unstable();
     settings
 }
 
-/// Covers what the instances of a fleet should have in common, and leaves out their addresses, sizes
-/// and secrets. It is only shown, and may change between versions.
+/// A digest of the settings that all instances should agree on, without addresses, sizes or
+/// secrets. It is only displayed, so it may change between versions.
 pub(super) fn of_configuration(file: &File, routes: &RouteTable) -> String {
     let mut parts: Vec<_> = routes.all.iter().map(|route| format!("{route:?}")).collect();
     // `Debug` hides header values.
-    parts.extend(routes.all.iter().flat_map(|route| {
-        route.response_headers.set.values().map(|value| format!("{:?}", value.0.as_bytes()))
-    }));
+    for route in &routes.all {
+        for value in route.response_headers.set.values() {
+            parts.push(format!("{:?}", value.0.as_bytes()));
+        }
+    }
     parts.extend(routes.keep_warm.iter().map(|(_, url)| format!("{url:?}")));
     let timings = file.redis.as_ref().map(|redis| (redis.member_ttl, redis.lease_ttl));
     parts.push(format!(
         "{:?}",
         (&file.upstreams, &file.auth, &file.filters, &file.server.trusted_proxies, timings)
     ));
-    in_any_order(parts).to_hex()[..12].into()
+    hash_sorted(parts).to_hex()[..12].into()
 }
 
-fn in_any_order(mut parts: Vec<String>) -> blake3::Hash {
+fn hash_sorted(mut parts: Vec<String>) -> blake3::Hash {
     parts.sort_unstable();
     let mut hasher = blake3::Hasher::new();
     for part in parts {

@@ -11,7 +11,7 @@ pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 /// Keys that say which requests a route is for, rather than how it treats them.
 const NOT_IN_DEFAULTS: &[&str] = &["path", "host", "keep_warm", "exists", "compose", "logout"];
 
-/// The rest are about storing and fetching, which for a composed route its parts' routes decide.
+/// The keys that a composed route takes. Storing and fetching are set on its parts' routes.
 const FOR_COMPOSED: &[&str] = &[
     "path",
     "host",
@@ -24,7 +24,7 @@ const FOR_COMPOSED: &[&str] = &[
     "response_headers",
 ];
 
-/// `edit` sees the document as it was written.
+/// `edit` may change the document before variables and defaults are applied.
 pub fn read(
     text: &str,
     variables: Variables,
@@ -48,7 +48,7 @@ pub fn read(
 
 /// Turns serde's lists of expected names into a suggestion, and its type names into TOML's.
 fn reword(message: &str) -> String {
-    // A misplaced string is quoted whole, and may be a URL with a password, or a token.
+    // serde quotes a misplaced string in full. Drop it, because it may hold a password or token.
     if let Some((_, expected)) =
         message.strip_prefix("invalid type: string").and_then(|rest| rest.rsplit_once("\", "))
     {
@@ -104,7 +104,10 @@ fn expand(mut text: &str, variables: Variables) -> Result<String, String> {
     while let Some((before, after)) = text.split_once("${") {
         let (reference, rest) = after.split_once('}').ok_or("`${` is not closed; add `}`")?;
         let value = match reference.split_once(":-") {
-            Some((name, fallback)) => variables(name).filter(|v| !v.is_empty()).unwrap_or(fallback.into()),
+            Some((name, fallback)) => match variables(name) {
+                Some(value) if !value.is_empty() => value,
+                _ => fallback.into(),
+            },
             None => variables(reference).ok_or_else(|| {
                 format!("the variable {reference} is not set; set it, or write ${{{reference}:-fallback}}")
             })?,
@@ -121,9 +124,11 @@ fn suits_composed(key: &Spanned<DeString>) -> bool {
 
 fn check_composed(document: &DeTable) -> Result<(), ConfigError> {
     let routes = document.get("routes").and_then(|routes| routes.get_ref().as_array());
-    for (index, route) in routes.into_iter().flat_map(|routes| routes.iter()).enumerate() {
-        let composed = route.get_ref().as_table().filter(|route| route.contains_key("compose"));
-        if let Some(key) = composed.and_then(|route| route.keys().find(|key| !suits_composed(key)))
+    let Some(routes) = routes else { return Ok(()) };
+    for (index, route) in routes.iter().enumerate() {
+        if let Some(route) = route.get_ref().as_table()
+            && route.contains_key("compose")
+            && let Some(key) = route.keys().find(|key| !suits_composed(key))
         {
             let message = format!(
                 "a composed route takes only `{}`; move this to its parts' routes",
@@ -136,8 +141,8 @@ fn check_composed(document: &DeTable) -> Result<(), ConfigError> {
 }
 
 fn apply_defaults(document: &mut DeTable) -> Result<(), ConfigError> {
-    let Some(DeValue::Table(defaults)) = document.get("defaults").map(|d| d.get_ref().clone())
-    else {
+    let defaults = document.get("defaults").map(|defaults| defaults.get_ref().clone());
+    let Some(DeValue::Table(defaults)) = defaults else {
         return Ok(());
     };
     if let Some(key) = NOT_IN_DEFAULTS.iter().find(|key| defaults.contains_key(**key)) {
@@ -147,26 +152,32 @@ fn apply_defaults(document: &mut DeTable) -> Result<(), ConfigError> {
     if let Some(DeValue::Array(routes)) = document.get_mut("routes").map(Spanned::get_mut) {
         for route in routes.iter_mut() {
             if let DeValue::Table(route) = route.get_mut() {
-                let is_composed = route.contains_key("compose");
-                for (key, value) in
-                    defaults.iter().filter(|(key, _)| !is_composed || suits_composed(key))
-                {
-                    let own = route.entry(key.clone()).or_insert_with(|| value.clone());
-                    if let ("key", DeValue::Table(own), DeValue::Table(usual)) =
-                        (key.get_ref().as_ref(), own.get_mut(), value.get_ref())
-                    {
-                        inherit_key_settings(own, usual);
-                    }
-                }
+                inherit_defaults(route, &defaults);
             }
         }
     }
     Ok(())
 }
 
-/// These two describe the origin, so a route that filters its own query must not lose them.
-fn inherit_key_settings<'a>(own: &mut DeTable<'a>, usual: &DeTable<'a>) {
-    for (name, value) in usual {
+fn inherit_defaults<'a>(route: &mut DeTable<'a>, defaults: &DeTable<'a>) {
+    let is_composed = route.contains_key("compose");
+    for (name, default) in defaults {
+        if is_composed && !suits_composed(name) {
+            continue;
+        }
+        let own = route.entry(name.clone()).or_insert_with(|| default.clone());
+        if name.get_ref() == "key"
+            && let DeValue::Table(own) = own.get_mut()
+            && let DeValue::Table(default) = default.get_ref()
+        {
+            inherit_key_settings(own, default);
+        }
+    }
+}
+
+/// `version` and `ignore_case` describe the origin, so a route with its own `key` keeps them.
+fn inherit_key_settings<'a>(own: &mut DeTable<'a>, defaults: &DeTable<'a>) {
+    for (name, value) in defaults {
         if matches!(name.get_ref().as_ref(), "version" | "ignore_case") {
             own.entry(name.clone()).or_insert_with(|| value.clone());
         }
@@ -179,16 +190,16 @@ pub fn steps(field: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Finds the line of a mistake.
-pub struct Lines<'a> {
+pub struct LineFinder<'a> {
     text: &'a str,
     root: Option<DeValue<'a>>,
 }
 
-impl<'a> Lines<'a> {
+impl<'a> LineFinder<'a> {
     pub fn of(text: &'a str) -> Self {
         let root = DeTable::parse(text).ok().map(|document| {
             let mut document = document.into_inner();
-            // A route's field may have come from the defaults, whose own mistakes do not matter here.
+            // A route's key may come from `[defaults]`. Mistakes there are reported by `read`.
             apply_defaults(&mut document).ok();
             DeValue::Table(document)
         });
@@ -197,17 +208,25 @@ impl<'a> Lines<'a> {
 
     pub fn place(&self, error: ConfigError, file: &str) -> ConfigError {
         let offset = error.offset.or_else(|| self.offset_of(&error.field));
-        let line_ends = |offset| self.text.bytes().take(offset).filter(|&byte| byte == b'\n');
-        error.in_file(file, offset.map(|offset| line_ends(offset).count() + 1))
+        error.in_file(file, offset.map(|offset| self.line_at(offset)))
     }
 
-    /// That of the field or, if it is not in the file, of the nearest table around it.
+    fn line_at(&self, offset: usize) -> usize {
+        self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
+    }
+
+    /// The offset of the field or, if the file lacks it, of the nearest enclosing table.
     fn offset_of(&self, field: &str) -> Option<usize> {
-        let (mut value, mut offset) = (self.root.as_ref()?, None);
+        let mut value = self.root.as_ref()?;
+        let mut offset = None;
         for step in steps(field) {
-            let by_index = || value.get(step.parse::<usize>().ok()?);
-            let Some(next) = value.get(step).or_else(by_index) else { break };
-            (value, offset) = (next.get_ref(), Some(next.span().start));
+            let next = match step.parse::<usize>() {
+                Ok(index) if value.is_array() => value.get(index),
+                _ => value.get(step),
+            };
+            let Some(next) = next else { break };
+            value = next.get_ref();
+            offset = Some(next.span().start);
         }
         offset
     }

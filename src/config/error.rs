@@ -12,14 +12,19 @@ pub struct ConfigError {
     /// Like `routes[2].ttl`.
     pub(super) field: String,
     message: String,
-    /// The byte in the file, where the parser knows it.
+    /// The byte offset in the file, if the parser knows it.
     pub(super) offset: Option<usize>,
 }
 
 impl ConfigError {
     pub(crate) fn new(field: impl Into<String>, message: impl Into<String>) -> Self {
-        let (field, message) = (field.into(), message.into());
-        Self { file: String::new(), line: None, field, message, offset: None }
+        Self {
+            file: String::new(),
+            line: None,
+            field: field.into(),
+            message: message.into(),
+            offset: None,
+        }
     }
 
     pub(super) fn at_offset(self, offset: Option<usize>) -> Self {
@@ -31,7 +36,7 @@ impl ConfigError {
     }
 
     pub(super) fn is_like(&self, other: &Self) -> bool {
-        (self.line, &self.message) == (other.line, &other.message)
+        self.line == other.line && self.message == other.message
     }
 
     pub(crate) fn json(&self) -> serde_json::Value {
@@ -55,7 +60,7 @@ impl fmt::Display for ConfigError {
 
 impl std::error::Error for ConfigError {}
 
-/// The end of a message about a name that is not among `known`.
+/// A hint for an unknown name: the closest of `known`, or else the whole list.
 pub fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<_> = known.into_iter().collect();
     let typed = typed.to_lowercase();

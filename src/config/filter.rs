@@ -11,7 +11,7 @@ use super::values::Url;
 use super::{ConfigError, PurgeRules, Route, RouteTable};
 use crate::pattern::Pattern;
 
-/// It travels as one Redis value, and Redis does nothing else while it copies one.
+/// A filter is one Redis value, and Redis blocks while it copies a value.
 const MAX_BYTES: usize = 64 << 20;
 
 #[derive(Debug)]
@@ -25,9 +25,9 @@ pub struct Filter {
     pub hashes: u32,
     pub rebuild_every: Duration,
     pub routes: Vec<Arc<Route>>,
-    /// Those of the configuration that it belongs to.
+    /// The purge rules of the configuration that this filter belongs to.
     pub purge_rules: PurgeRules,
-    /// Filters with the same one can stand in for each other.
+    /// Filters with equal fingerprints are interchangeable.
     pub fingerprint: [u8; 32],
 }
 
@@ -85,17 +85,14 @@ impl Filter {
             ));
         }
 
-        let mut print = blake3::Hasher::new();
-        print.update(
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(
             format!("filter {name} {} {bytes} {} ", kind.described(), keys.capacity).as_bytes(),
         );
         let source = match (&keys.source, &keys.file) {
             (Some(Url(path)), None) if path.host().is_none() => {
-                let upstream = upstream(
-                    file,
-                    keys.upstream.as_ref().unwrap_or(&first.upstream),
-                    &field("upstream"),
-                )?;
+                let chosen = keys.upstream.as_ref().unwrap_or(&first.upstream);
+                let upstream = upstream(file, chosen, &field("upstream"))?;
                 keys.request_headers
                     .check()
                     .map_err(|message| blame("request_headers", &message))?;
@@ -103,14 +100,13 @@ impl Filter {
                     request_headers: keys.request_headers.clone(),
                     ..Default::default()
                 };
-                let (pattern, globals) = (Pattern::everything(), Arc::default());
+                let pattern = Pattern::everything();
+                let globals = Arc::default();
                 let route = Route::new(name.into(), &pattern, &plain, upstream, &globals);
-                print.update(&route.fingerprint).update(path.to_string().as_bytes());
+                hasher.update(&route.fingerprint).update(path.to_string().as_bytes());
                 let url = format!("http://{}{path}", upstream.1.url.0[0].authority);
-                Source::Upstream(
-                    url.parse().map_err(|hint: String| blame("source", &hint))?,
-                    route.into(),
-                )
+                let url = url.parse().map_err(|hint: String| blame("source", &hint))?;
+                Source::Upstream(url, route.into())
             }
             (Some(_), None) => {
                 return Err(blame(
@@ -127,10 +123,10 @@ impl Filter {
                 ));
             }
             (None, Some(path)) => {
-                // So that a restart or a reload never takes over what was built from an older file.
+                // Hash the contents, so that a filter built from an older file is never reused.
                 let path = folder.join(path);
-                let read =
-                    std::fs::File::open(&path).and_then(|file| print.update_reader(file).map(drop));
+                let read = std::fs::File::open(&path)
+                    .and_then(|file| hasher.update_reader(file).map(drop));
                 read.map_err(|error| {
                     blame("file", &format!("{} cannot be read: {error}", path.display()))
                 })?;
@@ -144,7 +140,7 @@ impl Filter {
             }
         };
         let hashes = ((bits_per_id * LN_2).round() as u32).max(1);
-        let fingerprint = print.update(&hashes.to_le_bytes()).finalize().into();
+        let fingerprint = hasher.update(&hashes.to_le_bytes()).finalize().into();
         Ok(Self {
             name: name.into(),
             source,

@@ -30,13 +30,16 @@ impl Fingerprint {
 }
 
 pub fn of(route: &Route, upstream: &Upstream) -> [u8; 16] {
-    let (rules, key, mut print) = (&route.rules, &route.key, Fingerprint(blake3::Hasher::new()));
+    let rules = &route.rules;
+    let key = &route.key;
+    let mut print = Fingerprint(blake3::Hasher::new());
     let url = upstream.url.0.first();
     print.add("upstream", [&route.upstream]);
     print.add("base", url.map(|url| &url.base).filter(|base| !base.is_empty()));
-    // Then this is the only host that the origin sees, and nothing else tells two origins apart.
-    let own_hosts = upstream.url.0.iter().filter(|_| !upstream.preserve_host);
-    print.add("own-host", own_hosts.map(|url| url.authority.as_str()).min());
+    if !upstream.preserve_host {
+        // The client's host is then not in the key, so only this tells two origins apart.
+        print.add("own-host", upstream.url.0.iter().map(|url| url.authority.as_str()).min());
+    }
     print.add("host", route.hosts.iter().map(|host| &host.0));
     print.add("key-version", key.version.iter().map(|version| &version.0));
     print.add("strip-prefix", &route.strip_prefix);
@@ -86,15 +89,18 @@ pub fn of(route: &Route, upstream: &Upstream) -> [u8; 16] {
         print.add("auth", [&auth.name, &auth.authority, sharing]);
         print.add("claim", &auth.claims);
     }
-    // An entry is labelled for those that existed when it was stored.
+    // An entry has labels only for the open `invalidates` that existed when it was stored.
     print.add("open-invalidates", route.globals.open_invalidates_digest);
     print.finish()
 }
 
 pub fn of_shapes(shapes: &BTreeSet<Shape>) -> Option<[u8; 16]> {
+    if shapes.is_empty() {
+        return None;
+    }
     let mut print = Fingerprint(blake3::Hasher::new());
     print.add("shape", shapes.iter().map(Shape::to_string));
-    (!shapes.is_empty()).then(|| print.finish())
+    Some(print.finish())
 }
 
 pub fn with_check(plain: [u8; 16], check: &Check) -> [u8; 16] {

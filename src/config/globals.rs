@@ -24,7 +24,7 @@ impl RouteId {
     }
 }
 
-/// A write or a 401 on one route concerns the entries of others, so all routes share one of these.
+/// Shared by all routes, because a write or a 401 on one route affects the entries of others.
 #[derive(Default)]
 pub struct Globals {
     pub(super) auth: BTreeMap<String, file::Auth>,
@@ -33,25 +33,28 @@ pub struct Globals {
     /// All that any route lists under `identity`.
     pub identities: Identities,
     pub trusted_proxies: Vec<Network>,
-    /// Whether a refused credential may have something to lose.
+    /// True if some route stores entries per user, which a refused credential must then purge.
     pub has_user_routes: bool,
+    /// Some route has `verify`.
     pub has_verified_routes: bool,
     /// Some route has `key.ignore_case`.
     pub ignores_case: bool,
-    /// Of the `tags` and of the `invalidates` that a request may be unable to fill in.
+    /// The shapes of the `tags` that a request may be unable to fill in.
     pub open_tags: BTreeSet<Shape>,
+    /// The same for `invalidates`.
     pub open_invalidates: BTreeSet<Shape>,
     pub(super) open_invalidates_digest: Option<[u8; 16]>,
-    /// Those that every caching route has, so that they stand for everything.
+    /// The fixed tags that every caching route has. Purging one purges everything.
     pub universal_tags: Vec<String>,
-    /// Of the lifetimes that we supply. Zero if there is none.
+    /// The longest lifetime that herdgate supplies itself. Zero if it supplies none.
     pub longest_ttl: Duration,
     route_names: HashMap<RouteId, String>,
 }
 
 impl Globals {
     pub(super) fn of(file: &File) -> Self {
-        let open_invalidates = open(file.routes.iter().flat_map(|route| route.invalidates.all()));
+        let open_invalidates =
+            open_shapes(file.routes.iter().flat_map(|route| route.invalidates.all()));
         let routes = file.routes.iter().chain([&file.defaults]);
         Self {
             auth: file.auth.clone(),
@@ -61,7 +64,7 @@ impl Globals {
             has_user_routes: file.routes.iter().any(|route| route.effective_scope() == Scope::User),
             has_verified_routes: file.routes.iter().any(|route| route.verify.0 > 0.0),
             ignores_case: file.routes.iter().any(|route| route.key.ignore_case),
-            open_tags: open(file.routes.iter().flat_map(|route| &route.tags)),
+            open_tags: open_shapes(file.routes.iter().flat_map(|route| &route.tags)),
             open_invalidates_digest: super::fingerprint::of_shapes(&open_invalidates),
             open_invalidates,
             universal_tags: universal_tags(file),
@@ -78,8 +81,8 @@ impl Globals {
 
 fn universal_tags(file: &File) -> Vec<String> {
     let caching = || file.routes.iter().filter(|route| route.cache && route.compose.is_none());
-    let candidates = caching().take(1).flat_map(|route| &route.tags);
-    let universal = candidates.filter(|tag| caching().all(|route| route.tags.contains(tag)));
+    let Some(first) = caching().next() else { return Vec::new() };
+    let universal = first.tags.iter().filter(|tag| caching().all(|route| route.tags.contains(tag)));
     universal.filter_map(|tag| tag.fill(|_| None)).collect()
 }
 
@@ -100,11 +103,11 @@ fn route_names(file: &File) -> HashMap<RouteId, String> {
     names.into_iter().map(|name| (RouteId::of(&name), name)).collect()
 }
 
-fn open<'a>(templates: impl Iterator<Item = &'a Template>) -> BTreeSet<Shape> {
+fn open_shapes<'a>(templates: impl Iterator<Item = &'a Template>) -> BTreeSet<Shape> {
     templates.filter(|template| template.is_open()).map(Template::shape).collect()
 }
 
-/// Routes are printed for the configuration's digest, and each would repeat all of this.
+/// Prints no fields: the configuration's digest prints every route, and each would repeat them.
 impl fmt::Debug for Globals {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_struct("Globals").finish_non_exhaustive()

@@ -15,16 +15,16 @@ const USUAL_METHODS: [&str; 4] = ["POST", "PUT", "PATCH", "DELETE"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Invalidates {
-    /// By name, in capitals.
+    /// Keyed by the method's name in upper case.
     pub by_method: BTreeMap<String, Vec<Template>>,
     /// For the methods that are not named: the plain list, or that of `"*"`.
     pub otherwise: Option<Vec<Template>>,
 }
 
 impl Invalidates {
-    /// `None` if nothing says what such a write changes.
+    /// The tags that a write with this method purges. `None` if the route has no list for it.
     pub fn of(&self, method: &Method) -> Option<&[Template]> {
-        // Origins run the same code for both.
+        // Origins run the same handler for HEAD as for GET.
         let method = if method == Method::HEAD { &Method::GET } else { method };
         self.by_method.get(method.as_str()).or(self.otherwise.as_ref()).map(Vec::as_slice)
     }
@@ -38,7 +38,7 @@ impl Invalidates {
     }
 }
 
-/// Other methods exist, but one that is a letter away from a usual one would silently never match.
+/// Accepts unusual methods, but not a likely typo of a usual one, which would silently never match.
 fn write_method(typed: &str) -> Result<String, String> {
     let name = typed.trim().to_uppercase();
     let is_typo = |usual: &&str| strsim::damerau_levenshtein(&name, usual) == 1;
@@ -80,7 +80,8 @@ impl<'de> de::Visitor<'de> for ListOrTable {
                 return Err(de::Error::custom(format!("`{typed}` is there twice; join the lists")));
             }
         }
-        Ok(Invalidates { otherwise: by_method.remove("*"), by_method })
+        let otherwise = by_method.remove("*");
+        Ok(Invalidates { by_method, otherwise })
     }
 }
 

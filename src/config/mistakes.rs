@@ -1,60 +1,76 @@
-//! Finds all of a file's mistakes. Reading stops at the first, so it is taken out and the rest read again.
+//! Finds all the mistakes in a file. Loading stops at the first one, so each faulty key is removed
+//! and the file is loaded again.
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::document::{self, Lines, Variables};
+use super::document::{self, LineFinder, Variables};
 use super::{ConfigError, Settings};
 
 const MAX_MISTAKES: usize = 50;
 
+/// Route keys whose removal can make other keys invalid.
 const NEEDED_BY_OTHERS: &[&str] =
     &["path", "host", "ttl", "negative_ttl", "scope", "auth", "params", "compose"];
 
-/// Where a mistake was.
+/// A faulty key or table that later attempts leave out.
 struct Omission {
-    /// The steps of its field.
+    /// The path to the key, such as `routes`, `2`, `ttl`.
     steps: Vec<String>,
-    /// The whole table makes way for one that cannot fail, so that others can still refer to it.
+    /// Replace the key's whole table with a valid stand-in, so that references to it still work.
     is_whole_table: bool,
 }
 
+/// Returns the mistakes in line order, and the warnings.
 pub fn find(name: &str, text: &str, variables: Variables) -> (Vec<ConfigError>, Vec<ConfigError>) {
-    let (lines, mut mistakes) = (Lines::of(text), Vec::<ConfigError>::new());
-    let (mut omissions, mut warnings) = (Vec::<Omission>::new(), Vec::new());
+    let lines = LineFinder::of(text);
+    let mut mistakes: Vec<ConfigError> = Vec::new();
+    let mut omissions: Vec<Omission> = Vec::new();
+    let mut warnings = Vec::new();
     while mistakes.len() < MAX_MISTAKES {
-        let omit = |document: &mut DeTable| omissions.iter().for_each(|it| it.apply(document));
+        let omit = |document: &mut DeTable| {
+            for omission in &omissions {
+                omission.apply(document);
+            }
+        };
+        // A conflict is a mistake among keys that each parse well.
         let (mistake, is_conflict) = match document::read(text, variables, omit) {
             Err(error) => (lines.place(error, name), false),
             Ok(file) => match Settings::from_file(file, name, text) {
                 Err(error) => (error, true),
                 Ok(settings) => {
-                    warnings.extend(settings.warnings.into_iter().map(|warning| warning.finding));
+                    // After an omission, a warning could be caused by the missing key.
+                    if omissions.is_empty() {
+                        warnings
+                            .extend(settings.warnings.into_iter().map(|warning| warning.finding));
+                    }
                     break;
                 }
             },
         };
         let steps: Vec<_> = document::steps(&mistake.field).map(String::from).collect();
-        let is_near = |other: &&Omission| table_of(&other.steps) == table_of(&steps);
-        let was_taken_out = omissions.iter().any(|other| other.steps.starts_with(&steps));
-        let is_in_reach = |other: &&Omission| is_near(other) || other.steps[0] == "defaults";
-        let may_follow = was_taken_out
-            || (is_conflict && omissions.iter().filter(is_in_reach).any(Omission::has_dependants));
-        let is_stuck =
-            steps.is_empty() || omissions.iter().filter(is_near).any(|it| it.is_whole_table);
-        // A default's mistake shows in every route.
+        let table = table_of(&steps);
+
+        let is_already_omitted =
+            omissions.iter().any(|omission| omission.steps.starts_with(&steps));
+        let may_be_side_effect = is_already_omitted
+            || (is_conflict && omissions.iter().any(|omission| omission.may_break(table)));
+        // A mistake in `[defaults]` shows up once for each route.
         let is_repeat = mistakes.iter().any(|other| other.is_like(&mistake));
-        if !may_follow && !is_repeat {
+        if !may_be_side_effect && !is_repeat {
             mistakes.push(mistake);
         }
-        if is_stuck {
+
+        let is_table_replaced = omissions
+            .iter()
+            .any(|omission| omission.is_whole_table && table_of(&omission.steps) == table);
+        if steps.is_empty() || is_table_replaced {
+            // There is nothing more to remove.
             break;
         }
-        omissions.push(Omission { steps, is_whole_table: may_follow });
+        omissions.push(Omission { steps, is_whole_table: may_be_side_effect });
     }
     mistakes.sort_by_key(|mistake| mistake.line);
-    // What has been taken out may be the cause of these too.
-    warnings.retain(|_| omissions.is_empty());
     (mistakes, warnings)
 }
 
@@ -63,11 +79,18 @@ fn table_of(steps: &[String]) -> &[String] {
     let is_one_of_many = steps
         .first()
         .is_some_and(|first| matches!(first.as_str(), "routes" | "upstreams" | "auth" | "filters"));
-    &steps[..steps.len().min(1 + usize::from(is_one_of_many))]
+    let depth = if is_one_of_many { 2 } else { 1 };
+    &steps[..steps.len().min(depth)]
 }
 
 impl Omission {
-    /// Whether other keys may be refused only because this one is gone.
+    /// True if this omission could be the cause of a conflict in `table`.
+    fn may_break(&self, table: &[String]) -> bool {
+        let reaches_table = table_of(&self.steps) == table || self.steps[0] == "defaults";
+        reaches_table && self.has_dependants()
+    }
+
+    /// True if other keys could be refused only because this one is gone.
     fn has_dependants(&self) -> bool {
         let key = self.steps.get(table_of(&self.steps).len());
         !matches!(self.steps[0].as_str(), "routes" | "defaults" | "server")
@@ -76,17 +99,19 @@ impl Omission {
 
     fn apply(&self, document: &mut DeTable) {
         let table = table_of(&self.steps);
-        match (self.steps.get(table.len()), table) {
-            (Some(key), _) if !self.is_whole_table => {
-                if let Some(DeValue::Table(table)) = value_at(document, table) {
-                    table.remove(key.as_str());
-                }
+        if !self.is_whole_table
+            && let Some(key) = self.steps.get(table.len())
+        {
+            if let Some(DeValue::Table(keys)) = value_at(document, table) {
+                keys.remove(key.as_str());
             }
-            (_, [kind, name]) => match (stand_in(kind, name), value_at(document, table)) {
-                (Some(stand_in), Some(value)) => *value = stand_in,
-                _ => drop(document.remove(kind.as_str())),
-            },
-            (_, steps) => steps.iter().for_each(|step| drop(document.remove(step.as_str()))),
+        } else if let [kind, name] = table
+            && let Some(stand_in) = stand_in(kind, name)
+            && let Some(value) = value_at(document, table)
+        {
+            *value = stand_in;
+        } else if let Some(kind) = table.first() {
+            document.remove(kind.as_str());
         }
     }
 }
@@ -106,6 +131,7 @@ fn value_at<'a, 'b>(
     }
 }
 
+/// The smallest valid table of this kind.
 fn stand_in(kind: &str, name: &str) -> Option<DeValue<'static>> {
     let text = |text: String| DeValue::String(text.into());
     let table = |key: &'static str, value| {

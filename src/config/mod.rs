@@ -66,7 +66,7 @@ impl Settings {
     /// `file` has been parsed from `text`.
     fn from_file(file: File, name: &str, text: &str) -> Result<Self, ConfigError> {
         let folder = Path::new(name).parent().unwrap_or(Path::new(""));
-        Self::placed(Self::compile(file, folder), name, text)
+        Self::with_positions(Self::compile(file, folder), name, text)
     }
 
     /// For `CacheLayer`, whose origin is the application.
@@ -76,16 +76,16 @@ impl Settings {
     ) -> Result<Self, ConfigError> {
         const NAME: &str = "the cache's configuration";
         let file = application::adapt(File::parse(NAME, text, variables)?);
-        Self::placed(file.and_then(|file| Self::build(file, Path::new(""))), NAME, text)
+        Self::with_positions(file.and_then(|file| Self::build(file, Path::new(""))), NAME, text)
     }
 
-    /// Gives an error, or each warning, its file and line.
-    fn placed(
+    /// Adds the file name and line to the error, or to each warning.
+    fn with_positions(
         built: Result<Self, ConfigError>,
         name: &str,
         text: &str,
     ) -> Result<Self, ConfigError> {
-        let lines = document::Lines::of(text);
+        let lines = document::LineFinder::of(text);
         let mut settings = built.map_err(|error| lines.place(error, name))?;
         let place = |warning: Warning| Warning { finding: lines.place(warning.finding, name) };
         settings.warnings = settings.warnings.into_iter().map(place).collect();
@@ -96,7 +96,7 @@ impl Settings {
         self.upstreams.values().any(file::Upstream::is_application)
     }
 
-    /// The first setting that differs from `running` and is read only at the start.
+    /// The first setting that differs from `running` and that a reload cannot change.
     pub fn needs_restart(&self, running: &Self) -> Option<&'static str> {
         let changes = [
             ("server.listen", self.server.listen != running.server.listen),
@@ -106,7 +106,7 @@ impl Settings {
             ("admin.listen", self.admin.listen != running.admin.listen),
             ("[redis]", self.redis != running.redis),
         ];
-        changes.into_iter().find_map(|(key, changed)| changed.then_some(key))
+        changes.into_iter().find(|(_, changed)| *changed).map(|(key, _)| key)
     }
 
     /// For settings that come from flags.
@@ -114,7 +114,7 @@ impl Settings {
         Self::compile(file, Path::new("")).map_err(|error| error.in_file("the command line", None))
     }
 
-    /// Files that it names are looked for from `folder`.
+    /// Relative paths in `file` are resolved against `folder`.
     fn compile(mut file: File, folder: &Path) -> Result<Self, ConfigError> {
         if file.upstreams.is_empty() {
             let hint = "there is none; add [upstreams.api] with url = \"http://127.0.0.1:3000\"";
@@ -133,20 +133,26 @@ impl Settings {
         if let Some(redis) = &mut file.redis {
             redis.prepare(folder)?;
         }
-        let tls = file.server.tls.as_mut().map(|tls| tls.load(folder).map(Arc::new)).transpose();
-        let tls =
-            tls.map_err(|(key, message)| ConfigError::new(format!("server.tls.{key}"), message))?;
+        let mut tls = None;
+        if let Some(keys) = &mut file.server.tls {
+            let config = keys
+                .load(folder)
+                .map_err(|(key, message)| ConfigError::new(format!("server.tls.{key}"), message))?;
+            tls = Some(Arc::new(config));
+        }
         let routes = RouteTable::compile(&file)?;
-        let filter = |(name, keys): (&String, _)| {
-            Filter::compile(name, keys, &file, &routes, folder).map(Arc::new)
-        };
-        let auth = |(name, keys): (&String, _)| {
-            Auth::compile(name, keys, &file, &routes, folder).map(|auth| (name.clone(), auth))
-        };
+        let mut auth = BTreeMap::new();
+        for (name, keys) in &file.auth {
+            auth.insert(name.clone(), Auth::compile(name, keys, &file, &routes, folder)?);
+        }
+        let mut filters = Vec::new();
+        for (name, keys) in &file.filters {
+            filters.push(Arc::new(Filter::compile(name, keys, &file, &routes, folder)?));
+        }
         Ok(Self {
-            auth: file.auth.iter().map(auth).collect::<Result<_, _>>()?,
+            auth,
             warnings: warnings::of(&file),
-            filters: file.filters.iter().map(filter).collect::<Result<_, _>>()?,
+            filters,
             routes: routes.into(),
             server: file.server,
             tls,
@@ -166,7 +172,7 @@ impl File {
         variables: document::Variables,
     ) -> Result<Self, ConfigError> {
         document::read(text, variables, |_| {})
-            .map_err(|error| document::Lines::of(text).place(error, name))
+            .map_err(|error| document::LineFinder::of(text).place(error, name))
     }
 }
 

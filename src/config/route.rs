@@ -21,8 +21,9 @@ use crate::policy::{CacheRules, Vary};
 const DEFAULT_NEGATIVE_TTL: Duration = Duration::from_secs(10);
 const DEFAULT_STALE_IF_ERROR: Duration = Duration::from_secs(300);
 
-/// A user's access may have been revoked while the origin is down, so an entry ends with its lifetime.
-/// This is not zero, so that one which a soft purge has expired early can stand in until then.
+/// The default `stale_if_error` under scope `user`. Access may have been revoked while the origin is
+/// down, so an entry must not outlive its lifetime. It is not zero, so that an entry that a soft
+/// purge expired early can still cover errors for the rest of that lifetime.
 const WITHIN_LIFETIME: Duration = Duration::from_nanos(1);
 
 /// One path of a `[[routes]]` table.
@@ -31,7 +32,7 @@ pub struct Route {
     /// For metrics and logs: the pattern, never a request's path.
     pub name: String,
     pub pattern: Pattern,
-    /// Empty for any.
+    /// Empty if the route matches any host.
     pub hosts: Vec<HostName>,
     pub upstream: String,
     pub timeout: Duration,
@@ -103,10 +104,17 @@ impl Route {
         let scope = keys.effective_scope();
         let mut identity: Identities = keys.identity.iter().collect();
         // A header that any `[auth]` table reads is a credential everywhere.
-        let is_news = |from: &&Field| role(from.header().as_str()) != Role::Credential;
-        let sources = globals.auth_sources.iter().filter(is_news);
-        identity.fields.extend(sources.chain(auth.iter().map(|auth| &auth.from)).cloned());
-        let credential_headers = identity.fields.iter().map(|it| it.header().clone()).collect();
+        for source in &globals.auth_sources {
+            let is_built_in = role(source.header().as_str()) == Role::Credential;
+            if !is_built_in {
+                identity.fields.push(source.clone());
+            }
+        }
+        if let Some(auth) = &auth {
+            identity.fields.push(auth.from.clone());
+        }
+        let credential_headers =
+            identity.fields.iter().map(|field| field.header().clone()).collect();
         let rules = CacheRules { credential_headers, ..rules(keys) };
         let route = Self {
             table: name.clone(),
@@ -154,16 +162,16 @@ impl Route {
         Self { check: Some(check), fingerprint, ..self }
     }
 
-    /// What stands before the pattern in its name.
+    /// The host that the route's name starts with. Empty if it matches any host.
     pub fn first_host(&self) -> &str {
         self.hosts.first().map_or("", |host| &host.0)
     }
 
-    /// `None` if it also matches hosts that it does not name.
+    /// The hosts that it matches. `None` if it matches any host, or has a wildcard.
     pub fn exact_hosts(&self) -> Option<impl Iterator<Item = &str>> {
         let names = self.hosts.iter().map(|host| host.0.as_str());
-        (!self.hosts.is_empty() && !names.clone().any(|name| name.starts_with('*')))
-            .then_some(names)
+        let has_wildcard = names.clone().any(|name| name.starts_with('*'));
+        if self.hosts.is_empty() || has_wildcard { None } else { Some(names) }
     }
 
     pub fn is_write(&self, method: &Method) -> bool {
@@ -177,7 +185,7 @@ impl Route {
         !method.is_safe() && !self.cache_methods.contains(method)
     }
 
-    /// Whether it may store what the origin has not said all about, so that `Vary` cannot be relied on.
+    /// True if it may store or share more than the origin asked for, so `Vary` may be incomplete.
     pub fn distrusts_vary(&self) -> bool {
         self.keys_unknown_headers() || self.rules.guess_lifetime
     }
@@ -186,21 +194,21 @@ impl Route {
         self.rules.overrule_origin() || self.auth.is_some()
     }
 
-    /// Whether it adds a credential to every request, so that the origin sees one caller.
+    /// True if it adds a credential to every request, so the origin sees a single caller.
     pub fn signs_requests(&self) -> bool {
         self.request_headers.set.keys().any(|name| role(name.0.as_str()) == Role::Credential)
     }
 
-    /// A response's `Vary`, less the credential that claims stand for in the key.
+    /// A response's `Vary` without the header of `shared_credential`.
     pub fn unkeyed(&self, vary: &Vary) -> Vary {
         self.shared_credential()
             .map_or(vary.clone(), |from| vary.with(from.header().clone(), false))
     }
 
-    /// The credential that claims stand for in the key.
+    /// The credential that is replaced by its claims in the cache key.
     pub fn shared_credential(&self) -> Option<&Field> {
-        let auth = self.auth.as_ref().filter(|auth| auth.shared_by != SharedBy::Credential)?;
-        Some(&auth.from)
+        let auth = self.auth.as_ref()?;
+        if auth.shared_by == SharedBy::Credential { None } else { Some(&auth.from) }
     }
 
     /// A path parameter's value, spelled canonically if `params` can read it.
@@ -217,12 +225,15 @@ impl Route {
 
     /// `/albums/7` for `/albums/007`. `None` if the path is already spelled so.
     pub fn canonical_path(&self, path: &str) -> Option<String> {
-        let typed = |name: &str| {
-            self.parameter(path, name).filter(|_| self.kind(name) != ParamType::String)
+        if self.params.is_empty() {
+            return None;
+        }
+        let typed_value = |name: &str| match self.kind(name) {
+            ParamType::String => None,
+            _ => self.parameter(path, name),
         };
-        (!self.params.is_empty())
-            .then(|| self.pattern.replace(path, typed))
-            .filter(|canonical| canonical != path)
+        let canonical = self.pattern.replace(path, typed_value);
+        if canonical == path { None } else { Some(canonical) }
     }
 
     fn kind(&self, name: &str) -> ParamType {
@@ -239,18 +250,19 @@ impl Route {
 
 pub(super) fn rules(keys: &file::Route) -> CacheRules {
     let ttl = keys.ttl.map(|span| span.0);
-    let stale_if_error = if keys.effective_scope() == Scope::User {
+    let default_negative_ttl = if ttl.is_some() { Some(DEFAULT_NEGATIVE_TTL) } else { None };
+    let default_stale_if_error = if keys.effective_scope() == Scope::User {
         WITHIN_LIFETIME
     } else {
         DEFAULT_STALE_IF_ERROR
     };
     CacheRules {
         ttl,
-        negative_ttl: keys.negative_ttl.map(|span| span.0).or(ttl.map(|_| DEFAULT_NEGATIVE_TTL)),
+        negative_ttl: keys.negative_ttl.map(|span| span.0).or(default_negative_ttl),
         guess_lifetime: keys.guess_lifetime,
         jitter: keys.jitter.0,
         stale_while_revalidate: keys.stale_while_revalidate.0,
-        stale_if_error: keys.stale_if_error.map_or(stale_if_error, |span| span.0),
+        stale_if_error: keys.stale_if_error.map_or(default_stale_if_error, |span| span.0),
         ignore_freshness: keys.ignore_origin.contains(&Ignored::Freshness),
         ignore_no_store: keys.ignore_origin.contains(&Ignored::NoStore),
         ignore_private: keys.ignore_origin.contains(&Ignored::Private),

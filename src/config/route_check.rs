@@ -10,13 +10,14 @@ use super::values::{Field, Identity};
 use crate::pattern::{Hole, Template};
 use crate::policy::roles::{Role, role};
 
-/// Redis refuses much longer values, and an entry is more than its body.
+/// Leaves room for an entry's headers under Redis's 512 MiB limit on a value.
 const MAX_OBJECT_SIZE: u64 = 256 << 20;
 
 /// Finds keys that cannot work together, and names the one to change.
 pub(super) fn check(keys: &file::Route, file: &File) -> Result<(), (&'static str, String)> {
     check_auth(keys, file)?;
-    let (rules, scope) = (rules(keys), keys.effective_scope());
+    let rules = rules(keys);
+    let scope = keys.effective_scope();
     let caches_get = keys.cache
         && !keys.invalidates.takes_get_as_write()
         && keys.cache_methods.iter().any(|method| method.0 == Method::GET);
@@ -108,28 +109,32 @@ pub(super) fn check(keys: &file::Route, file: &File) -> Result<(), (&'static str
     }
     if let Some(exists) = &keys.exists {
         if exists.key.names().next().is_none() {
-            return Err((
-                "exists.key",
-                "is the same for every request; put the parameter in braces, like \"{id}\"".into(),
-            ));
+            let message =
+                "is the same for every request; put the parameter in braces, like \"{id}\"";
+            return Err(("exists.key", message.into()));
         }
-        exists
-            .key
-            .names()
-            .try_for_each(|name| check_parameter(name, keys))
-            .map_err(|message| ("exists.key", message))?;
+        for name in exists.key.names() {
+            check_parameter(name, keys).map_err(|message| ("exists.key", message))?;
+        }
     }
-    for (key, templates) in
-        [("tags", Vec::from_iter(&keys.tags)), ("invalidates", keys.invalidates.all().collect())]
-    {
-        for name in templates.into_iter().flat_map(Template::names) {
-            match Hole::of(name) {
-                Hole::Path(name) => check_parameter(name, keys).map_err(|hint| (key, hint))?,
-                Hole::Claim(_) if keys.auth_name().is_none() => {
-                    return Err((key, format!("`{{{name}}}` needs `auth` on this route; add it")));
-                }
-                Hole::Claim(_) | Hole::Query(_) => {}
+    for tag in &keys.tags {
+        check_holes(tag, keys).map_err(|message| ("tags", message))?;
+    }
+    for tag in keys.invalidates.all() {
+        check_holes(tag, keys).map_err(|message| ("invalidates", message))?;
+    }
+    Ok(())
+}
+
+/// Checks that the route can fill each `{name}` in a tag.
+fn check_holes(tag: &Template, keys: &file::Route) -> Result<(), String> {
+    for name in tag.names() {
+        match Hole::of(name) {
+            Hole::Path(name) => check_parameter(name, keys)?,
+            Hole::Claim(_) if keys.auth_name().is_none() => {
+                return Err(format!("`{{{name}}}` needs `auth` on this route; add it"));
             }
+            Hole::Claim(_) | Hole::Query(_) => {}
         }
     }
     Ok(())
@@ -152,13 +157,15 @@ fn check_auth(keys: &file::Route, file: &File) -> Result<(), (&'static str, Stri
         return Err(("share_by", "list plain names of claims, like [\"tenant\"]".into()));
     }
     let header = from.header();
-    // Ignoring `Cookie` leaves the one cookie that `auth` reads.
+    // `Cookie` may be ignored, because the cookie that `auth` reads is kept anyway.
     let is_ignored = matches!(from, Field::Header(_))
         && keys.key.ignore_headers.iter().any(|ignored| ignored.0 == header);
-    let key = match () {
-        () if is_ignored => "key.ignore_headers",
-        () if keys.request_headers.names().any(|changed| changed == header) => "request_headers",
-        () => return Ok(()),
+    let key = if is_ignored {
+        "key.ignore_headers"
+    } else if keys.request_headers.names().any(|changed| changed == header) {
+        "request_headers"
+    } else {
+        return Ok(());
     };
     Err((key, format!("`{header}` carries the credential that `auth` checks; leave it out")))
 }
@@ -168,6 +175,7 @@ pub(super) fn is_credential(name: &HeaderName, keys: &file::Route) -> bool {
         || keys.identity.contains(&Identity::Field(Field::Header(name.clone())))
 }
 
+/// Checks that every path of the route has this parameter.
 pub(super) fn check_parameter(name: &str, keys: &file::Route) -> Result<(), String> {
     match keys.path.0.iter().find(|pattern| pattern.names().all(|own| own != name)) {
         Some(pattern) => Err(format!(

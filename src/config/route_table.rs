@@ -19,12 +19,12 @@ const MAX_KEEP_WARM: usize = 10_000;
 pub struct RouteTable {
     pub all: Vec<Arc<Route>>,
     by_host: HashMap<String, Tree<usize>>,
-    /// By `.example.com`, for `*.example.com`.
+    /// Wildcard hosts: `*.example.com` is under `.example.com`.
     by_domain: HashMap<String, Tree<usize>>,
     any_host: Tree<usize>,
     /// For requests that match no route.
     pub unmatched: Option<usize>,
-    /// Each different way in which routes leave parameters out of keys.
+    /// The distinct `ignore_query` and `only_query` settings among the routes.
     pub query_filters: Vec<KeyRules>,
     /// Each URL with its route's index in `all`.
     pub keep_warm: Vec<(usize, Url)>,
@@ -36,15 +36,25 @@ pub struct RouteTable {
 impl RouteTable {
     /// The index in `all` of the route for a host name and a normal path.
     pub fn find(&self, host: &str, path: &str) -> Option<usize> {
-        let in_tree = |tree| self.find_in(tree, path);
-        let of_host = self.by_host.get(host).and_then(in_tree);
-        // The longest domain comes first.
-        let of_domain = || {
-            let domains = host.match_indices('.').map(|(dot, _)| &host[dot..]);
-            domains.filter_map(|domain| self.by_domain.get(domain)).find_map(in_tree)
-        };
-        let of_domain = || (!self.by_domain.is_empty()).then(of_domain).flatten();
-        of_host.or_else(of_domain).or_else(|| in_tree(&self.any_host)).or(self.unmatched)
+        self.find_by_host(host, path)
+            .or_else(|| self.find_by_domain(host, path))
+            .or_else(|| self.find_in(&self.any_host, path))
+            .or(self.unmatched)
+    }
+
+    fn find_by_host(&self, host: &str, path: &str) -> Option<usize> {
+        self.find_in(self.by_host.get(host)?, path)
+    }
+
+    /// Tries the longest domain first.
+    fn find_by_domain(&self, host: &str, path: &str) -> Option<usize> {
+        if self.by_domain.is_empty() {
+            return None;
+        }
+        let domains = host.match_indices('.').map(|(dot, _)| &host[dot..]);
+        domains
+            .filter_map(|domain| self.by_domain.get(domain))
+            .find_map(|tree| self.find_in(tree, path))
     }
 
     fn find_in(&self, tree: &Tree<usize>, path: &str) -> Option<usize> {
@@ -70,7 +80,8 @@ impl RouteTable {
     pub(super) fn compile(file: &File) -> Result<Self, ConfigError> {
         let default_upstream = match &file.server.default_upstream {
             Some(name) => Some(name),
-            None => file.upstreams.keys().next().filter(|_| file.upstreams.len() == 1),
+            None if file.upstreams.len() == 1 => file.upstreams.keys().next(),
+            None => None,
         };
         let globals = Arc::new(Globals::of(file));
         let mut table = Self { globals: globals.clone(), ..Self::default() };
@@ -79,9 +90,8 @@ impl RouteTable {
             let keys = file.defaults.for_unmatched();
             table.unmatched = Some(0);
             let pattern = Pattern::everything();
-            table
-                .all
-                .push(Route::new(UNMATCHED.into(), &pattern, &keys, upstream, &globals).into());
+            let route = Route::new(UNMATCHED.into(), &pattern, &keys, upstream, &globals);
+            table.all.push(route.into());
         }
         if file.routes.is_empty() && file.defaults.ttl.is_some() {
             let message =
@@ -91,19 +101,20 @@ impl RouteTable {
         if let Some(name) = &file.defaults.upstream {
             upstream(file, name, "defaults.upstream")?;
         }
+        // For each `[[routes]]` table, the indices in `all` of its paths' routes.
         let mut spans = Vec::new();
         for (index, keys) in file.routes.iter().enumerate() {
             let field = |key: &str| format!("routes[{index}].{key}");
-            // A composed route asks no upstream itself.
-            let any = file.upstreams.keys().next().filter(|_| keys.compose.is_some());
+            // A composed route calls no upstream itself, so any will do.
+            let any = if keys.compose.is_some() { file.upstreams.keys().next() } else { None };
             let name = keys.upstream.as_ref().or(default_upstream).or(any).ok_or_else(|| {
                 let message = "is missing; with several upstreams, name one here or set server.default_upstream";
                 ConfigError::new(field("upstream"), message)
             })?;
             let upstream = upstream(file, name, &field("upstream"))?;
             check(keys, file).map_err(|(key, message)| ConfigError::new(field(key), message))?;
-            if let Some(exists) =
-                keys.exists.as_ref().filter(|exists| !file.filters.contains_key(&exists.filter))
+            if let Some(exists) = &keys.exists
+                && !file.filters.contains_key(&exists.filter)
             {
                 let hint = suggest(&exists.filter, file.filters.keys().map(String::as_str));
                 return Err(ConfigError::new(
@@ -111,14 +122,7 @@ impl RouteTable {
                     format!("there is no [filters.{}]; {hint}", exists.filter),
                 ));
             }
-            if keys.key.filters_query()
-                && !table
-                    .query_filters
-                    .iter()
-                    .any(|known| known.keeps_same_parameters_as(&keys.key))
-            {
-                table.query_filters.push(keys.key.clone());
-            }
+            table.add_query_filter(&keys.key);
             let parts = compose::parts(keys)
                 .map_err(|(key, message)| ConfigError::new(field(&key), message))?;
             let first = table.all.len();
@@ -126,7 +130,9 @@ impl RouteTable {
                 let mut route =
                     Route::new(keys.name_for(pattern), pattern, keys, upstream, &globals);
                 route.parts.clone_from(&parts);
-                route.table = table.all.get(first).map_or(&route.name, |first| &first.name).clone();
+                if let Some(first_route) = table.all.get(first) {
+                    route.table.clone_from(&first_route.name);
+                }
                 table.add(route).map_err(|message| ConfigError::new(field("path"), message))?;
             }
             spans.push(first..table.all.len());
@@ -146,6 +152,13 @@ impl RouteTable {
         Ok(table)
     }
 
+    fn add_query_filter(&mut self, rules: &KeyRules) {
+        let is_same = |known: &KeyRules| known.keeps_same_parameters_as(rules);
+        if rules.filters_query() && !self.query_filters.iter().any(is_same) {
+            self.query_filters.push(rules.clone());
+        }
+    }
+
     fn add_keep_warm(
         &mut self,
         url: &Url,
@@ -158,8 +171,9 @@ impl RouteTable {
             }
             _ => self.find_url(url),
         };
-        let route = route.filter(|route| own.contains(route));
-        let route = route.ok_or("this route does not serve it; move it to the route that does")?;
+        let Some(route) = route.filter(|route| own.contains(route)) else {
+            return Err("this route does not serve it; move it to the route that does".into());
+        };
         if self.keep_warm.len() == MAX_KEEP_WARM {
             return Err(format!(
                 "at most {MAX_KEEP_WARM} URLs can be kept warm; use `refresh_ahead` for the rest"
@@ -175,14 +189,13 @@ impl RouteTable {
                 Some(host) => self.find(&host.example(), &normal::path(url.0.path())?),
                 None => self.find_url(&url),
             });
-            return Err((
-                part.name.clone(),
-                match route {
-                    Some(route) if self.all[route].parts.is_empty() => continue,
-                    Some(_) => "this is a composed route itself; list its parts here instead",
-                    None => "no route serves it; add one",
-                },
-            ));
+            let Some(route) = route else {
+                return Err((part.name.clone(), "no route serves it; add one"));
+            };
+            if !self.all[route].parts.is_empty() {
+                let message = "this is a composed route itself; list its parts here instead";
+                return Err((part.name.clone(), message));
+            }
         }
         Ok(())
     }
@@ -193,22 +206,26 @@ impl RouteTable {
         } else {
             route.pattern.clone()
         };
-        let names = route.hosts.iter().map(|host| Some(host.0.as_str()));
-        for name in names.chain(route.hosts.is_empty().then_some(None)) {
-            let tree = match name.map(|name| name.strip_prefix('*').ok_or(name)) {
-                Some(Ok(domain)) => self.by_domain.entry(domain.into()).or_default(),
-                Some(Err(host)) => self.by_host.entry(host.into()).or_default(),
-                None => &mut self.any_host,
-            };
-            // A list may name a host twice.
-            if let Some(twin) =
-                tree.insert(&pattern, self.all.len()).and_then(|twin| self.all.get(twin))
-            {
-                let (name, twin) = (&route.name, &twin.name);
-                return Err(format!(
-                    "`{name}` matches the same requests as `{twin}`; remove one, or give it a host"
-                ));
+        let index = self.all.len();
+        let insert_into = |tree: &mut Tree<usize>| {
+            // If the list names a host twice, the twin is this route, which is not in `all` yet.
+            match tree.insert(&pattern, index).and_then(|twin| self.all.get(twin)) {
+                Some(twin) => Err(format!(
+                    "`{}` matches the same requests as `{}`; remove one, or give it a host",
+                    route.name, twin.name
+                )),
+                None => Ok(()),
             }
+        };
+        if route.hosts.is_empty() {
+            insert_into(&mut self.any_host)?;
+        }
+        for host in &route.hosts {
+            let tree = match host.0.strip_prefix('*') {
+                Some(domain) => self.by_domain.entry(domain.into()).or_default(),
+                None => self.by_host.entry(host.0.clone()).or_default(),
+            };
+            insert_into(tree)?;
         }
         self.all.push(route.into());
         Ok(())

@@ -49,7 +49,7 @@ impl KeyRules {
     }
 
     pub fn keeps_same_parameters_as(&self, other: &Self) -> bool {
-        (&self.ignore_query, &self.only_query) == (&other.ignore_query, &other.only_query)
+        self.ignore_query == other.ignore_query && self.only_query == other.only_query
     }
 }
 
@@ -58,7 +58,7 @@ impl HeaderRules {
         self.set.keys().chain(&self.remove).map(|name| &name.0)
     }
 
-    /// Takes out what is to be removed or replaced.
+    /// Removes every header that these rules remove or set.
     pub fn remove_from(&self, headers: &mut HeaderMap) {
         for name in self.names() {
             headers.remove(name);
@@ -73,11 +73,11 @@ impl HeaderRules {
     }
 
     pub(super) fn check(&self) -> Result<(), String> {
-        let frames = |name: &&HeaderName| {
-            fields::is_hop_by_hop(name.as_str()) || name.as_str() == "content-length"
-        };
-        self.names()
-            .find(frames)
-            .map_or(Ok(()), |name| Err(format!("`{name}` belongs to the connection; leave it out")))
+        for name in self.names() {
+            if fields::is_hop_by_hop(name.as_str()) || name.as_str() == "content-length" {
+                return Err(format!("`{name}` belongs to the connection; leave it out"));
+            }
+        }
+        Ok(())
     }
 }

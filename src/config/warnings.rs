@@ -1,4 +1,4 @@
-//! Settings that work, and are probably not what was meant.
+//! Warnings about settings that work, but are probably not what was meant.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -21,7 +21,7 @@ pub(super) fn of(file: &File) -> Vec<Warning> {
     let mut warn = |field, message| {
         warnings.push(Warning { finding: ConfigError::new(field, message) });
     };
-    let tags = SetTags::of(file);
+    let tags = KnownTags::of(file);
     for (index, route) in file.routes.iter().enumerate() {
         for unset in route.invalidates.all().filter(|tag| !tags.may_include(tag)) {
             let note = if has_star(unset) { " (`*` is no wildcard here)" } else { "" };
@@ -31,23 +31,21 @@ pub(super) fn of(file: &File) -> Vec<Warning> {
             );
             warn(format!("routes[{index}].invalidates"), message);
         }
-        for host in route.host.iter().flat_map(|hosts| &hosts.0).filter(|it| it.0.starts_with('.'))
-        {
-            let (typed, name) = (&host.0, &host.0[1..]);
+        for host in route.hosts() {
+            let typed = &host.0;
+            let Some(name) = typed.strip_prefix('.') else { continue };
             let message = format!("`{typed}` matches no host; write [\"{name}\", \"*.{name}\"]");
             warn(format!("routes[{index}].host"), message);
         }
-        let check = route.auth_name().and_then(|name| file.auth.get(name)?.check.as_ref());
-        let names_claim = |tags: &[Template]| tags.iter().any(|tag| tag.claims().next().is_some());
-        if check.is_some_and(|check| !names_claim(&check.tags) && !names_claim(&route.tags))
-            && route.share_by.as_ref().is_some_and(Vec::is_empty)
-        {
+        if shares_without_naming_a_user(route, file) {
             let message = "anyone for whom the check answers 200 shares these entries; so that it must \
                            also name a user, give it tags = [\"user:{claim.id}\"]";
             warn(format!("routes[{index}].share_by"), message.into());
         }
-        let mut added = route.request_headers.set.keys().filter(|_| route.compose.is_none());
-        if let Some(name) = added.find(|name| is_credential(&name.0, route)) {
+        if route.compose.is_none()
+            && let Some(name) =
+                route.request_headers.set.keys().find(|name| is_credential(&name.0, route))
+        {
             let message = format!(
                 "`{}` is added to every request here, so it also signs writes from anyone who can \
                  reach the proxy; make sure that it only allows reading",
@@ -70,14 +68,24 @@ pub(super) fn of(file: &File) -> Vec<Warning> {
     warnings
 }
 
+/// True if everyone who passes the route's auth check shares entries, and no tag needs a claim.
+fn shares_without_naming_a_user(route: &file::Route, file: &File) -> bool {
+    let auth = route.auth_name().and_then(|name| file.auth.get(name));
+    let Some(check) = auth.and_then(|auth| auth.check.as_ref()) else { return false };
+    let names_claim = |tags: &[Template]| tags.iter().any(|tag| tag.claims().next().is_some());
+    route.share_by.as_ref().is_some_and(Vec::is_empty)
+        && !names_claim(&check.tags)
+        && !names_claim(&route.tags)
+}
+
 /// The tags that a configuration can give to entries.
 #[derive(Default)]
-struct SetTags {
+struct KnownTags {
     fixed: BTreeSet<String>,
     shapes: BTreeSet<Shape>,
 }
 
-impl SetTags {
+impl KnownTags {
     fn of(file: &File) -> Self {
         let checks = file.auth.values().flat_map(|auth| &auth.check).map(|check| &check.tags);
         let mut tags = Self::default();
@@ -90,9 +98,10 @@ impl SetTags {
         tags
     }
 
+    /// True if `tag` could name one of these tags.
     fn may_include(&self, tag: &Template) -> bool {
         match (tag.fill(|_| None), tag.shape()) {
-            // A parameter could have that value, but a wildcard was meant.
+            // A `*` was probably meant as a wildcard, so only an identical tag counts.
             (Some(fixed), _) if has_star(tag) => self.fixed.contains(&fixed),
             (None, shape) if has_star(tag) => self.shapes.contains(&shape),
             (Some(fixed), _) => {
@@ -111,6 +120,7 @@ fn has_star(tag: &Template) -> bool {
     tag.shape().to_string().contains('*')
 }
 
+/// The key that makes tokens easy to forge, and the warning for it.
 fn weakness(jwt: &file::Jwt) -> Option<(&'static str, &'static str)> {
     if jwt.secret.as_ref().is_some_and(|secret| secret.0.len() < LEAST_SECRET_BYTES) {
         return Some(("secret", "a secret of under 32 bytes can be guessed from a token"));
@@ -118,6 +128,8 @@ fn weakness(jwt: &file::Jwt) -> Option<(&'static str, &'static str)> {
     let url = &jwt.jwks_url.as_ref()?.0;
     let host = url.host()?.trim_matches(['[', ']']);
     let is_local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-    (url.scheme_str() == Some("http") && !is_local)
-        .then_some(("jwks_url", "whoever can change this reply can forge tokens; use https://"))
+    if url.scheme_str() == Some("http") && !is_local {
+        return Some(("jwks_url", "whoever can change this reply can forge tokens; use https://"));
+    }
+    None
 }

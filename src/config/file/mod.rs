@@ -96,7 +96,7 @@ impl Default for Server {
             access_log: AccessLog::Off,
             tls: None,
             max_request_body: Size::mebibytes(100),
-            // Also the idle timeout, so it lies above the 60 s after which most load balancers close first.
+            // Also the idle timeout. Most load balancers close after 60 s, and should close first.
             client_timeout: ConfigDuration::seconds(75),
             shutdown_delay: ConfigDuration::seconds(0),
             shutdown_grace: ConfigDuration::seconds(30),
@@ -163,13 +163,11 @@ pub struct Telemetry {
 
 impl Telemetry {
     pub(super) fn check(&self) -> Result<(), ConfigError> {
-        match self.otlp_endpoint.as_ref().and_then(|url| url.socket.as_ref()) {
-            Some(_) => Err(ConfigError::new(
-                "telemetry.otlp_endpoint",
-                "cannot be a socket; write it like \"http://127.0.0.1:4318\"",
-            )),
-            None => Ok(()),
+        if self.otlp_endpoint.as_ref().is_some_and(|url| url.socket.is_some()) {
+            let message = "cannot be a socket; write it like \"http://127.0.0.1:4318\"";
+            return Err(ConfigError::new("telemetry.otlp_endpoint", message));
         }
+        Ok(())
     }
 }
 

@@ -37,7 +37,7 @@ pub enum ParamType {
 }
 
 impl ParamType {
-    /// The one spelling that stands for all that mean the same value.
+    /// The canonical spelling, such as `7` for `007`. `None` if the text is not of this type.
     pub fn canonical(self, text: &str) -> Option<Cow<'_, str>> {
         let respelled =
             |usual: &str| if usual == text { text.into() } else { usual.to_owned().into() };
@@ -63,7 +63,9 @@ impl ParamType {
 impl Param {
     /// An error names the rule that the value breaks, and never repeats the value.
     pub fn admit(&self, text: &str) -> Result<(), String> {
-        if let Some(most) = self.max_length.filter(|most| text.chars().count() > *most as usize) {
+        if let Some(most) = self.max_length
+            && text.chars().count() > most as usize
+        {
             return Err(format!("must have at most {most} characters"));
         }
         let value = self
@@ -71,13 +73,18 @@ impl Param {
             .canonical(text)
             .ok_or_else(|| format!("must be {}", self.kind.described()))?;
         let number = || value.parse::<i128>().unwrap_or_default();
-        if let Some(least) = self.min.filter(|least| number() < i128::from(*least)) {
+        if let Some(least) = self.min
+            && number() < i128::from(least)
+        {
             return Err(format!("must be at least {least}"));
         }
-        if let Some(most) = self.max.filter(|most| number() > i128::from(*most)) {
+        if let Some(most) = self.max
+            && number() > i128::from(most)
+        {
             return Err(format!("must be at most {most}"));
         }
-        if let Some(pattern) = self.pattern.as_ref().filter(|pattern| !pattern.whole.is_match(text))
+        if let Some(pattern) = &self.pattern
+            && !pattern.whole.is_match(text)
         {
             return Err(format!("must match the pattern {}", pattern.text));
         }
@@ -124,7 +131,8 @@ mod tests {
 
         #[test]
         fn case_and_hyphens_do_not_change_a_uuid(bits: u128) {
-            let (usual, plain) = (uuid::Uuid::from_u128(bits).to_string(), format!("{bits:032X}"));
+            let usual = uuid::Uuid::from_u128(bits).to_string();
+            let plain = format!("{bits:032X}");
             prop_assert_eq!(ParamType::Uuid.canonical(&plain), Some(usual.into()));
         }
     }

@@ -89,7 +89,8 @@ impl Redis {
     }
 
     fn check_topology(&self) -> Result<(), ConfigError> {
-        let (has_sentinels, has_cluster) = (!self.sentinels.is_empty(), !self.cluster.is_empty());
+        let has_sentinels = !self.sentinels.is_empty();
+        let has_cluster = !self.cluster.is_empty();
         let topologies = [self.url.is_some(), has_sentinels, has_cluster]
             .into_iter()
             .filter(|given| *given)
@@ -135,8 +136,10 @@ impl Redis {
                 "needs a password; add password = \"${REDIS_PASSWORD}\"",
             ),
         ];
-        let conflict = conflicts.into_iter().find(|(found, ..)| *found);
-        conflict.map_or(Ok(()), |(_, field, message)| Err(ConfigError::new(field, message)))
+        match conflicts.into_iter().find(|(found, ..)| *found) {
+            Some((_, field, message)) => Err(ConfigError::new(field, message)),
+            None => Ok(()),
+        }
     }
 }
 

@@ -148,16 +148,20 @@ impl Default for Route {
 }
 
 impl Route {
-    /// What requests that match no route take from these defaults.
+    /// The keys that requests matching no route inherit from these defaults.
     pub fn for_unmatched(&self) -> Self {
-        // They have no parameters or claims to fill a tag with.
-        let is_fixed = self.invalidates.all().all(|tag| tag.names().next().is_none());
-        // A guessed lifetime is long, so what purges every route's entries has to reach these too.
-        let tags =
-            self.tags.iter().filter(|tag| self.guess_lifetime && tag.names().next().is_none());
+        // Such requests have no parameters or claims, so only tags without holes can apply.
+        let is_fixed = |tag: &Template| tag.names().next().is_none();
+        // A guessed lifetime is long, so a tag that purges all routes must purge these entries too.
+        let tags = self.tags.iter().filter(|tag| self.guess_lifetime && is_fixed(tag));
+        let invalidates = if self.invalidates.all().all(is_fixed) {
+            self.invalidates.clone()
+        } else {
+            Invalidates::default()
+        };
         Self {
             tags: tags.cloned().collect(),
-            invalidates: if is_fixed { self.invalidates.clone() } else { Invalidates::default() },
+            invalidates,
             identity: self.identity.clone(),
             guess_lifetime: self.guess_lifetime,
             ..Self::default()
@@ -177,7 +181,7 @@ impl Route {
         self.auth.as_ref()?.0.as_ref()
     }
 
-    /// A route with `auth` is one under scope `user`, on which claims may stand for the credential.
+    /// `auth` implies scope `user`, with claims in place of the credential where they allow it.
     pub fn effective_scope(&self) -> Scope {
         if self.auth_name().is_some() { Scope::User } else { self.scope }
     }
@@ -249,7 +253,7 @@ pub enum Per {
 pub struct Part {
     /// `{id}` is a parameter, and `{album.userId}` a field of another part.
     pub path: Template,
-    #[serde(default)]
     /// Null if it fails.
+    #[serde(default)]
     pub optional: bool,
 }

@@ -21,7 +21,9 @@ impl FromStr for ConfigDuration {
         if text.parse::<f64>().is_ok_and(|number| number > 0.0) {
             return Err(format!("a duration needs a unit; write \"{text}s\" for seconds"));
         }
-        if let Some(number) = text.strip_suffix('M').filter(|n| n.trim().parse::<f64>().is_ok()) {
+        if let Some(number) = text.strip_suffix('M')
+            && number.trim().parse::<f64>().is_ok()
+        {
             return Err(format!(
                 "`M` could be minutes or months; write \"{number}min\" or \"{number}months\""
             ));
@@ -67,9 +69,10 @@ impl FromStr for Fraction {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let share = text.parse().ok().filter(|Probability(share)| *share < 1.0);
-        let share = share.map(|Probability(share)| Self(share));
-        share.ok_or_else(|| format!("`{text}` is not a share below 1; write 0.1 for a tenth"))
+        match text.parse() {
+            Ok(Probability(share)) if share < 1.0 => Ok(Self(share)),
+            _ => Err(format!("`{text}` is not a share below 1; write 0.1 for a tenth")),
+        }
     }
 }
 
@@ -85,32 +88,39 @@ impl FromStr for Probability {
             Some(percent) => percent.trim().parse().map(|percent: f64| percent / 100.0),
             None => text.parse(),
         };
-        let share = share.ok().filter(|share| (0.0..=1.0).contains(share)).map(Self);
-        share.ok_or_else(|| format!("`{text}` is not a share from 0 to 1; write 0.01 or \"1%\""))
+        match share {
+            Ok(share) if (0.0..=1.0).contains(&share) => Ok(Self(share)),
+            _ => Err(format!("`{text}` is not a share from 0 to 1; write 0.01 or \"1%\"")),
+        }
     }
 }
 
-/// So many in a period.
+/// A count per period, such as `100/s`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rate {
     pub count: u32,
     pub period: Duration,
 }
 
+impl Rate {
+    fn parse(text: &str) -> Option<Self> {
+        let lower = text.to_lowercase();
+        let (count, period) = lower.split_once('/').or_else(|| lower.split_once(" per "))?;
+        let period = period.trim();
+        // A bare unit means one of it: `s` is `1s`.
+        let one = if period.starts_with(char::is_alphabetic) { "1" } else { "" };
+        let ConfigDuration(period) = format!("{one}{period}").parse().ok()?;
+        // nginx writes `100r/s`.
+        let count = count.trim().trim_end_matches('r').parse().ok()?;
+        (count > 0 && !period.is_zero()).then_some(Self { count, period })
+    }
+}
+
 impl FromStr for Rate {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let parse = || {
-            let lower = text.to_lowercase();
-            let (count, period) = lower.split_once('/').or_else(|| lower.split_once(" per "))?;
-            let one = if period.trim().starts_with(char::is_alphabetic) { "1" } else { "" };
-            let ConfigDuration(period) = format!("{one}{}", period.trim()).parse().ok()?;
-            // nginx writes `100r/s`.
-            let count = count.trim().trim_end_matches('r').parse().ok()?;
-            (count > 0 && !period.is_zero()).then_some(Self { count, period })
-        };
-        parse().ok_or_else(|| {
+        Self::parse(text).ok_or_else(|| {
             format!("`{text}` is not a rate; write it like \"100/s\" or \"500/10min\"")
         })
     }

@@ -19,7 +19,7 @@ pub enum Identity {
     Address,
 }
 
-/// Several of those, sorted by their kind.
+/// A list of `Identity` items, grouped by kind.
 #[derive(Clone, Debug, Default)]
 pub struct Identities {
     pub fields: Vec<Field>,

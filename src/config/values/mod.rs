@@ -22,14 +22,18 @@ pub use words::*;
 
 use crate::pattern::{Pattern, Template};
 
-/// Reads a value through `FromStr`. Numbers go the same way, so `ttl = 60` is told its spelling.
-struct Typed<T>(&'static str, PhantomData<T>);
+/// Reads a value through `FromStr`. Numbers and booleans are read as text too, so that `ttl = 60`
+/// gets a hint about its unit and not a type error.
+struct FromStrVisitor<T> {
+    expected: &'static str,
+    value: PhantomData<T>,
+}
 
-impl<T: FromStr<Err = String>> de::Visitor<'_> for Typed<T> {
+impl<T: FromStr<Err = String>> de::Visitor<'_> for FromStrVisitor<T> {
     type Value = T;
 
     fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(self.0)
+        out.write_str(self.expected)
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
@@ -49,6 +53,8 @@ impl<T: FromStr<Err = String>> de::Visitor<'_> for Typed<T> {
     }
 }
 
+/// Implements `Deserialize` and `JsonSchema` through `FromStr`. Each line has the type, a JSON type
+/// that it accepts besides strings, if any, and the description for errors and the schema.
 macro_rules! typed {
     ($($type:ty $(| $other:literal)?: $expected:literal,)*) => {$(
         impl JsonSchema for $type {
@@ -63,7 +69,7 @@ macro_rules! typed {
 
         impl<'de> Deserialize<'de> for $type {
             fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-                input.deserialize_any(Typed($expected, PhantomData))
+                input.deserialize_any(FromStrVisitor { expected: $expected, value: PhantomData })
             }
         }
     )*};

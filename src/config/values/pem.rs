@@ -11,7 +11,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Certificates {
     path: PathBuf,
-    /// Both are empty until `load`.
+    /// `pem` and `parsed` are empty until `load` is called.
     pub pem: Vec<u8>,
     pub parsed: Vec<CertificateDer<'static>>,
 }
@@ -59,9 +59,10 @@ impl std::fmt::Debug for PublicKey {
 
 impl PublicKey {
     pub fn load(&self, folder: &Path) -> Result<DecodingKey, String> {
-        let pem = match self.0.contains("-----BEGIN") {
-            true => self.0.clone().into_bytes(),
-            false => read(&folder.join(&self.0))?,
+        let pem = if self.0.contains("-----BEGIN") {
+            self.0.clone().into_bytes()
+        } else {
+            read(&folder.join(&self.0))?
         };
         if memchr::memmem::find(&pem, b"PRIVATE KEY-----").is_some() {
             return Err("this is a private key; give the public one".into());
@@ -94,18 +95,13 @@ pub struct Tls {
 }
 
 impl Tls {
-    /// An error comes with the key to change.
+    /// An error is the key to change, and the message.
     pub fn load(&mut self, folder: &Path) -> Result<ServerConfig, (&'static str, String)> {
         self.cert.load(folder).map_err(|message| ("cert", message))?;
         let key = read(&folder.join(&self.key)).map_err(|message| ("key", message))?;
         let key = PrivateKeyDer::from_pem_slice(&key).map_err(|_| {
-            (
-                "key",
-                format!(
-                    "{} holds no private key that is in PEM and not encrypted",
-                    self.key.display()
-                ),
-            )
+            let path = self.key.display();
+            ("key", format!("{path} holds no private key that is in PEM and not encrypted"))
         })?;
         let provider = rustls::crypto::aws_lc_rs::default_provider();
         let builder = ServerConfig::builder_with_provider(provider.into())

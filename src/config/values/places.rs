@@ -19,7 +19,7 @@ impl Address {
         Self((Ipv4Addr::LOCALHOST, port).into())
     }
 
-    /// No client asks for 0.0.0.0.
+    /// The address to connect to: loopback in place of `0.0.0.0` or `::`.
     pub fn reachable(self) -> SocketAddr {
         match self.0.ip() {
             IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, self.0.port()).into(),
@@ -118,22 +118,13 @@ impl FromStr for OriginUrl {
         if !text.contains("://") {
             return Err(format!("the URL needs a scheme; write \"http://{text}\""));
         }
-        let parse = || {
-            let url: Uri = text.parse().ok()?;
-            let scheme =
-                url.scheme().filter(|s| [Scheme::HTTP, Scheme::HTTPS].contains(s))?.clone();
-            let authority =
-                url.authority().filter(|authority| is_host_and_port(authority))?.clone();
-            let base = normal::path(url.path())?.trim_end_matches('/').to_owned();
-            Some(Self { scheme, authority, base, socket: None })
-        };
-        parse().ok_or_else(|| {
+        Self::of_http_url(text).ok_or_else(|| {
             format!("`{text}` is not an HTTP URL; write it like \"http://127.0.0.1:3000\"")
         })
     }
 }
 
-/// `Authority` also accepts user names, empty hosts and ports that are not numbers.
+/// Stricter than `Authority`, which accepts user names, empty hosts and ports that are not numbers.
 pub fn is_host_and_port(authority: &Authority) -> bool {
     let port = authority.as_str().strip_prefix(authority.host());
     !authority.host().is_empty()
@@ -142,6 +133,17 @@ pub fn is_host_and_port(authority: &Authority) -> bool {
 }
 
 impl OriginUrl {
+    fn of_http_url(text: &str) -> Option<Self> {
+        let url: Uri = text.parse().ok()?;
+        let scheme = url.scheme()?.clone();
+        let authority = url.authority()?.clone();
+        if ![Scheme::HTTP, Scheme::HTTPS].contains(&scheme) || !is_host_and_port(&authority) {
+            return None;
+        }
+        let base = normal::path(url.path())?.trim_end_matches('/').to_owned();
+        Some(Self { scheme, authority, base, socket: None })
+    }
+
     fn of_socket(path: &str) -> Result<Self, String> {
         if !path.starts_with('/') {
             return Err(
@@ -175,17 +177,21 @@ impl FromStr for WebOrigin {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let serialize = |url: url::Url| {
-            let is_bare =
-                url.path().len() <= 1 && url.query().is_none() && !text.contains(['*', '@', '#']);
+        if text == "*" {
+            return Ok(Self(text.into()));
+        }
+        if let Ok(url) = text.parse::<url::Url>()
+            && let Some(host) = url.host_str()
+            && url.path().len() <= 1
+            && url.query().is_none()
+            && !text.contains(['*', '@', '#'])
+        {
             let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
-            is_bare.then_some(format!("{}://{}{port}", url.scheme(), url.host_str()?))
-        };
-        let origin =
-            if text == "*" { Some(text.into()) } else { text.parse().ok().and_then(serialize) };
-        origin.map(Self).ok_or_else(|| {
-            format!("`{text}` is not a web origin; write it like \"https://app.example.com\", without a path, or \"*\" for all")
-        })
+            return Ok(Self(format!("{}://{host}{port}", url.scheme())));
+        }
+        Err(format!(
+            "`{text}` is not a web origin; write it like \"https://app.example.com\", without a path, or \"*\" for all"
+        ))
     }
 }
 
@@ -238,21 +244,29 @@ impl FromStr for Url {
     fn from_str(text: &str) -> Result<Self, String> {
         /// What people leave unescaped and `Uri` refuses.
         const UNSAFE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
-        let is_ours = |uri: &Uri| {
-            let located = match (uri.scheme_str(), uri.authority()) {
-                (Some("http" | "https"), Some(authority)) => is_host_and_port(authority),
-                (scheme, authority) => scheme.is_none() && authority.is_none(),
-            };
-            located && normal::path(uri.path()).is_some()
-        };
-        // As entries are listed. A plain word before the slash is more likely a path that lacks its own.
-        let is_host = |(first, _): (&str, &str)| {
-            first == "localhost" || first.trim_matches(['.', ':']).contains(['.', ':'])
-        };
-        let scheme = if text.trim().split_once('/').is_some_and(is_host) { "http://" } else { "" };
-        let uri = format!("{scheme}{}", utf8_percent_encode(text.trim(), UNSAFE)).parse();
-        uri.ok().filter(is_ours).map(Self).ok_or_else(|| Self::EXPECTED.into())
+        let text = text.trim();
+        // Entries are listed as `host/path`, so that form is accepted too.
+        let scheme = if starts_with_host(text) { "http://" } else { "" };
+        match format!("{scheme}{}", utf8_percent_encode(text, UNSAFE)).parse() {
+            Ok(uri) if is_path_or_http_url(&uri) => Ok(Self(uri)),
+            _ => Err(Self::EXPECTED.into()),
+        }
     }
+}
+
+/// True for `example.com/a`. False for `albums/1`, which is more likely a path without its slash.
+fn starts_with_host(text: &str) -> bool {
+    let Some((first, _)) = text.split_once('/') else { return false };
+    first == "localhost" || first.trim_matches(['.', ':']).contains(['.', ':'])
+}
+
+fn is_path_or_http_url(uri: &Uri) -> bool {
+    let has_valid_start = match (uri.scheme_str(), uri.authority()) {
+        (Some("http" | "https"), Some(authority)) => is_host_and_port(authority),
+        (None, None) => true,
+        _ => false,
+    };
+    has_valid_start && normal::path(uri.path()).is_some()
 }
 
 impl Url {

@@ -20,11 +20,12 @@ impl FromStr for Namespace {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let plain = text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.:".contains(&b));
-        let valid = plain && (1..=64).contains(&text.len());
-        valid
-            .then(|| Self(text.into()))
-            .ok_or_else(|| "use 1 to 64 letters, digits and `-_.:`".into())
+        let is_plain =
+            text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte));
+        if !is_plain || !(1..=64).contains(&text.len()) {
+            return Err("use 1 to 64 letters, digits and `-_.:`".into());
+        }
+        Ok(Self(text.into()))
     }
 }
 
@@ -175,9 +176,10 @@ impl FromStr for Status {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let status =
-            text.parse().ok().map(Self).filter(|status| (200..600).contains(&status.0.as_u16()));
-        status.ok_or_else(|| format!("`{text}` is not a status from 200 to 599"))
+        match text.parse::<http::StatusCode>() {
+            Ok(status) if (200..600).contains(&status.as_u16()) => Ok(Self(status)),
+            _ => Err(format!("`{text}` is not a status from 200 to 599")),
+        }
     }
 }
 
@@ -204,7 +206,7 @@ impl FromStr for Expression {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        // Alone first, so that a stray `)` cannot close the group around it.
+        // Compile it alone first, so that a stray `)` cannot close the anchoring group.
         let whole = regex_lite::Regex::new(text)
             .and_then(|_| regex_lite::Regex::new(&format!("^(?:{text})$")));
         Ok(Self {
