@@ -1,5 +1,5 @@
-//! Monotonic time that, unlike `Instant`, can lie before the process began, fits an atomic, and goes
-//! on while the machine is suspended. A read lease must end on time even then.
+//! Monotonic time. Unlike an `Instant`, a `Moment` can lie before the process started and fits in an
+//! atomic. On Linux it also advances while the machine is suspended, so a read lease ends on time.
 
 use std::num::NonZeroU32;
 use std::ops::{Add, Sub};
@@ -21,12 +21,12 @@ pub const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(Duration::from_secs(60))
     .without_max_times();
 
-/// For a warning that every request could cause: once a minute.
+/// Limits a warning that every request could cause to once a minute.
 pub fn log_limit() -> DefaultDirectRateLimiter {
     RateLimiter::direct(Quota::per_minute(NonZeroU32::MIN))
 }
 
-/// Microseconds from the start of the machine.
+/// Microseconds since boot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment(i64);
 

@@ -1,8 +1,8 @@
-//! Keeps some file descriptors back, so that a crowd of clients cannot cut us off from Redis, the
+//! Reserves some file descriptors, so that a crowd of clients cannot cut us off from Redis, the
 //! origin or the operator.
 //!
-//! The kernel always hands out the lowest free number. So if clients keep only those below some
-//! number, all above it are reserved, and nothing has to be counted.
+//! The kernel always hands out the lowest free number. So closing client sockets above a threshold
+//! reserves all the numbers above it, and nothing has to be counted.
 
 use std::io;
 use std::os::fd::AsRawFd;
@@ -14,19 +14,19 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 const CORE_RESERVE: u64 = 64;
 const ADMIN_RESERVE: u64 = 32;
 
-/// macOS refuses a soft limit without an end.
+/// macOS refuses an unlimited soft limit.
 const HIGHEST_LIMIT: u64 = 1 << 20;
 
-/// What a socket is for. Each leaves the reserves of those after it alone.
+/// What a socket is for, from the lowest priority to the highest.
 #[derive(Clone, Copy)]
 pub enum Use {
-    /// With the number of connections that the origins may need.
+    /// Holds the number of descriptors to reserve for connections to origins.
     Client(u64),
     Origin,
     Admin,
 }
 
-/// The usual soft limit of 1,024 is there for programs that use `select`.
+/// Raises the soft limit. The usual 1,024 only matters to programs that use `select`.
 pub fn raise_limit() -> io::Result<()> {
     let mut limit = getrlimit(Resource::Nofile);
     let wanted = limit.maximum.unwrap_or(HIGHEST_LIMIT).min(HIGHEST_LIMIT);
@@ -42,7 +42,9 @@ pub fn may_keep(socket: &impl AsRawFd, usage: Use) -> bool {
         Use::Origin => CORE_RESERVE + ADMIN_RESERVE,
         Use::Admin => CORE_RESERVE,
     };
-    u64::from(socket.as_raw_fd().unsigned_abs()) < limit - reserved.min(limit / 2)
+    let descriptor = u64::from(socket.as_raw_fd().unsigned_abs());
+    let first_reserved = limit - reserved.min(limit / 2);
+    descriptor < first_reserved
 }
 
 pub fn is_shortage(error: &io::Error) -> bool {

@@ -31,10 +31,12 @@ pub struct Pattern {
     segments: Vec<Segment>,
 }
 
-/// For `/albums/{id}/stats` and `{id}`, `/albums` is the collection, and `/albums/7/cover` in an item.
+/// Where a path lies relative to an id. The examples are for `{id}` in `/albums/{id}/stats`.
 #[derive(Debug, PartialEq)]
 pub enum PathKind {
+    /// `/albums`
     Collection,
+    /// `/albums/7`, or anything below it.
     Item,
     Elsewhere,
 }
@@ -94,18 +96,25 @@ impl Pattern {
         parts.join("/")
     }
 
-    /// Where any path lies, seen from the last of the parameters that `key` uses.
+    /// Where `path` lies relative to the last parameter that `key` uses. It need not match the pattern.
     pub fn kind_of(&self, path: &str, key: &Template) -> PathKind {
-        let in_key = |segment: &Segment| matches!(segment, Segment::Parameter(own) | Segment::Rest(own) if key.names().any(|name| name == own));
-        let Some(last) = self.segments.iter().rposition(in_key) else { return PathKind::Elsewhere };
+        let is_in_key = |segment: &Segment| match segment {
+            Segment::Literal(_) => false,
+            Segment::Parameter(own) | Segment::Rest(own) => key.names().any(|name| name == own),
+        };
+        let Some(last) = self.segments.iter().rposition(is_in_key) else {
+            return PathKind::Elsewhere;
+        };
         let mut parts = path.split('/').skip(1);
-        let leads_there =
-            self.segments[..last].iter().all(|segment| match (segment, parts.next()) {
-                (Segment::Literal(own), Some(part)) => own == part,
-                (_, part) => part.is_some(),
-            });
+        for segment in &self.segments[..last] {
+            let Some(part) = parts.next() else { return PathKind::Elsewhere };
+            if let Segment::Literal(own) = segment
+                && own != part
+            {
+                return PathKind::Elsewhere;
+            }
+        }
         match parts.next() {
-            _ if !leads_there => PathKind::Elsewhere,
             None | Some("") => PathKind::Collection,
             Some(_) => PathKind::Item,
         }
@@ -138,11 +147,11 @@ impl FromStr for Pattern {
         if path.contains(['?', '#']) {
             return Err("a route matches the path alone; leave out `?` and what follows".into());
         }
-        let segments = path.split('/').map(segment).collect::<Result<Vec<_>, _>>()?;
+        let segments = path.split('/').map(parse_segment).collect::<Result<Vec<_>, _>>()?;
         if segments.len() > MAX_SEGMENTS {
             return Err(format!("a path has at most {MAX_SEGMENTS} segments"));
         }
-        if segments.iter().rev().skip(1).any(|s| matches!(s, Segment::Rest(_))) {
+        if segments.iter().rev().skip(1).any(|segment| matches!(segment, Segment::Rest(_))) {
             return Err("`{*name}` takes the rest of the path; put it last".into());
         }
         let pattern = Self { text: text.into(), segments };
@@ -154,17 +163,16 @@ impl FromStr for Pattern {
     }
 }
 
-fn segment(text: &str) -> Result<Segment, String> {
-    let name = |name: &str| {
-        let valid =
-            !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
-        let mistake = || format!("`{text}` is not one parameter; write it like `{{id}}`");
-        valid.then(|| name.to_owned()).ok_or_else(mistake)
-    };
-    if let Some(inner) = text.strip_prefix('{').and_then(|t| t.strip_suffix('}')) {
+fn is_parameter_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
+}
+
+fn parse_segment(text: &str) -> Result<Segment, String> {
+    if let Some(inner) = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
         return match inner.strip_prefix('*') {
-            Some(inner) => name(inner).map(Segment::Rest),
-            None => name(inner).map(Segment::Parameter),
+            Some(name) if is_parameter_name(name) => Ok(Segment::Rest(name.into())),
+            None if is_parameter_name(inner) => Ok(Segment::Parameter(inner.into())),
+            _ => Err(format!("`{text}` is not one parameter; write it like `{{id}}`")),
         };
     }
     if let Some(name) = text.strip_prefix(':') {

@@ -13,8 +13,8 @@ fn stands_for_itself(byte: u8) -> bool {
         || matches!(byte, b'!' | b'$' | b'&'..=b'/' | b':' | b';' | b'=' | b'?' | b'@')
 }
 
-/// Decodes escapes that need none, writes the others in capitals, and escapes what a URL cannot hold.
-/// `None` for a `%` that starts no escape: mending it could make a new escape out of its neighbours.
+/// Decodes needless escapes, writes the others in upper case, and escapes what a URL cannot hold.
+/// `None` for a stray `%`, because repairing it could form a new escape with its neighbours.
 pub fn escapes(text: &str) -> Option<Cow<'_, str>> {
     if text.bytes().all(stands_for_itself) {
         return Some(Cow::Borrowed(text));
@@ -23,8 +23,9 @@ pub fn escapes(text: &str) -> Option<Cow<'_, str>> {
     let mut bytes = text.bytes();
     while let Some(byte) = bytes.next() {
         let (byte, plain) = if byte == b'%' {
-            let mut digit = || char::from(bytes.next()?).to_digit(16);
-            let decoded = u8::try_from(digit()? * 16 + digit()?).ok()?;
+            let high = char::from(bytes.next()?).to_digit(16)?;
+            let low = char::from(bytes.next()?).to_digit(16)?;
+            let decoded = u8::try_from(high * 16 + low).ok()?;
             (decoded, is_unreserved(decoded))
         } else {
             (byte, stands_for_itself(byte))
@@ -38,7 +39,7 @@ pub fn escapes(text: &str) -> Option<Cow<'_, str>> {
     Some(Cow::Owned(normal))
 }
 
-/// Normal escapes, and no `.` or `..` segments. Doubled and trailing slashes stay.
+/// Normalises escapes, and resolves `.` and `..` segments. Doubled and trailing slashes stay.
 pub fn path(text: &str) -> Option<Cow<'_, str>> {
     if !text.starts_with('/') {
         return None;

@@ -1,8 +1,8 @@
-//! What all the texts that a template can give have in common.
+//! The fixed parts of a template, for telling which texts it can produce.
 
 use std::fmt;
 
-/// A template with at least one hole, less the holes' names: `album:{}` for `album:{id}`.
+/// A template with at least one hole, without the holes' names: `album:{}` for `album:{id}`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Shape {
     pub(super) head: String,
@@ -14,15 +14,16 @@ pub struct Shape {
 impl Shape {
     /// Whether some values in the holes give this text.
     pub fn matches(&self, text: &str) -> bool {
-        let inner = text.strip_prefix(&self.head).and_then(|rest| rest.strip_suffix(&self.tail));
-        let after_middle = |inner| {
-            let skip = |rest, piece: &String| Some(str::split_once(rest, piece.as_str())?.1);
-            self.middle.iter().try_fold(inner, skip)
-        };
-        inner.and_then(after_middle).is_some()
+        let Some(rest) = text.strip_prefix(&self.head) else { return false };
+        let Some(mut rest) = rest.strip_suffix(&self.tail) else { return false };
+        for piece in &self.middle {
+            let Some((_, after)) = rest.split_once(piece.as_str()) else { return false };
+            rest = after;
+        }
+        true
     }
 
-    /// Whether some text matches both. The holes of each can hold the other's middle.
+    /// Whether some text matches both. Only the ends count, since a hole can hold the other's middle.
     pub fn overlaps(&self, other: &Self) -> bool {
         (self.head.starts_with(&other.head) || other.head.starts_with(&self.head))
             && (self.tail.ends_with(&other.tail) || other.tail.ends_with(&self.tail))
@@ -32,7 +33,10 @@ impl Shape {
 impl fmt::Display for Shape {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&self.head)?;
-        self.middle.iter().chain([&self.tail]).try_for_each(|piece| write!(out, "{{}}{piece}"))
+        for piece in &self.middle {
+            write!(out, "{{}}{piece}")?;
+        }
+        write!(out, "{{}}{}", self.tail)
     }
 }
 
@@ -59,7 +63,8 @@ mod tests {
         fn a_filled_template_matches_its_shape_and_no_shape_that_is_apart(
             one in TEMPLATE, other in TEMPLATE, value in "[ab]{0,3}",
         ) {
-            let (one, other): (Template, Template) = (one.parse().unwrap(), other.parse().unwrap());
+            let one: Template = one.parse().unwrap();
+            let other: Template = other.parse().unwrap();
             let text = one.fill(|_| Some(value.as_str().into())).unwrap();
             prop_assert!(one.shape().matches(&text));
             prop_assert!(!other.shape().matches(&text) || one.shape().overlaps(&other.shape()));

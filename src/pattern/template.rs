@@ -27,7 +27,7 @@ impl<'a> Hole<'a> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Template {
     text: String,
-    /// Each name with the text before it.
+    /// For each hole, the text before it and its name.
     holes: Vec<(String, String)>,
     tail: String,
 }
@@ -45,7 +45,7 @@ impl Template {
         })
     }
 
-    /// Whether a request that matches the route may still lack a value for it.
+    /// True if it uses a query parameter or a claim, which a matching request may lack.
     pub fn is_open(&self) -> bool {
         self.names().any(|name| !matches!(Hole::of(name), Hole::Path(_)))
     }
@@ -56,7 +56,7 @@ impl Template {
         Shape { head, middle: pieces.collect(), tail: self.tail.clone() }
     }
 
-    /// The name, if there is nothing else.
+    /// The hole's name, if the template is just one hole, like `{id}`.
     pub fn only_name(&self) -> Option<&str> {
         match self.holes.as_slice() {
             [(before, name)] if before.is_empty() && self.tail.is_empty() => Some(name),
@@ -81,7 +81,8 @@ impl FromStr for Template {
         if text.is_empty() {
             return Err("this cannot be empty".into());
         }
-        let (mut holes, mut rest) = (Vec::new(), text);
+        let mut holes = Vec::new();
+        let mut rest = text;
         while let Some((before, after)) = rest.split_once('{') {
             let (name, after) = after.split_once('}').ok_or("`{` is not closed; add `}`")?;
             holes.push((before.into(), name.trim().trim_start_matches('*').into()));

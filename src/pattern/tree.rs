@@ -38,11 +38,13 @@ impl<T> Tree<T> {
         self.search(path, None, false)
     }
 
-    /// A path in any case matches the lower-case patterns whose values `ignores_case` picks.
+    /// Like `find`, but case is ignored for values that pass `ignores_case`. Their patterns must
+    /// have been inserted in lower case.
     pub fn find_in_any_case(&self, path: &str, ignores_case: &dyn Fn(&T) -> bool) -> Option<&T> {
         self.search(path, Some(ignores_case), false)
     }
 
+    /// `is_folded` means that an earlier segment matched only in lower case.
     fn search(
         &self,
         path: &str,
@@ -53,19 +55,27 @@ impl<T> Tree<T> {
         let Some(path) = path.strip_prefix('/') else {
             return self.end.as_ref().filter(fits);
         };
-        let (segment, remainder) =
-            path.split_at(path.bytes().position(|b| b == b'/').unwrap_or(path.len()));
-        let as_literal = || self.literals.get(segment)?.search(remainder, ignores_case, is_folded);
-        let as_folded = || {
-            let lower =
-                ignores_case.map(|_| segment.to_ascii_lowercase()).filter(|it| it != segment)?;
-            self.literals.get(&lower)?.search(remainder, ignores_case, true)
-        };
-        let as_parameter = || {
-            let parameter = self.parameter.as_ref().filter(|_| !segment.is_empty())?;
-            parameter.search(remainder, ignores_case, is_folded)
-        };
-        as_literal().or_else(as_folded).or_else(as_parameter).or(self.rest.as_ref().filter(fits))
+        let segment_end = path.bytes().position(|byte| byte == b'/').unwrap_or(path.len());
+        let (segment, remainder) = path.split_at(segment_end);
+        if let Some(child) = self.literals.get(segment)
+            && let Some(found) = child.search(remainder, ignores_case, is_folded)
+        {
+            return Some(found);
+        }
+        if ignores_case.is_some()
+            && segment.bytes().any(|byte| byte.is_ascii_uppercase())
+            && let Some(child) = self.literals.get(&segment.to_ascii_lowercase())
+            && let Some(found) = child.search(remainder, ignores_case, true)
+        {
+            return Some(found);
+        }
+        if !segment.is_empty()
+            && let Some(child) = &self.parameter
+            && let Some(found) = child.search(remainder, ignores_case, is_folded)
+        {
+            return Some(found);
+        }
+        self.rest.as_ref().filter(fits)
     }
 }
 
