@@ -6,7 +6,7 @@ use crate::policy::Reason;
 use crate::purge::Sequence;
 use crate::route::Claims;
 
-/// One whose credential has passed the route's `auth`.
+/// A caller whose credential has passed the route's `auth`.
 #[derive(Clone)]
 pub struct Caller {
     pub claims: Arc<Claims>,
@@ -17,6 +17,6 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// For a request that nobody has identified. Only a route with `auth` minds.
+    /// For a request that nobody has identified. It matters only on a route with `auth`.
     pub const UNKNOWN: Result<Self, Reason> = Err(Reason::NoCredentials);
 }

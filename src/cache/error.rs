@@ -12,7 +12,7 @@ use crate::policy::Reason;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CacheError {
     Origin(OriginError),
-    /// The origin failed another request, with a page that is not ours to see.
+    /// The origin answered another request with this status, and an error page that is not shared.
     Status(StatusCode),
     /// The client said `only-if-cached`.
     NotCached,

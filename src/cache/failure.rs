@@ -12,13 +12,13 @@ use crate::entry::Entry;
 use crate::origin::OriginError;
 
 #[derive(Clone)]
-pub enum Failure {
+pub enum FetchFailure {
     Error(CacheError),
     /// An error page that may be shown to others. It is never stored.
     Page(Arc<Entry>),
 }
 
-/// Sent by position: add new ones at the end.
+/// Variants are encoded by position, so add new ones at the end.
 #[derive(Serialize, Deserialize)]
 enum WireFailure {
     Origin(OriginError),
@@ -27,15 +27,15 @@ enum WireFailure {
     Throttled(u32),
 }
 
-impl From<OriginError> for Failure {
+impl From<OriginError> for FetchFailure {
     fn from(error: OriginError) -> Self {
         Self::Error(CacheError::Origin(error))
     }
 }
 
-impl Failure {
-    /// For the waiters on other instances, unless the cause lies with this one. With `caller`, it
-    /// is for that caller alone.
+impl FetchFailure {
+    /// Encodes it for the waiters on other instances, or only for those of `caller`. `None` if the
+    /// cause is local to this instance.
     pub fn for_peers(&self, caller: Option<u64>) -> Option<Vec<u8>> {
         let encoded = match self {
             // This instance's breaker and queue are its own: another may get through.
@@ -53,7 +53,7 @@ impl Failure {
         postcard::to_stdvec(&(encoded, caller)).ok()
     }
 
-    /// With the one caller that it is for, if there is one. Whatever cannot be read is still a failure.
+    /// The failure, and the caller if it is for one alone. Bytes that cannot be read are a failure too.
     pub fn decode(encoded: &[u8]) -> (Self, Option<u64>) {
         let Ok((failure, rest)) = postcard::take_from_bytes(encoded) else {
             return (OriginError::Broken.into(), None);

@@ -24,7 +24,7 @@ type FlightId = (Key, Variant);
 pub struct Flights(Mutex<HashMap<FlightId, ListedFlight>>);
 
 struct ListedFlight {
-    progress: watch::Receiver<Progress>,
+    progress: watch::Receiver<FlightProgress>,
     target: Target,
     began: Moment,
     span: Span,
@@ -32,7 +32,7 @@ struct ListedFlight {
 
 /// How far a flight has come. Everything that its waiters get travels here.
 #[derive(Clone)]
-pub enum Progress {
+pub enum FlightProgress {
     Pending,
     /// The head may be shared, and the body is arriving.
     Streaming(Arc<Entry>, Arc<SharedBody>),
@@ -50,7 +50,7 @@ pub struct Completion {
 
 /// The sending end of a flight. If it is dropped, as by a panic, the waiters get a failure.
 pub struct Leader {
-    progress: watch::Sender<Progress>,
+    progress: watch::Sender<FlightProgress>,
     listed: Option<(Arc<Flights>, FlightId)>,
     pub span: Span,
 }
@@ -62,7 +62,7 @@ impl Flights {
         id: FlightId,
         target: &Target,
         new_span: impl FnOnce() -> Span,
-    ) -> (watch::Receiver<Progress>, Option<Leader>) {
+    ) -> (watch::Receiver<FlightProgress>, Option<Leader>) {
         match self.0.lock().entry(id) {
             Slot::Occupied(flight) => {
                 Span::current().follows_from(&flight.get().span);
@@ -71,14 +71,15 @@ impl Flights {
             Slot::Vacant(slot) => {
                 let (progress, mut leader) = Leader::unlisted(new_span());
                 leader.listed = Some((self.clone(), id));
-                let (target, span) = (target.clone(), leader.span.clone());
+                let target = target.clone();
+                let span = leader.span.clone();
                 let flight = ListedFlight { progress, target, began: Moment::now(), span };
                 (slot.insert(flight).progress.clone(), Some(leader))
             }
         }
     }
 
-    /// Each with the time at which it began, the oldest first.
+    /// The start time and target of the oldest flights, oldest first.
     pub fn oldest(&self, most: usize) -> Vec<(Moment, Target)> {
         let mut all: Vec<_> =
             self.0.lock().values().map(|flight| (flight.began, flight.target.clone())).collect();
@@ -88,7 +89,7 @@ impl Flights {
     }
 }
 
-impl Progress {
+impl FlightProgress {
     pub fn outcome(&self) -> Option<&Outcome> {
         match self {
             Self::Complete(completion) => Some(&completion.outcome),
@@ -99,13 +100,13 @@ impl Progress {
 
 impl Leader {
     /// For a flight that no other request can join.
-    pub fn unlisted(span: Span) -> (watch::Receiver<Progress>, Self) {
-        let (progress, receiver) = watch::channel(Progress::Pending);
+    pub fn unlisted(span: Span) -> (watch::Receiver<FlightProgress>, Self) {
+        let (progress, receiver) = watch::channel(FlightProgress::Pending);
         (receiver, Self { progress, listed: None, span })
     }
 
     pub fn stream(&self, head: Arc<Entry>, body: Arc<SharedBody>) {
-        self.progress.send_replace(Progress::Streaming(head, body));
+        self.progress.send_replace(FlightProgress::Streaming(head, body));
     }
 
     pub fn wake(mut self, completion: Completion) {
@@ -117,7 +118,7 @@ impl Leader {
         if let Some((flights, id)) = self.listed.take() {
             flights.0.lock().remove(&id);
         }
-        self.progress.send_replace(Progress::Complete(completion.into()));
+        self.progress.send_replace(FlightProgress::Complete(completion.into()));
     }
 }
 
@@ -136,7 +137,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_panic_fails_the_waiters_and_frees_the_key() {
-        let (flights, id) = (Arc::<Flights>::default(), (Key([0; 32]), Variant::default()));
+        let flights = Arc::<Flights>::default();
+        let id = (Key([0; 32]), Variant::default());
         let target = crate::route::Request::get("/", "").target;
         let (_, leader) = flights.join(id, &target, Span::none);
         let (waiter, second_leader) = flights.join(id, &target, Span::none);

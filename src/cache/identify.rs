@@ -41,16 +41,20 @@ impl Authenticator {
 }
 
 impl Cache {
-    /// From what is in memory, so that a hit needs no future. `None` if it takes `identify`.
+    /// Uses only what is in memory, so that a hit needs no future. After `None`, call `identify`.
     pub fn identify_at_once(
         &self,
         route: &LiveRoute,
         request: &Request,
     ) -> Option<Result<Caller, Reason>> {
         let Some((from, authenticator)) = route.auth() else { return Some(Caller::UNKNOWN) };
-        let (credential, now) = (credentials::only(from, &request.headers).ok()?, Moment::now());
+        let credential = credentials::only(from, &request.headers).ok()?;
+        let now = Moment::now();
         // Without a read lease we may have missed a logout.
-        let checked = self.fleet.holds_read_lease(now).then(|| self.fleet.purges.now())?;
+        if !self.fleet.holds_read_lease(now) {
+            return None;
+        }
+        let checked = self.fleet.purges.now();
         let claims = match authenticator {
             Authenticator::Jwt(verifier) => {
                 let token = verifier.recall(credential, now)?;

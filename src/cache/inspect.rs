@@ -20,8 +20,9 @@ pub struct EntrySummary {
     pub tier: &'static str,
     pub state: EntryState,
     pub status: u16,
-    /// These two are in seconds.
+    /// In seconds.
     pub age: u64,
+    /// In seconds.
     pub ttl: i64,
     pub bytes: usize,
     pub tags: Vec<String>,
@@ -55,7 +56,7 @@ pub struct Inspection {
     pub bypasses: bool,
     /// Why the last response was not stored, and how many seconds ago.
     pub refusal: Option<(Reason, u64)>,
-    /// The route whose write has purged widely, and this request's entry with that.
+    /// The route whose wide purge has removed this request's entry.
     pub purged_by: Option<String>,
 }
 
@@ -65,8 +66,9 @@ impl Cache {
         self.fleet.catch_up().await;
         let bypasses = read.bypasses_when_degraded() && !self.fleet.holds_read_lease(Moment::now());
         read.arrived = self.fleet.purges.now();
-        let (mut found, mut tier, mut l2_marker) =
-            (self.look_in_l1(&read, Moment::now()), "l1", None);
+        let mut found = self.look_in_l1(&read, Moment::now());
+        let mut tier = "l1";
+        let mut l2_marker = None;
         // The first look may only tell what the key varies by.
         for _ in 0..2 {
             if matches!(found, Lookup::Fresh(_) | Lookup::NeedsRefresh(_)) {
@@ -74,13 +76,14 @@ impl Cache {
             }
             let (entry, marker) = self.fleet.peek(&read.variant_key(found.vary())).await;
             l2_marker = marker;
-            match (entry.filter(|entry| read.may_trust(entry)), found.entry()) {
-                (Some(entry), Some(own)) if entry.id == own.id || !read.may_have(&entry) => break,
-                (Some(entry), _) => {
-                    (found, tier) = (self.classify(entry.into(), &read, Moment::now()), "l2")
-                }
-                (None, _) => break,
+            let Some(entry) = entry.filter(|entry| read.may_trust(entry)) else { break };
+            if let Some(own) = found.entry()
+                && (entry.id == own.id || !read.may_have(&entry))
+            {
+                break;
             }
+            found = self.classify(entry.into(), &read, Moment::now());
+            tier = "l2";
         }
         let state = match found {
             Lookup::Fresh(_) => EntryState::Fresh,
@@ -106,12 +109,15 @@ impl Cache {
         }
     }
 
-    /// Those in L1 with `text` in their URL or in a tag. It may go through all of L1, so it blocks.
+    /// The entries in L1 with `text` in their URL or in a tag. It may go through all of L1, so it blocks.
     pub fn entries(&self, text: &str, most: usize, rules: PurgeRules) -> Vec<EntrySummary> {
         let plain = |text: &str| percent_decode_str(text).decode_utf8_lossy().to_lowercase();
         let wanted = plain(text);
-        let in_url = ["http://", "https://"].iter().find_map(|scheme| wanted.strip_prefix(scheme));
-        let in_url = in_url.map_or(&*wanted, |url| url.split('#').next().unwrap_or(url));
+        // Stored URLs have neither a scheme nor a fragment.
+        let in_url = match wanted.strip_prefix("http://").or(wanted.strip_prefix("https://")) {
+            Some(url) => url.split('#').next().unwrap_or(url),
+            None => &wanted,
+        };
         let matches = |(_, entry): &(Key, Arc<Entry>)| {
             plain(&entry.url).contains(in_url)
                 || entry.tags.iter().any(|tag| plain(tag).contains(&wanted))
@@ -124,7 +130,7 @@ impl Cache {
         entries
     }
 
-    /// Those in L1 with one of these labels. It goes through all of L1, so it blocks.
+    /// The entries in L1 with one of these labels. It goes through all of L1, so it blocks.
     pub fn labelled(&self, labels: &[Label], most: usize) -> Vec<(Key, Arc<Entry>)> {
         let has_one =
             |entry: &Entry| labels.iter().any(|label| entry.purge_meta.labels.contains(label));
@@ -151,7 +157,8 @@ impl Cache {
     }
 
     pub fn sample_gauges(&self) {
-        let (metrics, fleet) = (&self.metrics, &self.fleet);
+        let metrics = &self.metrics;
+        let fleet = &self.fleet;
         self.store.run_maintenance();
         metrics.purge_marks.set(fleet.purges.count() as i64);
         metrics.instances.set(fleet.instances() as i64);

@@ -7,7 +7,7 @@ use backon::BackoffBuilder;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use super::failure::Failure;
+use super::failure::FetchFailure;
 use super::outcome::Outcome;
 use super::waiter::{Delivery, Waiter};
 use super::{Cache, CacheError, ReadRequest};
@@ -27,11 +27,14 @@ impl Cache {
     pub async fn keep_warm(self: Arc<Self>, mut read: ReadRequest) {
         let least_ahead = read.refresh_ahead.max(LEAST_AHEAD);
         read.refresh_ahead = least_ahead;
-        let (mut vary, mut backoff, mut slowest) = (Vary::default(), None, Duration::ZERO);
+        let mut vary = Vary::default();
+        let mut backoff = None;
+        // The longest recent refresh. It decays by a tenth with each new one.
+        let mut slowest = Duration::ZERO;
         loop {
             let began = Moment::now();
-            let (route, path) =
-                (read.route.settings.name.clone(), read.request.target.path().to_owned());
+            let route = read.route.settings.name.clone();
+            let path = read.request.target.path().to_owned();
             let permit = read.route.origin.background_permit().await;
             // Boxed, since each URL of a long list has a task, which mostly sleeps.
             let renewed = Box::pin(self.renew(&mut read, &mut vary)).await;
@@ -42,8 +45,8 @@ impl Cache {
                         info!(route, path, "keep_warm works again");
                     }
                     slowest = slowest.mul_f64(0.9).max(Moment::now().since(began));
-                    let needed =
-                        (slowest * 2).div_duration_f64(entry.expires().since(entry.received()));
+                    let lifetime = entry.expires().since(entry.received());
+                    let needed = (slowest * 2).div_duration_f64(lifetime);
                     read.refresh_ahead = needed.min(MOST_AHEAD).max(least_ahead);
                     self.until_refresh_time(entry, &read).await;
                 }
@@ -74,12 +77,11 @@ impl Cache {
         match outcome {
             Outcome::Entry(entry, _) => {
                 *vary = entry.vary.clone();
-                (Moment::now() < entry.expires()).then_some(entry).ok_or("expired".into())
+                if Moment::now() < entry.expires() { Ok(entry) } else { Err("expired".into()) }
             }
             Outcome::Uncacheable { reason, .. } => Err(reason.name().into()),
-            Outcome::Failed(Failure::Error(CacheError::Origin(error))) | Outcome::NoTurn(error) => {
-                Err(error.to_string())
-            }
+            Outcome::Failed(FetchFailure::Error(CacheError::Origin(error)))
+            | Outcome::NoTurn(error) => Err(error.to_string()),
             Outcome::Failed(_) | Outcome::Throttled { .. } | Outcome::Retry(_) => {
                 Err("the origin answered with an error".into())
             }
@@ -87,10 +89,11 @@ impl Cache {
     }
 
     async fn until_refresh_time(&self, entry: Arc<Entry>, read: &ReadRequest) {
-        // Not at once, whatever the origin has said.
+        // A short pause at least, however short the entry's lifetime is.
         let refresh_time = entry.refresh_time(read.refresh_ahead).max(Moment::now() + TICK / 5);
-        // The body is L1's to keep or drop, or a long list would not be bounded by `max_size`.
-        let (purges, purge_meta) = (&self.fleet.purges, entry.purge_meta.clone());
+        let purges = &self.fleet.purges;
+        let purge_meta = entry.purge_meta.clone();
+        // Only L1 may hold the body, or a long list would not be bounded by `max_size`.
         drop(entry);
         loop {
             sleep(refresh_time.since(Moment::now()).min(TICK)).await;
@@ -98,7 +101,7 @@ impl Cache {
             if refresh_time <= Moment::now() || validity != Validity::Valid {
                 return;
             }
-            // So it is among the last that L1 would drop.
+            // Marks the entry as recently used, so that L1 evicts others first.
             self.store.get(&read.keyed.key);
         }
     }

@@ -18,21 +18,21 @@ use crate::route::{Request, credentials};
 
 pub struct LiveRoute {
     pub settings: Arc<Route>,
-    /// Those of the configuration that it belongs to.
+    /// The purge rules of the configuration that this route belongs to.
     pub purge_rules: PurgeRules,
     pub origin: Origin,
     pub meter: Arc<RouteMeter>,
     pub limiter: Option<Arc<RateLimiter>>,
-    /// The one that its `exists` names.
+    /// The filter that the route's `exists` names.
     pub filter: Option<Arc<Filter>>,
-    /// A write on any route may make an id for any of them.
+    /// A write on any route may create an id for any filter.
     pub all_filters: Arc<[Arc<Filter>]>,
-    /// The one that its `auth` names.
+    /// The `[auth]` table that the route's `auth` names.
     pub authenticator: Option<Authenticator>,
     pub revoker: Arc<Revoker>,
-    /// Under `serve --record`.
+    /// Set under `serve --record`.
     pub recorder: Option<Arc<Recorder>>,
-    /// For a warning that every request could cause.
+    /// Limits warnings that every request could cause.
     pub log_limit: DefaultDirectRateLimiter,
 }
 
@@ -41,13 +41,13 @@ impl LiveRoute {
         Some((&self.settings.auth.as_ref()?.from, self.authenticator.as_ref()?))
     }
 
-    /// Every client's request reaches the origin through here, so that no end of a credential goes unseen.
+    /// Every client's request reaches the origin through here, so that each 401 and logout is seen.
     pub(super) async fn send(&self, request: OriginRequest) -> Result<Response<Body>, OriginError> {
         let globals = &self.settings.globals;
-        let mut in_query =
-            credentials::in_query(&request.head.target, &globals.identities.parameters);
-        let may_have_entries = globals.has_user_routes || in_query.next().is_some();
-        drop(in_query);
+        let parameters = &globals.identities.parameters;
+        // Only then can an entry be tied to one of the request's credentials.
+        let may_have_entries = globals.has_user_routes
+            || credentials::in_query(&request.head.target, parameters).next().is_some();
         let sent = may_have_entries.then(|| request.head.clone());
         let response = match &self.recorder {
             Some(recorder) => Box::pin(self.send_and_record(recorder, request)).await?,

@@ -1,4 +1,4 @@
-//! What a stored entry is worth to a request.
+//! Decides whether a stored entry is fresh, stale or purged for a request.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -50,11 +50,12 @@ impl Cache {
         let Some(variants) = self.store.get(&read.keyed.key) else {
             return Lookup::Nothing;
         };
-        match variants.iter().find(|entry| read.may_have(entry)) {
-            Some(entry) => self.check_freshness(entry.clone(), read, now),
-            None => variants
-                .first()
-                .map_or(Lookup::Nothing, |entry| Lookup::OtherVariant(entry.vary.clone())),
+        if let Some(entry) = variants.iter().find(|entry| read.may_have(entry)) {
+            return self.check_freshness(entry.clone(), read, now);
+        }
+        match variants.first() {
+            Some(entry) => Lookup::OtherVariant(entry.vary.clone()),
+            None => Lookup::Nothing,
         }
     }
 
@@ -68,7 +69,9 @@ impl Cache {
     }
 
     fn check_freshness(&self, entry: Arc<Entry>, read: &ReadRequest, now: Moment) -> Lookup {
-        let (meta, age) = (&entry.meta(), entry.age(now));
+        let meta = &entry.meta();
+        let age = entry.age(now);
+        // `None` if the client's directives do not decide it.
         let client_accepts =
             read.directives.as_ref().and_then(|directives| directives.accepts(meta, age));
         let may_refresh_later = !meta.stale_while_revalidate.is_zero()
@@ -102,7 +105,7 @@ impl Cache {
         }
     }
 
-    /// Whatever the client has said.
+    /// Ignores the client's directives.
     pub(super) fn is_fresh(&self, entry: &Entry, read: &ReadRequest) -> bool {
         Moment::now() < entry.expires() && self.validity(entry, read) == Validity::Valid
     }
@@ -120,16 +123,17 @@ impl Cache {
         self.fleet.purges.validity(&entry.purge_meta, sequence, read.route.purge_rules)
     }
 
-    /// Goes by every purge so far, also those that came while the request waited.
+    /// Checks against every purge so far, including those that came while the request waited.
     pub(super) fn may_serve_on_error(&self, entry: &Entry, read: &ReadRequest) -> bool {
         let window = entry.meta().stale_if_error;
         let in_window = !window.is_zero() && Moment::now() < entry.expires() + window;
-        in_window
-            && read.may_have(entry)
-            && match self.validity_at(entry, read, self.fleet.purges.now()) {
-                Validity::Valid | Validity::Expired => true,
-                Validity::Unproven => !read.bypasses_when_degraded(),
-                Validity::Purged => false,
-            }
+        if !in_window || !read.may_have(entry) {
+            return false;
+        }
+        match self.validity_at(entry, read, self.fleet.purges.now()) {
+            Validity::Valid | Validity::Expired => true,
+            Validity::Unproven => !read.bypasses_when_degraded(),
+            Validity::Purged => false,
+        }
     }
 }

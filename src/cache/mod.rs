@@ -73,7 +73,7 @@ use waiter::Waiter;
 
 const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(500);
 
-/// For writes to purge and fetch locks to be released, when an instance stops.
+/// How long a stopping instance waits for its writes to purge and its fetch locks to be released.
 const HANDOVER: Duration = Duration::from_secs(2);
 
 /// Both tiers and the fetches under way. It outlives reloads.
@@ -245,14 +245,16 @@ impl Cache {
 
     /// Detached, so that the work is done once even if this client leaves.
     async fn make_coding(self: &Arc<Self>, entry: &Entry, key: Key, coding: Coding) {
-        let (cache, content) = (self.clone(), entry.content.clone());
-        let made = tokio::spawn(async move {
-            if let made @ 1.. = content.make(coding, &cache.memory).await {
-                cache.metrics.transcodings.inc_by(made);
+        let cache = self.clone();
+        let content = entry.content.clone();
+        let task = tokio::spawn(async move {
+            let codings_made = content.make(coding, &cache.memory).await;
+            if codings_made > 0 {
+                cache.metrics.transcodings.inc_by(codings_made);
                 cache.store.reweigh(key);
             }
         });
-        made.await.ok();
+        task.await.ok();
     }
 
     fn with_maintenance(self) -> Arc<Self> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::StatusCode;
 
-use super::failure::Failure;
+use super::failure::FetchFailure;
 use crate::entry::Entry;
 use crate::origin::OriginError;
 use crate::policy::{HitDetail, Reason, Vary};
@@ -13,7 +13,7 @@ use crate::policy::{HitDetail, Reason, Vary};
 pub enum Outcome {
     /// Handed over directly, because L1 may decline to keep it.
     Entry(Arc<Entry>, EntrySource),
-    /// Join another flight, with this as what the key varies by.
+    /// The waiters join another flight. The key is now known to vary by this.
     Retry(Vary),
     /// The response was for the leader alone.
     Uncacheable {
@@ -21,11 +21,11 @@ pub enum Outcome {
         /// The fetch carried credentials, so an anonymous one may fare better.
         credentials: bool,
     },
-    Failed(Failure),
+    Failed(FetchFailure),
     /// The origin has told one caller to slow down. The others try again.
     Throttled {
         caller: u64,
-        failure: Failure,
+        failure: FetchFailure,
     },
     /// The origin is busy. Whoever may have the stale entry takes it, and the others try again.
     NoTurn(OriginError),

@@ -38,9 +38,10 @@ pub async fn tunnel(
     {
         let origin = hyper::upgrade::on(response);
         tokio::spawn(async move {
-            let (client, origin) = tokio::try_join!(client, origin).ok()?;
-            let (mut client, mut origin) = (TokioIo::new(client), TokioIo::new(origin));
-            tokio::io::copy_bidirectional(&mut client, &mut origin).await.ok()
+            let Ok((client, origin)) = tokio::try_join!(client, origin) else { return };
+            let mut client = TokioIo::new(client);
+            let mut origin = TokioIo::new(origin);
+            tokio::io::copy_bidirectional(&mut client, &mut origin).await.ok();
         });
     }
     passed

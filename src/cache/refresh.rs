@@ -20,17 +20,19 @@ impl Cache {
         read: Arc<ReadRequest>,
         tier: HitDetail,
     ) -> CacheResponse {
-        let (now, validity) = (Moment::now(), self.validity(entry, &read));
+        let now = Moment::now();
+        let validity = self.validity(entry, &read);
         if entry.next_refresh.get() <= now {
             entry.next_refresh.set(now + REFRESH_PAUSE);
             self.refresh(entry, &read, validity);
         }
         let is_fresh =
             now < entry.expires() && matches!(validity, Validity::Valid | Validity::Unproven);
-        self.hit(entry, &read, if is_fresh { tier } else { HitDetail::StaleWhileRevalidate }).await
+        let detail = if is_fresh { tier } else { HitDetail::StaleWhileRevalidate };
+        self.hit(entry, &read, detail).await
     }
 
-    /// Whether it would need a refresh even if no purge could have been missed.
+    /// True if the entry would need a refresh even with a read lease.
     fn is_due(&self, entry: &Entry, read: &ReadRequest, validity: Validity) -> bool {
         validity != Validity::Valid || entry.refresh_time(read.refresh_ahead) <= Moment::now()
     }
@@ -49,7 +51,9 @@ impl Cache {
         } else if read.lacks_read_lease && !self.is_due(entry, read, validity) {
             origin.try_degraded_permit()
         } else {
-            return drop(join());
+            // An ordinary refresh needs no permit.
+            join();
+            return;
         };
         if let Some(permit) = permit {
             let mut flight = join();

@@ -13,7 +13,7 @@ pub enum RequestSource {
     Via(Arc<LiveRoute>),
     /// `explain` and the like, which are never limited.
     Operator,
-    /// The same, and its entries are for every client.
+    /// Warming, which is never limited either. Its entries are for every client.
     Warming,
     /// `write_through`, which is not limited either, and queues with the writes.
     Writer,
@@ -38,8 +38,11 @@ impl RequestSource {
             Self::Via(first) => [&first.limiter, &route.limiter],
             Self::Operator | Self::Warming | Self::Writer => return Ok(()),
         };
-        let charged =
-            limiters.into_iter().flatten().try_for_each(|limiter| limiter.charge(request));
-        charged.map_err(|retry_after| CacheError::RateLimited { retry_after })
+        for limiter in limiters.into_iter().flatten() {
+            limiter
+                .charge(request)
+                .map_err(|retry_after| CacheError::RateLimited { retry_after })?;
+        }
+        Ok(())
     }
 }

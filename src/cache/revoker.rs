@@ -1,4 +1,4 @@
-//! Ends what the fleet holds for a credential, once the origin has refused it or logged it out.
+//! Purges what the fleet holds for a credential, once the origin has refused it or logged it out.
 
 use std::borrow::Cow;
 use std::num::NonZeroU32;
@@ -18,8 +18,8 @@ use crate::route::credentials;
 
 const MAX_REMEMBERED: u64 = 100_000;
 
-/// For credentials that this instance has never seen accepted. Anyone can make those up, and each
-/// purge takes a place in the log.
+/// Limits the purges for credentials that this instance has never seen accepted. Anyone can make those
+/// up, and each purge takes a place in the log.
 const BUDGET: Quota =
     Quota::per_second(NonZeroU32::new(20).unwrap()).allow_burst(NonZeroU32::new(200).unwrap());
 
@@ -27,12 +27,12 @@ const BUDGET: Quota =
 pub struct Revoker {
     fleet: Fleet,
     tasks: TaskTracker,
-    /// Those of the configuration in force.
+    /// The verifiers of the current configuration.
     verifiers: ArcSwap<Vec<Arc<Verifier>>>,
     /// Credentials with an entry or a verified token here. A 401 to one of these always purges.
     accepted: Cache<Label, ()>,
     purged: Cache<Label, ()>,
-    /// Apart, so that a client that keeps sending a dead token cannot delay the end of another.
+    /// Two budgets, so that a client that keeps sending a dead token cannot delay another's purge.
     for_strangers: DefaultDirectRateLimiter,
     for_repeats: DefaultDirectRateLimiter,
 }
@@ -54,7 +54,9 @@ impl Revoker {
     }
 
     pub fn note_accepted(&self, labels: &[Label]) {
-        labels.iter().for_each(|&label| self.accepted.insert(label, ()));
+        for &label in labels {
+            self.accepted.insert(label, ());
+        }
     }
 
     pub fn set_verifiers(&self, verifiers: Vec<Arc<Verifier>>) {
@@ -86,17 +88,20 @@ impl Revoker {
             self.purged.insert(label, ());
         }
         self.list_ended_tokens(&values).await;
-        let (fleet, changes) =
-            (self.fleet.clone(), Vec::from_iter(labels.into_iter().map(Change::Purge)));
+        let fleet = self.fleet.clone();
+        let changes: Vec<_> = labels.into_iter().map(Change::Purge).collect();
         // Detached, because a purge that is dropped halfway may not be applied here.
         self.tasks.spawn(async move { fleet.purge(&changes).await }).await.ok();
     }
 
     fn may_purge(&self, labels: &[Label]) -> bool {
-        let accepted = labels.iter().filter_map(|label| self.accepted.remove(label)).count();
-        // It may have been accepted again since, on another instance.
+        let mut was_accepted = false;
+        for label in labels {
+            was_accepted |= self.accepted.remove(label).is_some();
+        }
+        // A repeat purges too, since another instance may have accepted the credential again.
         let is_repeat = labels.iter().all(|label| self.purged.contains_key(label));
         let budget = if is_repeat { &self.for_repeats } else { &self.for_strangers };
-        accepted > 0 || budget.check().is_ok()
+        was_accepted || budget.check().is_ok()
     }
 }

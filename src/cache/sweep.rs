@@ -14,16 +14,20 @@ use crate::purge::{Label, Validity};
 
 const LEAST_PAUSE: Duration = Duration::from_secs(1);
 
-/// So sweeping takes at most a fiftieth of a core, however large L1 is.
+/// The pause is this many times as long as the sweep, so sweeping takes at most 2% of a core.
 const PAUSE_PER_SWEEP: u32 = 50;
 
 impl Cache {
     pub async fn sweep_for_ever(self: Arc<Self>, routes: Arc<RouteTable>) {
-        let (mut swept, mut pause) = (self.fleet.purges.now(), LEAST_PAUSE);
+        let mut swept = self.fleet.purges.now();
+        let mut pause = LEAST_PAUSE;
         loop {
             sleep(pause).await;
-            let (latest, began, cache) = (self.fleet.purges.now(), Moment::now(), self.clone());
-            if std::mem::replace(&mut swept, latest) != latest {
+            let latest = self.fleet.purges.now();
+            let began = Moment::now();
+            if latest != swept {
+                swept = latest;
+                let cache = self.clone();
                 let routes = routes.clone();
                 spawn_blocking(move || cache.sweep(&routes)).await.ok();
             }
@@ -35,7 +39,7 @@ impl Cache {
         let rules = routes.purge_rules;
         let wide = Label::all_wide(&routes.globals);
         for (key, entry) in self.store.entries() {
-            // Even a purged entry keeps an older version from replacing it.
+            // A purged entry with a version stays, so that an older version cannot replace it.
             if entry.version.is_none() && self.validity_under(rules, &entry) == Validity::Purged {
                 if let Some(writer) = self.fleet.purges.wide_writer(&entry.purge_meta, &wide) {
                     self.swept.note(&key, writer);
@@ -64,7 +68,8 @@ impl Cache {
         writer.map(|id| globals.route_name(id))
     }
 
-    /// On a copy, because an entry that no key finds under these rules must not be noted as checked.
+    /// Checks a copy, because a check marks the entry as checked, and the entry may belong to other
+    /// rules than these.
     pub(super) fn validity_under(&self, rules: PurgeRules, entry: &Entry) -> Validity {
         let purges = &self.fleet.purges;
         purges.validity(&entry.purge_meta.clone(), purges.now(), rules)

@@ -88,7 +88,8 @@ impl Client {
 #[tokio::test]
 async fn a_stampede_is_one_fetch() {
     let mut bench = Bench::new("").await;
-    let (leader, follower) = (bench.get().await, bench.get().await);
+    let leader = bench.get().await;
+    let follower = bench.get().await;
     bench.next_fetch().await.answer(200, "", "soup");
 
     leader.expect("soup", "fwd-status=200; stored").await;
@@ -100,7 +101,8 @@ async fn a_stampede_is_one_fetch() {
 #[tokio::test]
 async fn a_leader_that_leaves_does_not_end_the_flight() {
     let mut bench = Bench::new("").await;
-    let (leader, follower) = (bench.get().await, bench.get().await);
+    let leader = bench.get().await;
+    let follower = bench.get().await;
     leader.0.abort();
     bench.next_fetch().await.answer(200, "", "soup");
     follower.expect("soup", "collapsed").await;
@@ -109,7 +111,8 @@ async fn a_leader_that_leaves_does_not_end_the_flight() {
 #[tokio::test]
 async fn a_private_response_goes_to_the_leader_and_the_others_fetch_side_by_side() {
     let mut bench = Bench::new("").await;
-    let (leader, followers) = (bench.get().await, [bench.get().await, bench.get().await]);
+    let leader = bench.get().await;
+    let followers = [bench.get().await, bench.get().await];
     bench.next_fetch().await.answer(200, "cache-control: private", "mine");
     leader.expect("mine", "detail=private").await;
 
@@ -124,7 +127,8 @@ async fn a_private_response_goes_to_the_leader_and_the_others_fetch_side_by_side
 #[tokio::test]
 async fn a_private_field_goes_to_the_leader_alone() {
     let mut bench = Bench::new("").await;
-    let (leader, follower) = (bench.get().await, bench.get().await);
+    let leader = bench.get().await;
+    let follower = bench.get().await;
     bench.next_fetch().await.answer(200, "cache-control: no-cache=\"x-name\"\nx-name: a", "soup");
     assert!(leader.expect("soup", "stored").await.headers.contains_key("x-name"));
     assert!(!follower.expect("soup", "collapsed").await.headers.contains_key("x-name"));
@@ -147,7 +151,8 @@ async fn a_waiter_for_another_variant_tries_again_with_the_new_vary() {
 #[tokio::test]
 async fn a_failure_goes_to_those_who_waited_and_to_no_later_request() {
     let mut bench = Bench::new("").await;
-    let (leader, follower) = (bench.get().await, bench.get().await);
+    let leader = bench.get().await;
+    let follower = bench.get().await;
     bench.next_fetch().await.answer(503, "", "closed");
     assert_eq!(leader.expect("closed", "detail=status").await.status, 503);
     assert_eq!(follower.expect("closed", "collapsed").await.status, 503);

@@ -8,6 +8,7 @@ use http::header::{ACCEPT_ENCODING, HeaderValue};
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
+use super::read_body::next_data;
 use super::{Cache, ReadRequest};
 use crate::clock::Moment;
 use crate::entry::Entry;
@@ -16,7 +17,7 @@ use crate::policy::{Coding, RequestFacts, ResponseHead, ResponseTiming, Waiters,
 use crate::purge::{Change, Hosts, Label, Validity};
 use crate::route::query;
 
-/// Also the time that a write's announcement is given to reach Redis.
+/// How often the writes under way are polled. It also gives a write's announcement time to reach Redis.
 const POLL: Duration = Duration::from_millis(100);
 
 impl Cache {
@@ -27,9 +28,12 @@ impl Cache {
             return;
         }
         let Some(permit) = read.route.origin.try_background_permit() else {
-            return read.route.meter.count_verified(Comparison::Skipped);
+            read.route.meter.count_verified(Comparison::Skipped);
+            return;
         };
-        let (cache, entry, read) = (self.clone(), entry.clone(), read.clone());
+        let cache = self.clone();
+        let entry = entry.clone();
+        let read = read.clone();
         tokio::spawn(self.abandon.clone().run_until_cancelled_owned(async move {
             let comparison = timeout(read.route.origin.timeout, cache.compare(&entry, &read)).await;
             let comparison = comparison.ok().flatten().unwrap_or(Comparison::Skipped);
@@ -43,7 +47,7 @@ impl Cache {
 
     /// `None` where a difference would prove nothing.
     async fn compare(self: &Arc<Self>, entry: &Entry, read: &ReadRequest) -> Option<Comparison> {
-        // Two compressions of one body may differ.
+        // Plain bodies are compared, since two compressions of one body may differ.
         self.make_coding(entry, read.keyed.key, Coding::Identity).await;
         if is_same_at_origin(entry, read).await? {
             return Some(Comparison::Same);
@@ -58,15 +62,17 @@ impl Cache {
         }
         self.fleet.catch_up().await;
         let validity = self.validity_at(entry, read, self.fleet.purges.now());
-        (validity == Validity::Valid && self.fleet.holds_read_lease(Moment::now()))
-            .then_some(Comparison::Wrong)
+        let is_still_served =
+            validity == Validity::Valid && self.fleet.holds_read_lease(Moment::now());
+        is_still_served.then_some(Comparison::Wrong)
     }
 
     /// What has changed for one caller has probably changed for all.
     async fn purge_wrong(self: &Arc<Self>, read: &ReadRequest) {
-        let (route, target) = (&read.route, &read.request.target);
-        if route.log_limit.check().is_ok() {
-            let (route, path) = (&route.settings.name, target.path());
+        let target = &read.request.target;
+        if read.route.log_limit.check().is_ok() {
+            let route = &read.route.settings.name;
+            let path = target.path();
             warn!(route, path, "a hit differed from the origin's reply, and is purged");
         }
         let query = query::normal_form(target.query().unwrap_or_default());
@@ -86,6 +92,7 @@ fn shows_resource(response: &http::response::Parts, read: &ReadRequest) -> bool 
     !has_failed && !status.is_server_error() && status != StatusCode::REQUEST_TIMEOUT
 }
 
+/// `None` if the two cannot be compared.
 async fn is_same_at_origin(entry: &Entry, read: &ReadRequest) -> Option<bool> {
     let stored = entry.content.get(Coding::Identity)??;
     if entry.content.form.is_none()
@@ -95,13 +102,13 @@ async fn is_same_at_origin(entry: &Entry, read: &ReadRequest) -> Option<bool> {
     }
     let mut request = read.shared_fetch();
     request.head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-    let (head, body) = read.route.send(request).await.ok()?.into_parts();
+    let (head, mut body) = read.route.send(request).await.ok()?.into_parts();
     if !shows_resource(&head, read) || Coding::of_response(&head.headers) != Some(Coding::Identity)
     {
         return None;
     }
-    let (mut rest, mut body) = (&stored[..], body);
-    while let Some(piece) = super::read_body::next_data(&mut body).await.ok()? {
+    let mut rest = &stored[..];
+    while let Some(piece) = next_data(&mut body).await.ok()? {
         let Some(after) = rest.strip_prefix(&piece[..]) else { return Some(false) };
         rest = after;
     }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::failure::Failure;
+use super::failure::FetchFailure;
 use super::flight::{Flight, FlightMode, Subscription};
-use super::flights::Progress;
+use super::flights::FlightProgress;
 use super::outcome::{EntrySource, Outcome};
 use super::{Cache, CacheError, CacheResponse, Lookup, ReadRequest};
 use crate::clock::Moment;
@@ -14,7 +14,7 @@ use crate::origin::OriginError;
 use crate::policy::{ForwardReason, Forwarded, HitDetail, Reason, Vary};
 use crate::purge::Validity;
 
-/// A flight's result may be of no use to a request. The last that a client joins is its own.
+/// A flight's result may be of no use to a request. After four tries, a client's request fetches alone.
 const MAX_FLIGHTS: usize = 5;
 
 /// One request that is waiting for an entry. The leader of a flight is one too.
@@ -26,7 +26,7 @@ pub struct Waiter<'a> {
     pub vary: Vary,
     /// What to fall back on if the origin fails.
     stale: Option<Arc<Entry>>,
-    /// That of the next flight.
+    /// The mode of the next flight that it joins.
     mode: FlightMode,
     flights_joined: usize,
     began: Moment,
@@ -75,14 +75,13 @@ impl<'a> Waiter<'a> {
     }
 
     pub fn for_refresh(cache: &'a Arc<Cache>, read: Arc<ReadRequest>, vary: Vary) -> Self {
-        let (forward_reason, mode) = (ForwardReason::Stale, FlightMode::Refresh);
         Self {
             cache,
             read,
-            forward_reason,
+            forward_reason: ForwardReason::Stale,
             vary,
             stale: None,
-            mode,
+            mode: FlightMode::Refresh,
             flights_joined: 0,
             began: Moment::now(),
         }
@@ -112,15 +111,16 @@ impl<'a> Waiter<'a> {
             if self.flights_joined == MAX_FLIGHTS {
                 self.stop_sharing();
             }
-            let (vary, reason) = (self.vary.clone(), self.forward_reason);
+            let vary = self.vary.clone();
+            let reason = self.forward_reason;
             let flight = Flight::join(self.cache, &self.read, vary, reason, self.mode, self.began);
             match self.wait_for(flight).await? {
                 Delivery::Outcome { outcome: Outcome::Retry(vary), .. } => self.vary = vary,
                 Delivery::Outcome { outcome: Outcome::Entry(entry, _), .. }
                     if !self.read.may_have(&entry) =>
                 {
-                    (self.forward_reason, self.vary) =
-                        (ForwardReason::VaryMiss, entry.vary.clone());
+                    self.forward_reason = ForwardReason::VaryMiss;
+                    self.vary = entry.vary.clone();
                 }
                 delivery => return Some(delivery),
             }
@@ -134,7 +134,9 @@ impl<'a> Waiter<'a> {
         loop {
             let current = progress.borrow_and_update().clone();
             match current {
-                Progress::Streaming(head, body) if may_stream && self.accepts(&head, is_leader) => {
+                FlightProgress::Streaming(head, body)
+                    if may_stream && self.accepts(&head, is_leader) =>
+                {
                     if let Some(reader) = body.reader() {
                         let source = EntrySource::Origin { status: head.status, stored: Ok(()) };
                         let response = self.read.present_streaming(&head, reader, body.length);
@@ -144,10 +146,13 @@ impl<'a> Waiter<'a> {
                 }
                 // Other variants wait for the commit too. Were one of them stored first, later
                 // requests for this one would look for it under another lock.
-                Progress::Pending | Progress::Streaming(..) => {}
-                Progress::Complete(completion) => {
-                    let stale = completion.stale.clone().filter(|stale| self.read.may_have(stale));
-                    self.stale = stale.or(self.stale.take());
+                FlightProgress::Pending | FlightProgress::Streaming(..) => {}
+                FlightProgress::Complete(completion) => {
+                    if let Some(stale) = &completion.stale
+                        && self.read.may_have(stale)
+                    {
+                        self.stale = Some(stale.clone());
+                    }
                     if is_leader && let Some(response) = completion.leader_response.lock().take() {
                         return Some(Delivery::Response(response));
                     }
@@ -163,7 +168,8 @@ impl<'a> Waiter<'a> {
 
     /// `None` if the request has to join another flight.
     async fn response_from(&mut self, outcome: Outcome, is_leader: bool) -> Option<CacheResponse> {
-        let (cache, read) = (self.cache, &self.read);
+        let cache = self.cache;
+        let read = &self.read;
         match outcome {
             Outcome::Entry(entry, EntrySource::Stored(tier)) => {
                 self.vary = entry.vary.clone();
@@ -193,30 +199,34 @@ impl<'a> Waiter<'a> {
                 {
                     self.stop_sharing();
                 }
-                self.stale = self.stale.take().filter(|_| credentials);
+                if !credentials {
+                    self.stale = None;
+                }
                 None
             }
             // Another caller has an allowance of its own.
             Outcome::Throttled { caller, .. } if !read.is_caller(caller) => None,
-            Outcome::NoTurn(error) => {
-                self.usable_stale()?;
+            // `stale_if_error` turns this error into the stale entry.
+            Outcome::NoTurn(error) if self.usable_stale().is_some() => {
                 Some(CacheResponse::failed(error.into(), self.forward_reason))
             }
             Outcome::Failed(failure) | Outcome::Throttled { failure, .. } => {
                 Some(self.response_from_failure(failure, is_leader).await)
             }
-            Outcome::Retry(_) => None,
+            Outcome::NoTurn(_) | Outcome::Retry(_) => None,
         }
     }
 
-    async fn response_from_failure(&self, failure: Failure, is_leader: bool) -> CacheResponse {
+    async fn response_from_failure(&self, failure: FetchFailure, is_leader: bool) -> CacheResponse {
         let status = Forwarded { collapsed: !is_leader, ..Forwarded::because(self.forward_reason) };
         match failure {
-            Failure::Page(page) if self.is_current_for_request(&page) => {
+            FetchFailure::Page(page) if self.is_current_for_request(&page) => {
                 self.cache.present(&page, &self.read, status).await
             }
-            Failure::Page(page) => CacheResponse::new(Err(CacheError::Status(page.status)), status),
-            Failure::Error(error) => CacheResponse::new(Err(error), status),
+            FetchFailure::Page(page) => {
+                CacheResponse::new(Err(CacheError::Status(page.status)), status)
+            }
+            FetchFailure::Error(error) => CacheResponse::new(Err(error), status),
         }
     }
 
@@ -224,10 +234,10 @@ impl<'a> Waiter<'a> {
     async fn stale_if_error(&self, response: CacheResponse) -> CacheResponse {
         let has_failed = response.is_origin_failure()
             || matches!(response.result, Err(CacheError::RateLimited { .. }));
-        match has_failed.then(|| self.usable_stale()).flatten() {
-            Some(stale) => self.cache.hit(stale, &self.read, HitDetail::StaleIfError).await,
-            None => response,
+        if has_failed && let Some(stale) = self.usable_stale() {
+            return self.cache.hit(stale, &self.read, HitDetail::StaleIfError).await;
         }
+        response
     }
 
     fn usable_stale(&self) -> Option<&Arc<Entry>> {

@@ -24,18 +24,18 @@ use crate::memory::{Memory, SMALL_BODY};
 use crate::policy::is_negative;
 use crate::route::Key;
 use recent_keys::RecentKeys;
-use segment::{Segment, Variants};
+use segment::{StoreSegment, Variants};
 
-/// Per key, here and in Redis. The oldest makes way.
+/// Per key, here and in Redis. Beyond that the oldest variant is dropped.
 pub const MAX_VARIANTS: usize = 32;
 
 pub struct Store {
     pub max_size: u64,
-    main: Segment,
-    /// Keys that have only ever been 404s never leave it, since anyone can make those up.
-    probation: Segment,
+    main: StoreSegment,
+    /// Keys that have only ever been 404s are never promoted, since anyone can make those up.
+    probation: StoreSegment,
     recent: RecentKeys,
-    /// What is left in `main`. moka's own count lags behind its inserts.
+    /// The free bytes in `main`. moka's own count lags behind its inserts.
     room: AtomicU64,
     memory: Arc<Memory>,
 }
@@ -64,7 +64,9 @@ impl Store {
     /// moka cannot change its capacity, so for another size the entries are moved.
     pub fn resized(&self, max_size: u64) -> Self {
         let resized = Self::new(max_size, self.memory.clone());
-        self.entries().for_each(|(key, entry)| _ = resized.insert(key, &entry, Demand::Unknown));
+        for (key, entry) in self.entries() {
+            resized.insert(key, &entry, Demand::Unknown);
+        }
         resized
     }
 
@@ -79,16 +81,18 @@ impl Store {
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<Variants>> {
-        self.main.get(key).or_else(|| {
-            let variants = self.probation.get(key)?;
-            if !variants.iter().all(|entry| is_negative(entry.status)) {
-                self.promote(*key);
-            }
-            Some(variants)
-        })
+        if let Some(variants) = self.main.get(key) {
+            return Some(variants);
+        }
+        let variants = self.probation.get(key)?;
+        if !variants.iter().all(|entry| is_negative(entry.status)) {
+            self.promote(*key);
+        }
+        Some(variants)
     }
 
-    /// `false` if it is too large for its segment. It may be gone at once even so: never rely on reading it back.
+    /// False if the entry is too large for its segment. Even after true it may be evicted at once, so
+    /// never rely on reading it back.
     pub fn insert(&self, key: Key, entry: &Arc<Entry>, demand: Demand) -> bool {
         let weight = segment::weight(std::slice::from_ref(entry));
         let home = if self.main.contains_key(&key) {
@@ -110,9 +114,10 @@ impl Store {
         true
     }
 
-    /// To the main segment.
+    /// True if a new key may go straight to the main segment.
     fn admits(&self, key: &Key, weight: u64, demand: Demand) -> bool {
-        // One request may insert twice: what it found in L2, and then what it fetched.
+        // A key on probation does not count as a repeat, because one request may insert twice: what it
+        // found in L2, and then what it fetched.
         self.take_room(weight)
             || demand == Demand::Proven
             || (!self.probation.contains_key(key) && self.recent.repeats(key, weight))
@@ -127,24 +132,16 @@ impl Store {
         let Some(variants) = self.probation.get(&key) else { return };
         self.take_room(segment::weight(&variants));
         // In this order, so that the key is always in one of the two.
-        variants.iter().rev().for_each(|entry| self.merge(&self.main, key, entry));
+        for entry in variants.iter().rev() {
+            self.merge(&self.main, key, entry);
+        }
         self.probation.invalidate(&key);
     }
 
-    fn merge(&self, home: &Segment, key: Key, entry: &Arc<Entry>) {
+    fn merge(&self, home: &StoreSegment, key: Key, entry: &Arc<Entry>) {
         home.entry(key).and_compute_with(|slot| {
             let earlier = slot.as_ref().map_or(&[][..], |slot| slot.value());
-            // Copies from L2 and fetches made on a pass can arrive out of order. Across epochs
-            // the later epoch wins, since the other entry may be unproven or lost.
-            let is_better = |other: &Arc<Entry>| {
-                let (theirs, ours) = (other.purge_meta.checkpoint, entry.purge_meta.checkpoint);
-                if theirs.position.epoch != ours.position.epoch {
-                    return theirs.sequence > ours.sequence;
-                }
-                (other.received() > entry.received() || entry.purge_meta.is_from_lost_epoch())
-                    && other.purge_meta.checked() >= entry.purge_meta.checked()
-            };
-            if earlier.iter().any(|other| other.variant == entry.variant && is_better(other)) {
+            if earlier.iter().any(|held| held.variant == entry.variant && outranks(held, entry)) {
                 return Op::Nop;
             }
             let others = earlier.iter().filter(|other| other.variant != entry.variant);
@@ -153,7 +150,7 @@ impl Store {
         });
     }
 
-    fn home_of(&self, key: &Key) -> &Segment {
+    fn home_of(&self, key: &Key) -> &StoreSegment {
         if self.main.contains_key(key) { &self.main } else { &self.probation }
     }
 
@@ -165,7 +162,7 @@ impl Store {
         });
     }
 
-    /// For when an entry has gained a coding.
+    /// Call it when an entry has gained a coding. moka weighs a value only when it is put.
     pub fn reweigh(&self, key: Key) {
         self.home_of(&key)
             .entry(key)
@@ -188,7 +185,20 @@ impl Store {
     }
 }
 
-fn capacity(segment: &Segment) -> u64 {
+/// True if `held` must not be replaced by `new`. Copies from L2 and fetches without the lock can
+/// arrive out of order.
+fn outranks(held: &Entry, new: &Entry) -> bool {
+    let held_checkpoint = held.purge_meta.checkpoint;
+    let new_checkpoint = new.purge_meta.checkpoint;
+    // The later epoch wins, since the other entry may be unproven or lost.
+    if held_checkpoint.position.epoch != new_checkpoint.position.epoch {
+        return held_checkpoint.sequence > new_checkpoint.sequence;
+    }
+    (held.received() > new.received() || new.purge_meta.is_from_lost_epoch())
+        && held.purge_meta.checked() >= new.purge_meta.checked()
+}
+
+fn capacity(segment: &StoreSegment) -> u64 {
     segment.policy().max_capacity().unwrap_or(u64::MAX)
 }
 

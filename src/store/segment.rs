@@ -13,19 +13,19 @@ use crate::entry::Entry;
 use crate::memory::{Charge, Memory};
 use crate::route::Key;
 
-/// What moka spends on a key, and the allocator on rounding up. It has been measured.
+/// Measured bytes per key: moka's bookkeeping, and the allocator's rounding.
 const SLOT_OVERHEAD: usize = 550;
 
-pub type Segment = Cache<Key, Arc<Variants>>;
+pub type StoreSegment = Cache<Key, Arc<Variants>>;
 
 /// The entries of one key, newest first.
 pub struct Variants {
     entries: SmallVec<[Arc<Entry>; 1]>,
-    /// For all but the bodies, which carry their own.
+    /// Covers everything but the bodies, which carry their own charges.
     _charge: Charge,
 }
 
-pub fn new(capacity: u64) -> Segment {
+pub fn new(capacity: u64) -> StoreSegment {
     let weigh =
         |_: &Key, variants: &Arc<Variants>| u32::try_from(weight(variants)).unwrap_or(u32::MAX);
     // moka's usual policy weighs a newcomer against all that it would push out, so a large one never wins.

@@ -1,4 +1,4 @@
-//! For keys whose entries were swept away after a wide purge, the route of the write that made it.
+//! Remembers which route's wide purge removed a key's entries, so that a later miss can name it.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -28,12 +28,13 @@ impl SweptKeys {
 
     pub fn forget(&self, key: &Key) {
         if self.writer(key).is_some() {
-            self.place(key).0.store(0, Ordering::Relaxed);
+            let (slot, _) = self.place(key);
+            slot.store(0, Ordering::Relaxed);
         }
     }
 
     fn place(&self, key: &Key) -> (&AtomicU64, u64) {
-        // A key is a digest, so any of its bits will do. No fingerprint is zero, as an empty slot is.
+        // A key is a digest, so any of its bits will do. The `| 1` tells a fingerprint from an empty slot.
         let bits = u64::from_le_bytes(std::array::from_fn(|index| key.0[index]));
         (&self.0[bits as usize % SLOTS], bits >> 32 | 1)
     }

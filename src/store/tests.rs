@@ -27,7 +27,9 @@ fn read(store: &Store, number: usize, length: usize) -> bool {
 #[test]
 fn a_full_store_takes_a_large_entry_by_its_second_read() {
     let store = store_of(4 << 20);
-    (0..9000).for_each(|number| _ = read(&store, number % 3000, 1000));
+    for number in 0..9000 {
+        read(&store, number % 3000, 1000);
+    }
     for (number, length) in [(10_000, 100_000), (10_001, MIB)] {
         let misses = (0..10).filter(|_| !read(&store, number, length)).count();
         assert!(misses <= 2, "{misses} for {length} bytes");
@@ -37,7 +39,9 @@ fn a_full_store_takes_a_large_entry_by_its_second_read() {
 #[test]
 fn a_scan_pushes_out_nothing_that_was_there_before() {
     let store = store_of(4 << 20);
-    (0..300).for_each(|number| _ = read(&store, number, 10_000));
+    for number in 0..300 {
+        read(&store, number, 10_000);
+    }
     for number in 1000..11_000 {
         read(&store, number, 1000);
         if number % 500 == 0 {
@@ -50,14 +54,19 @@ fn a_scan_pushes_out_nothing_that_was_there_before() {
 #[test]
 fn on_zipf_with_mixed_sizes_it_hits_no_less_than_plain_lru() {
     const KEYS: usize = 1000;
-    let (store, mut rng) = (store_of(16 << 20), fastrand::Rng::with_seed(1));
+    let store = store_of(16 << 20);
+    let mut rng = fastrand::Rng::with_seed(1);
     let lengths: Vec<_> = (0..KEYS).map(|_| (1024.0 * 1024f64.powf(rng.f64())) as usize).collect();
-    let (mut lru, mut hits, mut lru_hits) = (VecDeque::new(), 0, 0);
+    let mut lru = VecDeque::new();
+    let mut hits = 0;
+    let mut lru_hits = 0;
     for _ in 0..10_000 {
         let number = (KEYS as f64).powf(rng.f64()) as usize - 1;
         hits += usize::from(read(&store, number, lengths[number]));
-        let place = lru.iter().position(|&held| held == number);
-        lru_hits += place.and_then(|place| lru.remove(place)).iter().count();
+        if let Some(place) = lru.iter().position(|&held| held == number) {
+            lru.remove(place);
+            lru_hits += 1;
+        }
         lru.push_back(number);
         while lru.iter().map(|&held| lengths[held]).sum::<usize>() > 16 * MIB {
             lru.pop_front();
@@ -79,7 +88,9 @@ fn size_is_bounded_in_bytes() {
 
 #[test]
 fn an_entry_of_a_later_epoch_replaces_one_that_arrived_later() {
-    let (store, key, table) = (store_of(1 << 20), Key([0; 32]), crate::purge::PurgeTable::new());
+    let store = store_of(1 << 20);
+    let key = Key([0; 32]);
+    let table = crate::purge::PurgeTable::new();
     let entry = |id, seconds_old| {
         let entry = Entry::example("", b"", Moment::now() - Duration::from_secs(seconds_old));
         let purge_meta = crate::purge::PurgeMeta::new([].into(), table.checkpoint());
@@ -96,7 +107,8 @@ fn an_entry_of_a_later_epoch_replaces_one_that_arrived_later() {
 
 #[test]
 fn variants_are_capped_and_the_newest_stay() {
-    let (store, key) = (store_of(1 << 20), Key([0; 32]));
+    let store = store_of(1 << 20);
+    let key = Key([0; 32]);
     for id in 0..100 {
         let mut entry = Entry::example("vary: a", b"", Moment::now());
         entry.id = id;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use axum::body::Body;
+use bytes::Bytes;
 use http::{Response, StatusCode};
 use tokio::time::timeout;
 use tracing::warn;
@@ -36,7 +37,7 @@ impl Flight {
                 return self.failed(error);
             }
         };
-        // An answer that a write has only expired stands in, as for any failure.
+        // As after any failure, a stale answer is served if it has only expired and is not purged.
         if is_failure(answer.status()) && self.stale_entry().is_some() {
             return self.failed(OriginError::Malformed);
         }
@@ -63,9 +64,11 @@ impl Flight {
     ) -> Result<Claims, Reason> {
         let cause = match answer.status() {
             StatusCode::OK => {
-                let body =
-                    timeout(time_limit, axum::body::to_bytes(answer.into_body(), MAX_ANSWER));
-                let body = body.await.ok().and_then(Result::ok).unwrap_or_default();
+                let read = axum::body::to_bytes(answer.into_body(), MAX_ANSWER);
+                let body = match timeout(time_limit, read).await {
+                    Ok(Ok(body)) => body,
+                    _ => Bytes::new(),
+                };
                 match serde_json::from_slice(&body) {
                     Ok(members) => return Ok(Claims::pick(&members, &check.claims)),
                     Err(_) => "its body is not a JSON object of at most 64 KiB".into(),

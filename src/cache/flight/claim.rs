@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 use super::fill::Fill;
 use super::{Flight, FlightMode};
-use crate::cache::failure::Failure;
+use crate::cache::failure::FetchFailure;
 use crate::cache::outcome::{EntrySource, Outcome};
 use crate::cache::{CacheError, Lookup};
 use crate::clock::Moment;
@@ -17,7 +17,7 @@ use crate::policy::{HitDetail, Reason, Sent, Verdict};
 use crate::purge::Validity;
 use crate::redis::{Claim, Declined};
 
-/// A wait covers the holder's fetch and that of one who takes over, each to its deadline.
+/// A flight waits long enough for two fetches to time out: the lock holder's and its successor's.
 const FETCHES_TO_WAIT: u32 = 2;
 
 impl Flight {
@@ -39,7 +39,7 @@ impl Flight {
         let key = self.variant_key.clone();
         let caller = self.throttle_key;
         let takes_lock = self.mode != FlightMode::Unshared;
-        // These two have not looked in L2 on an earlier flight, and may well have what is there.
+        // A HEAD and a throttled caller fetch alone from the start, so they have yet to look in L2.
         let may_hit = || {
             self.read.request.method == Method::HEAD || cache.throttled.remaining(&caller).is_some()
         };
@@ -60,9 +60,9 @@ impl Flight {
             return None;
         }
         let entry = self.take_from_redis(entry);
-        // Even one that will not do tells later requests what the key varies by.
+        // Even an unusable entry tells later requests what the key varies by.
         self.cache.store.insert(self.variant_key.keyed.key, &entry, self.read.demand());
-        // What was fetched while we waited is ours even if its body outlasted its lifetime.
+        // An entry that was fetched while we waited is served even if it expired during its download.
         if has_waited
             && self.read.may_have(&entry)
             && self.cache.validity(&entry, &self.read) == Validity::Valid
@@ -70,11 +70,16 @@ impl Flight {
             return Some(Outcome::Entry(entry, EntrySource::Peer));
         }
         let found = self.cache.classify(entry.clone(), &self.read, Moment::now());
-        self.use_or_remember(found, HitDetail::L2).or_else(|| {
-            (entry.vary != self.variant_key.vary).then(|| Outcome::Retry(entry.vary.clone()))
-        })
+        if let Some(outcome) = self.use_or_remember(found, HitDetail::L2) {
+            return Some(outcome);
+        }
+        if entry.vary != self.variant_key.vary {
+            return Some(Outcome::Retry(entry.vary.clone()));
+        }
+        None
     }
 
+    /// The outcome, if the entry can be served. Otherwise any entry is added to `previous`.
     fn use_or_remember(&mut self, found: Lookup, tier: HitDetail) -> Option<Outcome> {
         match found {
             Lookup::Fresh(entry) => Some(Outcome::Entry(entry, EntrySource::Stored(tier))),
@@ -96,7 +101,7 @@ impl Flight {
         match reason {
             Declined::Failed(failure) => self.failed_on_peer(&failure).await,
             _ if self.mode == FlightMode::CacheOnly => {
-                Outcome::Failed(Failure::Error(CacheError::NotCached)).into()
+                Outcome::Failed(FetchFailure::Error(CacheError::NotCached)).into()
             }
             Declined::HitForMiss(marker) => self.unshared(Verdict::hit_for_miss(marker)),
             Declined::Unshareable => self.each_alone(Reason::Status).into(),
@@ -110,15 +115,15 @@ impl Flight {
 
     /// The fetch that we waited for has failed.
     async fn failed_on_peer(&self, encoded: &[u8]) -> Fill {
-        let (failure, caller) = Failure::decode(encoded);
+        let (failure, caller) = FetchFailure::decode(encoded);
         let failure = match failure {
-            Failure::Page(page) if !self.read.may_trust(&page) => {
-                Failure::Error(CacheError::Status(page.status))
+            FetchFailure::Page(page) if !self.read.may_trust(&page) => {
+                FetchFailure::Error(CacheError::Status(page.status))
             }
-            Failure::Page(page) => {
+            FetchFailure::Page(page) => {
                 let mut page = Arc::unwrap_or_clone(page);
                 self.cache.fleet.adopt(&mut page).await;
-                Failure::Page(self.take_from_redis(page))
+                FetchFailure::Page(self.take_from_redis(page))
             }
             error => error,
         };
@@ -128,7 +133,7 @@ impl Flight {
         }
     }
 
-    /// Adds what Redis is not told.
+    /// Fills in the parts of an entry that are not stored in Redis.
     fn take_from_redis(&self, mut entry: Entry) -> Arc<Entry> {
         entry.url = self.read.shown_url().into();
         self.read.tie_to_credentials(&mut entry);

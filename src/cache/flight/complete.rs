@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::fill::Fill;
 use super::{Flight, FlightMode};
-use crate::cache::failure::Failure;
+use crate::cache::failure::FetchFailure;
 use crate::cache::flights::{Completion, Leader};
 use crate::cache::outcome::{EntrySource, Outcome};
 use crate::cache::{CacheError, CacheResponse};
@@ -48,14 +48,16 @@ impl Flight {
         }
 
         let stale = if has_failed { self.stale_entry().cloned() } else { None };
-        let leader_response = leader_response.filter(|_| self.mode != FlightMode::Refresh).into();
-        leader.wake(Completion { outcome, stale, leader_response });
+        if self.mode == FlightMode::Refresh {
+            leader_response = None;
+        }
+        leader.wake(Completion { outcome, stale, leader_response: leader_response.into() });
         if let Some(body) = open_body {
             body.finish().await;
         }
     }
 
-    /// Into L2, which also unlocks, and then into L1.
+    /// Stores the entry in L2, which also releases the lock, and then in L1.
     async fn store(
         &self,
         entry: &Arc<Entry>,
@@ -83,7 +85,7 @@ impl Flight {
         if in_l1 || in_l2 { Ok(()) } else { Err(Reason::MemoryBusy) }
     }
 
-    /// A replica of the origin that lags behind must not replace what a better one has told us.
+    /// A response from a lagging replica of the origin must not replace a newer version.
     fn has_seen_newer_version(&self, entry: &Entry) -> bool {
         let is_newer = |seen: &Arc<Entry>| {
             let deleted = Label::deleted(self.read.request.target.path());
@@ -129,13 +131,13 @@ impl Flight {
 
     /// The verdict, or the failure, as the waiters on other instances get it.
     fn for_peers(&self, verdict: Option<&Verdict>, outcome: &Outcome) -> Unlock {
-        let shared = |failure: &Failure, caller| {
+        let shared = |failure: &FetchFailure, caller| {
             failure.for_peers(caller).map_or(Unlock::Unshared, Unlock::Failed)
         };
         match (verdict.map(|verdict| verdict.marker), outcome) {
             (Some(Marker::HitForMiss(marker)), _) => self.marked(marker),
             (Some(_), Outcome::Failed(failure))
-            | (None, Outcome::Failed(failure @ Failure::Error(CacheError::Origin(_)))) => {
+            | (None, Outcome::Failed(failure @ FetchFailure::Error(CacheError::Origin(_)))) => {
                 shared(failure, None)
             }
             (Some(_), Outcome::Throttled { caller, failure }) => shared(failure, Some(*caller)),
@@ -145,6 +147,7 @@ impl Flight {
         }
     }
 
+    /// The unlock that leaves a hit-for-miss marker in Redis.
     fn marked(&self, marker: HitForMiss) -> Unlock {
         let replaces = marker.entries != Entries::Stay && !self.previous.is_empty();
         Unlock::HitForMiss { marker, replaced: replaces.then_some(self.variant_key.variant) }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::fill::Fill;
 use super::{Flight, FlightMode};
-use crate::cache::failure::Failure;
+use crate::cache::failure::FetchFailure;
 use crate::cache::flights::Leader;
 use crate::cache::outcome::Outcome;
 use crate::cache::{CacheError, CacheResponse, RequestSource};
@@ -24,7 +24,7 @@ use crate::policy::{
 use crate::purge::{Checkpoint, Validity};
 
 /// The origin's response, with the verdict on its head.
-pub(super) struct Answer {
+pub(super) struct JudgedResponse {
     pub response: Response<Body>,
     /// The entry that a 304 has confirmed. The response then has their merged headers.
     pub revalidated: Option<Arc<Entry>>,
@@ -52,7 +52,7 @@ impl Flight {
         self.cache.swept.forget(&self.read.keyed.key);
 
         let deadline = Instant::now() + route.origin.timeout;
-        // Before the origin is asked: a purge from here on may be one that its answer has missed.
+        // Taken before the origin is asked, because its response may not reflect any later purge.
         let checkpoint = self.cache.fleet.purges.checkpoint();
         match self.ask_origin(checkpoint, turn).await {
             Ok(answer) => self.receive(answer, checkpoint, deadline, leader).await,
@@ -70,23 +70,27 @@ impl Flight {
     }
 
     fn refuse_to_fetch(&self) -> Option<Fill> {
-        let throttled = self.cache.throttled.remaining(&self.throttle_key);
-        let error = match (self.mode, throttled) {
-            (FlightMode::CacheOnly, _) => CacheError::NotCached,
-            (_, Some(time)) => return Some(self.throttled(time)),
-            (FlightMode::Refresh, None) => return None,
-            (FlightMode::Shared | FlightMode::Unshared, None) => self.read.charge_miss().err()?,
-        };
-        Some(self.refuse_leader(error))
+        if self.mode == FlightMode::CacheOnly {
+            return Some(self.refuse_leader(CacheError::NotCached));
+        }
+        if let Some(time) = self.cache.throttled.remaining(&self.throttle_key) {
+            return Some(self.throttled(time));
+        }
+        if self.mode != FlightMode::Refresh
+            && let Err(error) = self.read.charge_miss()
+        {
+            return Some(self.refuse_leader(error));
+        }
+        None
     }
 
-    /// The origin's `Retry-After` has this long to run, for the leader's caller.
+    /// `time` is what remains of the origin's `Retry-After` for the leader's caller.
     pub(super) fn throttled(&self, time: Duration) -> Fill {
-        let failure = Failure::Error(CacheError::throttled(time));
+        let failure = FetchFailure::Error(CacheError::throttled(time));
         Outcome::Throttled { caller: self.throttle_key.caller, failure }.into()
     }
 
-    /// Another waiter may be within its own limits.
+    /// Only the leader gets the error, since another waiter may be within its own limits.
     fn refuse_leader(&self, error: CacheError) -> Fill {
         Fill::from(self.one_more_tries())
             .with_leader_response(CacheResponse::failed(error, self.forward_reason))
@@ -110,8 +114,12 @@ impl Flight {
         })
     }
 
-    /// Asks whether the previous entry still holds, if it can, and otherwise for the whole response.
-    async fn ask_origin(&self, checkpoint: Checkpoint, turn: Turn) -> Result<Answer, OriginError> {
+    /// Revalidates the previous entry if it can, and otherwise asks for the whole response.
+    async fn ask_origin(
+        &self,
+        checkpoint: Checkpoint,
+        turn: Turn,
+    ) -> Result<JudgedResponse, OriginError> {
         if self.sent != Sent::ForEveryone {
             let request = OriginRequest { turn: Some(turn), ..self.read.as_it_came() };
             let (response, timing) = self.send(request).await?;
@@ -136,7 +144,7 @@ impl Flight {
             request = self.read.shared_fetch();
         }
 
-        // A fetch that is nobody else's may ask for just what its client wants.
+        // An unshared fetch keeps its client's own range and conditions.
         if self.mode == FlightMode::Unshared {
             for name in [RANGE, IF_RANGE, IF_NONE_MATCH, IF_MODIFIED_SINCE, CACHE_CONTROL, PRAGMA] {
                 request.head.headers.remove(&name);
@@ -158,7 +166,7 @@ impl Flight {
         self.read.keyed.formats
     }
 
-    /// One that may be purged is not revalidated: the origin's validators may have missed the change.
+    /// An entry that may be purged is not revalidated: the origin's validators may have missed the change.
     fn entry_to_revalidate(&self, checkpoint: Checkpoint) -> Option<&Arc<Entry>> {
         let entry = self.previous.last()?;
         let is_unchanged = match self.cache.validity_at(entry, &self.read, checkpoint.sequence) {
@@ -187,7 +195,7 @@ impl Flight {
         response: Response<Body>,
         timing: ResponseTiming,
         revalidated: Option<Arc<Entry>>,
-    ) -> Answer {
+    ) -> JudgedResponse {
         let facts = RequestFacts {
             credentials: self.read.keyed.credentials,
             has_stale_entry: self.stale_entry().is_some(),
@@ -200,6 +208,6 @@ impl Flight {
         let length = fields::content_length(headers);
         let head = ResponseHead { status: response.status(), headers, length, timing };
         let verdict = decide(&facts, &head, &self.read.route.settings.rules);
-        Answer { response, revalidated, facts, verdict }
+        JudgedResponse { response, revalidated, facts, verdict }
     }
 }

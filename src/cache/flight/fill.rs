@@ -11,7 +11,8 @@ use crate::policy::Verdict;
 
 /// A flight's result, before anything has been stored or anyone woken.
 pub struct Fill {
-    /// On the origin's response, to this flight or to another instance's. `None` if there was none.
+    /// The verdict on the origin's response to this flight or to another instance's. `None` if there
+    /// was no response.
     pub verdict: Option<Verdict>,
     /// What the waiters get.
     pub outcome: Outcome,

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tracing::{Instrument, debug_span};
 
 use self::fill::Fill;
-use super::flights::{Leader, Progress};
+use super::flights::{FlightProgress, Leader};
 use super::outcome::Outcome;
 use super::{Cache, ReadRequest};
 use crate::clock::Moment;
@@ -33,12 +33,12 @@ pub struct Flight {
     /// The leader's request, which started the flight.
     read: Arc<ReadRequest>,
     variant_key: VariantKey,
-    /// The leader's, whom a 429 would pause.
+    /// The leader's URL and caller, which a 429 would pause.
     throttle_key: ThrottleKey,
     forward_reason: ForwardReason,
     mode: FlightMode,
     sent: Sent,
-    /// When the leader began to wait, so that no queue gives it `queue_timeout` anew.
+    /// When the leader began to wait. `queue_timeout` counts from here, also across flights.
     asked: Moment,
     /// Entries that a fetch would replace, from L1 and from L2. The newest is last.
     previous: Vec<Arc<Entry>>,
@@ -59,7 +59,7 @@ pub enum FlightMode {
 
 /// A request's end of a flight.
 pub struct Subscription {
-    pub progress: watch::Receiver<Progress>,
+    pub progress: watch::Receiver<FlightProgress>,
     pub is_leader: bool,
 }
 
@@ -83,7 +83,7 @@ impl Flight {
         let mut throttle_key = read.throttle_key(Sent::ForEveryone);
         let is_known_uncacheable =
             cache.markers.reason(&variant_key.keyed, variant_key.variant).is_some();
-        // A caller who is paused would lead the others nowhere.
+        // A throttled caller cannot fetch, so others must not wait for its flight.
         if mode == FlightMode::Shared
             && (is_known_uncacheable || cache.throttled.remaining(&throttle_key).is_some())
         {
@@ -128,7 +128,8 @@ impl Flight {
         let _counted = GaugeGuard::within(&self.cache.metrics.flights);
         let (fill, lock) = match self.claim().instrument(debug_span!("lock")).await {
             Ok(Claim::Lock(lock)) => {
-                (Box::pin(self.fetch(&leader).instrument(debug_span!("fetch"))).await, lock)
+                let fill = Box::pin(self.fetch(&leader).instrument(debug_span!("fetch"))).await;
+                (fill, lock)
             }
             Ok(Claim::Found(outcome)) => (outcome.into(), FetchLock::local()),
             Ok(Claim::Declined(reason)) => (self.declined(reason).await, FetchLock::local()),
@@ -146,10 +147,12 @@ impl Flight {
         Fill::new(verdict, outcome)
     }
 
+    /// Each waiter fetches for itself.
     fn each_alone(&self, reason: Reason) -> Outcome {
         Outcome::Uncacheable { reason, credentials: self.read.keyed.credentials.are_unkeyed() }
     }
 
+    /// The waiters join a new flight, which one of them leads.
     fn one_more_tries(&self) -> Outcome {
         Outcome::Retry(self.variant_key.vary.clone())
     }

@@ -1,4 +1,4 @@
-//! A flight's third step: take in the response, as far as the verdict lets others have it.
+//! The second half of a flight's fetch: read the response's body, if the verdict lets others have it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,9 +8,9 @@ use http::{HeaderMap, Response, StatusCode};
 use tokio::time::Instant;
 
 use super::Flight;
-use super::fetch::Answer;
+use super::fetch::JudgedResponse;
 use super::fill::{Fill, OpenBody, Rest};
-use crate::cache::failure::Failure;
+use crate::cache::failure::FetchFailure;
 use crate::cache::flights::Leader;
 use crate::cache::outcome::Outcome;
 use crate::cache::read_body::{BodyRead, peek};
@@ -33,7 +33,7 @@ const TOO_SLOW: Result<BodyRead, OriginError> = Ok(BodyRead::Stopped(Reason::Too
 impl Flight {
     pub(super) async fn receive(
         &self,
-        mut answer: Answer,
+        mut answer: JudgedResponse,
         checkpoint: Checkpoint,
         deadline: Instant,
         leader: &Leader,
@@ -64,7 +64,7 @@ impl Flight {
         &self,
         entry: Entry,
         withheld: HeaderMap,
-        answer: Answer,
+        answer: JudgedResponse,
         deadline: Instant,
         leader: &Leader,
     ) -> Fill {
@@ -75,8 +75,8 @@ impl Flight {
         // Only the whole reply shows whether it reports errors.
         let is_graphql = self.read.is_graphql();
 
-        let soon = deadline.min(Instant::now() + STREAM_AFTER);
-        let mut read = writer.read_from(&mut body, soon).await;
+        let streams_at = deadline.min(Instant::now() + STREAM_AFTER);
+        let mut read = writer.read_from(&mut body, streams_at).await;
         if read == TOO_SLOW {
             // Once part of a body has gone out, it is too late to fall back on a stale one.
             let has_stale = self.stale_entry().is_some();
@@ -119,20 +119,21 @@ impl Flight {
     async fn receive_unstored(
         &self,
         reason: Reason,
-        answer: Answer,
+        answer: JudgedResponse,
         checkpoint: Checkpoint,
     ) -> Fill {
-        let Answer { mut response, revalidated, facts, verdict } = answer;
+        let JudgedResponse { mut response, revalidated, facts, verdict } = answer;
         let status = response.status();
         if let Some(earlier) = revalidated {
             let response = self.revalidated_for_leader(&earlier, response.headers(), reason).await;
             return self.unshared(verdict).with_leader_response(response);
         }
         if let Waiters::ShareFailure(terms) | Waiters::ShareWithCaller(terms) = &verdict.waiters {
-            let page = terms.as_ref().map(|it| self.read.new_entry(&response, it, checkpoint, &[]));
-            return self
-                .receive_failure(reason, verdict, page.and_then(Result::ok), response)
-                .await;
+            let page = match terms {
+                Some(terms) => self.read.new_entry(&response, terms, checkpoint, &[]).ok(),
+                None => None,
+            };
+            return self.receive_failure(reason, verdict, page, response).await;
         }
         if verdict.waiters == Waiters::EachAlone && self.leader_asks_again(reason, verdict.marker) {
             return self.unshared(verdict);
@@ -143,7 +144,7 @@ impl Flight {
         self.unshared(verdict).with_leader_response(self.not_stored(status, response, reason))
     }
 
-    /// Whether the leader has no use for the response to a shared fetch.
+    /// True if the leader should fetch again for itself, and not take this response to a shared fetch.
     fn leader_asks_again(&self, reason: Reason, marker: Marker) -> bool {
         // Asking again is cheaper than sending all of a large body to a leader that wants a part.
         let wants_less = reason == Reason::TooLarge && self.read.range().is_some();
@@ -182,13 +183,13 @@ impl Flight {
         };
         let failure = match (page.zip(whole.ok()), verdict.marker) {
             (Some((page, whole)), _) => {
-                Failure::Page(self.read.with_body(page, whole, &self.cache).await.into())
+                FetchFailure::Page(self.read.with_body(page, whole, &self.cache).await.into())
             }
-            (None, Marker::Pause(time)) => Failure::Error(CacheError::throttled(time)),
+            (None, Marker::Pause(time)) => FetchFailure::Error(CacheError::throttled(time)),
             (None, _) if head.status == StatusCode::TOO_MANY_REQUESTS => {
-                Failure::Error(CacheError::throttled(Duration::ZERO))
+                FetchFailure::Error(CacheError::throttled(Duration::ZERO))
             }
-            (None, _) => Failure::Error(CacheError::Status(head.status)),
+            (None, _) => FetchFailure::Error(CacheError::Status(head.status)),
         };
         let response = self.not_stored(head.status, Response::from_parts(head, body), reason);
         let outcome = match verdict.waiters {

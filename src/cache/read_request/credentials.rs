@@ -16,7 +16,7 @@ impl ReadRequest {
         self.caller.as_ref().is_some_and(|caller| caller.degraded)
     }
 
-    /// Whom the origin takes it for, if it is sent so.
+    /// The URL, and the caller that the origin sees if the request is sent in this way.
     pub fn throttle_key(&self, sent: Sent) -> ThrottleKey {
         let route = &self.route.settings;
         let key = self.keyed.key;
@@ -34,7 +34,7 @@ impl ReadRequest {
             .any(|&sent| self.throttle_key(sent).caller == caller)
     }
 
-    /// Its URL, less any credential.
+    /// The URL, with any credential removed.
     pub fn shown_url(&self) -> String {
         redact::shown(&self.request.target, &self.route.settings.globals)
     }
@@ -65,13 +65,11 @@ impl ReadRequest {
     /// Whether the check that gave the caller's claims has been purged. The origin may by now answer
     /// this caller as one with other claims.
     pub fn has_outdated_claims(&self, purges: &PurgeTable) -> bool {
-        let (Some(caller), Some(Authenticator::Check(check))) =
-            (&self.caller, &self.route.authenticator)
-        else {
-            return false;
-        };
-        let (check, claims) = (&check.settings, Some(&*caller.claims));
-        let filled = FilledTags::of(&check.tags, check, &self.request.target, claims);
+        let Some(caller) = &self.caller else { return false };
+        let Some(Authenticator::Check(check)) = &self.route.authenticator else { return false };
+        let check = &check.settings;
+        let filled =
+            FilledTags::of(&check.tags, check, &self.request.target, Some(&*caller.claims));
         let labels = tags::entry_labels(&filled, check);
         labels
             .into_iter()

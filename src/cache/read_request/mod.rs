@@ -29,9 +29,9 @@ use crate::store::Demand;
 pub struct ReadRequest {
     pub(super) route: Arc<LiveRoute>,
     pub(super) request: Request,
-    /// On a route with `auth`.
+    /// Who is asking, on a route with `auth`.
     pub(super) caller: Option<Caller>,
-    /// Of a POST or QUERY.
+    /// The body of a POST or QUERY.
     pub(super) body: Option<Bytes>,
     pub(super) keyed: RequestKey,
     /// It has conditions, a range or directives of its own.
@@ -59,8 +59,10 @@ impl ReadRequest {
         source: RequestSource,
     ) -> Result<Self, Bypass> {
         if route.recorder.is_some() {
-            // For the journal.
-            caller.into_iter().for_each(|caller| drop(request.extensions.insert(caller.claims)));
+            // The journal reads the claims from the request.
+            if let Ok(caller) = caller {
+                request.extensions.insert(caller.claims);
+            }
             return Err(Bypass(Reason::Recording, request.into()));
         }
         let directives = route
@@ -138,21 +140,23 @@ impl ReadRequest {
     /// True if a shared fetch for this request probably could not be shared, or would fetch a body
     /// that nobody has asked for.
     pub fn cannot_share_a_fetch(&self) -> bool {
+        if self.request.method == Method::HEAD {
+            return true;
+        }
         match self.keyed.credentials {
-            _ if self.request.method == Method::HEAD => true,
             Credentials::Cookie => true,
             Credentials::Token => self.request.target.spelling().is_some(),
             _ => false,
         }
     }
 
-    /// How it goes to the origin if it fetches alone. An origin that signs its requests takes
-    /// another method or spelling for a forgery.
+    /// How the request goes to the origin if it fetches alone. An origin that checks signatures
+    /// would reject another method or spelling as a forgery.
     pub fn sent_alone(&self, is_known_uncacheable: bool) -> Sent {
-        let is_own = self.request.method == Method::HEAD
+        let must_stay_unchanged = self.request.method == Method::HEAD
             || self.request.target.spelling().is_some()
             || self.keyed.credentials == Credentials::Cookie;
-        if is_own {
+        if must_stay_unchanged {
             Sent::AsItCame
         } else if is_known_uncacheable && !self.left_out.is_empty() {
             Sent::WithLeftOut

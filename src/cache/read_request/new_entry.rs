@@ -39,7 +39,14 @@ impl ReadRequest {
         if tags.len() > tags::MAX_TAGS {
             return Err(Reason::TooManyTags);
         }
-        let version = |name| received.get(name)?.to_str().ok()?.trim_matches('"').parse().ok();
+        let version = if let Some(name) = &route.version_header
+            && let Some(value) = received.get(name)
+            && let Ok(text) = value.to_str()
+        {
+            text.trim_matches('"').parse().ok()
+        } else {
+            None
+        };
         let mut entry = Entry {
             id: fastrand::u64(..),
             status,
@@ -55,12 +62,12 @@ impl ReadRequest {
             ),
             tags: filled.tags,
             url: self.shown_url().into(),
-            version: route.version_header.as_ref().and_then(version).map(Box::new),
+            version: version.map(Box::new),
             next_refresh: Default::default(),
         };
         self.tie_to_credentials(&mut entry);
         let mut headers = storable_headers(received, &terms.withheld);
-        // The verdict lets them through only under `set_cookie = "strip"`.
+        // A response with such fields gets this far only under `set_cookie = "strip"`.
         fields::remove_where(&mut headers, |name| route.rules.hands_out_credential(name));
         let will_compress = is_compressible(status, &headers, fields::content_length(received));
         self.set_headers(&mut entry, headers, will_compress);
@@ -74,8 +81,8 @@ impl ReadRequest {
         claims: &Claims,
         checkpoint: Checkpoint,
     ) -> Result<Entry, Reason> {
-        let (route, target) = (&self.route.settings, &self.request.target);
-        let filled = FilledTags::of(&route.tags, route, target, Some(claims));
+        let route = &self.route.settings;
+        let filled = FilledTags::of(&route.tags, route, &self.request.target, Some(claims));
         // Some origins answer a stranger with 200 and an empty object.
         let has_none =
             !check.claims.is_empty() && check.claims.iter().all(|name| claims.json(name).is_none());
@@ -89,7 +96,8 @@ impl ReadRequest {
         };
         let purge_meta = PurgeMeta::new(self.labels(&filled, StatusCode::OK, true), checkpoint);
         let mut entry = Entry::of_bytes(claims.encode().into(), meta, purge_meta);
-        (entry.tags, entry.url) = (filled.tags, self.shown_url().into());
+        entry.tags = filled.tags;
+        entry.url = self.shown_url().into();
         self.tie_to_credentials(&mut entry);
         Ok(entry)
     }
@@ -112,20 +120,22 @@ impl ReadRequest {
     }
 
     pub async fn with_body(&self, mut entry: Entry, body: Bytes, cache: &Cache) -> Entry {
-        let (length, headers) = (body.len() as u64, entry.headers.unpack());
-        entry.content = Arc::new(match Coding::of_response(&headers) {
-            Some(coding @ Coding::Identity) => Content::new(
-                body,
-                is_compressible(entry.status, &headers, Some(length))
-                    .then_some(Representation { coding, decoded_length: length }),
-            ),
+        let length = body.len() as u64;
+        let headers = entry.headers.unpack();
+        let content = match Coding::of_response(&headers) {
+            Some(Coding::Identity) if is_compressible(entry.status, &headers, Some(length)) => {
+                let form = Representation { coding: Coding::Identity, decoded_length: length };
+                Content::new(body, Some(form))
+            }
+            Some(Coding::Identity) => Content::new(body, None),
             Some(coding) if coding::may_transform(&headers) => {
                 cache.metrics.transcodings.inc();
                 let limit = self.route.settings.rules.max_object_size;
                 Content::coded(body, coding, limit, &cache.memory).await
             }
             _ => Content::new(body, None),
-        });
+        };
+        entry.content = Arc::new(content);
         let recodable = entry.content.form.is_some();
         self.set_headers(&mut entry, headers, recodable);
         entry

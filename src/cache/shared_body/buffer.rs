@@ -12,22 +12,24 @@ use crate::origin::OriginError;
 pub const CHUNK: usize = 64 << 10;
 
 pub struct Buffer {
-    /// From offset `start` on.
+    /// The body from offset `start` on.
     pub arriving: ChargedBuffer,
     start: u64,
-    /// Of all that came before `start`, for as long as anyone could be left behind.
+    /// Hashes the bytes before `start`, as long as there is a reader that could be left behind.
     dropped: blake3::Hasher,
+    /// Takes the place of `arriving` once the body is complete.
     pub whole: Option<Bytes>,
     pub end: Option<Result<(), OriginError>>,
     pub closed_to_readers: bool,
     pub next_reader: u64,
+    /// How far each reader has come, by its id.
     pub offsets: HashMap<u64, u64>,
-    left_behind: HashMap<u64, Prefix>,
+    left_behind: HashMap<u64, SentPrefix>,
 }
 
 /// What a reader has already been sent.
 #[derive(Clone, Copy)]
-pub struct Prefix {
+pub struct SentPrefix {
     pub length: u64,
     pub digest: blake3::Hash,
 }
@@ -69,28 +71,30 @@ impl Buffer {
         self.start = slowest;
     }
 
-    /// Measured from the fastest, so the last reader always stays: for it alone nothing is hashed.
+    /// `lag` is measured from the fastest reader. So a lone reader always stays, and needs no hash.
     pub fn drop_readers_behind(&mut self, lag: usize) {
-        let cutoff = self.offsets.values().max().unwrap_or(&0).saturating_sub(lag as u64);
+        let fastest = self.offsets.values().copied().max().unwrap_or(0);
+        let cutoff = fastest.saturating_sub(lag as u64);
         let slow_readers: Vec<_> = self.offsets.extract_if(|_, offset| *offset < cutoff).collect();
         for (reader, length) in slow_readers {
             let digest =
                 self.dropped.clone().update(&self.arriving[..self.index(length)]).finalize();
-            self.left_behind.insert(reader, Prefix { length, digest });
+            self.left_behind.insert(reader, SentPrefix { length, digest });
         }
     }
 
     pub fn next_for(&mut self, reader: u64, length: Option<u64>) -> Next {
         let Some(&offset) = self.offsets.get(&reader) else {
-            return self
-                .left_behind
-                .remove(&reader)
-                .map_or(Next::End(Err(OriginError::Internal)), Next::Resume);
+            return match self.left_behind.remove(&reader) {
+                Some(sent) => Next::Resume(sent),
+                None => Next::End(Err(OriginError::Internal)),
+            };
         };
         // With a stated length the last byte ends the response, so it waits for the end.
-        let withheld = self.end.is_none() && length == Some(self.end_offset());
+        let holds_last_byte = self.end.is_none() && length == Some(self.end_offset());
         let from = self.index(offset);
-        let to = self.held().len().saturating_sub(withheld.into()).min(from + CHUNK);
+        let available = self.held().len().saturating_sub(usize::from(holds_last_byte));
+        let to = available.min(from + CHUNK);
         if from >= to {
             return self.end.map_or(Next::Wait, Next::End);
         }
@@ -108,7 +112,7 @@ pub enum Next {
     #[default]
     Wait,
     Piece(Bytes),
-    Resume(Prefix),
+    Resume(SentPrefix),
     End(Result<(), OriginError>),
 }
 
@@ -125,7 +129,8 @@ mod tests {
         fn a_reader_that_is_left_behind_knows_just_what_it_was_sent(
             steps in prop::collection::vec((0..8, 0..3u64), 0..40),
         ) {
-            let (mut buffer, mut body) = (Buffer::new(&Memory::new(0)), Vec::new());
+            let mut buffer = Buffer::new(&Memory::new(0));
+            let mut body = Vec::new();
             buffer.offsets.extend([(0, 0), (1, 0), (2, 0)]);
             for (step, reader) in steps {
                 match step {

@@ -30,14 +30,15 @@ pub struct SharedBody {
 }
 
 impl SharedBody {
-    /// The body from its first byte, unless that may be gone.
+    /// A reader that starts at the first byte. `None` if that may already have been dropped.
     pub fn reader(self: &Arc<Self>) -> Option<Body> {
         let id = self.update(|buffer| {
             buffer.next_reader += 1;
-            (!buffer.closed_to_readers).then(|| {
-                buffer.offsets.insert(buffer.next_reader, 0);
-                buffer.next_reader
-            })
+            if buffer.closed_to_readers {
+                return None;
+            }
+            buffer.offsets.insert(buffer.next_reader, 0);
+            Some(buffer.next_reader)
         })?;
         Some(BodyReader::new(id, self.clone()).into_body())
     }

@@ -8,7 +8,7 @@ use futures_util::stream;
 use tokio::sync::watch;
 
 use super::SharedBody;
-use super::buffer::{Buffer, Next, Prefix};
+use super::buffer::{Buffer, Next, SentPrefix};
 use crate::cache::read_body::{next_data, prepend};
 use crate::origin::OriginError;
 use crate::policy::fields;
@@ -17,6 +17,7 @@ pub struct BodyReader {
     id: u64,
     body: Arc<SharedBody>,
     changes: watch::Receiver<Buffer>,
+    /// The rest of the body, once this reader has been left behind and has fetched it again.
     own_fetch: Option<Body>,
 }
 
@@ -51,15 +52,17 @@ impl BodyReader {
     }
 
     /// Fetches the body again, and goes on after `sent` only if it begins with the very same bytes.
-    async fn resume(&mut self, sent: Prefix) -> Result<Body, OriginError> {
+    async fn resume(&mut self, sent: SentPrefix) -> Result<Body, OriginError> {
         let SharedBody { read, status, length, .. } = &*self.body;
         let response = read.route.send(read.shared_fetch()).await?;
         let same_length = fields::content_length(response.headers()) == *length;
         if response.status() != *status || !same_length {
             return Err(OriginError::Broken);
         }
-        let (mut body, mut hasher, mut surplus) =
-            (response.into_body(), blake3::Hasher::new(), Bytes::new());
+        let mut body = response.into_body();
+        let mut hasher = blake3::Hasher::new();
+        // The part of the latest piece that lies beyond `sent`.
+        let mut surplus = Bytes::new();
         while hasher.count() < sent.length {
             surplus = next_data(&mut body).await?.ok_or(OriginError::Broken)?;
             let wanted = usize::try_from(sent.length - hasher.count()).unwrap_or(usize::MAX);

@@ -24,15 +24,17 @@ use crate::policy::Reason;
 const WINDOW: usize = 2 << 20;
 const NARROW_WINDOW: usize = 4 * CHUNK;
 
-/// What a reader gets to clear half of a full window, so none holds the others below 10 MiB/s.
+/// The time that a reader has to clear half of a full window. So none slows the others below 10 MiB/s.
 const SLOW_READER_GRACE: Duration = Duration::from_millis(100);
 
 /// The flight's end of a shared body. Dropping it ends the readers, whatever has happened to the flight.
 pub struct BodyWriter {
     shared: Arc<SharedBody>,
     memory: Arc<Memory>,
-    /// The gauge of bytes on their way to the store, and this body's part of it.
-    in_flight: (Gauge, i64),
+    /// Counts the bytes of all bodies that are on their way to the store.
+    in_flight_gauge: Gauge,
+    /// This body's part of that gauge.
+    bytes_in_flight: i64,
 }
 
 impl BodyWriter {
@@ -42,12 +44,13 @@ impl BodyWriter {
         read: Arc<ReadRequest>,
         cache: &Cache,
     ) -> Self {
-        let (buffer, reader_moved) =
-            (watch::Sender::new(Buffer::new(&cache.memory)), Notify::new());
+        let buffer = watch::Sender::new(Buffer::new(&cache.memory));
+        let reader_moved = Notify::new();
         Self {
             shared: Arc::new(SharedBody { length, status, read, buffer, reader_moved }),
             memory: cache.memory.clone(),
-            in_flight: (cache.metrics.body_bytes_in_flight.clone(), 0),
+            in_flight_gauge: cache.metrics.body_bytes_in_flight.clone(),
+            bytes_in_flight: 0,
         }
     }
 
@@ -75,6 +78,7 @@ impl BodyWriter {
         read_start(body, self, Some(deadline)).await.map_err(|error| OriginError::of(&error))
     }
 
+    /// False if the memory account has no room. `None` means that no growth is needed.
     async fn grow_to(&mut self, size: Option<usize>) -> bool {
         let allocated = self.shared.buffer.borrow().arriving.allocated();
         let Some(size) = size.filter(|size| *size > allocated) else { return true };
@@ -85,15 +89,15 @@ impl BodyWriter {
     }
 
     fn count_in_flight(&mut self, bytes: usize) {
-        let (gauge, own) = &mut self.in_flight;
-        gauge.inc_by(bytes as i64 - std::mem::replace(own, bytes as i64));
+        self.in_flight_gauge.inc_by(bytes as i64 - self.bytes_in_flight);
+        self.bytes_in_flight = bytes as i64;
     }
 
     fn append(&self, data: &[u8]) {
         self.shared.buffer.send_modify(|buffer| buffer.arriving.push(data));
     }
 
-    /// Does not double the allocation. For the piece that has made the body too large to store.
+    /// Does not double the allocation. For the piece at which we give up storing the body.
     fn append_exact(&self, data: &[u8]) {
         self.shared.buffer.send_modify(|Buffer { arriving, .. }| {
             arriving.move_to(self.memory.charge(arriving.len() + data.len()));
@@ -131,25 +135,29 @@ impl BodyWriter {
     /// Waits until there is room for more. `false` when no reader is left.
     async fn wait_for_readers(&self) -> Result<bool, OriginError> {
         let fastest_is_near = |buffer: &Buffer| {
-            buffer.offsets.values().max().is_none_or(|&at| buffer.end_offset() - at < CHUNK as u64)
+            let fastest = buffer.offsets.values().max();
+            fastest.is_none_or(|&offset| buffer.end_offset() - offset < CHUNK as u64)
         };
         let time_limit = self.shared.read.route.origin.timeout;
         timeout(time_limit, self.until(fastest_is_near)).await.map_err(|_| OriginError::Timeout)?;
         let window = if self.memory.is_full() { NARROW_WINDOW } else { WINDOW };
         if self.shared.buffer.borrow().arriving.len() > window {
-            timeout(SLOW_READER_GRACE, self.until(|buffer| buffer.arriving.len() <= window / 2))
-                .await
-                .ok();
+            let half_is_cleared = |buffer: &Buffer| buffer.arriving.len() <= window / 2;
+            timeout(SLOW_READER_GRACE, self.until(half_is_cleared)).await.ok();
             self.shared.update(|buffer| buffer.drop_readers_behind(window / 2));
         }
         Ok(!self.shared.buffer.borrow().offsets.is_empty())
     }
 
     async fn until(&self, reached: impl Fn(&Buffer) -> bool) {
-        while !self.shared.update(|buffer| {
-            buffer.drop_what_all_have_read();
-            reached(buffer)
-        }) {
+        loop {
+            let is_reached = self.shared.update(|buffer| {
+                buffer.drop_what_all_have_read();
+                reached(buffer)
+            });
+            if is_reached {
+                return;
+            }
             self.shared.reader_moved.notified().await;
         }
     }
