@@ -6,12 +6,12 @@ use clap::Args;
 use serde_json::Value;
 
 use super::remote::Remote;
-use super::report::{Report, items, size, text};
-use super::{Failure, print};
+use super::report::{LabelledLines, items, size, text};
+use super::{CliError, print};
 use crate::service::ExplainRequest;
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct ExplainArguments {
     /// A path or a URL. A path means the route's host, or else the proxy's own address
     url: String,
     /// A request header, as `Name: value`
@@ -31,8 +31,8 @@ pub struct Arguments {
 }
 
 pub async fn run(
-    Arguments { url, headers, method, data, fetch, remote }: Arguments,
-) -> Result<ExitCode, Failure> {
+    ExplainArguments { url, headers, method, data, fetch, remote }: ExplainArguments,
+) -> Result<ExitCode, CliError> {
     let method = method.or(data.as_ref().map(|_| "POST".into()));
     let question = ExplainRequest { url, method, headers, body: data.unwrap_or_default(), fetch };
     let (_, answer) = remote.post("/explain", &question).await?;
@@ -54,8 +54,8 @@ pub async fn run(
     )))
 }
 
-fn details(answer: &Value) -> Report {
-    let mut report = Report::default();
+fn details(answer: &Value) -> LabelledLines {
+    let mut report = LabelledLines::default();
     for name in ["url", "route", "upstream"] {
         report.line(name, text(&answer[name]));
     }
@@ -72,7 +72,7 @@ fn details(answer: &Value) -> Report {
     report
 }
 
-fn describe_purges(report: &mut Report, purges: &Value) {
+fn describe_purges(report: &mut LabelledLines, purges: &Value) {
     report.line("purges path", text(&purges["paths"]));
     report.line("purges tags", text(&purges["tags"]));
     if purges["wide"] == true {
@@ -86,7 +86,7 @@ fn describe_purges(report: &mut Report, purges: &Value) {
     }
 }
 
-fn describe_key(report: &mut Report, key: &Value) {
+fn describe_key(report: &mut LabelledLines, key: &Value) {
     let address = if key["host"] == true { "host, path, query" } else { "path, query" };
     let mut keyed = vec![address.to_owned()];
     keyed.extend(items(&key["headers"]).iter().map(text));
@@ -115,7 +115,7 @@ fn describe_key(report: &mut Report, key: &Value) {
     }
 }
 
-fn describe_entry(report: &mut Report, entry: &Value) {
+fn describe_entry(report: &mut LabelledLines, entry: &Value) {
     let status = text(&entry["status"]);
     let size = size(&entry["bytes"]);
     let state = text(&entry["state"]);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::{Failure, caution, print};
+use super::{CliError, caution, print};
 use crate::config::values::{OriginUrl, Url};
 use crate::learn::{Api, starter};
 use crate::origin::Download;
@@ -15,7 +15,7 @@ const MAX_DOCUMENT: usize = 64 << 20;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct InitArguments {
     /// The origin
     #[arg(long, value_name = "URL")]
     upstream: OriginUrl,
@@ -27,7 +27,9 @@ pub struct Arguments {
     ignore_origin: bool,
 }
 
-pub fn run(Arguments { upstream, openapi, ignore_origin }: Arguments) -> Result<ExitCode, Failure> {
+pub fn run(
+    InitArguments { upstream, openapi, ignore_origin }: InitArguments,
+) -> Result<ExitCode, CliError> {
     let api = match openapi {
         Some(source) => {
             // The message leaves out the query, which may hold an API key.
@@ -45,12 +47,12 @@ pub fn run(Arguments { upstream, openapi, ignore_origin }: Arguments) -> Result<
     Ok(print(starter(&upstream, &api, ignore_origin).trim_end()))
 }
 
-fn load(source: &str, upstream: &OriginUrl) -> Result<Api, Failure> {
+fn load(source: &str, upstream: &OriginUrl) -> Result<Api, CliError> {
     let bytes = read(source)?;
     Ok(Api::parse(&String::from_utf8_lossy(&bytes), &upstream.base)?)
 }
 
-fn read(source: &str) -> Result<Vec<u8>, Failure> {
+fn read(source: &str) -> Result<Vec<u8>, CliError> {
     if source.contains("://") {
         let Url(url) = source.parse()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

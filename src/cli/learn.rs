@@ -3,11 +3,11 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use super::replay::{Input, summary};
-use super::{Failure, caution, print};
+use super::replay::{ReplayInput, summary};
+use super::{CliError, caution, print};
 use crate::learn::{self, LEARN_PASSES};
 
-pub fn run(input: Input) -> Result<ExitCode, Failure> {
+pub fn run(input: ReplayInput) -> Result<ExitCode, CliError> {
     let bar = input.progress_bar(LEARN_PASSES)?;
     let (text, report) = learn::learn(&input.config(), &input.journals, &|bytes| bar.inc(bytes))?;
     drop(bar);

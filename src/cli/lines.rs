@@ -8,11 +8,11 @@ const MAX_LINE: u64 = 1 << 20;
 const READ_AHEAD: usize = 1000;
 
 /// An item with its line number.
-pub type Line = (usize, Result<String, String>);
-pub type Lines = mpsc::Receiver<Line>;
+pub type NumberedLine = (usize, Result<String, String>);
+pub type LineReceiver = mpsc::Receiver<NumberedLine>;
 
 /// Leaves out padding, blank lines and `#` comments.
-pub fn read(source: impl Read + Send + 'static) -> Lines {
+pub fn read(source: impl Read + Send + 'static) -> LineReceiver {
     let (sender, receiver) = mpsc::channel(READ_AHEAD);
     std::thread::spawn(move || {
         let mut source = BufReader::new(LineFeeds { source, after_return: false });

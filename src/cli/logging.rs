@@ -12,7 +12,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer};
 
-use super::{Failure, otlp};
+use super::{CliError, otlp};
 use crate::config::file::Telemetry;
 use crate::config::values::LogFormat;
 
@@ -25,7 +25,7 @@ pub struct Logging {
     _lines: WorkerGuard,
 }
 
-pub fn start(format: LogFormat, telemetry: &Telemetry) -> Result<Logging, Failure> {
+pub fn start(format: LogFormat, telemetry: &Telemetry) -> Result<Logging, CliError> {
     let (out, lines) = never_blocking(std::io::stderr());
     // Spans are at the debug level, and are logged with their duration as they close.
     let log = tracing_subscriber::fmt::layer().with_span_events(FmtSpan::CLOSE);

@@ -25,12 +25,12 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-type Failure = Box<dyn std::error::Error>;
+type CliError = Box<dyn std::error::Error>;
 
 /// An HTTP caching reverse proxy whose instances behave as one cache.
 #[derive(Parser)]
 #[command(name = "herdgate", version)]
-struct Arguments {
+struct CommandLine {
     #[command(subcommand)]
     command: Command,
 }
@@ -38,15 +38,15 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run the proxy, from a file or in front of one upstream
-    Serve(serve::Arguments),
+    Serve(serve::ServeArguments),
     /// Run a built-in slow backend with the proxy in front, and print what to try
-    Demo(demo::Arguments),
+    Demo(demo::DemoArguments),
     /// Print a configuration that is safe as it stands
-    Init(init::Arguments),
+    Init(init::InitArguments),
     /// Say what a configuration would have done with recorded traffic. Exits 1 on a wrong read
-    Replay(replay::Arguments),
+    Replay(replay::ReplayArguments),
     /// Print a configuration again, with the tags and invalidates that recorded traffic shows
-    Learn(replay::Input),
+    Learn(replay::ReplayInput),
     /// Check a configuration file
     Check {
         file: PathBuf,
@@ -55,17 +55,17 @@ enum Command {
         json: bool,
     },
     /// Say how a request is keyed, and why it is or is not cached
-    Explain(explain::Arguments),
+    Explain(explain::ExplainArguments),
     /// Print what is stored for a URL, in either tier
-    Show(show::Arguments),
+    Show(show::ShowArguments),
     /// Print the traffic and health of the fleet, and an instance's routes and upstreams
     Status(remote::Remote),
     /// Have a running instance read its configuration again. Exits 1 if it refuses
-    Reload(reload::Arguments),
+    Reload(reload::ReloadArguments),
     /// Drop entries on every instance, and wait for each to confirm
-    Purge(purge::Arguments),
+    Purge(purge::PurgeArguments),
     /// Fetch a list of URLs into the cache
-    Warm(warm::Arguments),
+    Warm(warm::WarmArguments),
     /// Print the JSON Schema of the configuration file
     Schema,
     /// Print a completion script for a shell
@@ -75,7 +75,7 @@ enum Command {
 pub fn run() -> ExitCode {
     // The redis crate panics without a default provider. This fails only if there already is one.
     rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
-    let result = match Arguments::parse().command {
+    let result = match CommandLine::parse().command {
         Command::Serve(arguments) => serve::run(arguments),
         Command::Demo(arguments) => demo::run(arguments),
         Command::Check { file, json } => Ok(check::run(&file.into(), json)),
@@ -92,7 +92,7 @@ pub fn run() -> ExitCode {
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Arguments::command(), "herdgate", &mut script);
+            clap_complete::generate(shell, &mut CommandLine::command(), "herdgate", &mut script);
             Ok(print(String::from_utf8_lossy(&script)))
         }
         Command::Purge(arguments) => remote::block_on(purge::run(arguments)),

@@ -16,14 +16,14 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::SdkTracerProvider;
 use tokio::runtime::{Builder, Runtime};
 
-use super::Failure;
+use super::CliError;
 use crate::config::file::Telemetry;
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 const MAX_REPLY: usize = 1 << 20;
 
 /// `None` if no receiver is named, or the variables turn traces off.
-pub fn provider(telemetry: &Telemetry) -> Result<Option<SdkTracerProvider>, Failure> {
+pub fn provider(telemetry: &Telemetry) -> Result<Option<SdkTracerProvider>, CliError> {
     let configured = telemetry
         .otlp_endpoint
         .as_ref()
@@ -74,7 +74,7 @@ struct Sender {
 }
 
 impl Sender {
-    fn new(endpoint: &str) -> Result<Self, Failure> {
+    fn new(endpoint: &str) -> Result<Self, CliError> {
         let uses_tls = endpoint.starts_with("https");
         let connector = crate::origin::tls::connector(HttpConnector::new(), uses_tls, None)?;
         // No idle connections: between two exports, nothing runs that could notice a closed one.

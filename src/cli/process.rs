@@ -11,7 +11,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::Failure;
+use super::CliError;
 use super::logging::{self, never_blocking};
 use crate::config::file::Telemetry;
 use crate::config::values::LogFormat;
@@ -40,8 +40,8 @@ impl Options {
 
 pub fn run(
     Options { threads, log_format, telemetry }: Options,
-    work: impl Future<Output = Result<ExitCode, Failure>>,
-) -> Result<ExitCode, Failure> {
+    work: impl Future<Output = Result<ExitCode, CliError>>,
+) -> Result<ExitCode, CliError> {
     let _flushed_on_drop = logging::start(log_format, &telemetry)?;
     if let Err(error) = crate::descriptors::raise_limit() {
         warn!(%error, "cannot raise the limit on open files");
@@ -66,7 +66,7 @@ pub async fn serve(
     file: Option<ConfigFile>,
     journal: Option<PathBuf>,
     started: impl FnOnce(SocketAddr, SocketAddr),
-) -> Result<ExitCode, Failure> {
+) -> Result<ExitCode, CliError> {
     let mut stop = Stop::listen()?;
     let mut hangup = signal(SignalKind::hangup())?;
     let (public, admin) =

@@ -8,9 +8,9 @@ use http::StatusCode;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::lines::{self, Line, Lines};
+use super::lines::{self, LineReceiver, NumberedLine};
 use super::remote::{Remote, Unavailable};
-use super::{Failure, caution, complain, say};
+use super::{CliError, caution, complain, say};
 use crate::config::RouteTable;
 use crate::purge::PurgeRequest;
 
@@ -26,7 +26,7 @@ const MAX_BATCH_BYTES: usize = 256 << 10;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("what").required(true).multiple(true)))]
-pub struct Arguments {
+pub struct PurgeArguments {
     /// A path or URL. Without a query it covers every query, and without a host every host
     #[arg(long, group = "what")]
     url: Vec<String>,
@@ -49,8 +49,9 @@ pub struct Arguments {
     remote: Remote,
 }
 
-pub async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
-    let Arguments { url: urls, prefix: prefixes, tag: tags, all, soft, stdin, remote } = arguments;
+pub async fn run(arguments: PurgeArguments) -> Result<ExitCode, CliError> {
+    let PurgeArguments { url: urls, prefix: prefixes, tag: tags, all, soft, stdin, remote } =
+        arguments;
     let mut purger = Purger {
         remote,
         batch: PurgeRequest { urls, prefixes, tags, all, soft },
@@ -73,7 +74,7 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
                     complain(format_args!("line {number}: {problem}"));
                 }
             }
-            if purger.input.as_ref().is_some_and(Lines::is_empty) {
+            if purger.input.as_ref().is_some_and(LineReceiver::is_empty) {
                 purger.send().await?;
             }
         }
@@ -117,16 +118,16 @@ struct Purger {
     batch: PurgeRequest,
     batch_bytes: usize,
     unconfirmed: bool,
-    input: Option<Lines>,
+    input: Option<LineReceiver>,
 }
 
 impl Purger {
-    async fn next_line(&mut self) -> Option<Line> {
+    async fn next_line(&mut self) -> Option<NumberedLine> {
         self.input.as_mut()?.recv().await
     }
 
     /// Retries while the instance is away, if the purge came from standard input: that cannot be read again.
-    async fn post(&self, request: &PurgeRequest) -> Result<(StatusCode, Value), Failure> {
+    async fn post(&self, request: &PurgeRequest) -> Result<(StatusCode, Value), CliError> {
         let Some(input) = &self.input else { return self.remote.post("/purge", request).await };
         let mut give_up_at = Instant::now() + PATIENCE;
         let mut has_warned = false;
@@ -149,7 +150,7 @@ impl Purger {
         }
     }
 
-    async fn add(&mut self, request: PurgeRequest, bytes: usize) -> Result<(), Failure> {
+    async fn add(&mut self, request: PurgeRequest, bytes: usize) -> Result<(), CliError> {
         let fits = self.batch.items() + request.items() <= PurgeRequest::MAX_ITEMS
             && self.batch_bytes + bytes <= MAX_BATCH_BYTES;
         if !fits || self.batch.soft != request.soft {
@@ -164,7 +165,7 @@ impl Purger {
         Ok(())
     }
 
-    async fn send(&mut self) -> Result<(), Failure> {
+    async fn send(&mut self) -> Result<(), CliError> {
         let request = std::mem::take(&mut self.batch);
         self.batch_bytes = 0;
         if request.items() == 0 && !request.all {

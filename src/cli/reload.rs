@@ -8,11 +8,11 @@ use serde_json::json;
 
 use super::remote::Remote;
 use super::serve::Flags;
-use super::{Failure, print};
+use super::{CliError, print};
 use crate::config::ConfigFile;
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct ReloadArguments {
     /// Take the admin API's token from this configuration, and its address unless --admin gives one
     #[arg(long, short, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -20,7 +20,9 @@ pub struct Arguments {
     remote: Remote,
 }
 
-pub async fn run(Arguments { config, mut remote }: Arguments) -> Result<ExitCode, Failure> {
+pub async fn run(
+    ReloadArguments { config, mut remote }: ReloadArguments,
+) -> Result<ExitCode, CliError> {
     if let Some(path) = config {
         let mut file = ConfigFile::from(path);
         let flags = Flags::default().or_variables(&file.text()?)?;

@@ -13,7 +13,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use serde_json::Value;
 
-use super::Failure;
+use super::CliError;
 use crate::config::file::Admin;
 use crate::config::values::OriginUrl;
 
@@ -43,7 +43,7 @@ pub struct Unavailable(String);
 
 impl Remote {
     /// Takes the token from a configuration, and the address too unless the user gave one.
-    pub fn aim_at(&mut self, admin: &Admin) -> Result<(), Failure> {
+    pub fn aim_at(&mut self, admin: &Admin) -> Result<(), CliError> {
         self.admin.get_or_insert(format!("http://{}", admin.listen.reachable()).parse()?);
         self.token = admin.token.as_ref().map(|token| token.reveal().into());
         Ok(())
@@ -53,16 +53,16 @@ impl Remote {
         &self,
         path: &str,
         body: &impl serde::Serialize,
-    ) -> Result<(StatusCode, Value), Failure> {
+    ) -> Result<(StatusCode, Value), CliError> {
         self.call(Method::POST, path, serde_json::to_vec(body)?).await
     }
 
-    pub async fn get(&self, path: &str) -> Result<Value, Failure> {
+    pub async fn get(&self, path: &str) -> Result<Value, CliError> {
         let (_, reply) = self.call(Method::GET, path, Vec::new()).await?;
         Ok(reply)
     }
 
-    fn client(&self) -> Result<&Client<HttpsConnector<HttpConnector>, Body>, Failure> {
+    fn client(&self) -> Result<&Client<HttpsConnector<HttpConnector>, Body>, CliError> {
         if let Some(client) = self.client.get() {
             return Ok(client);
         }
@@ -78,7 +78,7 @@ impl Remote {
         method: Method,
         path: &str,
         body: Vec<u8>,
-    ) -> Result<(StatusCode, Value), Failure> {
+    ) -> Result<(StatusCode, Value), CliError> {
         let url = self.admin.as_ref().map_or(USUAL_ADDRESS.into(), OriginUrl::to_string);
         let mut request = Request::builder()
             .method(method)
@@ -118,6 +118,6 @@ impl Remote {
     }
 }
 
-pub fn block_on<T>(future: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+pub fn block_on<T>(future: impl Future<Output = Result<T, CliError>>) -> Result<T, CliError> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(future)
 }

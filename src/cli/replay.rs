@@ -7,14 +7,14 @@ use std::process::ExitCode;
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::{Failure, caution, say};
+use super::{CliError, caution, say};
 use crate::config::ConfigFile;
 use crate::learn::{self, REPLAY_PASSES, Report};
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct ReplayArguments {
     #[command(flatten)]
-    input: Input,
+    input: ReplayInput,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -22,7 +22,7 @@ pub struct Arguments {
 
 /// What `replay` and `learn` read.
 #[derive(Args)]
-pub struct Input {
+pub struct ReplayInput {
     /// The configuration file
     #[arg(long, short, value_name = "FILE")]
     config: PathBuf,
@@ -31,13 +31,13 @@ pub struct Input {
     pub journals: Vec<PathBuf>,
 }
 
-impl Input {
+impl ReplayInput {
     pub fn config(&self) -> ConfigFile {
         self.config.clone().into()
     }
 
     /// It shows only on a terminal.
-    pub fn progress_bar(&self, passes: u64) -> Result<ProgressBar, Failure> {
+    pub fn progress_bar(&self, passes: u64) -> Result<ProgressBar, CliError> {
         let files = self.journals.iter().filter_map(|path| path.metadata().ok());
         let bytes: u64 = files.map(|file| file.len()).sum();
         let style = ProgressStyle::with_template("{wide_bar} {percent}%, {eta} left")?;
@@ -45,7 +45,7 @@ impl Input {
     }
 }
 
-pub fn run(Arguments { input, json }: Arguments) -> Result<ExitCode, Failure> {
+pub fn run(ReplayArguments { input, json }: ReplayArguments) -> Result<ExitCode, CliError> {
     let bar = input.progress_bar(REPLAY_PASSES)?;
     let report = learn::replay(&input.config().load()?, &input.journals, &|bytes| bar.inc(bytes))?;
     drop(bar);
@@ -64,7 +64,7 @@ pub fn summary(report: &Report) -> String {
     )
 }
 
-pub fn table(report: &Report) -> Result<String, Failure> {
+pub fn table(report: &Report) -> Result<String, CliError> {
     let mut text = format!("{:>8} {:>5} {:>7} {:>9}  route\n", "reads", "hits", "wrong", "saved");
     for route in &report.routes {
         let share = percent(route.hits, route.reads);

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 #[derive(Default)]
-pub struct Report(Vec<String>);
+pub struct LabelledLines(Vec<String>);
 
-impl Report {
+impl LabelledLines {
     /// Leaves out an empty value.
     pub fn line(&mut self, label: &str, value: impl AsRef<str>) {
         if !value.as_ref().is_empty() {
@@ -14,7 +14,7 @@ impl Report {
     }
 }
 
-impl std::fmt::Display for Report {
+impl std::fmt::Display for LabelledLines {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.write_str(&self.0.join("\n"))
     }

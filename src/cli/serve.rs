@@ -9,7 +9,7 @@ use clap::Args;
 use clap::error::ErrorKind;
 use http::uri::Scheme;
 
-use super::Failure;
+use super::CliError;
 use super::process::{self, Options};
 use crate::config::values::{Address, ConfigDuration, OneOrMore, OriginUrl};
 use crate::config::{ConfigFile, File, Overrides, Settings, file};
@@ -18,7 +18,7 @@ use crate::pattern::Pattern;
 #[derive(Args)]
 #[command(after_help = "Each flag has a variable: HERDGATE_CONFIG, HERDGATE_UPSTREAM, \
     HERDGATE_ADMIN_LISTEN and so on. A flag wins over its variable.")]
-pub struct Arguments {
+pub struct ServeArguments {
     /// The configuration file
     #[arg(long, short, value_name = "FILE", conflicts_with_all = ["ttl", "upstream"])]
     config: Option<PathBuf>,
@@ -51,7 +51,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub fn or_variables(self, config: &str) -> Result<Self, Failure> {
+    pub fn or_variables(self, config: &str) -> Result<Self, CliError> {
         Ok(Self {
             listen: or_variable(self.listen, "HERDGATE_LISTEN", config)?,
             admin_listen: or_variable(self.admin_listen, "HERDGATE_ADMIN_LISTEN", config)?,
@@ -59,14 +59,14 @@ impl Flags {
         })
     }
 
-    pub fn overrides(&self) -> Result<Overrides, Failure> {
+    pub fn overrides(&self) -> Result<Overrides, CliError> {
         let redis = self.redis.as_deref().map(str::parse).transpose();
         let redis = redis.map_err(|hint| format!("--redis or HERDGATE_REDIS: {hint}"))?;
         Ok(Overrides { listen: self.listen, admin_listen: self.admin_listen, redis })
     }
 
     /// For settings that are not from a file.
-    pub fn apply(self, mut file: File) -> Result<Settings, Failure> {
+    pub fn apply(self, mut file: File) -> Result<Settings, CliError> {
         self.overrides()?.apply(&mut file);
         // Trying a second instance should take no more than a second `--listen`.
         let usual = file.admin.listen;
@@ -86,7 +86,7 @@ impl Flags {
 
 /// The flag, or else its variable. A variable that the configuration's text refers to is ignored,
 /// because it may mean something else there.
-fn or_variable<T>(flag: Option<T>, name: &str, config: &str) -> Result<Option<T>, Failure>
+fn or_variable<T>(flag: Option<T>, name: &str, config: &str) -> Result<Option<T>, CliError>
 where
     T: FromStr<Err: Display>,
 {
@@ -100,13 +100,13 @@ where
 }
 
 /// The container image sets HERDGATE_CONFIG. If no file is mounted there, HERDGATE_UPSTREAM wins.
-fn config_in_variable() -> Result<Option<PathBuf>, Failure> {
+fn config_in_variable() -> Result<Option<PathBuf>, CliError> {
     let path: Option<PathBuf> = or_variable(None, "HERDGATE_CONFIG", "")?;
     Ok(path.filter(|path| path.exists() || std::env::var_os("HERDGATE_UPSTREAM").is_none()))
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
-    let Arguments { mut config, upstream, ttl, record, flags } = arguments;
+pub fn run(arguments: ServeArguments) -> Result<ExitCode, CliError> {
+    let ServeArguments { mut config, upstream, ttl, record, flags } = arguments;
     if config.is_none() && upstream.is_none() && ttl.is_none() {
         config = config_in_variable()?;
     }

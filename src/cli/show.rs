@@ -6,11 +6,11 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::remote::Remote;
-use super::report::{Report, items, size, text};
-use super::{Failure, print};
+use super::report::{LabelledLines, items, size, text};
+use super::{CliError, print};
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct ShowArguments {
     /// A path or a URL
     url: String,
     /// A request header, as `Name: value`, to find an entry that is only in Redis and keyed by it
@@ -20,7 +20,9 @@ pub struct Arguments {
     remote: Remote,
 }
 
-pub async fn run(Arguments { url, headers, remote }: Arguments) -> Result<ExitCode, Failure> {
+pub async fn run(
+    ShowArguments { url, headers, remote }: ShowArguments,
+) -> Result<ExitCode, CliError> {
     let (_, stored) = remote.post("/show", &json!({ "url": url, "headers": headers })).await?;
     if remote.json {
         return Ok(print(stored));
@@ -36,8 +38,8 @@ pub async fn run(Arguments { url, headers, remote }: Arguments) -> Result<ExitCo
     Ok(print(blocks.join("\n\n")))
 }
 
-fn variant(entry: &Value) -> Report {
-    let mut report = Report::default();
+fn variant(entry: &Value) -> LabelledLines {
+    let mut report = LabelledLines::default();
     let name = text(&entry["variant"]);
     let status = text(&entry["status"]);
     let size = size(&entry["bytes"]);

@@ -6,15 +6,15 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::remote::Remote;
-use super::report::{Report, items, size, text};
-use super::{Failure, print};
+use super::report::{LabelledLines, items, size, text};
+use super::{CliError, print};
 
-pub async fn run(remote: Remote) -> Result<ExitCode, Failure> {
+pub async fn run(remote: Remote) -> Result<ExitCode, CliError> {
     let status = remote.get("/status").await?;
     if remote.json {
         return Ok(print(status));
     }
-    let mut report = Report::default();
+    let mut report = LabelledLines::default();
     describe_instance(&mut report, &status);
     report.line("fleet", figures(&status["traffic"]));
     for member in items(&status["members"]) {
@@ -36,7 +36,7 @@ pub async fn run(remote: Remote) -> Result<ExitCode, Failure> {
     Ok(print(report))
 }
 
-fn describe_instance(report: &mut Report, status: &Value) {
+fn describe_instance(report: &mut LabelledLines, status: &Value) {
     let state = text(&status["status"]);
     let version = text(&status["version"]);
     let uptime = Duration::from_secs(status["uptime"].as_u64().unwrap_or(0));
@@ -59,7 +59,7 @@ fn describe_instance(report: &mut Report, status: &Value) {
     );
 }
 
-fn describe_member(report: &mut Report, member: &Value) {
+fn describe_member(report: &mut LabelledLines, member: &Value) {
     let is_this = member["this"] == true;
     let health = if member["in_step"] == true { "in step" } else { "out of step" };
     let mut line = format!("{}: {health}", text(&member["id"]));

@@ -10,13 +10,13 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
 use super::remote::Remote;
-use super::{Failure, complain, lines, say};
+use super::{CliError, complain, lines, say};
 use crate::config::values::Url;
 
 const MAX_URLS: usize = 1_000_000;
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct WarmArguments {
     /// A path or URL on each line; `-` reads standard input
     file: PathBuf,
     /// How many to fetch at once
@@ -26,7 +26,9 @@ pub struct Arguments {
     remote: Remote,
 }
 
-pub async fn run(Arguments { file, concurrency, remote }: Arguments) -> Result<ExitCode, Failure> {
+pub async fn run(
+    WarmArguments { file, concurrency, remote }: WarmArguments,
+) -> Result<ExitCode, CliError> {
     let mut lines = if file.as_os_str() == "-" {
         lines::read(std::io::stdin())
     } else {
@@ -68,7 +70,7 @@ pub async fn run(Arguments { file, concurrency, remote }: Arguments) -> Result<E
 }
 
 /// `Ok(Some(problem))` if this line failed. `Err` is for a failure that every line would meet.
-async fn warm(remote: &Remote, line: Result<String, String>) -> Result<Option<String>, Failure> {
+async fn warm(remote: &Remote, line: Result<String, String>) -> Result<Option<String>, CliError> {
     let url = match line.and_then(|url| url.parse::<Url>().map(|_| url)) {
         Ok(url) => url,
         Err(problem) => return Ok(Some(problem)),

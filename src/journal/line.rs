@@ -12,7 +12,7 @@ pub const VERSION: u32 = 1;
 
 /// Begins each recording. Times are microseconds since 1970.
 #[derive(Serialize, Deserialize)]
-pub struct Header {
+pub struct RunHeader {
     pub journal: u32,
     pub at: u64,
     /// Identifies the key of the digests. They can be compared only between recordings with the same key.
@@ -31,7 +31,7 @@ pub struct Gap {
 
 /// One request to the origin, and its reply.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Exchange {
+pub struct JournalExchange {
     pub at: u64,
     /// Microseconds until the reply's head arrived.
     pub us: u64,
@@ -75,7 +75,7 @@ pub struct Changed {
     pub fields: Vec<String>,
 }
 
-impl Exchange {
+impl JournalExchange {
     pub fn end(&self) -> u64 {
         self.at.saturating_add(self.us)
     }
@@ -94,8 +94,8 @@ impl Gap {
     }
 }
 
-impl From<&Exchange> for Gap {
-    fn from(lost: &Exchange) -> Self {
+impl From<&JournalExchange> for Gap {
+    fn from(lost: &JournalExchange) -> Self {
         Self { dropped: 1, at: lost.at, us: lost.us }
     }
 }

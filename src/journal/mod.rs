@@ -8,6 +8,6 @@ mod recording;
 mod tee;
 mod writer;
 
-pub use line::{Exchange, Gap, Header, VERSION};
+pub use line::{Gap, JournalExchange, RunHeader, VERSION};
 pub use recorder::Recorder;
 pub use recording::Recording;

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::digester::Digester;
-use super::line::{Exchange, Gap};
+use super::line::{Gap, JournalExchange};
 use super::writer::{Message, Writer};
 
 const MAX_QUEUED_LINES: usize = 16_384;
@@ -41,7 +41,7 @@ impl Recorder {
         Ok(Self { digester, queue, room: Semaphore::new(MAX_QUEUED_BYTES).into(), lost })
     }
 
-    pub(super) fn queue(&self, exchange: Exchange, json: Option<Vec<u8>>) {
+    pub(super) fn queue(&self, exchange: JournalExchange, json: Option<Vec<u8>>) {
         let json = json.and_then(|json| self.with_room(json));
         let message = Message::Line(exchange.into(), json);
         if let Err(TrySendError::Full(Message::Line(exchange, _))) = self.queue.try_send(message) {

@@ -10,7 +10,7 @@ use http::{HeaderMap, Method, Response, StatusCode};
 use http_body::Body as _;
 
 use super::digester::text_of;
-use super::line::{self, Exchange};
+use super::line::{self, JournalExchange};
 use super::recorder::Recorder;
 use super::tee::Tee;
 use crate::config::Route;
@@ -31,7 +31,7 @@ pub struct Recording {
     route: Arc<Route>,
     /// As the client sent it.
     pub request: Request,
-    exchange: Exchange,
+    exchange: JournalExchange,
     /// The digest of the request's body, and whether that may hold a mutation.
     sent: Arc<OnceLock<(String, bool)>>,
     /// The reply's headers, once it has come.
@@ -68,11 +68,11 @@ impl Recording {
                 });
         }
         let expiry = credentials::expiry(&outgoing.route, &request);
-        let exchange = Exchange {
+        let exchange = JournalExchange {
             at: line::now(),
             expired: expiry.is_some_and(|expiry| expiry <= SystemTime::now()),
             status: StatusCode::BAD_GATEWAY.as_u16(),
-            ..Exchange::default()
+            ..JournalExchange::default()
         };
         let recorder = recorder.clone();
         let route = outgoing.route.clone();
@@ -137,7 +137,7 @@ impl Drop for Recording {
         let response = self.response.as_ref().unwrap_or(&no_headers);
         let claims = request.extensions.get::<Arc<Claims>>().map(Arc::as_ref);
         let hide = |url: &str| digester.url(url, route, request);
-        let exchange = Exchange {
+        let exchange = JournalExchange {
             method: request.method.to_string(),
             host: request.target.host().to_str().unwrap_or_default().into(),
             url: hide(request.target.resource().as_str()),

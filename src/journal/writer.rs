@@ -16,14 +16,14 @@ use tracing::warn;
 
 use super::changed_fields;
 use super::digester::Digester;
-use super::line::{self, Changed, Exchange, Gap, Header, VERSION};
+use super::line::{self, Changed, Gap, JournalExchange, RunHeader, VERSION};
 
 const MAX_BATCH: usize = 256;
 const MAX_REMEMBERED_BYTES: u64 = 32 << 20;
 
 pub enum Message {
     /// With its body, if that is JSON.
-    Line(Box<Exchange>, Option<(Vec<u8>, OwnedSemaphorePermit)>),
+    Line(Box<JournalExchange>, Option<(Vec<u8>, OwnedSemaphorePermit)>),
     Flush(oneshot::Sender<()>),
 }
 
@@ -51,7 +51,8 @@ impl Writer {
         let mut text = if file.metadata()?.len() > 0 { b"\n".to_vec() } else { Vec::new() };
         let machine =
             blake3::hash(gethostname::gethostname().as_encoded_bytes()).to_hex()[..8].into();
-        let header = Header { journal: VERSION, at: line::now(), key: digester.of(b""), machine };
+        let header =
+            RunHeader { journal: VERSION, at: line::now(), key: digester.of(b""), machine };
         push_line(&mut text, &header);
         file.write_all(&text)?;
         let last_bodies = Cache::builder()
@@ -107,7 +108,7 @@ impl Writer {
     }
 
     /// How the body differs from the last one for the same request. It then takes that one's place.
-    fn compare(&self, exchange: &Exchange, json: Vec<u8>) -> Option<Changed> {
+    fn compare(&self, exchange: &JournalExchange, json: Vec<u8>) -> Option<Changed> {
         let request =
             serde_json::to_vec(&(&exchange.host, &exchange.url, &exchange.headers)).ok()?;
         let request = blake3::hash(&request);

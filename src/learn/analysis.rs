@@ -4,14 +4,14 @@ use std::sync::mpsc::sync_channel;
 
 use super::cache_model::{CacheModel, Served};
 use super::evidence::Evidence;
-use super::journal_reader::{self, Progress};
-use super::keyed_read::KeyedRead;
+use super::journal_reader::{self, OnProgress};
 use super::recorded::{Recorded, digest};
+use super::recorded_read::RecordedRead;
 use super::sameness::Sameness;
-use super::traffic::Traffic;
+use super::traffic::RecordedTraffic;
 use super::writes::Writes;
 use crate::config::RouteTable;
-use crate::journal::Exchange;
+use crate::journal::JournalExchange;
 
 /// Lines that are handed from one thread to the other at a time.
 const BATCH: usize = 1024;
@@ -26,9 +26,9 @@ pub struct Analysis<'a> {
 
 impl<'a> Analysis<'a> {
     pub fn of(
-        traffic: &Traffic,
+        traffic: &RecordedTraffic,
         table: &'a RouteTable,
-        progress: Progress,
+        progress: OnProgress,
     ) -> Result<Self, String> {
         let routes = table.all.len();
         let mut analysis = Self {
@@ -59,9 +59,9 @@ impl<'a> Analysis<'a> {
         Ok(analysis)
     }
 
-    fn observe(&mut self, exchange: &Exchange, journal: u64) {
+    fn observe(&mut self, exchange: &JournalExchange, journal: u64) {
         let Some(recorded) = Recorded::new(exchange, self.table) else { return };
-        let Some(read) = KeyedRead::new(recorded, journal) else { return };
+        let Some(read) = RecordedRead::new(recorded, journal) else { return };
         self.sameness.observe(&read, &self.writes);
         let change = self.evidence.observe(&read, &self.writes);
         let served = self.model.observe(&read, &self.writes, self.table.purge_rules);

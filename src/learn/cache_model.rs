@@ -6,8 +6,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use http::header::ACCEPT_ENCODING;
 use smallvec::SmallVec;
 
-use super::keyed_read::KeyedRead;
 use super::recorded::{Recorded, digest};
+use super::recorded_read::RecordedRead;
 use super::writes::Writes;
 use crate::config::PurgeRules;
 use crate::policy::{
@@ -22,7 +22,7 @@ use crate::store::MAX_VARIANTS;
 const JITTER: f64 = 0.5;
 
 pub struct CacheModel {
-    entries: HashMap<u64, SmallVec<[Stored; 1]>>,
+    entries: HashMap<u64, SmallVec<[ModelEntry; 1]>>,
     pub routes: Vec<Tally>,
 }
 
@@ -43,7 +43,7 @@ pub enum Served {
     Wrong,
 }
 
-struct Stored {
+struct ModelEntry {
     /// `None` if it has no `Vary`, as most entries do not.
     vary: Option<Box<(Vary, Variant)>>,
     reply: Option<u64>,
@@ -59,7 +59,7 @@ impl CacheModel {
         Self { entries: HashMap::new(), routes: vec![Tally::default(); routes] }
     }
 
-    pub fn observe(&mut self, read: &KeyedRead, writes: &Writes, rules: PurgeRules) -> Served {
+    pub fn observe(&mut self, read: &RecordedRead, writes: &Writes, rules: PurgeRules) -> Served {
         let served = read.keyed.and_then(|keyed| self.serve(read, keyed, writes, rules));
         let tally = &mut self.routes[read.recorded.route];
         tally.reads += 1;
@@ -78,7 +78,7 @@ impl CacheModel {
 
     fn serve(
         &mut self,
-        read: &KeyedRead,
+        read: &RecordedRead,
         keyed: RequestKey,
         writes: &Writes,
         rules: PurgeRules,
@@ -89,14 +89,14 @@ impl CacheModel {
         if directives.as_ref().is_some_and(RequestDirectives::no_store) {
             return Err(Reason::ClientNoStore);
         }
-        let suits = |stored: &Stored| {
+        let suits = |stored: &ModelEntry| {
             stored.vary.as_deref().is_none_or(|(vary, variant)| {
                 vary.variant(&keyed.key.0, &request.headers) == *variant
             })
         };
         let key = digest(read.journal, [keyed.key.0]);
         let wants_fetch = directives.as_ref().is_some_and(RequestDirectives::no_cache);
-        let usable = |stored: &&Stored| {
+        let usable = |stored: &&ModelEntry| {
             let meta = CacheMeta { for_tokens: stored.for_tokens, ..Default::default() };
             span.start < stored.usable_until
                 && keyed.credentials.may_have(&meta)
@@ -126,7 +126,7 @@ impl CacheModel {
     }
 }
 
-impl Stored {
+impl ModelEntry {
     fn is_proven_wrong(&self, read: &Recorded, writes: &Writes) -> bool {
         let differs = self.reply.zip(read.reply()).is_some_and(|(old, new)| old != new);
         // A read that overlapped a write, or the fetch itself, could rightly have got either reply.
@@ -140,7 +140,7 @@ fn store(
     keyed: RequestKey,
     writes: &Writes,
     rules: PurgeRules,
-) -> Result<Stored, Reason> {
+) -> Result<ModelEntry, Reason> {
     let Recorded { settings, request, status, span, exchange, .. } = read;
     let headers = &read.response;
     let received = UNIX_EPOCH + Duration::from_micros(span.end);
@@ -172,7 +172,7 @@ fn store(
         let left = u64::try_from(age.saturating_sub(meta.age_on_arrival).as_micros());
         span.end.saturating_add(left.unwrap_or(u64::MAX)).min(purged)
     };
-    Ok(Stored {
+    Ok(ModelEntry {
         vary: (vary != Vary::default()).then(|| (vary, variant).into()),
         reply: read.reply(),
         fetched: span.end,

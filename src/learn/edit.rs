@@ -9,10 +9,10 @@ use toml_edit::{Item, Table};
 
 use super::analysis::Analysis;
 use super::document::{self, Commented, strings};
-use super::evidence::Shared;
+use super::evidence::EqualPairs;
 use super::fixed_tags::{ALL, UNLEARNT};
 use super::report::RouteReport;
-use super::rules::{self, Case, LEAST_READS, LEAST_WRITES, Rule};
+use super::rules::{self, KindEvidence, LEAST_READS, LEAST_WRITES, LearntRule};
 use super::split::Split;
 use super::writes::WriteKind;
 use crate::pattern::{Pattern, Segment};
@@ -97,7 +97,7 @@ impl Learnt {
                 continue;
             }
             let tags = learnt.tags.entry(route).or_default();
-            let by_kind = Case::all(evidence, writes.kinds.len());
+            let by_kind = KindEvidence::all(evidence, writes.kinds.len());
             for &(index, kind) in &kinds {
                 let write = &table.all[kind.route].pattern;
                 let purged =
@@ -119,7 +119,7 @@ impl Learnt {
 /// shared parameter in the read and in the write, and says what to call it.
 fn tag<'a>(
     read: &Pattern,
-    shared: Shared,
+    shared: EqualPairs,
     name: impl Fn(usize, usize) -> Option<&'a str>,
 ) -> String {
     let mut tag = String::new();
@@ -139,8 +139,8 @@ fn tag<'a>(
     tag
 }
 
-fn evidence_for(rule: &Rule) -> String {
-    let Rule { changed, unchanged, .. } = *rule;
+fn evidence_for(rule: &LearntRule) -> String {
+    let LearntRule { changed, unchanged, .. } = *rule;
     if changed == 0 {
         format!("not cleared yet; {unchanged} reads were unchanged after it")
     } else {

@@ -4,8 +4,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::keyed_read::KeyedRead;
-use super::recorded::{MAX_PARAMETERS, Parameters, Recorded, Span, digest};
+use super::recorded::{MAX_PARAMETERS, PathValues, Recorded, Span, digest};
+use super::recorded_read::RecordedRead;
 use super::writes::Writes;
 
 /// The writes that one read may look at, on average. It keeps the time linear on a long journal.
@@ -22,12 +22,12 @@ const MAX_FIELDS: usize = 64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Suspect {
     pub kind: u32,
-    pub shared: Shared,
+    pub shared: EqualPairs,
 }
 
 /// A set of pairs: a parameter of the read, and one of the write that has the same value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Shared(u64);
+pub struct EqualPairs(u64);
 
 /// The evidence that a suspect does not change the reply.
 #[derive(Clone, Copy, Default)]
@@ -40,7 +40,7 @@ pub struct Alibi {
 }
 
 /// The changes that had the same suspects.
-pub struct Change {
+pub struct ReplyChange {
     pub count: u32,
     /// Reads that got an old reply because of them.
     pub wrong: u64,
@@ -55,7 +55,7 @@ pub struct RouteEvidence {
     /// Repeated reads.
     pub compared: u64,
     pub alibis: HashMap<Suspect, Alibi>,
-    pub changes: Vec<(Vec<Suspect>, Change)>,
+    pub changes: Vec<(Vec<Suspect>, ReplyChange)>,
     change_indices: HashMap<Vec<Suspect>, u32>,
     pub changes_without_write: u64,
     /// How often each JSON field changed without a write.
@@ -80,12 +80,12 @@ struct LastRead {
     change: ChangeId,
 }
 
-impl Shared {
+impl EqualPairs {
     pub fn pair(read: usize, write: usize) -> Self {
         Self(1 << (read * MAX_PARAMETERS + write))
     }
 
-    fn between(read: &Parameters, write: &Parameters) -> Self {
+    fn between(read: &PathValues, write: &PathValues) -> Self {
         let mut shared = Self::default();
         for (in_read, value) in read.iter().enumerate() {
             for (in_write, other) in write.iter().enumerate() {
@@ -122,7 +122,7 @@ impl Evidence {
     }
 
     /// Returns the latest change of this read's reply.
-    pub fn observe(&mut self, read: &KeyedRead, writes: &Writes) -> ChangeId {
+    pub fn observe(&mut self, read: &RecordedRead, writes: &Writes) -> ChangeId {
         let reply = read.recorded.reply()?;
         let span = read.recorded.span;
         self.allowance += WRITES_PER_READ;
@@ -198,7 +198,9 @@ impl Evidence {
         let index = route.changes.len() as u32;
         let example_url = read.exchange.url.as_str().into();
         route.change_indices.insert(suspects.clone(), index);
-        route.changes.push((suspects, Change { count: 1, wrong: 0, example_url, example_writes }));
+        route
+            .changes
+            .push((suspects, ReplyChange { count: 1, wrong: 0, example_url, example_writes }));
         Some(index)
     }
 }
@@ -234,7 +236,7 @@ fn suspects(
     for index in range {
         let (span, write) = &writes.timeline.items[index];
         if is_relevant(*span) {
-            let shared = Shared::between(&parameters, &write.parameters);
+            let shared = EqualPairs::between(&parameters, &write.parameters);
             suspects.push((Suspect { kind: write.kind, shared }, index));
         }
     }

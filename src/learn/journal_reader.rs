@@ -13,25 +13,25 @@ use http::{Method, StatusCode};
 use serde_json::Value;
 
 use super::recorded;
-use crate::journal::{Exchange, Gap, Header, VERSION};
+use crate::journal::{Gap, JournalExchange, RunHeader, VERSION};
 
 const MAX_LINE: u64 = 1 << 20;
 const BUFFER: usize = 32 << 10;
 
 /// Called with a number of bytes each time that more of a journal has been read.
-pub type Progress<'a> = &'a (dyn Fn(u64) + Sync);
+pub type OnProgress<'a> = &'a (dyn Fn(u64) + Sync);
 
-pub enum Line {
-    Header(Header),
+pub enum JournalLine {
+    Header(RunHeader),
     Gap(Gap),
-    Exchange(Box<Exchange>),
+    Exchange(Box<JournalExchange>),
 }
 
 /// One run of one instance: the lines after a header.
 pub struct Run {
     file: Arc<File>,
     bytes: Range<u64>,
-    pub header: Header,
+    pub header: RunHeader,
     /// The end of its latest request.
     pub last: u64,
 }
@@ -40,8 +40,8 @@ pub struct Run {
 pub fn scan(
     path: &Path,
     warnings: &mut Vec<String>,
-    progress: Progress,
-    mut visit: impl FnMut(Line),
+    progress: OnProgress,
+    mut visit: impl FnMut(JournalLine),
 ) -> Result<Vec<Run>, String> {
     let name = path.display();
     let file = Arc::new(File::open(path).map_err(|error| format!("{name}: {error}"))?);
@@ -49,39 +49,42 @@ pub fn scan(
         Ok(metadata) if metadata.is_file() => metadata.len(),
         _ => return Err(format!("{name}: a journal is read more than once, so it must be a file")),
     };
-    let mut lines = Lines::new(&file, 0..size, progress);
+    let mut lines = LineReader::new(&file, 0..size, progress);
     let mut runs: Vec<Run> = Vec::new();
     // The number of the previous line, if it was cut off. That is harmless only at the end of a run.
     let mut cut_off: Option<usize> = None;
     loop {
         let line = lines.next().map_err(|error| format!("{name}:{}: {error}", lines.number))?;
         if let Some(number) = cut_off.take() {
-            if !matches!(line, None | Some(Ok(Line::Header(_)))) {
+            if !matches!(line, None | Some(Ok(JournalLine::RunHeader(_)))) {
                 return Err(format!("{name}:{number}: this line is cut off; remove it"));
             }
             warnings.push(format!(
                 "{name}:{number}: the last line of a recording is cut off, and is passed over"
             ));
             if let Some(run) = runs.last() {
-                visit(Line::Gap(Gap { dropped: 1, at: run.last, us: 0 }));
+                visit(JournalLine::Gap(Gap { dropped: 1, at: run.last, us: 0 }));
             }
         }
         match (line, runs.last_mut()) {
             (None, _) => return Ok(runs),
-            (Some(Ok(Line::Header(header))), _) if header.journal == VERSION => {
+            (Some(Ok(JournalLine::RunHeader(header))), _) if header.journal == VERSION => {
                 let bytes = lines.offset..lines.offset;
                 runs.push(Run { file: file.clone(), bytes, last: header.at, header });
             }
             (Some(Err(error)), _) if error.is_eof() => cut_off = Some(lines.number),
-            (Some(Ok(Line::Exchange(exchange))), _) if !is_http(&exchange) => {
+            (Some(Ok(JournalLine::JournalExchange(exchange))), _) if !is_http(&exchange) => {
                 let cause = "its method, host, URL or status is not valid";
                 return Err(format!(
                     "{name}:{}: this is not a line of a journal: {cause}",
                     lines.number
                 ));
             }
-            (Some(Ok(line @ (Line::Gap(_) | Line::Exchange(_)))), Some(run)) => {
-                if let Line::Exchange(exchange) = &line {
+            (
+                Some(Ok(line @ (JournalLine::Gap(_) | JournalLine::JournalExchange(_)))),
+                Some(run),
+            ) => {
+                if let JournalLine::JournalExchange(exchange) = &line {
                     run.last = run.last.max(exchange.end());
                 }
                 run.bytes.end = lines.offset;
@@ -95,13 +98,13 @@ pub fn scan(
     }
 }
 
-fn is_http(exchange: &Exchange) -> bool {
+fn is_http(exchange: &JournalExchange) -> bool {
     exchange.method.parse::<Method>().is_ok()
         && StatusCode::from_u16(exchange.status).is_ok()
         && recorded::target_of(exchange).is_some()
 }
 
-fn complaint(line: serde_json::Result<Line>, text: &[u8], is_in_run: bool) -> String {
+fn complaint(line: serde_json::Result<JournalLine>, text: &[u8], is_in_run: bool) -> String {
     let version =
         serde_json::from_slice::<Value>(text).ok().and_then(|line| line["journal"].as_u64());
     match (version, line) {
@@ -124,11 +127,12 @@ fn complaint(line: serde_json::Result<Line>, text: &[u8], is_in_run: bool) -> St
 /// its run's index.
 pub fn merge(
     runs: &[Run],
-    progress: Progress,
-    mut visit: impl FnMut(usize, Box<Exchange>),
+    progress: OnProgress,
+    mut visit: impl FnMut(usize, Box<JournalExchange>),
 ) -> Result<(), String> {
     // Each open run's reader and next request. A run is opened when the merge reaches its start.
-    let mut open: Vec<Option<(Lines, Box<Exchange>)>> = runs.iter().map(|_| None).collect();
+    let mut open: Vec<Option<(LineReader, Box<JournalExchange>)>> =
+        runs.iter().map(|_| None).collect();
     let mut due: BinaryHeap<_> =
         runs.iter().enumerate().map(|(index, run)| Reverse((run.header.at, index))).collect();
     while let Some(Reverse((_, index))) = due.pop() {
@@ -137,11 +141,11 @@ pub fn merge(
                 visit(index, exchange);
                 lines
             }
-            None => Lines::new(&runs[index].file, runs[index].bytes.clone(), progress),
+            None => LineReader::new(&runs[index].file, runs[index].bytes.clone(), progress),
         };
         while let Some(line) = lines.next().map_err(|error| error.to_string())? {
             let line = line.map_err(|_| "a journal has changed while it was read")?;
-            if let Line::Exchange(next) = line {
+            if let JournalLine::JournalExchange(next) = line {
                 due.push(Reverse((next.end(), index)));
                 open[index] = Some((lines, next));
                 break;
@@ -151,7 +155,7 @@ pub fn merge(
     Ok(())
 }
 
-struct Lines<'a> {
+struct LineReader<'a> {
     reader: BufReader<Slice<'a>>,
     text: Vec<u8>,
     number: usize,
@@ -159,15 +163,15 @@ struct Lines<'a> {
     offset: u64,
 }
 
-impl<'a> Lines<'a> {
-    fn new(file: &'a File, bytes: Range<u64>, progress: Progress<'a>) -> Self {
+impl<'a> LineReader<'a> {
+    fn new(file: &'a File, bytes: Range<u64>, progress: OnProgress<'a>) -> Self {
         let offset = bytes.start;
         let reader = BufReader::with_capacity(BUFFER, Slice { file, bytes, progress });
         Self { reader, text: Vec::new(), number: 0, offset }
     }
 
     /// The next line that is not blank.
-    fn next(&mut self) -> io::Result<Option<serde_json::Result<Line>>> {
+    fn next(&mut self) -> io::Result<Option<serde_json::Result<JournalLine>>> {
         loop {
             self.text.clear();
             self.number += 1;
@@ -190,22 +194,22 @@ impl<'a> Lines<'a> {
 }
 
 /// If the text is no kind of line, the error says why it is not an exchange.
-fn parse(text: &[u8]) -> serde_json::Result<Line> {
+fn parse(text: &[u8]) -> serde_json::Result<JournalLine> {
     let error = match serde_json::from_slice(text) {
-        Ok(exchange) => return Ok(Line::Exchange(exchange)),
+        Ok(exchange) => return Ok(JournalLine::JournalExchange(exchange)),
         Err(error) => error,
     };
     if let Ok(header) = serde_json::from_slice(text) {
-        return Ok(Line::Header(header));
+        return Ok(JournalLine::RunHeader(header));
     }
-    serde_json::from_slice(text).map(Line::Gap).map_err(|_| error)
+    serde_json::from_slice(text).map(JournalLine::Gap).map_err(|_| error)
 }
 
 /// A part of a file, so that many runs share one descriptor.
 struct Slice<'a> {
     file: &'a File,
     bytes: Range<u64>,
-    progress: Progress<'a>,
+    progress: OnProgress<'a>,
 }
 
 impl Read for Slice<'_> {

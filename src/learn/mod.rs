@@ -2,12 +2,12 @@
 //! None of it runs on the request path.
 //!
 //! ```text
-//! Traffic::scan    a first pass over the journals: the writes, the gaps and the paths
-//! Analysis::of     a second, with each read between its writes
-//!  ├─ CacheModel     hits and wrong reads, by the proxy's own keys, policy and labels
-//!  ├─ Evidence       which writes came between two reads, and whether the reply changed
-//!  └─ Sameness       whether different callers got the same reply
-//! rules::infer     from evidence to rules, which `edit` writes into the configuration
+//! RecordedTraffic::scan  a first pass over the journals: the writes, the gaps and the paths
+//! Analysis::of           a second, with each read between its writes
+//!  ├─ CacheModel           hits and wrong reads, by the proxy's own keys, policy and labels
+//!  ├─ Evidence             which writes came between two reads, and whether the reply changed
+//!  └─ Sameness             whether different callers got the same reply
+//! rules                  from evidence to rules, which `edit` writes into the configuration
 //! ```
 //!
 //! Each file imports only from the rows below its own:
@@ -19,7 +19,7 @@
 //! cache_model, evidence, sameness
 //! writes
 //! traffic
-//! journal_reader, keyed_read
+//! journal_reader, recorded_read
 //! recorded, path_tree, document, fixed_tags
 //! ```
 
@@ -30,10 +30,10 @@ mod edit;
 mod evidence;
 mod fixed_tags;
 mod journal_reader;
-mod keyed_read;
 mod openapi;
 mod path_tree;
 mod recorded;
+mod recorded_read;
 mod report;
 mod rules;
 mod sameness;
@@ -47,14 +47,14 @@ mod writes;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-pub use journal_reader::Progress;
+pub use journal_reader::OnProgress;
 pub use openapi::Api;
 pub use report::Report;
 pub use starter::starter;
 
 use crate::config::{ConfigFile, Settings};
 use analysis::Analysis;
-use traffic::Traffic;
+use traffic::RecordedTraffic;
 
 /// How many times each command reads the journals.
 pub const REPLAY_PASSES: u64 = 2;
@@ -63,9 +63,9 @@ pub const LEARN_PASSES: u64 = 3;
 pub fn replay(
     settings: &Settings,
     journals: &[PathBuf],
-    progress: Progress,
+    progress: OnProgress,
 ) -> Result<Report, String> {
-    let traffic = Traffic::scan(journals, &settings.routes, progress)?;
+    let traffic = RecordedTraffic::scan(journals, &settings.routes, progress)?;
     let analysis = Analysis::of(&traffic, &settings.routes, progress)?;
     Ok(Report::of(&analysis, traffic.warnings))
 }
@@ -74,12 +74,12 @@ pub fn replay(
 pub fn learn(
     file: &ConfigFile,
     journals: &[PathBuf],
-    progress: Progress,
+    progress: OnProgress,
 ) -> Result<(String, Report), String> {
     let parse = |text: &str| file.parse(text).map_err(|error| error.to_string());
     let text = file.text().map_err(|error| error.to_string())?;
     let before = parse(&text)?;
-    let traffic = Traffic::scan(journals, &before.routes, progress)?;
+    let traffic = RecordedTraffic::scan(journals, &before.routes, progress)?;
 
     let split = split::split(&text, &before.routes, &traffic)?;
     let settings = parse(&split.document.to_string())?;

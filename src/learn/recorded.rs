@@ -7,14 +7,14 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
 
 use crate::config::{Route, RouteTable};
-use crate::journal::Exchange;
+use crate::journal::JournalExchange;
 use crate::route::{Claims, Peer, Request, Target};
 
 /// Only a path's first parameters are compared.
 pub const MAX_PARAMETERS: usize = 8;
 
 /// Digests of a request's path parameters, in the order of its route's pattern.
-pub type Parameters = SmallVec<[u64; 4]>;
+pub type PathValues = SmallVec<[u64; 4]>;
 
 /// In microseconds since 1970.
 #[derive(Clone, Copy, Default)]
@@ -24,7 +24,7 @@ pub struct Span {
 }
 
 pub struct Recorded<'a> {
-    pub exchange: &'a Exchange,
+    pub exchange: &'a JournalExchange,
     /// The route's index in the table.
     pub route: usize,
     pub settings: &'a Route,
@@ -35,11 +35,11 @@ pub struct Recorded<'a> {
     pub span: Span,
 }
 
-pub fn target_of(exchange: &Exchange) -> Option<Target> {
+pub fn target_of(exchange: &JournalExchange) -> Option<Target> {
     Target::new(exchange.host.parse().ok()?, exchange.url.parse().ok()?).ok()
 }
 
-pub fn route_of(exchange: &Exchange, table: &RouteTable) -> Option<(usize, Target)> {
+pub fn route_of(exchange: &JournalExchange, table: &RouteTable) -> Option<(usize, Target)> {
     let target = target_of(exchange)?;
     let route = table.find(target.host_name(), target.path())?;
     Some((route, target))
@@ -47,7 +47,7 @@ pub fn route_of(exchange: &Exchange, table: &RouteTable) -> Option<(usize, Targe
 
 impl<'a> Recorded<'a> {
     /// `None` if no route takes it.
-    pub fn new(exchange: &'a Exchange, table: &'a RouteTable) -> Option<Self> {
+    pub fn new(exchange: &'a JournalExchange, table: &'a RouteTable) -> Option<Self> {
         let (route, target) = route_of(exchange, table)?;
         let settings = &*table.all[route];
         let mut headers = header_map(&exchange.headers);
@@ -73,7 +73,7 @@ impl<'a> Recorded<'a> {
         self.exchange.mutates || self.request.is_write_on(self.settings)
     }
 
-    pub fn parameters(&self) -> Parameters {
+    pub fn parameters(&self) -> PathValues {
         let path = self.request.target.path();
         let value = |name| self.settings.parameter(path, name).unwrap_or_default();
         let names = self.settings.pattern.names().take(MAX_PARAMETERS);
@@ -97,7 +97,7 @@ pub fn digest<T: AsRef<[u8]>>(seed: u64, texts: impl IntoIterator<Item = T>) -> 
     texts.into_iter().fold(seed, |seed, text| xxh3_64_with_seed(text.as_ref(), seed))
 }
 
-fn claims_of(exchange: &Exchange) -> Option<Claims> {
+fn claims_of(exchange: &JournalExchange) -> Option<Claims> {
     let json = exchange.claims.as_ref()?.get().as_bytes();
     let mut claims = Claims::decode(json)?;
     claims.subject = claims.json("sub").map(|_| xxh3_128(json).to_le_bytes());

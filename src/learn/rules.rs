@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::evidence::{Alibi, RouteEvidence, Shared, Suspect};
+use super::evidence::{Alibi, EqualPairs, RouteEvidence, Suspect};
 use super::recorded::MAX_PARAMETERS;
 use crate::pattern::{Pattern, Segment};
 
@@ -22,8 +22,8 @@ const CLEARING_WRITES: u32 = 3;
 const RIVAL: f64 = 0.5;
 
 /// A write of some kind purges the route's entries that share these parameters with it.
-pub struct Rule {
-    pub shared: Shared,
+pub struct LearntRule {
+    pub shared: EqualPairs,
     /// Changes that it accounts for. With none, it stands only because it is not cleared.
     pub changed: u32,
     pub unchanged: u32,
@@ -82,16 +82,16 @@ impl Causes {
 
 /// What one route's evidence says about one kind of write.
 #[derive(Default)]
-pub struct Case {
-    causes: BTreeMap<Shared, u32>,
+pub struct KindEvidence {
+    causes: BTreeMap<EqualPairs, u32>,
     /// Only for the suspects that are not causes.
-    alibis: BTreeMap<Shared, Alibi>,
+    alibis: BTreeMap<EqualPairs, Alibi>,
     /// All that came before a change.
-    suspects: BTreeSet<Shared>,
-    unchanged: BTreeMap<Shared, u32>,
+    suspects: BTreeSet<EqualPairs>,
+    unchanged: BTreeMap<EqualPairs, u32>,
 }
 
-impl Case {
+impl KindEvidence {
     /// One for each kind of write.
     pub fn all(evidence: &RouteEvidence, kinds: usize) -> Vec<Self> {
         let mut cases: Vec<_> = std::iter::repeat_with(Self::default).take(kinds).collect();
@@ -112,10 +112,10 @@ impl Case {
     }
 
     /// `related` holds the pairs of parameters that name the same thing. Others may be equal by chance.
-    pub fn rules(&self, related: Shared) -> Vec<Rule> {
+    pub fn rules(&self, related: EqualPairs) -> Vec<LearntRule> {
         let seen = self.alibis.keys().copied().filter(|&shared| related.includes(shared));
         let possible =
-            seen.chain(self.suspects.iter().copied()).chain([related, Shared::default()]);
+            seen.chain(self.suspects.iter().copied()).chain([related, EqualPairs::default()]);
         // A write that changes nothing when it shares much with a read, changes nothing when it shares less.
         let not_cleared =
             possible.filter(|&shared| !self.are_cleared(|other| other.includes(shared)));
@@ -124,13 +124,13 @@ impl Case {
             .map(|shared| self.widest(shared, related))
             .collect();
         // A rule is redundant beside a wider one.
-        let is_needed = |&&shared: &&Shared| {
+        let is_needed = |&&shared: &&EqualPairs| {
             kept.iter().all(|&other| other == shared || !shared.includes(other))
         };
-        let sum = |counts: &BTreeMap<Shared, u32>, shared| {
+        let sum = |counts: &BTreeMap<EqualPairs, u32>, shared| {
             counts.iter().filter(|(other, _)| other.includes(shared)).map(|(_, count)| count).sum()
         };
-        let rule = |&shared| Rule {
+        let rule = |&shared| LearntRule {
             shared,
             changed: sum(&self.causes, shared),
             unchanged: sum(&self.unchanged, shared),
@@ -139,11 +139,11 @@ impl Case {
     }
 
     /// A parameter narrows a rule only if writes with another value of it are cleared.
-    fn widest(&self, mut shared: Shared, related: Shared) -> Shared {
+    fn widest(&self, mut shared: EqualPairs, related: EqualPairs) -> EqualPairs {
         let by_chance = shared.without(related);
         for (read, write) in by_chance.pairs().chain(shared.without(by_chance).pairs()) {
             let narrow = shared;
-            let wide = shared.without(Shared::pair(read, write));
+            let wide = shared.without(EqualPairs::pair(read, write));
             if !self.are_cleared(|other| other.includes(wide) && !other.includes(narrow)) {
                 shared = wide;
             }
@@ -152,7 +152,7 @@ impl Case {
     }
 
     /// True if the selected suspects together have enough alibis.
-    fn are_cleared(&self, is_selected: impl Fn(Shared) -> bool) -> bool {
+    fn are_cleared(&self, is_selected: impl Fn(EqualPairs) -> bool) -> bool {
         let alibis = || {
             self.alibis.iter().filter(|(shared, _)| is_selected(**shared)).map(|(_, alibi)| alibi)
         };
@@ -164,12 +164,12 @@ impl Case {
 
 /// The pairs of parameters that follow the same words, as in `/users/{id}` and `/admin/users/{user}`, or
 /// that have the same name, if that says more than `id`.
-pub fn related(read: &Pattern, write: &Pattern) -> Shared {
-    let mut shared = Shared::default();
+pub fn related(read: &Pattern, write: &Pattern) -> EqualPairs {
+    let mut shared = EqualPairs::default();
     for (in_read, (place, name)) in places(read).enumerate() {
         for (in_write, (other_place, other_name)) in places(write).enumerate() {
             if place == other_place || (name == other_name && name != "id") {
-                shared = shared.with(Shared::pair(in_read, in_write));
+                shared = shared.with(EqualPairs::pair(in_read, in_write));
             }
         }
     }

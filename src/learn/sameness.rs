@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use http::StatusCode;
 
-use super::keyed_read::KeyedRead;
 use super::recorded::{Recorded, Span, digest};
+use super::recorded_read::RecordedRead;
 use super::writes::Writes;
 use crate::route::{Members, credentials};
 
@@ -18,11 +18,11 @@ const MAX_URLS: usize = 100_000;
 const MAX_CLAIMS: usize = 64;
 
 pub struct Sameness {
-    last_reads: HashMap<u64, LastRead>,
+    last_reads: HashMap<u64, CallerRead>,
     pub routes: Vec<RouteSameness>,
 }
 
-struct LastRead {
+struct CallerRead {
     caller: u64,
     claims: Option<Arc<str>>,
     reply: u64,
@@ -48,7 +48,7 @@ impl Sameness {
     }
 
     /// Compares a read with the last one of its URL, if that was another caller's and nothing was written since.
-    pub fn observe(&mut self, read: &KeyedRead, writes: &Writes) {
+    pub fn observe(&mut self, read: &RecordedRead, writes: &Writes) {
         let Recorded { exchange, settings, request, span, status, .. } = &read.recorded;
         let identifying = credentials::identifying(&settings.globals, request);
         let is_signed_in = !identifying.is_empty() && *status != StatusCode::UNAUTHORIZED;
@@ -67,7 +67,7 @@ impl Sameness {
         }
         let url =
             digest(read.journal, [&exchange.host, &exchange.url].into_iter().chain(&exchange.sent));
-        let now = LastRead { caller, claims: claims.map(Into::into), reply, start: span.start };
+        let now = CallerRead { caller, claims: claims.map(Into::into), reply, start: span.start };
         let Some(last) = self.last_reads.insert(url, now) else { return };
         let both_reads = Span { start: last.start.min(span.start), end: span.end };
         if last.caller == caller || writes.may_touch(both_reads) {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use toml_edit::{ArrayOfTables, DocumentMut, Item, Table};
 
 use super::document::{self, strings};
-use super::traffic::Traffic;
+use super::traffic::RecordedTraffic;
 use crate::config::{Route, RouteTable};
 use crate::pattern::{Pattern, Segment, Tree};
 
@@ -20,7 +20,7 @@ pub struct Split {
     pub new: BTreeSet<String>,
 }
 
-pub fn split(text: &str, routes: &RouteTable, traffic: &Traffic) -> Result<Split, String> {
+pub fn split(text: &str, routes: &RouteTable, traffic: &RecordedTraffic) -> Result<Split, String> {
     let mut document: DocumentMut =
         text.parse().map_err(|_| "the configuration is not valid TOML")?;
     let mut splitter =
@@ -59,7 +59,7 @@ fn takes_all(route: &Route) -> bool {
 
 struct Splitter<'a> {
     routes: &'a RouteTable,
-    traffic: &'a Traffic,
+    traffic: &'a RecordedTraffic,
     tables: ArrayOfTables,
     new: BTreeSet<String>,
 }

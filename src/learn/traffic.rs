@@ -5,18 +5,18 @@ use std::path::PathBuf;
 
 use http::Method;
 
-use super::journal_reader::{self, Line, Progress, Run};
+use super::journal_reader::{self, JournalLine, OnProgress, Run};
 use super::path_tree::PathTree;
 use super::recorded::{self, Span};
 use crate::config::{Route, RouteTable};
-use crate::journal::Exchange;
+use crate::journal::JournalExchange;
 use crate::policy::roles::METHOD_OVERRIDES;
 
 /// How far the clocks of two machines may differ, in microseconds.
 const CLOCK_SKEW: u64 = 100_000;
 
 #[derive(Default)]
-pub struct Traffic {
+pub struct RecordedTraffic {
     pub runs: Vec<Run>,
     /// The lines that may purge something, as JSON, which is smaller than their parsed form.
     purging: Vec<Box<[u8]>>,
@@ -32,7 +32,7 @@ pub struct Traffic {
 }
 
 /// A cheap test that errs towards true, so that the first pass need not parse each read as a request.
-fn may_purge(exchange: &Exchange, route: &Route) -> bool {
+fn may_purge(exchange: &JournalExchange, route: &Route) -> bool {
     let is_read = matches!(exchange.method.as_str(), "GET" | "HEAD" | "OPTIONS");
     let overrides_method = exchange.url.contains("method")
         || exchange.headers.iter().any(|(name, _)| METHOD_OVERRIDES.contains(&name.as_str()));
@@ -45,11 +45,11 @@ fn may_purge(exchange: &Exchange, route: &Route) -> bool {
         || exchange.status == 401
 }
 
-impl Traffic {
+impl RecordedTraffic {
     pub fn scan(
         journals: &[PathBuf],
         table: &RouteTable,
-        progress: Progress,
+        progress: OnProgress,
     ) -> Result<Self, String> {
         let mut traffic = Self { requests: vec![0; table.all.len()], ..Self::default() };
         let mut warnings = Vec::new();
@@ -61,12 +61,12 @@ impl Traffic {
                 continue;
             }
             let runs = journal_reader::scan(path, &mut warnings, progress, |line| match line {
-                Line::Exchange(exchange) => traffic.note(&exchange, table),
-                Line::Gap(gap) => {
+                JournalLine::JournalExchange(exchange) => traffic.note(&exchange, table),
+                JournalLine::Gap(gap) => {
                     dropped = dropped.saturating_add(gap.dropped);
                     traffic.gaps.push(Span { start: gap.at, end: gap.at.saturating_add(gap.us) });
                 }
-                Line::Header(_) => {}
+                JournalLine::RunHeader(_) => {}
             })?;
             traffic.runs.extend(runs);
         }
@@ -97,11 +97,11 @@ impl Traffic {
         Ok(Self { margin, warnings, ..traffic })
     }
 
-    pub fn purging(&self) -> impl Iterator<Item = Exchange> {
+    pub fn purging(&self) -> impl Iterator<Item = JournalExchange> {
         self.purging.iter().filter_map(|json| serde_json::from_slice(json).ok())
     }
 
-    fn note(&mut self, exchange: &Exchange, table: &RouteTable) {
+    fn note(&mut self, exchange: &JournalExchange, table: &RouteTable) {
         let Some((index, target)) = recorded::route_of(exchange, table) else { return };
         let route = &table.all[index];
         self.requests[index] += 1;

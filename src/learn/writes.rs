@@ -7,8 +7,8 @@ use std::time::Duration;
 use http::Method;
 use smallvec::SmallVec;
 
-use super::recorded::{Parameters, Recorded, Span};
-use super::traffic::Traffic;
+use super::recorded::{PathValues, Recorded, Span};
+use super::traffic::RecordedTraffic;
 use crate::config::RouteTable;
 use crate::purge::{Effect, Label, Repeats, WritePurge};
 use crate::route::credentials;
@@ -23,7 +23,7 @@ pub struct WriteKind {
 pub struct Write {
     /// Its index in `kinds`.
     pub kind: u32,
-    pub parameters: Parameters,
+    pub parameters: PathValues,
     pub path: Box<str>,
 }
 
@@ -37,7 +37,7 @@ pub struct Writes {
 }
 
 impl Writes {
-    pub fn of(traffic: &Traffic, table: &RouteTable) -> Self {
+    pub fn of(traffic: &RecordedTraffic, table: &RouteTable) -> Self {
         let mut kinds: Vec<WriteKind> = Vec::new();
         let mut kind_indices = HashMap::new();
         let mut writes = Vec::new();

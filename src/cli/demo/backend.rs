@@ -27,8 +27,8 @@ struct Backend {
     delay: Duration,
 }
 
-type Shared = State<Arc<Backend>>;
-type Answer = Result<Json<Value>, StatusCode>;
+type BackendState = State<Arc<Backend>>;
+type JsonResult = Result<Json<Value>, StatusCode>;
 
 fn album(id: usize) -> Value {
     json!({ "id": id, "title": format!("Album {id}"), "userId": id % 10 + 1, "categoryId": id % 5 + 1 })
@@ -57,31 +57,31 @@ pub fn router(delay: Duration) -> Router {
         .with_state(backend)
 }
 
-async fn count_and_delay(State(backend): Shared, request: Request, next: Next) -> Response {
+async fn count_and_delay(State(backend): BackendState, request: Request, next: Next) -> Response {
     backend.calls.fetch_add(1, Ordering::Relaxed);
     tokio::time::sleep(backend.delay).await;
     next.run(request).await
 }
 
-async fn calls(State(backend): Shared) -> Json<Value> {
+async fn calls(State(backend): BackendState) -> Json<Value> {
     Json(json!({ "calls": backend.calls.load(Ordering::Relaxed) }))
 }
 
-async fn list(State(backend): Shared) -> Json<Vec<Value>> {
+async fn list(State(backend): BackendState) -> Json<Vec<Value>> {
     Json(backend.albums.lock().clone())
 }
 
-async fn show(State(backend): Shared, Path(id): Path<usize>) -> Answer {
+async fn show(State(backend): BackendState, Path(id): Path<usize>) -> JsonResult {
     backend.albums.lock().get(id.wrapping_sub(1)).cloned().map(Json).ok_or(StatusCode::NOT_FOUND)
 }
 
-async fn stats(backend: Shared, Path(id): Path<usize>) -> Answer {
+async fn stats(backend: BackendState, Path(id): Path<usize>) -> JsonResult {
     // Only an album that exists has figures.
     let Json(_album) = show(backend, Path(id)).await?;
     Ok(Json(json!({ "plays": id * 137, "subscribers": id * 11 })))
 }
 
-async fn ids(State(backend): Shared) -> Json<Vec<usize>> {
+async fn ids(State(backend): BackendState) -> Json<Vec<usize>> {
     Json((1..=backend.albums.lock().len()).collect())
 }
 
@@ -90,7 +90,7 @@ struct Draft {
     title: String,
 }
 
-async fn create(State(backend): Shared, Json(draft): Json<Draft>) -> Response {
+async fn create(State(backend): BackendState, Json(draft): Json<Draft>) -> Response {
     let mut albums = backend.albums.lock();
     let id = albums.len() + 1;
     if id > MAX_ALBUMS {
@@ -102,7 +102,11 @@ async fn create(State(backend): Shared, Json(draft): Json<Draft>) -> Response {
     (StatusCode::CREATED, [(LOCATION, format!("/albums/{id}"))], Json(album)).into_response()
 }
 
-async fn change(State(backend): Shared, Path(id): Path<usize>, Json(draft): Json<Draft>) -> Answer {
+async fn change(
+    State(backend): BackendState,
+    Path(id): Path<usize>,
+    Json(draft): Json<Draft>,
+) -> JsonResult {
     let mut albums = backend.albums.lock();
     let album = albums.get_mut(id.wrapping_sub(1)).ok_or(StatusCode::NOT_FOUND)?;
     album["title"] = draft.title.into();

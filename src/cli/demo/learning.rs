@@ -10,7 +10,7 @@ use http::Request;
 use http::header::{CONTENT_TYPE, HOST};
 
 use crate::cli::replay::table;
-use crate::cli::{Failure, say};
+use crate::cli::{CliError, say};
 use crate::config::ConfigFile;
 use crate::journal::Recorder;
 use crate::learn::{self, Api};
@@ -19,7 +19,7 @@ use crate::service::{Environment, Instance};
 
 const REQUESTS: usize = 1000;
 
-pub async fn run(backend: SocketAddr) -> Result<ExitCode, Failure> {
+pub async fn run(backend: SocketAddr) -> Result<ExitCode, CliError> {
     let folder = std::env::temp_dir().join(format!("herdgate-demo-{:08x}", fastrand::u32(..)));
     std::fs::create_dir(&folder)?;
     let save = |name: &str, text: &str| {
@@ -47,7 +47,7 @@ pub async fn run(backend: SocketAddr) -> Result<ExitCode, Failure> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn replay(about: &str, file: &ConfigFile, journals: &[PathBuf]) -> Result<(), Failure> {
+fn replay(about: &str, file: &ConfigFile, journals: &[PathBuf]) -> Result<(), CliError> {
     let name = file.path.file_name().unwrap_or_default();
     let report = learn::replay(&file.load()?, journals, &|_| {})?;
     say(format_args!(
@@ -58,7 +58,7 @@ fn replay(about: &str, file: &ConfigFile, journals: &[PathBuf]) -> Result<(), Fa
     Ok(())
 }
 
-async fn record(config: &ConfigFile, journal: &Path) -> Result<(), Failure> {
+async fn record(config: &ConfigFile, journal: &Path) -> Result<(), CliError> {
     let recorder = Arc::new(Recorder::start(journal)?);
     let instance =
         Instance::start(config.load()?, None, Environment::recording(recorder.clone())).await?;

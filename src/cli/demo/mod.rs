@@ -10,7 +10,7 @@ use std::time::Duration;
 use clap::Args;
 
 use super::serve::Flags;
-use super::{Failure, process, say};
+use super::{CliError, process, say};
 use crate::config::File;
 use crate::config::values::Address;
 use crate::server::{Listener, Shutdown};
@@ -18,7 +18,7 @@ use crate::server::{Listener, Shutdown};
 const CONFIG: &str = include_str!("../../../config/demo.toml");
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct DemoArguments {
     #[command(flatten)]
     flags: Flags,
     /// Run the slow backend alone, at this address
@@ -29,7 +29,7 @@ pub struct Arguments {
     learn: bool,
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
+pub fn run(arguments: DemoArguments) -> Result<ExitCode, CliError> {
     process::run(process::Options::default(), async {
         let listener = Listener::bind(arguments.backend_only.unwrap_or(Address::loopback(0)).0)?;
         let backend = listener.address;

@@ -4,14 +4,14 @@ use super::recorded::{Recorded, digest};
 use crate::policy::{Reason, Vary};
 use crate::route::{RequestKey, key_read};
 
-pub struct KeyedRead<'a> {
+pub struct RecordedRead<'a> {
     pub recorded: Recorded<'a>,
     pub keyed: Result<RequestKey, Reason>,
     /// Identifies the key of the journal's digests. Reads under different keys are never compared.
     pub journal: u64,
 }
 
-impl<'a> KeyedRead<'a> {
+impl<'a> RecordedRead<'a> {
     /// `None` for a write, or for a method that the route does not cache.
     pub fn new(mut recorded: Recorded<'a>, journal: u64) -> Option<Self> {
         let is_write = recorded.is_write();
