@@ -163,26 +163,32 @@ impl CacheStatus {
     /// The header has room for one detail, and `degraded` takes it.
     pub fn text(&self, degraded: bool) -> String {
         let mut text = String::with_capacity(64);
-        let mut add = |parts: &[&str]| parts.iter().for_each(|part| text.push_str(part));
-        add(&["herdgate"]);
+        text.push_str("herdgate");
         match *self {
-            Self::Hit { ttl, .. } => add(&["; hit; ttl=", itoa::Buffer::new().format(ttl)]),
+            Self::Hit { ttl, .. } => {
+                text.push_str("; hit; ttl=");
+                text.push_str(itoa::Buffer::new().format(ttl));
+            }
             Self::Refused { .. } => {}
             Self::Forwarded(forwarded) => {
-                add(&["; fwd=", forwarded.why.into()]);
+                text.push_str("; fwd=");
+                text.push_str(forwarded.why.into());
                 if let Some(status) = forwarded.status {
-                    add(&["; fwd-status=", status.as_str()]);
+                    text.push_str("; fwd-status=");
+                    text.push_str(status.as_str());
                 }
                 if forwarded.stored {
-                    add(&["; stored"]);
+                    text.push_str("; stored");
                 }
                 if forwarded.collapsed {
-                    add(&["; collapsed"]);
+                    text.push_str("; collapsed");
                 }
             }
         }
-        if let Some(detail) = degraded.then_some(DEGRADED).or(self.detail()) {
-            add(&["; detail=", detail]);
+        let detail = if degraded { Some(DEGRADED) } else { self.detail() };
+        if let Some(detail) = detail {
+            text.push_str("; detail=");
+            text.push_str(detail);
         }
         text
     }

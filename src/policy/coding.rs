@@ -32,17 +32,21 @@ impl Coding {
     }
 
     fn named(name: &[u8]) -> Option<Self> {
+        if name.eq_ignore_ascii_case(b"x-gzip") {
+            return Some(Self::Gzip);
+        }
         let known = [Self::Gzip, Self::Brotli, Self::Deflate, Self::Identity];
-        let coding =
-            known.into_iter().find(|coding| name.eq_ignore_ascii_case(coding.name().as_bytes()));
-        coding.or(name.eq_ignore_ascii_case(b"x-gzip").then_some(Self::Gzip))
+        known.into_iter().find(|coding| name.eq_ignore_ascii_case(coding.name().as_bytes()))
     }
 
     /// `None` for one that we do not know, and for several.
     pub fn of_response(headers: &HeaderMap) -> Option<Self> {
         let mut codings = fields::list(headers, CONTENT_ENCODING);
-        let first = codings.next().map_or(Some(Self::Identity), Self::named);
-        first.filter(|_| codings.next().is_none())
+        let Some(first) = codings.next() else { return Some(Self::Identity) };
+        if codings.next().is_some() {
+            return None;
+        }
+        Self::named(first)
     }
 }
 
@@ -51,7 +55,8 @@ pub struct Accepted([u16; 4]);
 
 impl Accepted {
     pub fn of(request: &HeaderMap) -> Self {
-        let (mut stated, mut others) = ([None; 4], None);
+        let mut stated = [None; 4];
+        let mut others = None;
         for member in fields::list(request, ACCEPT_ENCODING) {
             let (name, parameter) = fields::split_once(member, b';');
             let weight = Some(parameter.map_or(1000, weight));
@@ -61,7 +66,7 @@ impl Accepted {
                 None => {}
             }
         }
-        // Unless it is refused, no coding at all is always the last resort.
+        // If `identity` is not listed, it gets the lowest weight, unless `*;q=0` refuses it.
         stated[Coding::Identity as usize].get_or_insert(others.unwrap_or(1).min(1));
         Self(stated.map(|weight| weight.or(others).unwrap_or(0)))
     }
@@ -70,12 +75,12 @@ impl Accepted {
         self.0[coding as usize] > 0
     }
 
-    /// What a shared fetch asks for. With two answers, an origin's `Vary` makes two variants at most.
+    /// What a shared fetch asks for. Only gzip or identity, so `Vary` makes two variants at most.
     pub fn for_origin(&self) -> Coding {
         if self.allows(Coding::Gzip) { Coding::Gzip } else { Coding::Identity }
     }
 
-    /// Among equals, a coding that the origin has already made.
+    /// The coding with the highest weight. A tie goes to `stored`, if that is compressed.
     pub fn choose(&self, stored: Coding) -> Coding {
         let candidates =
             Coding::OFFERED.into_iter().chain((stored != Coding::Identity).then_some(stored));
@@ -86,12 +91,13 @@ impl Accepted {
 
 /// From `q=0.5`. What cannot be read refuses the coding.
 fn weight(parameter: &[u8]) -> u16 {
-    let (_, value) = fields::split_once(parameter, b'=');
-    let weight = value.and_then(|value| str::from_utf8(value).ok()?.parse::<f32>().ok());
-    (weight.unwrap_or(0.0).clamp(0.0, 1.0) * 1000.0).ceil() as u16
+    let (_, Some(value)) = fields::split_once(parameter, b'=') else { return 0 };
+    let Ok(text) = str::from_utf8(value) else { return 0 };
+    let weight: f32 = text.parse().unwrap_or(0.0);
+    (weight.clamp(0.0, 1.0) * 1000.0).ceil() as u16
 }
 
-/// A digest of the body forbids it as surely as `no-transform` does.
+/// False with `no-transform`, or with a digest of the body, which another coding would break.
 pub fn may_transform(headers: &HeaderMap) -> bool {
     let digests = ["content-digest", "repr-digest", "digest", "content-md5"];
     !(Directives::of(headers).no_transform

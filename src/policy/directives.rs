@@ -64,7 +64,10 @@ impl Directives {
         }
         self.no_store |= surrogate.no_store;
         if let Some(lifetime) = surrogate.max_age {
-            (self.max_age, self.s_maxage) = (Some(lifetime), self.s_maxage.and(Some(lifetime)));
+            self.max_age = Some(lifetime);
+            if self.s_maxage.is_some() {
+                self.s_maxage = Some(lifetime);
+            }
             self.no_cache = false;
         }
         self.stale_while_revalidate =
@@ -75,20 +78,21 @@ impl Directives {
 
     /// `None` if the field is absent, empty or malformed.
     fn targeted(headers: &HeaderMap) -> Option<Self> {
-        headers.get(CDN_CACHE_CONTROL)?;
+        if !headers.contains_key(CDN_CACHE_CONTROL) {
+            return None;
+        }
         let text = fields::joined(headers, CDN_CACHE_CONTROL, ",");
         let members: Dictionary = sfv::Parser::new(&text).parse().ok()?;
         let mut directives = Self { targeted: true, ..Self::default() };
         for (name, member) in &members {
-            let (name, ListEntry::Item(item)) = (name.as_str().as_bytes(), member) else {
-                continue;
-            };
+            let ListEntry::Item(item) = member else { continue };
+            let name = name.as_str().as_bytes();
             match &item.bare_item {
                 BareItem::Boolean(false) => {}
                 BareItem::Integer(seconds) => {
                     directives.add(name, Some(seconds.to_string().as_bytes()))
                 }
-                // Whatever else a time is given as, it is not a number, and so counts as zero.
+                // A flag, or a time that is not an integer and so counts as zero.
                 _ => directives.add(name, None),
             }
         }
@@ -96,7 +100,7 @@ impl Directives {
     }
 
     fn add(&mut self, name: &[u8], argument: Option<&[u8]>) {
-        // An unreadable or repeated time counts the cautious way.
+        // An unreadable time counts as zero. Of repeated times, the strictest counts.
         let stated = argument.and_then(seconds).unwrap_or_default();
         let shorten = |time: &mut Option<Duration>| {
             *time = Some(time.map_or(stated, |earlier| earlier.min(stated)))

@@ -10,7 +10,8 @@ pub fn members(value: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 pub fn split_outside_quotes(value: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
-    let (mut quoted, mut escaped) = (false, false);
+    let mut quoted = false;
+    let mut escaped = false;
     value
         .split(move |&byte| {
             match byte {
@@ -34,7 +35,7 @@ pub fn list(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item 
 
 /// All the lines of a field as one value.
 pub fn joined(headers: &HeaderMap, name: impl AsHeaderName, separator: &str) -> Vec<u8> {
-    let lines: Vec<_> = headers.get_all(name).iter().map(|l| l.as_bytes()).collect();
+    let lines: Vec<_> = headers.get_all(name).iter().map(HeaderValue::as_bytes).collect();
     lines.join(separator.as_bytes())
 }
 
@@ -47,14 +48,14 @@ pub fn set(headers: &mut HeaderMap, name: HeaderName, value: impl TryInto<Header
 
 /// Keeps the field on one line, because many programs read only the first.
 pub fn extend_list(headers: &mut HeaderMap, name: HeaderName, member: &HeaderValue) {
-    let extended = || {
-        HeaderValue::from_bytes(
-            &[&joined(headers, &name, ", "), b", ".as_slice(), member.as_bytes()].concat(),
-        )
-        .ok()
+    let line = if headers.contains_key(&name) {
+        let earlier = joined(headers, &name, ", ");
+        let extended = [earlier.as_slice(), b", ", member.as_bytes()].concat();
+        HeaderValue::from_bytes(&extended).unwrap_or_else(|_| member.clone())
+    } else {
+        member.clone()
     };
-    let line = headers.contains_key(&name).then(extended).flatten();
-    headers.insert(name, line.unwrap_or_else(|| member.clone()));
+    headers.insert(name, line);
 }
 
 /// Splits at the first `separator`, trimming both sides.
@@ -70,9 +71,14 @@ pub fn bare(member: &[u8]) -> &[u8] {
 
 /// Digits only. A number too large to hold saturates.
 pub fn number(text: &[u8]) -> Option<u64> {
-    let append =
-        |sum: u64, digit: &u8| sum.saturating_mul(10).saturating_add((digit - b'0').into());
-    (!text.is_empty() && text.iter().all(u8::is_ascii_digit)).then(|| text.iter().fold(0, append))
+    if text.is_empty() || !text.iter().all(u8::is_ascii_digit) {
+        return None;
+    }
+    let mut number: u64 = 0;
+    for digit in text {
+        number = number.saturating_mul(10).saturating_add(u64::from(digit - b'0'));
+    }
+    Some(number)
 }
 
 /// A field that holds exactly one date. Caches read dates without regard to case (RFC 9111, 4.2).
@@ -81,8 +87,9 @@ pub fn date(headers: &HeaderMap, name: impl AsHeaderName) -> Option<SystemTime> 
     text.make_ascii_lowercase();
     let mut in_word = false;
     let capitalise = |letter: char| {
-        let first = !std::mem::replace(&mut in_word, letter.is_ascii_alphabetic());
-        if first { letter.to_ascii_uppercase() } else { letter }
+        let starts_word = !in_word;
+        in_word = letter.is_ascii_alphabetic();
+        if starts_word { letter.to_ascii_uppercase() } else { letter }
     };
     let text: String = text.chars().map(capitalise).collect();
     httpdate::parse_http_date(&text.replace("Gmt", "GMT")).ok()

@@ -27,13 +27,16 @@ pub fn stated_lifetime(
     if directives.no_cache {
         return Some(Duration::ZERO);
     }
-    directives.s_maxage.or(directives.max_age).or_else(|| {
-        headers.get(EXPIRES).filter(|_| !directives.targeted)?;
-        // An unreadable `Expires` lies in the past.
-        let expires = fields::date(headers, EXPIRES).unwrap_or(SystemTime::UNIX_EPOCH);
-        let date = fields::date(headers, DATE).unwrap_or(timing.received);
-        Some(expires.duration_since(date).unwrap_or_default())
-    })
+    if let Some(lifetime) = directives.s_maxage.or(directives.max_age) {
+        return Some(lifetime);
+    }
+    if directives.targeted || !headers.contains_key(EXPIRES) {
+        return None;
+    }
+    // An unreadable `Expires` lies in the past.
+    let expires = fields::date(headers, EXPIRES).unwrap_or(SystemTime::UNIX_EPOCH);
+    let date = fields::date(headers, DATE).unwrap_or(timing.received);
+    Some(expires.duration_since(date).unwrap_or_default())
 }
 
 /// A tenth of the time for which it has not changed, and a day at most (section 4.2.2).
@@ -43,16 +46,27 @@ pub fn heuristic_lifetime(headers: &HeaderMap, timing: ResponseTiming) -> Option
     Some((unchanged / 10).min(LONGEST_GUESS))
 }
 
-/// How long a response asks to be left alone.
+/// The pause that `Retry-After` asks for, up to `LONGEST_PAUSE`. `None` if it is zero.
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let pause = stated_pause(headers)?;
+    if pause.is_zero() { None } else { Some(pause.min(LONGEST_PAUSE)) }
+}
+
+fn stated_pause(headers: &HeaderMap) -> Option<Duration> {
     let value = headers.get(RETRY_AFTER)?;
-    let whole = fields::number(value.as_bytes()).map(Duration::from_secs);
+    if let Some(seconds) = fields::number(value.as_bytes()) {
+        return Some(Duration::from_secs(seconds));
+    }
     // Some origins send a fraction, which the RFC does not allow.
-    let fraction = || Duration::try_from_secs_f64(value.to_str().ok()?.parse().ok()?).ok();
-    let until_date =
-        || fields::date(headers, RETRY_AFTER)?.duration_since(fields::date(headers, DATE)?).ok();
-    let time = whole.or_else(fraction).or_else(until_date)?;
-    Some(time.min(LONGEST_PAUSE)).filter(|time| !time.is_zero())
+    if let Ok(text) = value.to_str()
+        && let Ok(seconds) = text.parse()
+        && let Ok(pause) = Duration::try_from_secs_f64(seconds)
+    {
+        return Some(pause);
+    }
+    let until = fields::date(headers, RETRY_AFTER)?;
+    let now = fields::date(headers, DATE)?;
+    until.duration_since(now).ok()
 }
 
 /// The origin's own slowness is not counted as age unless a cache before us sent `Age`:

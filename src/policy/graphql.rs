@@ -29,7 +29,7 @@ pub enum Operation {
 
 /// What one request, or one member of a batch, says. Some servers ignore the case of names.
 #[derive(Clone, Default)]
-struct Parameters {
+struct GraphqlParameters {
     documents: Vec<String>,
     names: Vec<String>,
     has_variables: bool,
@@ -37,15 +37,16 @@ struct Parameters {
     is_persisted: bool,
 }
 
-/// By custom. Any request to it is GraphQL, also one that looks like nothing else.
+/// True for the customary GraphQL paths. Any request to one counts as GraphQL, whatever it holds.
 pub fn is_endpoint(path: &str) -> bool {
     let last = path.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
     last.eq_ignore_ascii_case("graphql") || last.eq_ignore_ascii_case("gql")
 }
 
-/// For a request without a body. Servers must not run a mutation for a GET, so only one in plain sight counts.
+/// For a request without a body. Servers must not run a mutation for a GET, so only an explicit
+/// mutation counts.
 pub fn in_url(query: &str) -> Option<Operation> {
-    let mut parameters = Parameters::default();
+    let mut parameters = GraphqlParameters::default();
     parameters.add_form(query.as_bytes());
     let parsed =
         parameters.documents.iter().filter_map(|text| parse(text, &parameters.names)).max();
@@ -56,10 +57,11 @@ pub fn in_url(query: &str) -> Option<Operation> {
 
 /// Whether `in_url` could find anything but a query. It is quick enough for every hit.
 pub fn may_mutate_in_url(query: &str) -> bool {
-    query.contains(['{', '%']) && {
-        let decoded: Cow<[u8]> = percent_encoding::percent_decode_str(query).into();
-        find(&decoded, b"mutation").or(find(&decoded, b"subscription")).is_some()
+    if !query.contains(['{', '%']) {
+        return false;
     }
+    let decoded: Cow<[u8]> = percent_encoding::percent_decode_str(query).into();
+    find(&decoded, b"mutation").is_some() || find(&decoded, b"subscription").is_some()
 }
 
 /// Clients do not always state the right media type, so the body's own shape decides.
@@ -70,7 +72,7 @@ pub fn in_body(query: &str, body: &[u8]) -> Option<Operation> {
         let ascii: Vec<u8> = body.iter().copied().filter(|byte| (1..0x80).contains(byte)).collect();
         return in_body(query, &ascii).map(|operation| operation.max(Operation::Unknown));
     }
-    let mut shared = Parameters::default();
+    let mut shared = GraphqlParameters::default();
     shared.add_form(query.as_bytes());
     let batch = serde_json::from_slice::<Object>(body).map(|one| vec![one]);
     if let Ok(batch) = batch.or_else(|_| serde_json::from_slice::<Vec<Object>>(body)) {
@@ -83,17 +85,28 @@ pub fn in_body(query: &str, body: &[u8]) -> Option<Operation> {
             parameters.operation()
         };
         let operations: Vec<_> = batch.iter().map(of_member).collect();
+        if operations.iter().all(Option::is_none) {
+            return None;
+        }
         // In a batch of GraphQL, a member that is not recognised may be anything.
-        operations.iter().flatten().next()?;
-        return operations.into_iter().map(|it| it.unwrap_or(Operation::Unknown)).max();
+        return operations.into_iter().map(|found| found.unwrap_or(Operation::Unknown)).max();
     }
-    let is_upload = find(body, b"name=\"operations\"").or(find(body, b"name=\"query\"")).is_some();
+    let is_upload =
+        find(body, b"name=\"operations\"").is_some() || find(body, b"name=\"query\"").is_some();
+    if is_upload {
+        return Some(Operation::Unknown);
+    }
+    // The body is a form or a bare document, so read it both ways.
     let mut form = shared.clone();
     form.add_form(body);
+    let as_form = form.operation();
     shared.documents.push(String::from_utf8_lossy(body).into());
-    let known = |operation: &Operation| *operation != Operation::Unknown;
-    let (as_form, as_text) = (form.operation(), shared.operation());
-    is_upload.then_some(Operation::Unknown).or(as_text.filter(known).max(as_form)).or(as_text)
+    let as_document = shared.operation();
+    if as_document == Some(Operation::Unknown) {
+        as_form.or(as_document)
+    } else {
+        as_form.max(as_document)
+    }
 }
 
 /// Whether a response to a query reports any error, or cannot be read.
@@ -108,24 +121,33 @@ pub fn has_errors(body: &[u8]) -> bool {
     };
     match responses {
         Ok(all) => {
-            all.iter().any(|response| response.errors.as_ref().is_some_and(|it| !it.is_empty()))
+            all.into_iter().filter_map(|response| response.errors).any(|errors| !errors.is_empty())
         }
         Err(_) => find(body, b"\"errors\"").is_some(),
     }
 }
 
-impl Parameters {
+impl GraphqlParameters {
     fn add_form(&mut self, form: &[u8]) {
-        url::form_urlencoded::parse(form)
-            .for_each(|(name, value)| self.add(&name, Some(&value), &value));
+        for (name, value) in url::form_urlencoded::parse(form) {
+            self.add(&name, Some(&value), &value);
+        }
     }
 
     /// `text` is the value if that is a string, and `raw` is the value as it was sent.
     fn add(&mut self, name: &str, text: Option<&str>, raw: &str) {
         let text = text.filter(|text| !text.is_empty());
         match name.to_ascii_lowercase().as_str() {
-            "query" | "mutation" => self.documents.extend(text.map(Into::into)),
-            "operationname" => self.names.extend(text.map(Into::into)),
+            "query" | "mutation" => {
+                if let Some(text) = text {
+                    self.documents.push(text.into());
+                }
+            }
+            "operationname" => {
+                if let Some(text) = text {
+                    self.names.push(text.into());
+                }
+            }
             "variables" => self.has_variables = true,
             "id" | "hash" | "operationid" => self.has_id = true,
             "documentid" | "doc_id" | "queryid" => {
@@ -133,10 +155,9 @@ impl Parameters {
                 self.is_persisted |= text.is_some();
             }
             "extensions" => {
-                self.is_persisted |= text
-                    .unwrap_or(raw)
-                    .parse::<Value>()
-                    .is_ok_and(|it| it["persistedQuery"].is_object())
+                if let Ok(extensions) = text.unwrap_or(raw).parse::<Value>() {
+                    self.is_persisted |= extensions["persistedQuery"].is_object();
+                }
             }
             _ => {}
         }
@@ -147,40 +168,42 @@ impl Parameters {
             self.is_persisted || !self.names.is_empty() || (self.has_variables && self.has_id);
         let of_document = |text: &String| {
             let has_braces = text.contains('{');
-            let looks_like_one = ["{", "query", "subscription", "fragment", "#"]
+            let looks_like_document = ["{", "query", "subscription", "fragment", "#"]
                 .iter()
-                .any(|it| text.trim_start().starts_with(it));
+                .any(|start| text.trim_start().starts_with(start));
             match parse(text, &self.names) {
                 None if has_braces && text.contains("mutation") => Some(Operation::Unknown),
-                None if has_braces && looks_like_one => Some(Operation::Uncacheable),
+                None if has_braces && looks_like_document => Some(Operation::Uncacheable),
                 // Some clients send a stored document's hash here.
                 None if is_graphql || self.has_variables => Some(Operation::Unknown),
                 parsed => parsed,
             }
         };
-        self.documents
-            .iter()
-            .filter_map(of_document)
-            .max()
-            .or(is_graphql.then_some(Operation::Unknown))
+        let greatest = self.documents.iter().filter_map(of_document).max();
+        greatest.or(is_graphql.then_some(Operation::Unknown))
     }
 }
 
 /// `None` unless it is a valid document with an operation in it.
 fn parse(text: &str, names: &[String]) -> Option<Operation> {
-    text.contains('{').then_some(())?;
+    if !text.contains('{') {
+        return None;
+    }
     let tree = Parser::new(text).recursion_limit(MAX_DEPTH).token_limit(MAX_TOKENS).parse();
-    let definitions = tree.errors().next().is_none().then(|| tree.document().definitions())?;
-    let operations: Vec<_> = definitions
-        .filter_map(|definition| match definition {
-            Definition::OperationDefinition(operation) => Some(operation),
-            _ => None,
-        })
-        .collect();
+    if tree.errors().next().is_some() {
+        return None;
+    }
+    let mut operations = Vec::new();
+    for definition in tree.document().definitions() {
+        if let Definition::OperationDefinition(operation) = definition {
+            operations.push(operation);
+        }
+    }
     let is_named = |operation: &&OperationDefinition| {
         operation.name().is_some_and(|own| names.iter().any(|name| *name == own.text().as_str()))
     };
-    operations.iter().filter(is_named).map(kind).max().or_else(|| operations.iter().map(kind).max())
+    let named = operations.iter().filter(is_named).map(kind).max();
+    named.or_else(|| operations.iter().map(kind).max())
 }
 
 fn kind(operation: &OperationDefinition) -> Operation {

@@ -18,7 +18,7 @@ pub struct CacheMeta {
     pub age_on_arrival: Duration,
     /// The age at which it expires.
     pub lifetime: Duration,
-    /// These three count from then.
+    /// These three count from the end of `lifetime`.
     pub stale_while_revalidate: Duration,
     pub stale_if_error: Duration,
     pub kept_for: Duration,
@@ -29,7 +29,7 @@ pub struct CacheMeta {
 }
 
 impl CacheMeta {
-    /// The times of a response with this lifetime. Fails if they are all over on arrival.
+    /// Fails if the lifetime and all the stale windows have passed when the response arrives.
     pub(super) fn new(
         head: &ResponseHead,
         origin: &Directives,
@@ -83,12 +83,16 @@ impl CacheMeta {
         }
         // `s-maxage` implies `proxy-revalidate`, which only the origin itself can relax.
         self.stale_on_request = origin.s_maxage.is_none();
-        let route_may_say = self.stale_on_request && self.age_on_arrival < self.lifetime;
-        let window = |stated: Option<Duration>, configured| {
-            stated.or(route_may_say.then_some(configured)).unwrap_or_default()
-        };
-        self.stale_while_revalidate =
-            window(origin.stale_while_revalidate, rules.stale_while_revalidate);
-        self.stale_if_error = window(origin.stale_if_error, rules.stale_if_error);
+        if self.stale_on_request && self.age_on_arrival < self.lifetime {
+            self.stale_while_revalidate = rules.stale_while_revalidate;
+            self.stale_if_error = rules.stale_if_error;
+        }
+        // The origin's own windows win over the route's.
+        if let Some(window) = origin.stale_while_revalidate {
+            self.stale_while_revalidate = window;
+        }
+        if let Some(window) = origin.stale_if_error {
+            self.stale_if_error = window;
+        }
     }
 }

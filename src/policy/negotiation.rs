@@ -39,12 +39,14 @@ impl Accept {
             return Self::Anything;
         }
         let mut parts = fields::split_outside_quotes(first, b';');
-        let is_json = parts.next().is_some_and(|it| it.eq_ignore_ascii_case(b"application/json"));
+        let is_json = parts
+            .next()
+            .is_some_and(|media_type| media_type.eq_ignore_ascii_case(b"application/json"));
         // Any other parameter may ask for a version, or rank JSON lower.
         let changes_nothing = |parameter: &[u8]| {
             ["charset=utf-8", "q=1", "q=1.0"]
                 .iter()
-                .any(|it| parameter.eq_ignore_ascii_case(it.as_bytes()))
+                .any(|harmless| parameter.eq_ignore_ascii_case(harmless.as_bytes()))
         };
         if is_json && parts.all(changes_nothing) { Self::JsonFirst } else { Self::Other }
     }
@@ -56,7 +58,9 @@ pub fn keyed_value<'a>(name: &HeaderName, request: &'a HeaderMap) -> Option<Cow<
     if name == ACCEPT && Accept::of(request) != Accept::Other {
         return None;
     }
-    if name == USER_AGENT && request.get_all(name).iter().all(|it| is_stock_client(it.as_bytes())) {
+    if name == USER_AGENT
+        && request.get_all(name).iter().all(|line| is_stock_client(line.as_bytes()))
+    {
         return None;
     }
     if name == REFERER {
@@ -73,7 +77,7 @@ pub fn keyed_value<'a>(name: &HeaderName, request: &'a HeaderMap) -> Option<Cow<
     Some(value.into())
 }
 
-/// An app that adds its own name to a library's is not one, and nor is a crawler.
+/// True for a plain browser or HTTP library. False for a crawler, or an app that adds its own name.
 fn is_stock_client(user_agent: &[u8]) -> bool {
     // What libraries put in brackets. A browser describes its platform there.
     const STOCK_COMMENTS: [&[u8]; 5] = [b"(Java/", b"(dart:", b"(http", b"(+http", b"(linux"];
@@ -81,7 +85,7 @@ fn is_stock_client(user_agent: &[u8]) -> bool {
     let mut depth: usize = 0;
     for word in user_agent.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()) {
         if depth > 0 || word.starts_with(b"(") {
-            let is_stock = is_browser || STOCK_COMMENTS.iter().any(|it| word.starts_with(it));
+            let is_stock = is_browser || STOCK_COMMENTS.iter().any(|start| word.starts_with(start));
             if word.ends_with(b"compatible;") || (depth == 0 && !is_stock) {
                 return false;
             }

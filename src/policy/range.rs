@@ -30,17 +30,22 @@ pub fn part(range: &[u8], length: usize) -> Part {
 fn read(range: &[u8], length: usize) -> Option<Part> {
     let (unit, ranges) = fields::split_once(range, b'=');
     let mut ranges = fields::members(ranges?);
-    let only = ranges
-        .next()
-        .filter(|_| ranges.next().is_none() && unit.eq_ignore_ascii_case(b"bytes") && length > 0)?;
+    let only = ranges.next()?;
+    if ranges.next().is_some() || !unit.eq_ignore_ascii_case(b"bytes") || length == 0 {
+        return None;
+    }
     let offset =
         |text| fields::number(text).map(|number| usize::try_from(number).unwrap_or(usize::MAX));
     let bytes = match fields::split_once(only, b'-') {
         (b"", suffix) => length.saturating_sub(offset(suffix?)?)..length,
         (first, Some(b"")) => offset(first)?..length,
         (first, last) => {
-            let (first, last) = (offset(first)?, offset(last?)?);
-            (first <= last).then(|| first..last.saturating_add(1).min(length))?
+            let first = offset(first)?;
+            let last = offset(last?)?;
+            if first > last {
+                return None;
+            }
+            first..last.saturating_add(1).min(length)
         }
     };
     Some(if bytes.is_empty() { Part::Unsatisfiable } else { Part::Bytes(bytes) })

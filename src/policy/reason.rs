@@ -138,6 +138,6 @@ reasons! {
 
 impl Reason {
     pub fn named(name: &[u8]) -> Option<Self> {
-        Self::ALL.iter().copied().find(|r| r.name().as_bytes() == name)
+        Self::ALL.iter().copied().find(|reason| reason.name().as_bytes() == name)
     }
 }

@@ -13,9 +13,10 @@ pub struct RequestDirectives(Directives);
 impl RequestDirectives {
     pub fn of(request: &HeaderMap) -> Self {
         let mut directives = Directives::of(request);
-        let pragma =
-            || fields::list(request, PRAGMA).any(|member| member.eq_ignore_ascii_case(b"no-cache"));
-        directives.no_cache |= !request.contains_key(CACHE_CONTROL) && pragma();
+        if !request.contains_key(CACHE_CONTROL) {
+            directives.no_cache = fields::list(request, PRAGMA)
+                .any(|member| member.eq_ignore_ascii_case(b"no-cache"));
+        }
         Self(directives)
     }
 
@@ -42,7 +43,7 @@ impl RequestDirectives {
         }
         match (age.checked_sub(meta.lifetime), max_stale) {
             (Some(stale), Some(most)) => Some(stale <= most && meta.stale_on_request),
-            // Whoever limits the age wants nothing stale, unless it says so.
+            // `max-age` without `max-stale` rules out a stale response.
             (Some(_), None) if max_age.is_some() => Some(false),
             _ => None,
         }

@@ -1,7 +1,8 @@
 //! What each request header means for sharing. `docs/configuration.md` lists the same names.
 
-/// With these, or this in its query, a request asks to be taken for another method.
+/// The query parameter that overrides a request's method.
 pub const METHOD_PARAMETER: &str = "_method";
+/// The headers that override a request's method.
 pub const METHOD_OVERRIDES: [&str; 3] =
     ["x-http-method-override", "x-http-method", "x-method-override"];
 
@@ -15,7 +16,7 @@ pub enum Role {
     Personal,
     /// Asks something that only the origin can answer.
     Precondition,
-    /// Origins choose a reply by it. Wherever the route supplies lifetimes, what matters of it is in the key.
+    /// Origins choose a reply by it. A reduced form is in the key wherever the route supplies lifetimes.
     Negotiation,
     /// Never in the key: the origin's `Vary` decides.
     Harmless,
@@ -60,11 +61,13 @@ pub fn role(name: &str) -> Role {
 /// Fields that count only when a trusted proxy sent them.
 /// Some frameworks read `_` as `-`, so that spelling is covered too.
 pub fn is_from_proxy(name: &str) -> bool {
-    matches!(name, "forwarded" | "x-real-ip")
-        || matches!(
-            name.as_bytes(),
-            [b'x', b'-' | b'_', rest @ ..] if rest.starts_with(b"forwarded-") || rest.starts_with(b"forwarded_")
-        )
+    match name.as_bytes() {
+        b"forwarded" | b"x-real-ip" => true,
+        [b'x', b'-' | b'_', rest @ ..] => {
+            rest.starts_with(b"forwarded-") || rest.starts_with(b"forwarded_")
+        }
+        _ => false,
+    }
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ pub struct CacheRules {
     pub ignore_no_store: bool,
     pub ignore_private: bool,
     pub strip_credentials: bool,
-    /// Those that `identity` or an `[auth]` table names.
+    /// The headers that `identity` or an `[auth]` table names.
     pub credential_headers: Vec<HeaderName>,
     pub max_object_size: u64,
 }
@@ -28,11 +28,12 @@ impl CacheRules {
     pub fn hands_out_credential(&self, name: &HeaderName) -> bool {
         secrets::in_reply_header(name.as_str()) || self.credential_headers.contains(name)
     }
+
     pub fn supply_lifetimes(&self) -> bool {
         self.ttl.is_some() || self.negative_ttl.is_some()
     }
 
-    /// Of those that we supply.
+    /// The longest lifetime that these rules can supply.
     pub fn longest_lifetime(&self) -> Duration {
         let guessed = self.guess_lifetime.then_some(freshness::LONGEST_GUESS);
         self.ttl.max(self.negative_ttl).max(guessed).unwrap_or_default()

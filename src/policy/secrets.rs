@@ -1,4 +1,4 @@
-//! Knows a credential by its name: in a request's headers, in a query, in a cookie and in a reply.
+//! Recognises credentials by name: in request headers, queries, cookies and reply headers.
 //! `docs/configuration.md` lists the same names.
 
 /// A name is a credential's if one of its words ends in one of these.
@@ -19,7 +19,7 @@ const ENDINGS: &[&str] = &[
     "oidc",
 ];
 
-/// Or if it has one of these before `key`.
+/// A name is also a credential's if it has one of these before `key`.
 const KEY_KINDS: &[&str] = &[
     "api",
     "access",
@@ -40,7 +40,7 @@ const KEY_KINDS: &[&str] = &[
 const PARAMETERS: &[&str] =
     &["key", "appid", "hmac", "otp", "pass", "passwd", "phpsessid", "pwd", "sid", "sig", "ticket"];
 
-/// Before `token`, these make it a place in a list.
+/// A `token` that follows one of these is a pagination cursor, not a credential.
 const CURSORS: &[&str] =
     &["continuation", "cursor", "delta", "next", "page", "pagination", "paging", "skip", "sync"];
 
@@ -127,8 +127,8 @@ pub fn cookie_names_caller(name: &str, value: &[u8]) -> bool {
     if is_preference {
         return false;
     }
-    let is_named_so = name == "id" || words(&name).any(|word| USER_COOKIES.contains(&word));
-    value.len() >= SHORTEST_UNIQUE_VALUE || (is_named_so && !is_placeholder(value))
+    let has_user_name = name == "id" || words(&name).any(|word| USER_COOKIES.contains(&word));
+    value.len() >= SHORTEST_UNIQUE_VALUE || (has_user_name && !is_placeholder(value))
 }
 
 /// True for a credential that names nobody, such as `Bearer null`.
@@ -140,7 +140,7 @@ pub fn is_placeholder(credential: &[u8]) -> bool {
     credential.split(u8::is_ascii_whitespace).all(says_nothing)
 }
 
-/// More than `in_query`, for a journal, where hiding too much costs nothing.
+/// Matches more names than `in_query`. It is for the journal, where hiding too much costs nothing.
 #[cfg(feature = "cli")]
 pub fn may_be_in_query(name: &str) -> bool {
     const PARTS: &[&str] = &["pass", "sess", "hmac", "verifier", "code"];

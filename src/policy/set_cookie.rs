@@ -2,28 +2,30 @@
 
 use cookie::Cookie;
 use cookie::time::OffsetDateTime;
-use http::header::{HeaderMap, SET_COOKIE};
+use http::header::{HeaderMap, HeaderValue, SET_COOKIE};
 
 /// The names of the cookies that a reply deletes or empties.
 pub fn cleared(reply: &HeaderMap) -> impl Iterator<Item = String> {
-    let lines = reply.get_all(SET_COOKIE).into_iter();
-    lines.filter_map(|line| {
-        let line = line.to_str().ok()?;
-        let cookie = Cookie::parse(line).ok()?;
-        is_cleared(&cookie, line).then(|| cookie.name().to_owned())
-    })
+    reply.get_all(SET_COOKIE).into_iter().filter_map(name_if_cleared)
+}
+
+fn name_if_cleared(line: &HeaderValue) -> Option<String> {
+    let line = line.to_str().ok()?;
+    let cookie = Cookie::parse(line).ok()?;
+    is_cleared(&cookie, line).then(|| cookie.name().to_owned())
 }
 
 fn is_cleared(cookie: &Cookie, line: &str) -> bool {
-    let is_over = match (cookie.max_age(), cookie.expires_datetime()) {
+    let has_expired = match (cookie.max_age(), cookie.expires_datetime()) {
         (Some(time), _) => !time.is_positive(),
         (None, Some(expires)) => expires <= OffsetDateTime::now_utc(),
         (None, None) => may_have_expired(line),
     };
-    is_over || cookie.value_trimmed().is_empty()
+    has_expired || cookie.value_trimmed().is_empty()
 }
 
-/// Browsers read more forms of a date than the parser does. Only a later year rules one out.
+/// Browsers read more date formats than the parser does. So an `Expires` that it cannot read counts
+/// as past, unless it names a future year.
 fn may_have_expired(line: &str) -> bool {
     let line = line.to_ascii_lowercase();
     let mut attributes = line.split(';').skip(1);

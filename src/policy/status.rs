@@ -2,12 +2,12 @@
 
 use http::StatusCode;
 
-/// "The origin is in trouble" (RFC 5861, section 4), or "not so fast".
+/// The origin is failing (RFC 5861, section 4) or rate limiting.
 pub fn is_failure(status: StatusCode) -> bool {
     matches!(status.as_u16(), 429 | 500 | 502 | 503 | 504)
 }
 
-/// "There is no such thing."
+/// The resource does not exist.
 pub fn is_negative(status: StatusCode) -> bool {
     matches!(status.as_u16(), 404 | 410)
 }

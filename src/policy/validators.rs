@@ -9,15 +9,13 @@ const MARK: &[u8] = b"-hg-";
 
 /// A weak tag already allows for other bytes. A strong one must differ between codings.
 pub fn tag_for(tag: &HeaderValue, coding: Coding) -> Option<HeaderValue> {
-    match tag.as_bytes() {
-        [b'W', b'/', ..] => Some(tag.clone()),
-        [start @ .., b'"'] => {
-            HeaderValue::from_bytes(&[start, MARK, coding.name().as_bytes(), b"\""].concat()).ok()
-        }
-        unquoted => {
-            HeaderValue::from_bytes(&[unquoted, MARK, coding.name().as_bytes()].concat()).ok()
-        }
-    }
+    let coding = coding.name().as_bytes();
+    let marked = match tag.as_bytes() {
+        [b'W', b'/', ..] => return Some(tag.clone()),
+        [start @ .., b'"'] => [start, MARK, coding, b"\""].concat(),
+        unquoted => [unquoted, MARK, coding].concat(),
+    };
+    HeaderValue::from_bytes(&marked).ok()
 }
 
 /// The tag as the origin gave it, in two parts: up to its closing quote, and that quote.
@@ -30,24 +28,24 @@ fn unmarked(tag: &[u8]) -> (&[u8], &[u8]) {
 /// Lets the origin recognise its own tags, so that `If-Match` works for a client who got gzip.
 pub fn unmark(request: &mut HeaderMap) {
     for name in [header::IF_MATCH, header::IF_NONE_MATCH] {
-        if request
-            .get_all(&name)
-            .iter()
-            .any(|line| memchr::memmem::find(line.as_bytes(), MARK).is_some())
-        {
-            let tags: Vec<_> = fields::list(request, &name)
-                .map(|tag| <[_; 2]>::from(unmarked(tag)).concat())
-                .collect();
-            fields::set(request, name, tags.join(b", ".as_slice()));
+        let has_mark = |line: &HeaderValue| memchr::memmem::find(line.as_bytes(), MARK).is_some();
+        if !request.get_all(&name).iter().any(has_mark) {
+            continue;
         }
+        let mut tags = Vec::new();
+        for tag in fields::list(request, &name) {
+            let (text, quote) = unmarked(tag);
+            tags.push([text, quote].concat());
+        }
+        fields::set(request, name, tags.join(b", ".as_slice()));
     }
 }
 
 /// Weak comparison, in any coding.
 fn same_tag(one: &[u8], other: &[u8]) -> bool {
-    let opaque = |tag| unmarked(tag).0;
-    opaque(one.strip_prefix(b"W/").unwrap_or(one))
-        == opaque(other.strip_prefix(b"W/").unwrap_or(other))
+    let (one, _) = unmarked(one.strip_prefix(b"W/").unwrap_or(one));
+    let (other, _) = unmarked(other.strip_prefix(b"W/").unwrap_or(other));
+    one == other
 }
 
 /// Whether the client already has this response.
@@ -58,13 +56,14 @@ pub fn is_not_modified(request: &HeaderMap, response: &HeaderMap) -> bool {
             |theirs: &[u8]| theirs == b"*" || ours.is_some_and(|ours| same_tag(ours, theirs));
         return fields::list(request, header::IF_NONE_MATCH).any(matches);
     }
-    let unchanged = || {
-        let since = fields::date(request, header::IF_MODIFIED_SINCE)?;
-        let modified = fields::date(response, header::LAST_MODIFIED)
-            .or_else(|| fields::date(response, header::DATE))?;
-        Some(modified <= since)
-    };
-    request.contains_key(header::IF_MODIFIED_SINCE) && unchanged().unwrap_or(false)
+    // Most requests have no condition, and should not pay for parsing a date.
+    if !request.contains_key(header::IF_MODIFIED_SINCE) {
+        return false;
+    }
+    let Some(since) = fields::date(request, header::IF_MODIFIED_SINCE) else { return false };
+    let modified = fields::date(response, header::LAST_MODIFIED)
+        .or_else(|| fields::date(response, header::DATE));
+    modified.is_some_and(|modified| modified <= since)
 }
 
 /// Takes out what describes a body.
@@ -95,11 +94,11 @@ pub fn add_conditions(request: &mut HeaderMap, stored: &HeaderMap) -> bool {
     let pairs =
         [(header::ETAG, header::IF_NONE_MATCH), (header::LAST_MODIFIED, header::IF_MODIFIED_SINCE)];
     let before = request.len();
-    request.extend(
-        pairs
-            .into_iter()
-            .filter_map(|(validator, condition)| Some((condition, stored.get(validator)?.clone()))),
-    );
+    for (validator, condition) in pairs {
+        if let Some(value) = stored.get(validator) {
+            request.insert(condition, value.clone());
+        }
+    }
     request.len() > before
 }
 

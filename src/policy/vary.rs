@@ -11,15 +11,16 @@ use super::{Accepted, Reason, fields};
 
 const MAX_NAMES: usize = 32;
 
-/// How `by_format` is stored among the names. No header can be called so.
+/// How `by_format` is stored among the names. It is not a valid header name.
 const BY_FORMAT: &str = ":format";
 
 /// What a response depends on, beyond its key.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Vary {
-    /// Of request headers, sorted.
+    /// The names of request headers, sorted.
     names: Arc<[HeaderName]>,
-    /// Clients that put JSON first have the key of those that accept anything, and must not share this response with them.
+    /// Clients that put JSON first and clients that accept anything have the same key. If this is
+    /// set, they get separate variants.
     pub by_format: bool,
 }
 
@@ -52,11 +53,8 @@ impl Vary {
 
     /// As it is stored.
     pub fn encode(&self) -> Vec<&str> {
-        self.names
-            .iter()
-            .map(HeaderName::as_str)
-            .chain(self.by_format.then_some(BY_FORMAT))
-            .collect()
+        let names = self.names.iter().map(HeaderName::as_str);
+        if self.by_format { names.chain([BY_FORMAT]).collect() } else { names.collect() }
     }
 
     pub fn decode(stored: &[&str]) -> Option<Self> {
@@ -67,12 +65,14 @@ impl Vary {
     pub fn with(&self, name: HeaderName, included: bool) -> Self {
         let mut names: Vec<_> =
             self.names.iter().filter(|other| **other != name).cloned().collect();
-        names.extend(included.then_some(name));
+        if included {
+            names.push(name);
+        }
         names.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
         Self { by_format: self.by_format, ..Self::sorted(names) }
     }
 
-    /// The default one needs no allocation.
+    /// An empty list needs no allocation.
     fn sorted(names: Vec<HeaderName>) -> Self {
         if names.is_empty() {
             return Self::default();
@@ -96,11 +96,8 @@ impl Vary {
         for name in self.names.iter().chain(prefers_json.then_some(&accept)) {
             text.extend_from_slice(name.as_str().as_bytes());
             if name == ACCEPT_ENCODING {
-                text.extend_from_slice(&[
-                    b':',
-                    Accepted::of(request).for_origin() as u8 + b'0',
-                    b'\n',
-                ]);
+                let coding_digit = b'0' + Accepted::of(request).for_origin() as u8;
+                text.extend_from_slice(&[b':', coding_digit, b'\n']);
                 continue;
             }
             text.push(if request.contains_key(name) { b':' } else { 0 });
@@ -121,11 +118,12 @@ impl Vary {
 }
 
 impl Variant {
-    /// Another variant, at no cost of hashing.
+    /// Derives another variant without hashing again.
     pub fn with_bits_flipped(mut self, bits: u8) -> Self {
         self.0[15] ^= bits;
         self
     }
+
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }

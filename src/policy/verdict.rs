@@ -19,27 +19,27 @@ pub enum Credentials {
     /// None reached the origin.
     #[default]
     None,
-    /// The same, on a route that keeps a copy for each user.
+    /// None that names a user, on a route that keeps a copy for each user.
     Guest,
     /// They are in the key, so the entry is this caller's own.
     Own,
     /// Claims stand for them in the key, so callers with equal claims share the entry.
     Claims,
-    /// `Authorization` or the like, and the key does not tell its holder from others.
+    /// `Authorization` or the like, which is not in the key.
     Token,
-    /// The same for cookies.
+    /// Cookies that are not in the key.
     Cookie,
 }
 
 /// How the request reached the origin.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Sent {
-    /// As any request with its key would have.
+    /// Normalised, so that it is the same for every request with its key.
     #[default]
     ForEveryone,
     /// With what its key leaves out, such as analytics cookies. The origin may have reacted to that.
     WithLeftOut,
-    /// The same, and with its own method, spelling or cookies.
+    /// Like `WithLeftOut`, and also with its own method, spelling or cookies.
     AsItCame,
 }
 
@@ -55,7 +55,7 @@ pub enum Formats {
     Negotiated,
 }
 
-/// All that counts about the request that was sent.
+/// What the verdict needs to know about the request that was sent.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RequestFacts {
     pub credentials: Credentials,
@@ -88,7 +88,7 @@ pub struct Verdict {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Terms {
     pub meta: CacheMeta,
-    /// The origin has not stated the lifetime, so it has not agreed to changes showing late.
+    /// herdgate supplied the lifetime, so the origin has not agreed to old data being served.
     pub is_lifetime_ours: bool,
     pub vary: Vary,
     /// Fields that only the request that fetched it may see.
@@ -109,7 +109,7 @@ pub enum Marker {
 pub struct HitForMiss {
     pub reason: Reason,
     pub entries: Entries,
-    /// It is for a 404, and anyone can make those up.
+    /// It is for a 404 or 410. Clients can cause any number of those by inventing URLs.
     pub is_negative: bool,
 }
 
@@ -128,7 +128,7 @@ pub enum Waiters {
     Share,
     /// They get the error page on these terms. Without any, they get just its status.
     ShareFailure(Option<Terms>),
-    /// The same for those who are the leader's caller too. For the others, one more tries.
+    /// `ShareFailure` for requests from the leader's caller, and `OneMoreTries` for the others.
     ShareWithCaller(Option<Terms>),
     /// The fault lay with the leader, so another request leads.
     OneMoreTries,
@@ -136,10 +136,10 @@ pub enum Waiters {
 }
 
 pub fn decide(request: &RequestFacts, head: &ResponseHead, rules: &CacheRules) -> Verdict {
-    let case = Case { request, head, rules, origin: Directives::of_response(head.headers) };
+    let decision = Decision { request, head, rules, origin: Directives::of_response(head.headers) };
     let is_throttling = head.status == StatusCode::TOO_MANY_REQUESTS;
-    let mut verdict = match case.terms() {
-        // These leave no marker, so that a shared fetch is tried again when the last one runs out.
+    let mut verdict = match decision.terms() {
+        // These three leave no marker, so a shared fetch is tried again when the current one expires.
         Err(reason) if request.sent == Sent::WithLeftOut => Verdict::for_leader_alone(reason),
         _ if request.sent != Sent::ForEveryone && request.credentials.are_unkeyed() => {
             Verdict::for_leader_alone(Reason::Credentials)
@@ -147,12 +147,12 @@ pub fn decide(request: &RequestFacts, head: &ResponseHead, rules: &CacheRules) -
         _ if request.sent != Sent::ForEveryone => Verdict::for_leader_alone(Reason::AsSent),
         Ok(terms) => Verdict::store(request, terms),
         Err(reason) if is_throttling => {
-            let waiters = Waiters::ShareWithCaller(case.error_page_terms());
+            let waiters = Waiters::ShareWithCaller(decision.error_page_terms());
             Verdict { store: Err(reason), marker: Marker::None, waiters }
         }
         // One user's error says nothing about what another would get.
         Err(reason) if is_failure(head.status) && reason != Reason::Credentials => {
-            case.shared_failure(reason)
+            decision.shared_failure(reason)
         }
         Err(reason) => Verdict::refuse(request, head.status, reason),
     };
@@ -181,7 +181,7 @@ impl Credentials {
         matches!(self, Self::Guest | Self::Own | Self::Claims)
     }
 
-    /// What one caller is told does not speak for the entry that everyone shares.
+    /// A reply to credentials that are not in the key says nothing about the shared entry.
     fn effect_on_entries(self) -> Entries {
         if self.are_unkeyed() { Entries::Stay } else { Entries::Outdated }
     }
@@ -197,14 +197,14 @@ impl HitForMiss {
 }
 
 impl Waiters {
-    /// For a fetch that got no response at all. One caller's may fail for being that caller's.
+    /// For a fetch that got no response. It is not shared if the caller's credentials may be the cause.
     pub fn after_error(credentials: Credentials) -> Self {
         if credentials.are_unkeyed() { Self::EachAlone } else { Self::ShareFailure(None) }
     }
 }
 
 impl Verdict {
-    /// For a response that is not stored. Some reasons show only after the head, as in the body.
+    /// For a response that is not stored. Also called after `decide`, for reasons found in the body.
     pub fn refuse(request: &RequestFacts, status: StatusCode, reason: Reason) -> Self {
         let credentials = request.credentials;
         let is_about_leader = reason == Reason::ClaimsChanged
@@ -256,7 +256,7 @@ impl Verdict {
         }
     }
 
-    /// Also the verdict that another instance has left in Redis.
+    /// Also used for a marker that another instance has left in Redis.
     pub fn hit_for_miss(marker: HitForMiss) -> Self {
         Self {
             store: Err(marker.reason),
@@ -281,14 +281,14 @@ impl Verdict {
 }
 
 /// The arguments of `decide`, with the origin's directives read once.
-struct Case<'a> {
+struct Decision<'a> {
     request: &'a RequestFacts,
     head: &'a ResponseHead<'a>,
     rules: &'a CacheRules,
     origin: Directives,
 }
 
-impl Case<'_> {
+impl Decision<'_> {
     /// RFC 9111, section 3.
     fn terms(&self) -> Result<Terms, Reason> {
         let status = self.head.status;
@@ -328,17 +328,17 @@ impl Case<'_> {
     fn check_impersonal(&self) -> Result<(), Reason> {
         let origin = &self.origin;
         let credentials = self.request.credentials;
-        // Origins say `public` of pages that greet the user whose cookie they have read.
+        // `public` does not count for cookies: origins send it even on personalised pages.
         if credentials == Credentials::Cookie
             || (credentials == Credentials::Token && !self.allows_tokens())
         {
             return Err(Reason::Credentials);
         }
-        // The operator has said that each user may keep a copy. Guests are not one user.
-        let may_overrule = credentials != Credentials::Guest;
         if origin.must_understand && self.head.status.canonical_reason().is_none() {
             return Err(Reason::Status);
         }
+        // Under scope `user`, `ignore_origin` allows a copy per user. Guests would share one copy.
+        let may_overrule = credentials != Credentials::Guest;
         let no_store = origin.no_store && !origin.must_understand;
         if no_store && !(may_overrule && self.rules.ignore_no_store) {
             return Err(Reason::NoStore);
@@ -416,7 +416,7 @@ impl Case<'_> {
         Verdict { store: Err(reason), marker: Marker::None, waiters }
     }
 
-    /// `None` unless those who waited may see an error page that will not be stored.
+    /// The terms on which waiters may see an error page that is not stored. `None` if they may not.
     fn error_page_terms(&self) -> Option<Terms> {
         // Without one of these, neither the key nor `Vary` accounts for all the request's headers.
         let is_accounted_for = self.rules.supply_lifetimes()

@@ -10,7 +10,7 @@ use crate::config::{PurgeRules, Route};
 use crate::policy::is_negative;
 use crate::route::{Audience, FilledTags, Request, RequestKey, query};
 
-/// `request` is as its key has left it.
+/// `request` has been through `key_read`, which removes what the key leaves out.
 pub fn entry_labels(
     route: &Route,
     rules: PurgeRules,
@@ -28,18 +28,31 @@ pub fn entry_labels(
         vec![Hosts::Unkeyed]
     };
     let query = query::normal_form(target.query().unwrap_or_default());
-    let (mut labels, canonical) = (Vec::new(), route.canonical_path(target.path()));
+    let canonical = route.canonical_path(target.path());
+    let mut labels = Vec::new();
     for path in std::iter::once(target.path()).chain(canonical.as_deref()) {
         for path in Label::spellings(path, route.key.ignore_case) {
             labels.extend(Label::of_entry(&hosts, &path, &query));
-            labels.extend(is_lifetime_ours.then(|| Label::path(Hosts::OurLifetime, &path)));
+            if is_lifetime_ours {
+                labels.push(Label::path(Hosts::OurLifetime, &path));
+            }
         }
     }
-    labels.extend(Label::id_in(route, target.path()).filter(|_| is_negative(status)));
+    if is_negative(status)
+        && let Some(id) = Label::id_in(route, target.path())
+    {
+        labels.push(id);
+    }
     labels.extend(tags::entry_labels(filled, route));
-    labels.extend(is_lifetime_ours.then_some(Label::WIDE));
-    labels.extend((route.scope == Scope::User).then(|| Label::key(&keyed.key)));
-    labels.extend((keyed.audience == Audience::Everyone).then_some(Label::WARMED));
+    if is_lifetime_ours {
+        labels.push(Label::WIDE);
+    }
+    if route.scope == Scope::User {
+        labels.push(Label::key(&keyed.key));
+    }
+    if keyed.audience == Audience::Everyone {
+        labels.push(Label::WARMED);
+    }
     labels.extend([Label::entry_rules(rules), Label::SHARING_RULES]);
     labels.into()
 }

@@ -15,12 +15,11 @@ const MAX_DEPTH: usize = 16;
 
 const FILTER_BITS: u64 = 0xffff << 48;
 
-/// The high halves of labels whose low half is a `PurgeRules`. They differ because version 0.1
-/// takes both for plain labels, and would purge every entry that has the one in a record.
+/// The high halves of labels whose low half is a `PurgeRules`: one for log records, one for entries.
 const RECORD_RULES: u32 = u32::from_be_bytes(*b"rule");
 const ENTRY_RULES: u32 = u32::from_be_bytes(*b"made");
 
-/// The same for a `RouteId`.
+/// The high half of labels whose low half is a `RouteId`.
 const WIDE_WRITER: u32 = u32::from_be_bytes(*b"wide");
 
 /// A digest, so no URL reaches Redis. A collision only purges too much.
@@ -34,7 +33,7 @@ pub enum Hosts<'a> {
     Every,
     /// A host name, without its port.
     One(&'a str),
-    /// Entries whose key leaves the host out, and which so answer for any.
+    /// Entries whose key leaves the host out, so that they serve any host.
     Unkeyed,
     /// Entries whose lifetime is ours, on any host.
     OurLifetime,
@@ -51,7 +50,7 @@ impl Label {
     /// On entries that the operator has warmed, which go to private and public clients alike.
     pub const WARMED: Self = Self(u64::from_be_bytes(*b"warmed  "));
 
-    /// On entries that today's rules for sharing have passed. Those of version 0.2 lack it.
+    /// On entries that were stored under the current rules for sharing. Version 0.2 does not set it.
     pub const SHARING_RULES: Self = Self(u64::from_be_bytes(*b"sharing3"));
 
     fn of(kind: &str, hosts: Hosts, text: &str) -> Self {
@@ -64,9 +63,9 @@ impl Label {
         Self(xxh3_64([kind, host, text].join(" ").as_bytes()))
     }
 
-    /// A path or a tag, and with `any_case` the text that stands for it in any case as well.
+    /// The path or tag itself and, with `any_case`, its case-insensitive form.
     pub fn spellings(text: &str, any_case: bool) -> impl Iterator<Item = Cow<'_, str>> {
-        // No path or tag starts with a space, so routes that mind case are not reached by this one.
+        // No path or tag starts with a space, so this form never matches a case-sensitive route.
         let folded = any_case.then(|| format!(" {}", text.to_ascii_lowercase()).into());
         std::iter::once(text.into()).chain(folded)
     }
@@ -85,12 +84,12 @@ impl Label {
         Self::of("unfilled-tag", Hosts::Every, &shape.to_string())
     }
 
-    /// All that rests on one credential. XXH3 alone could be worked backwards.
+    /// On entries that depend on this credential. BLAKE3 comes first because XXH3 can be reversed.
     pub fn credential(value: &[u8]) -> Self {
         Self::of("credential", Hosts::Every, &blake3::hash(credentials::essence(value)).to_hex())
     }
 
-    /// One for each credential that an entry for this read rests on.
+    /// One for each credential that an entry for this read depends on.
     pub fn of_keyed_credentials(route: &Route, request: &Request) -> Vec<Self> {
         if route.scope != Scope::User {
             let values = credentials::values_in_query(&request.target, &route.identity.parameters);
@@ -129,7 +128,7 @@ impl Label {
     }
 
     /// Marks an id as existing, and purges the 404s that were stored for it.
-    /// Its first 16 bits tell the filter, so that each can pick its own from all labels.
+    /// The top 16 bits identify the filter, so that each filter can pick its ids out of the log.
     pub fn id(filter: &str, id: &str) -> Self {
         let seed = xxh3_64(filter.as_bytes());
         Self(seed & FILTER_BITS | xxh3_64_with_seed(id.as_bytes(), seed) & !FILTER_BITS)
@@ -138,17 +137,18 @@ impl Label {
     /// The id that a route's `exists` reads from a path.
     pub fn id_in(route: &Route, path: &str) -> Option<Self> {
         let exists = route.exists.as_ref()?;
-        Some(match exists.key.only_name() {
-            Some(name) => Self::id(&exists.filter, &route.parameter(path, name)?),
-            None => Self::id(&exists.filter, &exists.key.fill(|name| route.parameter(path, name))?),
-        })
+        let id = match exists.key.only_name() {
+            Some(name) => route.parameter(path, name)?,
+            None => Cow::Owned(exists.key.fill(|name| route.parameter(path, name))?),
+        };
+        Some(Self::id(&exists.filter, &id))
     }
 
     pub fn may_be_id_in(self, filter: &str) -> bool {
         (self.0 ^ xxh3_64(filter.as_bytes())) & FILTER_BITS == 0
     }
 
-    /// Records that ids were made which nobody has named.
+    /// Records that new ids exist, without saying which.
     pub fn unknown_ids(filter: &str) -> Self {
         Self::of("unknown-ids", Hosts::Every, filter)
     }
@@ -168,13 +168,13 @@ impl Label {
         is_rules.then_some(PurgeRules(self.0 as u32))
     }
 
-    /// Those whose purge is a purge of everything.
+    /// The labels that make a purge wide: `WIDE`, and the tags that every route has.
     pub fn all_wide(globals: &Globals) -> Vec<Self> {
         let spellings = globals.universal_tags.iter().flat_map(|tag| Self::spellings(tag, true));
         spellings.map(|tag| Self::tag(&tag)).chain([Self::WIDE]).collect()
     }
 
-    /// Purges nothing. In a record with one of those, it says on which route the write was.
+    /// Purges nothing. In the record of a wide purge, it names the route of the write.
     pub fn wide_writer(route: RouteId) -> Self {
         Self(u64::from(WIDE_WRITER) << 32 | u64::from(route.0))
     }

@@ -1,5 +1,5 @@
-//! Purges that are made again at doubling intervals, for writes whose work may end after their reply.
-//! A result then shows within about as long again as the work took. Pure and bounded.
+//! Repeats a purge at doubling intervals, for writes whose work may end after their reply.
+//! Work that takes a time T is then visible by about 2T. Pure and bounded.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -13,12 +13,13 @@ const MAX_CHANGES: usize = 20_000;
 
 #[derive(Default)]
 pub struct Repeats {
-    schedules: HashMap<Vec<Change>, Schedule>,
+    schedules: HashMap<Vec<Change>, RepeatSchedule>,
+    /// The number of changes in all the keys of `schedules`.
     changes: usize,
 }
 
 #[derive(Clone, Copy)]
-struct Schedule {
+struct RepeatSchedule {
     writer: RouteId,
     written: Moment,
     due: Moment,
@@ -37,10 +38,8 @@ impl Repeats {
     }
 
     pub fn add(&mut self, changes: Vec<Change>, writer: RouteId, ttl: Duration, now: Moment) {
-        self.insert(
-            changes,
-            Schedule { writer, written: now, due: now + Self::FIRST_INTERVAL, ttl },
-        );
+        let due = now + Self::FIRST_INTERVAL;
+        self.insert(changes, RepeatSchedule { writer, written: now, due, ttl });
         if self.changes > MAX_CHANGES {
             self.widen_older_half(now);
         }
@@ -64,8 +63,8 @@ impl Repeats {
         due.into_iter().collect()
     }
 
-    /// The later write's intervals are the shorter, so its schedule serves both.
-    fn insert(&mut self, changes: Vec<Change>, new: Schedule) {
+    /// Writes with the same changes share the later one's schedule, whose intervals are shorter.
+    fn insert(&mut self, changes: Vec<Change>, new: RepeatSchedule) {
         if let Some(old) = self.schedules.get_mut(&changes) {
             old.written = old.written.max(new.written);
             old.due = old.due.min(new.due);
@@ -86,10 +85,8 @@ impl Repeats {
             } else {
                 let due = schedule.due.max(now);
                 let writer = Change::Purge(Label::wide_writer(schedule.writer));
-                self.insert(
-                    vec![Change::Expire(Label::WIDE), writer],
-                    Schedule { due, ..schedule },
-                );
+                let wide = vec![Change::Expire(Label::WIDE), writer];
+                self.insert(wide, RepeatSchedule { due, ..schedule });
             }
         }
     }

@@ -1,7 +1,5 @@
 //! A purge as an operator or an application asks for it.
 
-use std::borrow::Cow;
-
 use serde::{Deserialize, Serialize};
 
 use super::typed::{self, Reach};
@@ -45,7 +43,7 @@ impl PurgeRequest {
         Ok(())
     }
 
-    /// Messages name an item by its place, since a URL may hold a secret.
+    /// Errors name an item by its index, since a URL may hold a secret.
     pub fn changes(&self, routes: &RouteTable) -> Result<Vec<Change>, String> {
         if self.items() == 0 && !self.all {
             return Err("there is nothing to purge; give a URL, a prefix, a tag, or all".into());
@@ -53,13 +51,17 @@ impl PurgeRequest {
         if self.items() > Self::MAX_ITEMS {
             return Err(format!("one purge takes at most {} items", Self::MAX_ITEMS));
         }
-        let (mut labels, mut named) =
-            (Vec::from_iter(self.all.then_some(Label::ALL)), FilledTags::default());
-        let mut readings = 0;
-        let mut count = |more: usize| {
-            readings += more;
-            let message = || "the items hold too many lists; give each URL or tag on its own";
-            (readings <= Self::MAX_READINGS).then_some(()).ok_or_else(message)
+        let mut labels = Vec::new();
+if self.all {
+    labels.push(Label::ALL);
+}
+let mut readings = 0;
+let mut count = |more: usize| {
+    readings += more;
+    if readings > Self::MAX_READINGS {
+        return Err("the items hold too many lists; give each URL or tag on its own");
+    }
+    Ok(())
         };
         for (field, texts) in [("urls", &self.urls), ("prefixes", &self.prefixes)] {
             for (index, text) in texts.iter().enumerate() {
@@ -75,17 +77,19 @@ impl PurgeRequest {
                 }
             }
         }
-        for (index, text) in self.tags.iter().enumerate() {
+        let mut named = FilledTags::default();
+for (index, text) in self.tags.iter().enumerate() {
             let tags = typed::tags(text).map_err(|hint| format!("tags[{index}]: {hint}"))?;
             count(tags.len())?;
             named.tags.extend(tags.into_iter().map(Into::into));
         }
         labels.extend(tags::purge_labels(&named, &routes.globals));
-        // A path or a prefix means the same under any routes.
+        // The labels of tags and queries depend on the routes. Those of paths and prefixes do not.
         if !self.tags.is_empty() || self.urls.iter().any(|url| url.contains('?')) {
             labels.push(Label::record_rules(routes.purge_rules));
         }
-        Ok(labels.into_iter().map(if self.soft { Change::Expire } else { Change::Purge }).collect())
+        let change = if self.soft { Change::Expire } else { Change::Purge };
+Ok(labels.into_iter().map(change).collect())
     }
 }
 
@@ -107,31 +111,38 @@ fn of_url(url: &Location, routes: &RouteTable) -> Vec<Label> {
 
 fn of_prefix(prefix: &Location, routes: &RouteTable) -> Result<Vec<Label>, String> {
     let path = prefix.target.path();
-    match () {
-        () if prefix.target.query().is_some() => Err("a prefix is a path, with no query".into()),
-        () if path.ends_with('/') => Ok(below(prefix, path, routes)),
-        () => Ok([of_url(prefix, routes), below(prefix, &format!("{path}/"), routes)].concat()),
-    }
+    if prefix.target.query().is_some() {
+    return Err("a prefix is a path, with no query".into());
+}
+if path.ends_with('/') {
+    return Ok(below(prefix, path, routes));
+}
+let mut labels = of_url(prefix, routes);
+labels.extend(below(prefix, &format!("{path}/"), routes));
+Ok(labels)
 }
 
 fn below(host: &Location, folder: &str, routes: &RouteTable) -> Vec<Label> {
     each(host, folder, routes, Label::below)
 }
 
-/// One label for each way in which an entry may know this host and path.
+/// One label for each form of this host and path that an entry may be labelled with.
 fn each(
     host: &Location,
     path: &str,
     routes: &RouteTable,
     label: impl Fn(Hosts, &str) -> Label,
 ) -> Vec<Label> {
-    let of_path = |path: Cow<str>| Vec::from_iter(hosts(host).map(|hosts| label(hosts, &path)));
-    Label::spellings(path, routes.globals.ignores_case).flat_map(of_path).collect()
+    let mut labels = Vec::new();
+for path in Label::spellings(path, routes.globals.ignores_case) {
+    if host.has_host {
+        labels.push(label(Hosts::One(host.target.host_name()), &path));
+        labels.push(label(Hosts::Unkeyed, &path));
+    } else {
+        labels.push(label(Hosts::Every, &path));
+    }
 }
-
-fn hosts(location: &Location) -> impl Iterator<Item = Hosts<'_>> {
-    let named = [Hosts::One(location.target.host_name()), Hosts::Unkeyed];
-    if location.has_host { named.to_vec() } else { vec![Hosts::Every] }.into_iter()
+labels
 }
 
 #[cfg(test)]

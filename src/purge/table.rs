@@ -11,13 +11,13 @@ use crate::config::{PurgeRules, RouteId};
 
 pub struct PurgeTable {
     tombstones: RwLock<Tombstones>,
-    /// Copies of the latest sequence number, of the floor, and of the one before which entries are unproven.
+    /// These three are copies of values in `tombstones`, to be read without the lock.
     now: AtomicU64,
     floor: AtomicU64,
     unproven_before: AtomicU64,
 }
 
-/// What an entry knows about itself for the sake of purges.
+/// What an entry keeps so that it can be checked against purges.
 #[derive(Debug, Default)]
 pub struct PurgeMeta {
     pub labels: Arc<[Label]>,
@@ -79,10 +79,8 @@ impl PurgeTable {
 
     /// The metadata of an entry from L2, with its log position translated into this instance's sequence.
     pub fn adopt(&self, labels: Arc<[Label]>, position: LogPosition) -> PurgeMeta {
-        PurgeMeta::new(
-            labels,
-            Checkpoint { position, sequence: self.tombstones.read().sequence_of(position) },
-        )
+        let sequence = self.tombstones.read().sequence_of(position);
+PurgeMeta::new(labels, Checkpoint { position, sequence })
     }
 
     pub fn change(&self, change: impl FnOnce(&mut Tombstones)) {
@@ -93,10 +91,11 @@ impl PurgeTable {
         self.now.store(tombstones.checkpoint().sequence.0, Ordering::Release);
     }
 
-    /// For a request that arrived at `arrived`, and found the entry under `rules`. Purges after that
-    /// are not its concern.
+    /// For a request that arrived at `arrived`, and found the entry under `rules`. The request may
+    /// ignore later purges.
     pub fn validity(&self, entry: &PurgeMeta, arrived: Sequence, rules: PurgeRules) -> Validity {
-        let (checked, mut validity) = (entry.checked(), Validity::Valid);
+        let checked = entry.checked();
+let mut validity = Validity::Valid;
         if checked < arrived {
             let tombstones = self.tombstones.read();
             validity = tombstones.validity(&entry.labels, checked, rules);
@@ -104,18 +103,23 @@ impl PurgeTable {
                 entry.checked.fetch_max(tombstones.checkpoint().sequence.0, Ordering::Relaxed);
             }
         }
-        match validity {
-            _ if !self.is_unproven(entry, arrived) => validity,
-            Validity::Valid => Validity::Unproven,
-            _ => Validity::Purged,
-        }
+        if !self.is_unproven(entry, arrived) {
+    validity
+} else if validity == Validity::Valid {
+    Validity::Unproven
+} else {
+    Validity::Purged
+}
     }
 
     pub fn is_unproven(&self, entry: &PurgeMeta, arrived: Sequence) -> bool {
         let unproven_before = Sequence(self.unproven_before.load(Ordering::Acquire));
-        let earlier = || self.tombstones.read().unproven_window().earlier;
-        entry.checkpoint.sequence < unproven_before.min(arrived)
-            && (unproven_before <= arrived || entry.checkpoint.sequence < earlier())
+        let fetched = entry.checkpoint.sequence;
+if fetched >= unproven_before.min(arrived) {
+    return false;
+}
+// A request that arrived before this window began goes by the previous window.
+unproven_before <= arrived || fetched < self.tombstones.read().unproven_window().earlier
     }
 
     /// Whether unproven entries may still be served while they are refreshed.
@@ -123,9 +127,11 @@ impl PurgeTable {
         now < self.tombstones.read().unproven_window().until
     }
 
-    /// Shows each label purged since the last call. `false` if the follower is purged, or has missed any.
-    pub fn follow(&self, follower: &PurgeMeta, rules: PurgeRules, show: impl FnMut(Label)) -> bool {
-        let (checked, now) = (follower.checked(), self.now());
+    /// Calls `show` with each label purged since the last call.
+/// Returns `false` if the follower itself is purged, or has missed a purge.
+pub fn follow(&self, follower: &PurgeMeta, rules: PurgeRules, mut show: impl FnMut(Label)) -> bool {
+    let checked = follower.checked();
+    let now = self.now();
         if self.is_unproven(follower, now) {
             return false;
         }
@@ -134,18 +140,23 @@ impl PurgeTable {
             if tombstones.validity(&follower.labels, checked, rules) == Validity::Purged {
                 return false;
             }
-            tombstones.since(checked).for_each(show);
+            for label in tombstones.since(checked) {
+    show(label);
+}
             follower.checked.fetch_max(tombstones.checkpoint().sequence.0, Ordering::Release);
         }
         true
     }
 
-    pub fn show_all(&self, show: impl FnMut(Label)) {
-        self.tombstones.read().since(Sequence::default()).for_each(show);
+    pub fn show_all(&self, mut show: impl FnMut(Label)) {
+    let tombstones = self.tombstones.read();
+    for label in tombstones.since(Sequence::default()) {
+        show(label);
+    }
     }
 
-    /// For an entry that is only expired. If a write in doubt may have done that, the entry has
-    /// probably changed, and is good for nothing but to stand in for an error.
+    /// For a soft-purged entry: true if a failed or unanswered write may have expired it.
+    /// Its data has then probably changed, so it may be served only in place of an error.
     pub fn is_expired_by_write(&self, entry: &PurgeMeta) -> bool {
         self.tombstones.read().has_wide_write_since(entry.checked())
     }
@@ -165,7 +176,8 @@ impl PurgeTable {
 
     /// Whether one of the labels itself has been purged. Wider purges and forgotten ones do not count.
     pub fn has_own_tombstone(&self, holder: &PurgeMeta) -> bool {
-        let (checked, now) = (holder.checked(), self.now());
+        let checked = holder.checked();
+let now = self.now();
         if checked >= now {
             return false;
         }
@@ -204,8 +216,8 @@ mod tests {
         let table = PurgeTable::new();
         let entry = PurgeMeta::new([].into(), table.checkpoint());
         lose_epoch(&table, 1);
-        let (arrived, fetched_for_it) =
-            (table.now(), PurgeMeta::new([].into(), table.checkpoint()));
+        let arrived = table.now();
+let fetched_for_it = PurgeMeta::new([].into(), table.checkpoint());
         lose_epoch(&table, 2);
 
         assert_eq!(table.validity(&entry, arrived, PurgeRules::default()), Validity::Unproven);

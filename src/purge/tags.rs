@@ -1,4 +1,4 @@
-//! Tags as origins send them, and the labels that tags come to.
+//! Reads the tags that origins send, and turns tags into labels.
 
 use http::HeaderMap;
 
@@ -37,7 +37,7 @@ fn may_name(filled: &FilledTags, shape: &Shape) -> bool {
         || filled.unfilled.iter().any(|unfilled| unfilled.overlaps(shape))
 }
 
-/// Their writers disagree on the separator, so spaces and commas both count.
+/// Origins disagree on the separator in these headers, so spaces and commas both count.
 const LOOSE_LISTS: [&str; 4] = ["surrogate-key", "xkey", "cache-tags", "x-cache-tags"];
 
 /// From `Cache-Groups` (RFC 9875), `Cache-Tag`, and the headers that other caches read.
@@ -53,11 +53,9 @@ pub fn in_loose_list(headers: &HeaderMap, name: &str) -> Vec<String> {
     let mut tags = Vec::new();
     for line in headers.get_all(name) {
         let line = String::from_utf8_lossy(line.as_bytes());
-        tags.extend(
-            line.split_ascii_whitespace()
-                .flat_map(|word| typed::word_and_parts(word, &[',']))
-                .map(String::from),
-        );
+        for word in line.split_ascii_whitespace() {
+    tags.extend(typed::word_and_parts(word, &[',']).map(String::from));
+}
     }
     tags
 }

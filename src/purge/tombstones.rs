@@ -29,7 +29,7 @@ pub struct Sequence(pub(super) u64);
 
 const LOCAL_BITS: u32 = 20;
 
-/// Different purge rules whose last use is remembered.
+/// How many sets of purge rules have their last use remembered.
 const MAX_RULES: usize = 16;
 
 /// Which purges an instance had applied at some moment: as a place in the log, and in its own sequence.
@@ -53,13 +53,13 @@ impl Change {
     }
 }
 
-/// What purges have done to an entry, from nothing to the worst.
+/// What purges have done to an entry, in order of severity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Validity {
     Valid,
     /// Soft-purged.
     Expired,
-    /// From before an epoch, so a purge of it may have been lost. It must not go out unmarked.
+    /// Stored before a new epoch, so a purge of it may have been lost. A response must say so.
     Unproven,
     Purged,
 }
@@ -80,14 +80,24 @@ impl Tombstone {
 
     fn latest(self) -> Sequence {
         self.purged.max(self.expired)
+}
+
+fn validity(self, checked: Sequence) -> Validity {
+    if self.purged > checked {
+        Validity::Purged
+    } else if self.expired > checked {
+        Validity::Expired
+    } else {
+        Validity::Valid
     }
+}
 }
 
 /// Entries that were fetched before `before` are unproven. They may be served until `until`.
 #[derive(Clone, Copy, Default)]
 pub struct UnprovenWindow {
     pub before: Sequence,
-    /// `before` as it was the time before, for requests that arrived then.
+    /// The previous window's `before`, for requests that arrived before this window began.
     pub earlier: Sequence,
     pub until: Moment,
 }
@@ -112,14 +122,13 @@ pub struct Tombstones {
 impl Tombstones {
     pub fn new(capacity: usize) -> Self {
         let start = Sequence(1 << LOCAL_BITS);
-        let (latest, oldest_first) = Default::default();
         Self {
             applied: LogPosition::default(),
             base: 1,
             now: start,
             floor: start,
-            latest,
-            oldest_first,
+latest: HashMap::new(),
+oldest_first: VecDeque::new(),
             capacity,
             by_rules: Vec::new(),
             wide_writer: None,
@@ -156,19 +165,20 @@ impl Tombstones {
         if checked < self.floor {
             return Validity::Purged;
         }
-        // Its labels are right under the rules that made it, and under those whose key finds it.
-        // A record made under any others may have meant it by another label.
-        let is_foreign = |other| other != rules && !labels.contains(&Label::entry_rules(other));
-        let foreign = self.by_rules.iter().filter(|(other, _)| is_foreign(*other));
-        let tombstones =
-            labels.iter().chain([&Label::ALL]).filter_map(|label| self.latest.get(label));
-        let tombstones = tombstones.chain(foreign.map(|(_, tombstone)| tombstone));
-        let validity = |tombstone: &Tombstone| match () {
-            () if tombstone.purged > checked => Validity::Purged,
-            () if tombstone.expired > checked => Validity::Expired,
-            () => Validity::Valid,
-        };
-        tombstones.map(validity).max().unwrap_or(Validity::Valid)
+        let mut worst = Validity::Valid;
+for label in labels.iter().chain([&Label::ALL]) {
+    if let Some(tombstone) = self.latest.get(label) {
+        worst = worst.max(tombstone.validity(checked));
+    }
+}
+// The entry's labels are right under the rules that stored it and the rules that found it.
+// A record made under other rules may have used another label for it, so it always counts.
+for &(record_rules, tombstone) in &self.by_rules {
+    if record_rules != rules && !labels.contains(&Label::entry_rules(record_rules)) {
+        worst = worst.max(tombstone.validity(checked));
+    }
+}
+worst
     }
 
     pub fn is_purged_since(&self, label: Label, sequence: Sequence) -> bool {
@@ -182,10 +192,14 @@ impl Tombstones {
     /// The route of the latest wide write, if it came after `checked` and named this label.
     pub fn wide_writer(&self, label: Label, checked: Sequence) -> Option<RouteId> {
         let (route, written) = self.wide_writer?;
-        (written > checked && self.latest.get(&label)?.latest() == written).then_some(route)
+        if written <= checked {
+    return None;
+}
+let tombstone = self.latest.get(&label)?;
+(tombstone.latest() == written).then_some(route)
     }
 
-    /// Those that are still remembered, the newest first.
+    /// The labels purged after `sequence` that are still remembered, the newest first.
     pub fn since(&self, sequence: Sequence) -> impl Iterator<Item = Label> {
         self.oldest_first
             .iter()
@@ -206,7 +220,7 @@ impl Tombstones {
     pub fn apply_locally(&mut self, changes: &[Change]) {
         self.now.0 = self.now.0.saturating_add(1);
         if self.now.0.trailing_zeros() >= LOCAL_BITS {
-            // The low bits have run over, so every position in this epoch now stands for a later sequence number.
+            // The low bits overflowed, so each position in this epoch maps to a later sequence now.
             self.base += 1;
             if self.applied.epoch != 0 {
                 self.floor = self.now;
@@ -231,7 +245,7 @@ impl Tombstones {
 
     /// Purges from before `before` may have been missed.
     pub fn mark_unproven(&mut self, before: Sequence, now: Moment, usable_for: Duration) {
-        // Those whose time is over do not get another.
+        // Entries whose window has closed do not get a new one.
         if self.unproven.until <= now {
             self.floor = self.floor.max(self.unproven.before);
         }
@@ -268,9 +282,13 @@ impl Tombstones {
 
     fn add_rules_tombstone(&mut self, rules: PurgeRules, change: Change) {
         let known = self.by_rules.iter().position(|(known, _)| *known == rules);
-        let mut tombstone = known.map(|index| self.by_rules.remove(index).1).unwrap_or_default();
-        if self.by_rules.len() == MAX_RULES {
-            self.floor = self.floor.max(self.by_rules.remove(0).1.latest());
+        let mut tombstone = match known {
+    Some(index) => self.by_rules.remove(index).1,
+    None => Tombstone::default(),
+};
+if self.by_rules.len() == MAX_RULES {
+    let (_, forgotten) = self.by_rules.remove(0);
+    self.floor = self.floor.max(forgotten.latest());
         }
         tombstone.set(change, self.now);
         self.by_rules.push((rules, tombstone));

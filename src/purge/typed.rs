@@ -8,28 +8,31 @@ const WILDCARDS: [char; 3] = ['*', '{', '<'];
 
 /// What one reading of a URL or a prefix covers.
 pub enum Reach {
-    /// Its path, with its query or else with any.
+    /// Its path with its query. If it has no query, its path with any query.
     Url(Location),
-    /// All below this path, which ends in a slash. The location tells the host.
+    /// Everything below this path, which ends in a slash. The location gives the host.
     Below(Location, String),
 }
 
 /// The text as one URL, and each URL in it if it is a list or has a comment.
 pub fn urls(text: &str) -> Result<Vec<Reach>, String> {
     let mut readings = vec![url(text)?];
-    for word in words(text).filter(|word| *word != text && *word != "/" && word.contains('/')) {
-        // A word that is no URL may be the rest of a path with a space in it.
-        if word.parse::<Location>().is_ok() {
+    for word in words(text) {
+    let may_be_url = word != text && word != "/" && word.contains('/');
+    // A word that does not parse may be the rest of a path with a space in it.
+    if may_be_url && word.parse::<Location>().is_ok() {
             readings.push(url(word)?);
         }
     }
-    // Signs that are meant literally have to be escaped here, and clients do not escape them.
-    let unescape = |text: String, (escape, sign): &(&str, &str)| text.replace(escape, sign);
-    let literal = [("%2A", "*"), ("%3A", ":"), ("%24", "$")].iter().fold(text.into(), unescape);
-    if literal != text && matches!(readings[..], [Reach::Url(_), ..]) {
-        readings.extend(literal.parse().map(Reach::Url));
-    }
-    Ok(readings)
+    // A purge must escape a literal `*`, `:` or `$`, but clients send them unescaped.
+let literal = text.replace("%2A", "*").replace("%3A", ":").replace("%24", "$");
+if literal != text
+    && matches!(readings[..], [Reach::Url(_), ..])
+    && let Ok(location) = literal.parse()
+{
+    readings.push(Reach::Url(location));
+}
+Ok(readings)
 }
 
 fn url(text: &str) -> Result<Reach, String> {
@@ -39,14 +42,14 @@ fn url(text: &str) -> Result<Reach, String> {
     if query.split(['=', '&']).skip(1).any(is_placeholder) || query == "*" {
         location.target.set_query("");
     }
-    let Some(first) = typed_path.split('/').position(is_placeholder) else {
+    let Some(first_placeholder) = typed_path.split('/').position(is_placeholder) else {
         return Ok(Reach::Url(location));
     };
     let segments: Vec<_> = typed_path.split('/').collect();
-    let folder = format!("{}/", segments[..first].join("/"));
-    let is_rest = matches!(segments[first..], ["*" | "**"]);
+    let folder = format!("{}/", segments[..first_placeholder].join("/"));
+let is_trailing_star = matches!(segments[first_placeholder..], ["*" | "**"]);
     match folder.parse::<Location>() {
-        Ok(folder) if is_rest || folder.target.path() != "/" => {
+        Ok(folder) if is_trailing_star || folder.target.path() != "/" => {
             Ok(Reach::Below(location, folder.target.path().into()))
         }
         // Such as OData's `/$metadata`.
@@ -57,7 +60,7 @@ fn url(text: &str) -> Result<Reach, String> {
     }
 }
 
-/// As routers, shells and regular expressions write one.
+/// True for a wildcard or a placeholder in the syntax of a router, a shell or a regular expression.
 fn is_placeholder(text: &str) -> bool {
     let is_name = |name: &str| name.starts_with(char::is_alphabetic);
     text.contains(WILDCARDS)
@@ -75,25 +78,26 @@ pub fn tags(text: &str) -> Result<Vec<&str>, String> {
     {
         return Ok(vec![text, quoted]);
     }
-    let is_pattern = |tag: &str| {
-        let has_hole = |open, close| {
-            let rest = tag.split_once(open).map_or("", |(_, rest)| rest);
-            rest.starts_with(char::is_alphabetic) && rest.contains(close)
-        };
-        let is_expression = tag.contains('(') && tag.contains(['^', '$']);
-        tag.contains('*') || has_hole('{', '}') || has_hole('<', '>') || is_expression
+    if text.is_empty() {
+    return Err("a tag cannot be empty".into());
+}
+let parts = words(text).filter(|word| *word != text);
+let readings: Vec<_> = std::iter::once(text).chain(parts).collect();
+if readings.iter().any(|tag| is_tag_pattern(tag)) {
+    return Err("a tag has no wildcard or placeholder; name each one, or put it in double \
+                    quotes if it is meant literally"
+        .into());
+}
+Ok(readings)
+}
+
+fn is_tag_pattern(tag: &str) -> bool {
+    let has_hole = |open, close| {
+        let rest = tag.split_once(open).map_or("", |(_, rest)| rest);
+        rest.starts_with(char::is_alphabetic) && rest.contains(close)
     };
-    let parts = words(text).filter(|word| *word != text);
-    let readings: Vec<_> = std::iter::once(text).chain(parts).collect();
-    match () {
-        () if text.is_empty() => Err("a tag cannot be empty".into()),
-        () if readings.iter().any(|tag| is_pattern(tag)) => {
-            Err("a tag has no wildcard or placeholder; name each one, or put it in double quotes \
-                 if it is meant literally"
-                .into())
-        }
-        () => Ok(readings),
-    }
+    let is_expression = tag.contains('(') && tag.contains(['^', '$']);
+    tag.contains('*') || has_hole('{', '}') || has_hole('<', '>') || is_expression
 }
 
 /// The items of a list, up to a comment.
@@ -107,7 +111,7 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
     pieces.map(|piece| piece.trim_matches(['"', '\'', '[', ']'])).filter(|piece| !piece.is_empty())
 }
 
-/// A separator may part two items, or belong to one.
+/// The whole word and each part of it, since a separator may also be part of an item.
 pub(super) fn word_and_parts<'a>(
     word: &'a str,
     separators: &'a [char],

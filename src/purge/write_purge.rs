@@ -23,15 +23,16 @@ pub enum Effect {
     Unknown,
 }
 
-/// The proxy, `explain` and `replay` all work it out here.
+/// What one write purges. The proxy, `explain` and `replay` all use this.
 pub struct WritePurge<'a> {
     route: &'a Route,
     effect: Effect,
     pub tags: FilledTags,
-    /// Each with every query.
+    /// Each is purged with all its queries.
     pub paths: Vec<String>,
     /// No rule says what it changes, so it purges every entry whose lifetime is ours.
     pub is_wide: bool,
+    /// The credentials that a logout ends, and the marker of a DELETE.
     others: Vec<Label>,
 }
 
@@ -95,7 +96,9 @@ impl<'a> WritePurge<'a> {
         }
         if purges_own_path && route.invalidate_on_write {
             purge.paths.push(path.to_owned());
-            purge.paths.extend(route.canonical_path(path));
+            if let Some(canonical) = route.canonical_path(path) {
+    purge.paths.push(canonical);
+}
         }
         purge
     }
@@ -111,13 +114,15 @@ impl<'a> WritePurge<'a> {
     }
 
     pub fn changes(&self) -> Vec<Change> {
-        // RFC 9111, section 4.4: an error leaves the origin's own lifetimes alone. Where the route
-        // names no host, the origin is known by many, and all have been written to.
-        let hosts = match self.route.exact_hosts() {
-            _ if self.effect == Effect::Failed => vec![Hosts::OurLifetime],
-            Some(names) => names.map(Hosts::One).chain([Hosts::Unkeyed]).collect(),
-            None => vec![Hosts::Every],
-        };
+        let hosts = if self.effect == Effect::Failed {
+    // RFC 9111, section 4.4: an error leaves the origin's own lifetimes alone.
+    vec![Hosts::OurLifetime]
+} else if let Some(names) = self.route.exact_hosts() {
+    names.map(Hosts::One).chain([Hosts::Unkeyed]).collect()
+} else {
+    // The origin may have many host names, and the write changes the data under all.
+    vec![Hosts::Every]
+};
         let mut changes = self.beyond_paths();
         changes.extend(self.of_paths(&hosts));
         changes.extend(self.others.iter().copied().map(Change::Purge));
@@ -130,8 +135,9 @@ impl<'a> WritePurge<'a> {
             return Vec::new();
         }
         let mut changes = self.beyond_paths();
-        // Without their paths, the wide purges of one route are all alike, and are repeated as one.
-        if !changes.iter().any(|change| change.label().as_wide_writer().is_some()) {
+        // A wide purge leaves its paths out, so that a route's wide purges are repeated as one.
+let is_wide = changes.iter().any(|change| change.label().as_wide_writer().is_some());
+if !is_wide {
             changes.extend(self.of_paths(&[Hosts::OurLifetime]));
         }
         changes
@@ -141,7 +147,9 @@ impl<'a> WritePurge<'a> {
         let globals = &self.route.globals;
         let wide = Label::all_wide(globals);
         let mut labels = tags::purge_labels(&self.tags, globals);
-        labels.extend(self.is_wide.then_some(Label::WIDE));
+        if self.is_wide {
+    labels.push(Label::WIDE);
+}
         if labels.iter().any(|label| wide.contains(label)) {
             labels.push(Label::wide_writer(RouteId::of(&self.route.name)));
         }
@@ -163,8 +171,8 @@ impl<'a> WritePurge<'a> {
     }
 }
 
-/// A route that sets and purges one tag with a claim in it has said whose entries its writes change.
-/// That tag covers the path for those callers, and the same path is another resource to the rest.
+/// True if the route both sets and purges this tag, and the tag holds a claim. The write then changes
+/// only the entries of callers with that claim. The tag covers those, so the path need not be purged.
 fn confines_to_caller(template: &Template, route: &Route) -> bool {
     template.claims().next().is_some()
         && template.names().all(|name| !matches!(Hole::of(name), Hole::Query(_)))

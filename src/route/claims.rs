@@ -48,13 +48,13 @@ impl Claims {
         let mut named = BTreeMap::new();
         for name in names.iter().map(String::as_str).chain(CLIENT_CLAIMS) {
             let Some(value) = find(members, name) else { continue };
-            let number = number::plain(value.get()).and_then(|it| RawValue::from_string(it).ok());
+            let number = number::plain(value.get()).and_then(|plain| RawValue::from_string(plain).ok());
             named.insert(name.into(), number.unwrap_or_else(|| value.to_owned()));
         }
         Self { named, ..Self::default() }
     }
 
-    /// As JSON, with an empty text for each that is missing.
+    /// `client_id` and `azp` as JSON. A missing one is an empty string.
     pub fn client(&self) -> [&str; 2] {
         CLIENT_CLAIMS.map(|name| self.json(name).unwrap_or_default())
     }
@@ -72,18 +72,19 @@ impl Claims {
         self.named.get(name).map(|value| value.get())
     }
 
-    /// For a tag. A list or an object has none.
+    /// The claim as text for a tag. `None` for a list or an object.
     pub fn text(&self, name: &str) -> Option<Cow<'_, str>> {
-        match self.json(name)? {
-            string if string.starts_with('"') => {
-                serde_json::from_str::<String>(string).ok().map(Cow::Owned)
-            }
-            nested if nested.starts_with(['[', '{']) => None,
-            plain => Some(plain.into()),
-        }
+        let json = self.json(name)?;
+if json.starts_with('"') {
+    serde_json::from_str::<String>(json).ok().map(Cow::Owned)
+} else if json.starts_with(['[', '{']) {
+    None
+} else {
+    Some(json.into())
+}
     }
 
-    /// Bytes of memory, as near as can be told.
+    /// Approximate bytes of memory.
     pub fn weight(&self) -> usize {
         const PER_CLAIM: usize = 96;
         self.named.iter().map(|(name, value)| PER_CLAIM + name.len() + value.get().len()).sum()
@@ -99,14 +100,20 @@ impl Claims {
     }
 }
 
-/// A member of that very name or else, for `org.id`, the `id` within `org`. Null counts as missing.
+/// The member with exactly this name or else, for `org.id`, the `id` within `org`. Null counts as missing.
 fn find<'a>(members: &Members<'a>, name: &str) -> Option<&'a RawValue> {
-    let nested = |(dot, _): (usize, &str)| {
-        let outer = members.get(&name[..dot])?;
-        find(&serde_json::from_str(outer.get()).ok()?, &name[dot + 1..])
-    };
-    let found = members.get(name).copied().or_else(|| name.match_indices('.').find_map(nested));
-    found.filter(|value| value.get() != "null")
+    if let Some(&value) = members.get(name) {
+    return (value.get() != "null").then_some(value);
+}
+for (dot, _) in name.match_indices('.') {
+    if let Some(outer) = members.get(&name[..dot])
+        && let Ok(inner) = serde_json::from_str(outer.get())
+        && let Some(value) = find(&inner, &name[dot + 1..])
+    {
+        return Some(value);
+    }
+}
+None
 }
 
 #[cfg(test)]

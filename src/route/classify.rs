@@ -14,9 +14,9 @@ pub(super) type Names = SmallVec<[HeaderName; 2]>;
 
 #[derive(Default)]
 pub(super) struct ClassifiedHeaders {
-    /// With their whole values.
+    /// In the key with their whole values.
     pub keyed: Names,
-    /// With what `negotiation::keyed_value` makes of them.
+    /// In the key as `negotiation::keyed_value` reduces them.
     pub negotiated: Names,
     pub credentials: Names,
     pub dropped: Names,
@@ -76,8 +76,10 @@ pub(super) fn classify_headers(
 }
 
 pub fn role_on(route: &Route, name: &HeaderName) -> Role {
-    match role(name.as_str()) {
-        _ if route.rules.credential_headers.contains(name) => Role::Credential,
+    if route.rules.credential_headers.contains(name) {
+    return Role::Credential;
+}
+match role(name.as_str()) {
         Role::Address if !route.preserve_host && names_client_host(name) => Role::Personal,
         role => role,
     }

@@ -47,8 +47,8 @@ pub fn all(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
 }
 
 fn value_if_named<'a>(cookie: &'a [u8], name: &str) -> Option<&'a [u8]> {
-    let (own, value) = fields::split_once(cookie, b'=');
-    value.filter(|_| own == name.as_bytes())
+    let (own_name, value) = fields::split_once(cookie, b'=');
+if own_name == name.as_bytes() { value } else { None }
 }
 
 /// The values of the cookies with this name.
@@ -61,7 +61,7 @@ pub fn except<'a>(headers: &'a HeaderMap, name: &str) -> impl Iterator<Item = &'
     all(headers).filter(move |cookie| value_if_named(cookie, name).is_none())
 }
 
-/// The values of the cookies that are named as sessions usually are.
+/// The values of the cookies whose names suggest a session.
 pub fn sessions(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
     all(headers).filter_map(|cookie| {
         let (name, value) = fields::split_once(cookie, b'=');
@@ -101,7 +101,8 @@ pub fn drop_analytics(headers: &mut HeaderMap, identity: &[Field]) {
 }
 
 pub fn keep_only(headers: &mut HeaderMap, name: &str) {
-    replace(headers, &line(all(headers).filter(|cookie| value_if_named(cookie, name).is_some())));
+    let kept = line(all(headers).filter(|cookie| value_if_named(cookie, name).is_some()));
+replace(headers, &kept);
 }
 
 fn line<'a>(cookies: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {

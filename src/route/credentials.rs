@@ -46,7 +46,7 @@ pub fn in_query<'a>(
     pairs.filter(|(name, value)| !value.is_empty() && is_in_query(name, listed))
 }
 
-/// The names of those that a route's key keeps. They stay in the URL under every scope.
+/// The names of the query's credentials that the key keeps. They stay in the URL under every scope.
 pub(super) fn keyed_in_query<'a>(
     route: &'a Route,
     request: &'a Request,
@@ -66,10 +66,11 @@ pub fn values_in_query<'a>(
     in_query(target, listed).map(|(_, value)| value.into_owned().into_bytes().into())
 }
 
-/// Those that a 401 ends. They do not depend on the route, since a 401 on one ends entries on all.
+/// The credentials that a 401 ends. They do not depend on the route, since a 401 on one route
+/// purges entries on all.
 ///
-/// `Authorization`, each `from` and session cookies come first: beside them, an API key or another
-/// cookie may be everyone's.
+/// If the request has `Authorization` or an `[auth]` table's `from`, only those and session cookies
+/// count. An API key or another cookie beside them may be shared by all users.
 pub fn identifying<'a>(globals: &'a Globals, request: &'a Request) -> Vec<Cow<'a, [u8]>> {
     let headers = &request.headers;
     let in_any = |sources: &'a [Field]| sources.iter().flat_map(|from| values(from, headers));
@@ -95,7 +96,7 @@ pub fn identifying<'a>(globals: &'a Globals, request: &'a Request) -> Vec<Cow<'a
     found
 }
 
-/// Those that a reply ends: all with a 401, and otherwise the sessions whose cookies it clears.
+/// The credentials that a reply ends: all for a 401, otherwise the sessions whose cookies it clears.
 pub fn ended_by<'a>(
     globals: &'a Globals,
     request: &'a Request,
@@ -117,7 +118,10 @@ pub fn ended_by<'a>(
     let has_session = cookies::sessions(headers).any(|value| !cleared.contains(&value));
     let line = cookies::line_without_analytics(headers, &[]);
     let mut ended = identifying(globals, request);
-    ended.retain(|value| cleared.contains(&&value[..]) || (!has_session && **value == line));
+    ended.retain(|value| {
+    let value: &[u8] = value;
+    cleared.contains(&value) || (!has_session && value == line)
+});
     ended
 }
 
@@ -152,8 +156,8 @@ pub fn caller(route: &Route, request: &Request, key: &Key) -> u64 {
     sum
 }
 
-/// What stays the same however a credential is spelled, so without its scheme. For a JWT it is the
-/// payload, because an ECDSA signature can be changed without the key.
+/// The part of a credential that is the same in every spelling: all but its scheme. For a JWT it is
+/// the payload, because an ECDSA signature can be changed without the key.
 pub fn essence(credential: &[u8]) -> &[u8] {
     let after_scheme = match fields::split_once(credential, b' ') {
         (scheme, Some(rest)) if scheme.iter().all(u8::is_ascii_alphabetic) => rest.trim_ascii(),
@@ -162,9 +166,10 @@ pub fn essence(credential: &[u8]) -> &[u8] {
     payload(credential).unwrap_or(after_scheme)
 }
 
-/// In base64, if the credential is one JWT.
+/// The payload in base64, if the credential is a single JWT.
 pub fn payload(credential: &[u8]) -> Option<&[u8]> {
-    match credential.splitn(4, |&byte| byte == b'.').collect::<Vec<_>>()[..] {
+    let pieces: Vec<_> = credential.splitn(4, |&byte| byte == b'.').collect();
+match pieces[..] {
         [_, payload, _] if is_json_object(payload) => Some(payload),
         _ => None,
     }
@@ -173,8 +178,8 @@ pub fn payload(credential: &[u8]) -> Option<&[u8]> {
 /// The earliest `exp` of the JWTs in the credentials that are part of a read's key.
 pub fn expiry(route: &Route, request: &Request) -> Option<SystemTime> {
     let in_query = values_in_query(&request.target, &route.identity.parameters);
-    let in_headers = (route.scope == Scope::User).then(|| header_expiry(route, &request.headers));
-    in_query.filter_map(|value| expiry_of(&value)).chain(in_headers.flatten()).min()
+    let in_headers = if route.scope == Scope::User { header_expiry(route, &request.headers) } else { None };
+in_query.filter_map(|value| expiry_of(&value)).chain(in_headers).min()
 }
 
 fn header_expiry(route: &Route, headers: &HeaderMap) -> Option<SystemTime> {
@@ -182,36 +187,39 @@ fn header_expiry(route: &Route, headers: &HeaderMap) -> Option<SystemTime> {
     let lines = headers.iter().filter(|(name, _)| role_on(route, name) == Role::Credential);
     let values = lines.flat_map(|(_, line)| line.as_bytes().split(|&byte| byte == b';'));
     let is_keyed = |value: &&[u8]| {
-        let value = value.trim_ascii();
-        unkeyed.is_none_or(|unkeyed| {
-            value != unkeyed && fields::split_once(value, b'=').1 != Some(unkeyed)
-        })
+        let Some(unkeyed) = unkeyed else { return true };
+let value = value.trim_ascii();
+let (_, cookie_value) = fields::split_once(value, b'=');
+value != unkeyed && cookie_value != Some(unkeyed)
     };
     values.filter(is_keyed).filter_map(expiry_of).min()
 }
 
-/// A token may stand within other text, such as a scheme or JSON. Its payload is always between dots.
+/// The earliest `exp` of the JWTs in a credential. A token may be inside other text, such as JSON,
+/// so each piece that follows a dot is tried as a payload.
 pub fn expiry_of(credential: &[u8]) -> Option<SystemTime> {
+    let pieces = credential.split(|&byte| byte == b'.').skip(1);
+    pieces.filter(|piece| is_json_object(piece)).filter_map(payload_expiry).min()
+}
+
+fn payload_expiry(encoded: &[u8]) -> Option<SystemTime> {
     #[derive(serde::Deserialize)]
     struct Payload {
         exp: f64,
     }
-    let expiry = |piece| {
-        let payload = URL_SAFE_NO_PAD.decode(piece).ok()?;
-        Some(time_of(serde_json::from_slice::<Payload>(&payload).ok()?.exp))
-    };
-    let pieces = credential.split(|&byte| byte == b'.').skip(1);
-    pieces.filter(|piece| is_json_object(piece)).filter_map(expiry).min()
+    let json = URL_SAFE_NO_PAD.decode(encoded).ok()?;
+    let payload: Payload = serde_json::from_slice(&json).ok()?;
+    Some(time_of(payload.exp))
 }
 
-/// A JWT's seconds since 1970, within what every clock can hold.
+/// Converts a JWT's seconds since 1970, clamped to what `SystemTime` holds on every platform.
 pub fn time_of(seconds: f64) -> SystemTime {
     const YEAR_9999: f64 = 253_402_300_799.0;
     let since = Duration::try_from_secs_f64(seconds.min(YEAR_9999)).unwrap_or_default();
     SystemTime::UNIX_EPOCH + since
 }
 
-/// In base64, `{` and then a quote, a space or a line break begin so.
+/// In base64, a `{` followed by a quote, a space or a line break starts with `ey` or `ew`.
 fn is_json_object(piece: &[u8]) -> bool {
     matches!(piece, [b'e', b'y' | b'w', ..])
 }

@@ -12,7 +12,7 @@ pub const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for")
 pub const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 pub const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
-/// Spells `Forwarded` out as the `X-Forwarded-*` fields that are missing, which all else goes by.
+/// Fills in missing `X-Forwarded-*` fields from `Forwarded`, since other code reads only those.
 pub fn spell_out(headers: &mut HeaderMap, trusted: &[Network]) {
     if !headers.contains_key(FORWARDED) {
         return;
@@ -21,17 +21,17 @@ pub fn spell_out(headers: &mut HeaderMap, trusted: &[Network]) {
     let hops: Vec<_> = fields::members(&line).collect();
     let address = |hop: &[u8]| parameter(hop, b"for").and_then(address_in);
     let is_trusted = |hop: &&[u8]| address(hop).is_some_and(|ip| Network::any_holds(trusted, ip));
-    // Whatever stands before the first stranger may be that stranger's own words.
-    let own = &hops[hops.iter().rposition(|hop| !is_trusted(hop)).unwrap_or(0)..];
-    let first =
-        |name| own.iter().find_map(|hop| parameter(hop, name)).map(<[u8]>::to_ascii_lowercase);
-    let addresses: Vec<_> = own.iter().filter_map(|hop| Some(address(hop)?.to_string())).collect();
-    let said = [
-        (FORWARDED_FOR, (!addresses.is_empty()).then(|| addresses.join(", ").into())),
-        (FORWARDED_HOST, first(b"host")),
-        (FORWARDED_PROTO, first(b"proto")),
-    ];
-    for (name, value) in said {
+    // The nearest untrusted hop may have forged everything before it.
+let nearest_untrusted = hops.iter().rposition(|hop| !is_trusted(hop)).unwrap_or(0);
+let reliable = &hops[nearest_untrusted..];
+let first = |name| reliable.iter().find_map(|hop| parameter(hop, name)).map(<[u8]>::to_ascii_lowercase);
+let addresses: Vec<_> = reliable.iter().filter_map(|hop| address(hop)).map(|ip| ip.to_string()).collect();
+let derived = [
+    (FORWARDED_FOR, (!addresses.is_empty()).then(|| addresses.join(", ").into())),
+    (FORWARDED_HOST, first(b"host")),
+    (FORWARDED_PROTO, first(b"proto")),
+];
+for (name, value) in derived {
         if let Some(value) = value.and_then(|value| HeaderValue::try_from(value).ok()) {
             headers.entry(name).or_insert(value);
         }
@@ -67,7 +67,7 @@ pub fn audience(request: &Request, trusted: &[Network]) -> Audience {
     }
     // The origin may believe other headers and hops than we do.
     let may_be_public = |node: &[u8]| {
-        address_in(node).is_none_or(|it| !is_private(it) && !Network::any_holds(trusted, it))
+        address_in(node).is_none_or(|ip| !is_private(ip) && !Network::any_holds(trusted, ip))
     };
     for (name, line) in &request.headers {
         let mut hops = fields::members(line.as_bytes());
@@ -92,7 +92,7 @@ fn is_private(address: IpAddr) -> bool {
         IpAddr::V4(address) => {
             // RFC 6598, which carriers and some private networks use.
             let is_shared_space = matches!(address.octets(), [100, 64..128, ..]);
-            // `CacheLayer` gives that to a client whose address it is not told.
+            // `CacheLayer` uses the unspecified address when it does not know the client's.
             address.is_unspecified()
                 || address.is_private()
                 || address.is_loopback()
@@ -116,14 +116,18 @@ pub fn subscriber(address: IpAddr) -> IpAddr {
 fn parameter<'a>(hop: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
     let mut pairs =
         fields::split_outside_quotes(hop, b';').map(|pair| fields::split_once(pair, b'='));
-    let value = pairs.find(|(own, _)| own.eq_ignore_ascii_case(name))?.1?;
+    let (_, value) = pairs.find(|(own, _)| own.eq_ignore_ascii_case(name))?;
+let value = value?;
     Some(value.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(value))
 }
 
 fn address_in(node: &[u8]) -> Option<IpAddr> {
     let node = str::from_utf8(node).ok()?;
-    let with_port = || node.parse().map(|address: SocketAddr| address.ip());
-    node.trim_matches(['[', ']']).parse().or_else(|_| with_port()).ok().map(|ip| ip.to_canonical())
+    if let Ok(ip) = node.trim_matches(['[', ']']).parse::<IpAddr>() {
+    return Some(ip.to_canonical());
+}
+let with_port: SocketAddr = node.parse().ok()?;
+Some(with_port.ip().to_canonical())
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! The cache key: a digest of all that the origin's reply may depend on, short of `Vary`.
+//! The cache key: a digest of all that the origin's reply may depend on, except what `Vary` names.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -43,12 +43,12 @@ pub struct RequestKey {
 /// An origin may show more to private addresses, so each kind of client has entries of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Audience {
-    /// Also for any client, on a route that leaves such things to the origin's headers.
+    /// Also every client, on a route that trusts the origin's `Vary`.
     Private,
     Public,
-    /// A private client that speaks for a public one. The origin may take it for either.
+    /// A private client that forwards a public one's request. The origin may treat it as either.
     Relayed,
-    /// A request that warms. Its entry takes the private one's place.
+    /// A request that warms the cache. Its entry is stored as the private clients' variant.
     Everyone,
 }
 
@@ -86,7 +86,7 @@ impl RequestKey {
     }
 }
 
-/// Keys a read, and takes from it whatever the key leaves out, so that the origin cannot react to it.
+/// Computes a read's key, and removes what the key leaves out, so that the origin cannot react to it.
 /// A request that must bypass the cache is left as it was.
 pub fn key_read(
     route: &Route,
@@ -107,7 +107,7 @@ pub fn key_read(
         return Err(Reason::NoCredentials);
     }
     let mut material = KeyMaterial(SmallVec::from_slice(&route.fingerprint));
-    if let Some(auth) = route.auth.as_ref().filter(|_| !is_preflight) {
+    if !is_preflight && let Some(auth) = &route.auth {
         material.add_claims(auth, claims?)?;
     }
     let left_out = leave_out(route, request, &headers);
@@ -159,10 +159,11 @@ fn leave_out(route: &Route, request: &mut Request, headers: &ClassifiedHeaders) 
         cookies::keep_only(&mut request.headers, name);
     }
 
-    let removed_credentials = headers.credentials.iter().filter(|_| route.scope == Scope::Public);
-    for name in headers.dropped.iter().chain(removed_credentials) {
-        left_out.has_credentials |= role_on(route, name) == Role::Credential
-            && (name != COOKIE || cookies::has_others(&request.headers, listed));
+    let removed_credentials = if route.scope == Scope::Public { headers.credentials.as_slice() } else { &[] };
+for name in headers.dropped.iter().chain(removed_credentials) {
+    let is_credential = role_on(route, name) == Role::Credential
+        && (name != COOKIE || cookies::has_others(&request.headers, listed));
+    left_out.has_credentials |= is_credential;
         left_out.save_header(request, name);
         request.headers.remove(name);
     }
@@ -173,7 +174,7 @@ fn leave_out(route: &Route, request: &mut Request, headers: &ClassifiedHeaders) 
         cookies::drop_analytics(&mut request.headers, listed);
     }
 
-    if let Some(whole) = request.target.query().filter(|_| route.key.filters_query()) {
+    if let Some(whole) = request.target.query() && route.key.filters_query() {
         let kept = query::filtered(whole, &route.key);
         if kept != whole {
             left_out.save_target(request);
@@ -207,8 +208,8 @@ fn digest(
     }
     headers.keyed.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
     for name in &headers.keyed {
-        if let Some(from) = route.shared_credential().filter(|from| from.header() == name) {
-            // The claims stand for it, but not for the cookies beside it.
+        if let Some(from) = route.shared_credential() && from.header() == name {
+    // The claims replace this credential in the key. Any other cookies stay in it.
             if let Field::Cookie(own) = from {
                 for cookie in cookies::except(&request.headers, own) {
                     material.add(name.as_str().as_bytes());
@@ -227,7 +228,7 @@ fn digest(
         }
     }
     if let Some(body) = body {
-        // No header has an empty name, so none can be taken for this.
+        // No header has an empty name, so this cannot collide with one.
         material.add(b"");
         material.add(request.method.as_str().as_bytes());
         material.add(blake3::hash(body).as_bytes());
@@ -245,7 +246,7 @@ fn without_addresses(forwarded: &[u8]) -> Vec<u8> {
     pairs.filter(|pair| !is_address(pair)).flatten().copied().collect()
 }
 
-/// Fields with their lengths in front, so that no byte can pass from one to the next.
+/// Length-prefixed fields, so that different fields never give the same bytes.
 struct KeyMaterial(SmallVec<[u8; 256]>);
 
 impl KeyMaterial {
@@ -264,10 +265,10 @@ impl KeyMaterial {
         Ok(())
     }
 
-    /// In its order, by which an origin may sort or sign.
+    /// Keeps the order of the parameters, since an origin may sort or sign by it.
     fn add_query(&mut self, text: &str) {
         if text.contains('&') {
-            // Sets it apart from the keys of version 0.2, each of which stands for every order.
+            // Avoids the keys of version 0.2, which ignore the order.
             self.add(b"#in order");
         }
         self.add(query::spell(text).as_bytes());

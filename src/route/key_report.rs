@@ -1,4 +1,4 @@
-//! What `key_read` does with each part of a request, for `explain`. It names no value.
+//! What `key_read` does with each part of a request, for `explain`. It lists names, never values.
 
 use http::HeaderName;
 
@@ -19,8 +19,10 @@ pub struct KeyReport {
 pub fn report(route: &Route, request: &Request, has_body: bool) -> KeyReport {
     let mut classified = classify_headers(route, request, has_body).unwrap_or_default();
     if let Some(from) = route.shared_credential() {
-        let has_other_cookies = matches!(from, Field::Cookie(own) if !ignores_cookies(route)
-            && cookies::except(&request.headers, own).next().is_some());
+        let has_other_cookies = match from {
+    Field::Cookie(own) if !ignores_cookies(route) => cookies::except(&request.headers, own).next().is_some(),
+    _ => false,
+};
         classified.credentials.retain(|name| name != from.header() || has_other_cookies);
     }
     classified.keyed.extend(classified.negotiated);
@@ -29,7 +31,9 @@ pub fn report(route: &Route, request: &Request, has_body: bool) -> KeyReport {
     if route.scope != Scope::Public {
         let in_query = credentials::keyed_in_query(route, request);
         credentials.extend(in_query.map(|name| format!("query:{name}")));
-        credentials.extend(route.identity.address.then(|| "address".into()));
+        if route.identity.address {
+    credentials.push("address".into());
+}
     }
 
     let pairs = url::form_urlencoded::parse(request.target.query().unwrap_or_default().as_bytes());

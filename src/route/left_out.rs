@@ -1,4 +1,4 @@
-//! What a key has taken out of its request, kept for when the request goes on as it came.
+//! What `key_read` removed from a request, kept in case the request is forwarded unchanged.
 
 use http::{HeaderName, HeaderValue};
 
@@ -8,9 +8,9 @@ use super::{Request, Target};
 pub struct LeftOut {
     /// All the lines of each header that was changed.
     lines: Vec<(HeaderName, HeaderValue)>,
-    /// With the whole query.
+    /// The target before its query was filtered.
     target: Option<Box<Target>>,
-    /// The origin may take the whole request for another caller's.
+    /// A credential was removed, so restoring it changes who the origin thinks is asking.
     pub has_credentials: bool,
 }
 

@@ -3,7 +3,7 @@
 /// Beyond this, writing the zeros out would take more room than the text did.
 const MAX_EXPONENT: i64 = 64;
 
-/// `7` for `7.0` and for `0.7e1`. `None` if the JSON is no number, or its exponent is absurd.
+/// `7` for `7.0` and for `0.7e1`. `None` if the JSON is not a number, or its exponent is too large.
 pub fn plain(json: &str) -> Option<String> {
     let unsigned = json.strip_prefix('-').unwrap_or(json);
     if !unsigned.starts_with(|first: char| first.is_ascii_digit()) {

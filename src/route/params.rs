@@ -1,4 +1,4 @@
-//! Holds a read against its route's `params`.
+//! Checks a read against its route's `params`.
 
 use std::borrow::Cow;
 

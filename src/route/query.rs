@@ -30,7 +30,7 @@ pub fn spell(text: &str) -> Cow<'_, str> {
     normal::escapes(text).unwrap_or(Cow::Borrowed(text))
 }
 
-/// Sorted by name, so that a purge of a URL covers every order. Parameters of one name keep theirs.
+/// Sorted by name, so that a purge of a URL covers every order. Repeated names keep their order.
 pub fn normal_form(query: &str) -> Cow<'_, str> {
     if !query.contains('&') {
         return spell(query);

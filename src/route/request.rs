@@ -31,7 +31,7 @@ pub struct Target {
     host: HeaderValue,
     /// A normal path, and the query as it was sent.
     resource: PathAndQuery,
-    /// What was sent, where its path only has other escapes than the normal one.
+    /// The path as it was sent, if it differs from the normal path only in its escapes.
     spelling: Option<Arc<str>>,
 }
 
@@ -85,7 +85,7 @@ impl Request {
         })
     }
 
-    /// A GET that this instance makes of its own accord. `host` is for a URL without one.
+    /// A GET that this instance sends itself. `host` is used if the URL has none.
     pub fn own(Url(url): &Url, host: &str) -> Result<Self, RequestError> {
         let host = url.authority().map_or(host, |authority| authority.as_str());
         Ok(Self {
@@ -102,12 +102,12 @@ impl Request {
         self.methods().any(|method| route.is_write(&method))
     }
 
-    /// The route's list for each method that it writes by, or `None` where there is no list.
+    /// The route's `invalidates` for each of `writing_methods`, or `None` where it has no list.
     pub fn invalidates_on<'a>(&self, route: &'a Route) -> Vec<Option<&'a [Template]>> {
         self.writing_methods(route).iter().map(|method| route.invalidates.of(method)).collect()
     }
 
-    /// For a write, so there is at least one. A GraphQL mutation has only its own.
+    /// The methods that make this request a write. If none does, as for a GraphQL mutation, its own.
     pub fn writing_methods(&self, route: &Route) -> Vec<Method> {
         let mut methods: Vec<_> = self.methods().filter(|method| route.is_write(method)).collect();
         methods.dedup();
@@ -117,7 +117,7 @@ impl Request {
         methods
     }
 
-    /// Its own, and each that it asks to be taken for. The origin may or may not heed those.
+    /// The request's own method, and its method overrides, which the origin may or may not honour.
     fn methods(&self) -> impl Iterator<Item = Method> {
         let lines = self.headers.iter();
         let in_headers = lines.filter(|(name, _)| METHOD_OVERRIDES.contains(&name.as_str()));
@@ -139,8 +139,7 @@ impl Request {
     pub fn forwarded_host_names(&self) -> impl Iterator<Item = &str> {
         const MAX_HOPS: usize = 4;
         let hosts = fields::list(&self.headers, "x-forwarded-host").take(MAX_HOPS);
-        hosts
-            .filter_map(|host| Some(split_port(str::from_utf8(host).ok()?).0.trim_end_matches('.')))
+        hosts.filter_map(|host| str::from_utf8(host).ok()).map(name_of_host)
     }
 }
 
@@ -163,7 +162,8 @@ const WRITING_METHODS: &[&str] = &[
 
 /// Origins read the first of a list.
 fn method_named(text: &[u8]) -> Option<Method> {
-    Method::from_bytes(&fields::members(text).next()?.to_ascii_uppercase()).ok()
+    let first = fields::members(text).next()?;
+Method::from_bytes(&first.to_ascii_uppercase()).ok()
 }
 
 /// RFC 9112, section 3.2: exactly one `Host`, and the target's own authority overrides it.
@@ -193,7 +193,7 @@ impl Target {
         // An origin may resolve dot segments and backslashes to a path that another route guards.
         let path = resource.path();
         let is_harmless =
-            !path.contains('\\') && normal::escapes(path).is_some_and(|it| it == normal.path());
+            !path.contains('\\') && normal::escapes(path).is_some_and(|escaped| escaped == normal.path());
         Ok(Self { host, spelling: is_harmless.then(|| path.into()), resource: normal })
     }
 
@@ -212,7 +212,7 @@ impl Target {
         self.spelling.as_deref()
     }
 
-    /// For a fetch that stands for every spelling.
+    /// Forgets how the client spelled the URL, for a fetch that is shared by every spelling.
     pub fn normalize(&mut self) {
         self.spelling = None;
         if self.resource.query() == Some("") {
@@ -226,7 +226,7 @@ impl Target {
 
     /// The host without its port.
     pub fn host_name(&self) -> &str {
-        split_port(self.host.to_str().unwrap_or_default()).0.trim_end_matches('.')
+        name_of_host(self.host.to_str().unwrap_or_default())
     }
 
     pub fn path(&self) -> &str {
@@ -249,6 +249,12 @@ impl Target {
     }
 }
 
+/// Without the port and any trailing dot.
+fn name_of_host(host: &str) -> &str {
+    let (name, _) = split_port(host);
+    name.trim_end_matches('.')
+}
+
 fn split_port(host: &str) -> (&str, &str) {
     match host.bytes().rposition(|byte| byte == b':') {
         Some(colon) if !host.ends_with(']') => (&host[..colon], &host[colon + 1..]),
@@ -263,10 +269,9 @@ fn normal_host(host: HeaderValue) -> Option<HeaderValue> {
         Some(address) => address.parse::<std::net::Ipv6Addr>().is_ok(),
         None => name.bytes().all(|b| b.is_ascii_alphanumeric() || matches!(b, b'.' | b'-' | b'_')),
     };
-    if !valid_name
-        || !(1..=255).contains(&name.len())
-        || !(port.is_empty() || port.parse::<u16>().is_ok())
-    {
+    let valid_length = (1..=255).contains(&name.len());
+let valid_port = port.is_empty() || port.parse::<u16>().is_ok();
+if !(valid_name && valid_length && valid_port) {
         return None;
     }
     if text.bytes().any(|byte| byte.is_ascii_uppercase()) {

@@ -30,7 +30,7 @@ fn meta_of(
 }
 
 fn seconds_fresh(rules: &CacheRules, status: u16, lines: &str) -> Result<u64, Reason> {
-    meta_of(rules, status, lines, false).map(|t| (t.lifetime - t.age_on_arrival).as_secs())
+    meta_of(rules, status, lines, false).map(|meta| (meta.lifetime - meta.age_on_arrival).as_secs())
 }
 
 #[test]

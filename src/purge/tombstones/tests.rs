@@ -25,7 +25,8 @@ enum Step {
 }
 
 fn step(with_losses: bool) -> impl Strategy<Value = Step> {
-    let (any_label, losses) = (0u8..6, u32::from(with_losses));
+    let any_label = 0u8..6;
+let losses = u32::from(with_losses);
     prop_oneof![
         4 => any_label.clone().prop_map(Step::Fetch),
         4 => (any_label.clone(), any::<bool>()).prop_map(|(label, soft)| Step::Logged { label, soft }),
@@ -44,17 +45,19 @@ struct Tracked {
     truth: Validity,
 }
 
-/// Plays the steps against the table and against the plain truth.
+/// Applies the steps to the tombstones, and tracks each entry's true validity beside them.
 fn play(steps: &[Step], capacity: usize) -> (Tombstones, Vec<Tracked>) {
-    let (mut tombstones, mut entries) = (Tombstones::new(capacity), Vec::<Tracked>::new());
+    let mut tombstones = Tombstones::new(capacity);
+let mut entries = Vec::<Tracked>::new();
     tombstones.begin_epoch(1);
     for step in steps {
         let Checkpoint { position, sequence } = tombstones.checkpoint();
         let mut hit = |label, validity: Validity| {
-            entries
-                .iter_mut()
-                .filter(|e| e.label == label)
-                .for_each(|e| e.truth = e.truth.max(validity));
+            for entry in &mut entries {
+    if entry.label == label {
+        entry.truth = entry.truth.max(validity);
+    }
+}
         };
         match *step {
             Step::Logged { label: number, soft } => {
@@ -71,9 +74,9 @@ fn play(steps: &[Step], capacity: usize) -> (Tombstones, Vec<Tracked>) {
                 tombstones.skip_to(position.counter + 1);
             }
             Step::NewEpoch { missed } => {
-                missed.into_iter().for_each(|number| hit(number, Validity::Unproven));
                 tombstones.begin_epoch(position.epoch + 1);
-                if missed.is_some() {
+if let Some(number) = missed {
+    hit(number, Validity::Unproven);
                     tombstones.mark_unproven(
                         tombstones.checkpoint().sequence,
                         Moment::default(),
@@ -87,12 +90,14 @@ fn play(steps: &[Step], capacity: usize) -> (Tombstones, Vec<Tracked>) {
                 checked: sequence,
                 truth: Validity::Valid,
             }),
-            Step::Check => entries
-                .iter_mut()
-                .filter(|e| {
-                    tombstones.validity(&[label(e.label)], e.checked, RULES) == Validity::Valid
-                })
-                .for_each(|e| e.checked = sequence),
+            Step::Check => {
+    for entry in &mut entries {
+        let validity = tombstones.validity(&[label(entry.label)], entry.checked, RULES);
+        if validity == Validity::Valid {
+            entry.checked = sequence;
+        }
+    }
+}
         }
     }
     (tombstones, entries)
@@ -137,7 +142,7 @@ fn a_million_local_purges_cannot_hide_a_logged_one() {
 }
 
 #[test]
-fn a_record_under_other_rules_purges_what_neither_its_maker_nor_its_reader_shares_them_with() {
+fn a_record_purges_entries_that_were_both_stored_and_found_under_other_rules() {
     let [old, new] = [1, 2].map(PurgeRules);
     let mut tombstones = Tombstones::new(10);
     let checkpoint = tombstones.checkpoint().sequence;
