@@ -20,7 +20,7 @@ use crate::config::JwksUrl;
 use crate::origin::Download;
 use crate::policy::fields;
 
-/// Between two downloads. The issuer's `max-age` picks a time within these.
+/// Bounds on the time between downloads. The issuer's `max-age` is clamped to them.
 const LEAST_INTERVAL: Duration = Duration::from_secs(5);
 const MOST_INTERVAL: Duration = Duration::from_secs(300);
 
@@ -30,19 +30,19 @@ const KEY_LIFETIME: Duration = Duration::from_secs(900);
 /// Tokens that no key fits may cause this many downloads at once, and then one each `LEAST_INTERVAL`.
 const BURST: NonZeroU32 = NonZeroU32::new(2).unwrap();
 
-/// From the start of a download. After that, requests go on to the origin without it.
+/// Requests wait for a download until this long after its start, and then go on to the origin.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 const MAX_SIZE: usize = 1 << 20;
 
 pub struct Jwks {
     pub settings: JwksUrl,
-    state: Arc<State>,
+    state: Arc<JwksState>,
     budget: DefaultDirectRateLimiter,
     _running: DropGuard,
 }
 
-struct State {
+struct JwksState {
     keys: ArcSwap<KeySet>,
     valid_until: SharedMoment,
     /// When the download under way began. Setting it starts one.
@@ -52,7 +52,7 @@ struct State {
 impl Jwks {
     pub fn start(name: &str, settings: JwksUrl) -> Result<Self, String> {
         let download = Download::new(settings.url.0.clone(), settings.ca.as_ref())?;
-        let state = Arc::new(State {
+        let state = Arc::new(JwksState {
             keys: ArcSwap::default(),
             valid_until: SharedMoment::default(),
             downloading: watch::Sender::new(Some(Instant::now())),
@@ -69,12 +69,14 @@ impl Jwks {
         (now < self.state.valid_until.get()).then(|| self.state.keys.load())
     }
 
-    /// The issuer may have a new key. Waits for a download, if one is under way or may be started.
+    /// Looks for a new key. Waits for a download, if one is under way or the budget allows one.
     pub async fn refresh(&self) {
         let downloading = &self.state.downloading;
         downloading.send_if_modified(|began| {
             let starts = began.is_none() && self.budget.check().is_ok();
-            *began = began.or(starts.then(Instant::now));
+            if starts {
+                *began = Some(Instant::now());
+            }
             starts
         });
         let mut changes = downloading.subscribe();
@@ -83,9 +85,10 @@ impl Jwks {
     }
 }
 
-impl State {
+impl JwksState {
     async fn keep_fresh(self: Arc<Self>, auth: String, download: Download) {
-        let (mut requests, mut backoff) = (self.downloading.subscribe(), None);
+        let mut requests = self.downloading.subscribe();
+        let mut backoff = None;
         loop {
             let pause = match self.update(&auth, &download).await {
                 Ok(interval) => {
@@ -103,6 +106,7 @@ impl State {
             };
             self.downloading.send_replace(None);
             timeout(pause, requests.wait_for(Option::is_some)).await.ok();
+            // Mark the next download as under way, without waking those who wait for its end.
             self.downloading.send_if_modified(|began| {
                 began.get_or_insert_with(Instant::now);
                 false
@@ -110,7 +114,7 @@ impl State {
         }
     }
 
-    /// Returns the time until the next.
+    /// Downloads the keys. Returns the time until the next download.
     async fn update(&self, auth: &str, download: &Download) -> Result<Duration, String> {
         let response = download.get(MAX_SIZE, TIME_LIMIT).await?;
         let keys = KeySet::from_jwks(response.body())?;
@@ -119,9 +123,8 @@ impl State {
             self.keys.store(keys.into());
         }
         self.valid_until.set(Moment::now() + KEY_LIFETIME);
-        Ok(max_age(response.headers())
-            .unwrap_or(MOST_INTERVAL)
-            .clamp(LEAST_INTERVAL, MOST_INTERVAL))
+        let interval = max_age(response.headers()).unwrap_or(MOST_INTERVAL);
+        Ok(interval.clamp(LEAST_INTERVAL, MOST_INTERVAL))
     }
 }
 

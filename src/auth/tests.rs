@@ -1,4 +1,4 @@
-//! What a review of a JWT verifier would try.
+//! The verifier against malformed, forged and revoked tokens.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::Verifier;
 use super::key_set::KeySet;
-use super::token::Token;
+use super::token::UnverifiedToken;
 use crate::config::{Jwt, KeySource};
 use crate::policy::Reason::{self, *};
 use crate::purge::{Change, Label, PurgeTable};
@@ -21,7 +21,8 @@ use crate::purge::{Change, Label, PurgeTable};
 const SECRET: &[u8] = b"a secret of more than thirty-two bytes";
 
 fn settings(key: DecodingKey) -> Jwt {
-    let (issuer, audience) = (Some("https://id.test".into()), Some("api".into()));
+    let issuer = Some("https://id.test".into());
+    let audience = Some("api".into());
     Jwt { keys: KeySource::Fixed(key), issuer, audience, claims: vec!["tenant".into()] }
 }
 
@@ -94,8 +95,8 @@ fn false_for_issuer_or_audience_admits_only_tokens_without_one() {
 
 #[test]
 fn a_token_cannot_choose_its_algorithm_or_bring_its_key() {
-    let [ours, theirs] =
-        [(); 2].map(|()| KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap());
+    let ours = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+    let theirs = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
     let signing =
         |pair: &KeyPair| EncodingKey::from_ec_pem(pair.serialize_pem().as_bytes()).unwrap();
     let public = ours.public_key_pem();
@@ -143,7 +144,7 @@ fn a_published_key_is_used_only_as_its_entry_allows() {
         let jwks = json!({ "keys": [{ "kty": "future" }, 7, jwk] }).to_string();
         let header = json!({ "alg": alg, "kid": kid });
         let token = sign(&header, &claims(json!({})), &key, alg.parse().unwrap());
-        let token = Token::read(token.as_bytes(), &with_secret()).unwrap();
+        let token = UnverifiedToken::read(token.as_bytes(), &with_secret()).unwrap();
         KeySet::from_jwks(jwks.as_bytes()).unwrap().has_signed(&token)
     };
     assert!(accepts(json!({ "kid": "a" }), "RS256", Some("a")));
@@ -161,7 +162,7 @@ fn a_published_key_is_used_only_as_its_entry_allows() {
 #[test]
 fn a_subjects_tokens_are_alike_only_while_their_rights_and_kind_are() {
     let digests = |credential: String| {
-        let claims = Token::read(credential.as_bytes(), &with_secret()).unwrap().claims;
+        let claims = UnverifiedToken::read(credential.as_bytes(), &with_secret()).unwrap().claims;
         (claims.subject, claims.kind)
     };
     let usual = digests(token(json!({ "jti": "1" })));
@@ -175,8 +176,8 @@ fn a_subjects_tokens_are_alike_only_while_their_rights_and_kind_are() {
 
 #[test]
 fn a_refusal_covers_every_spelling_and_outlasts_its_tombstone() {
-    let (verifier, purges) =
-        (Verifier::new("test", &with_secret(), None).unwrap(), PurgeTable::new());
+    let verifier = Verifier::new("test", &with_secret(), None).unwrap();
+    let purges = PurgeTable::new();
     let verdict = |credential: &str| {
         let verified = verifier.verify(credential.as_bytes()).now_or_never().unwrap();
         verified.unwrap().claims(&purges).map(drop)
@@ -202,7 +203,8 @@ proptest! {
     #[test]
     fn no_change_to_a_token_leaves_it_valid(place: prop::sample::Index, new in "[ -~]{0,2}") {
         let good = token(json!({ "exp": 4e9 }));
-        let (mut changed, scheme) = (good.clone(), "Bearer ".len());
+        let mut changed = good.clone();
+        let scheme = "Bearer ".len();
         let at = scheme + place.index(good.len() - scheme);
         changed.replace_range(at..=at, &new);
         prop_assume!(!changed.ends_with(&good[scheme..]));

@@ -16,8 +16,8 @@ use crate::route::{Claims, Members};
 const KIND_CLAIMS: &[&str] = &["typ", "type", "token_type", "token_use"];
 
 /// A token whose signature has yet to be verified.
-pub struct Token<'a> {
-    pub header: Header,
+pub struct UnverifiedToken<'a> {
+    pub header: TokenHeader,
     pub signed: &'a [u8],
     pub signature: Vec<u8>,
     pub claims: Claims,
@@ -27,7 +27,7 @@ pub struct Token<'a> {
 
 /// Members that name or hold a key, such as `jku` and `jwk`, are never read.
 #[derive(Deserialize)]
-pub struct Header {
+pub struct TokenHeader {
     pub alg: String,
     pub kid: Option<String>,
     typ: Option<String>,
@@ -36,12 +36,12 @@ pub struct Header {
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Audience {
+enum AudienceClaim {
     One(String),
     Many(Vec<String>),
 }
 
-impl<'a> Token<'a> {
+impl<'a> UnverifiedToken<'a> {
     /// `credential` may begin with a scheme, such as `Bearer`.
     pub fn read(credential: &'a [u8], settings: &Jwt) -> Result<Self, Reason> {
         // Python puts quotes around a cookie with a space in it.
@@ -53,15 +53,16 @@ impl<'a> Token<'a> {
         let [header, payload, signature] = pieces[..] else { return Err(Reason::TokenMalformed) };
         let signed = &compact[..header.len() + 1 + payload.len()];
 
-        let header: Header = parse(&decode(header)?)?;
-        // It lists extensions that a reader must understand, and we know none.
+        let header: TokenHeader = parse(&decode(header)?)?;
+        // `crit` lists extensions that a reader must understand, and we support none.
         if header.crit.is_some() {
             return Err(Reason::TokenMalformed);
         }
         let payload = decode(payload)?;
         let members: Members = parse(&payload)?;
         check_parties(&members, settings)?;
-        // RFC 7800: it counts only with proof of a key, which the origin checks on each request.
+        // RFC 7800: such a token is valid only with proof of a key, which the origin checks on each
+        // request.
         if members.contains_key("cnf") {
             return Err(Reason::TokenBound);
         }
@@ -85,32 +86,36 @@ fn check_parties(members: &Members, settings: &Jwt) -> Result<(), Reason> {
         return Err(Reason::TokenIssuer);
     }
     let is_for_us = match (member(members, "aud"), &settings.audience) {
-        (Ok(Some(Audience::One(audience))), Some(ours)) => audience == *ours,
-        (Ok(Some(Audience::Many(audiences))), Some(ours)) => audiences.contains(ours),
+        (Ok(Some(AudienceClaim::One(audience))), Some(ours)) => audience == *ours,
+        (Ok(Some(AudienceClaim::Many(audiences))), Some(ours)) => audiences.contains(ours),
         (Ok(None), None) => true,
         _ => false,
     };
-    is_for_us.then_some(()).ok_or(Reason::TokenAudience)
+    if is_for_us { Ok(()) } else { Err(Reason::TokenAudience) }
 }
 
-fn kind(scheme: &[u8], header: &Header, members: &Members) -> [u8; 16] {
+fn kind(scheme: &[u8], header: &TokenHeader, members: &Members) -> [u8; 16] {
     let stated = KIND_CLAIMS.iter().map(|name| members.get(*name).map_or("", |value| value.get()));
     let texts = [header.alg.as_str(), header.typ.as_deref().unwrap_or_default()];
     digest(texts.into_iter().chain(stated).map(str::as_bytes).chain([scheme]))
 }
 
-/// The other claims count, because a subject may hold tokens with different rights.
+/// A digest of `sub` and all other lasting claims: one subject may hold tokens with different rights.
 fn subject(members: &Members) -> Option<[u8; 16]> {
-    members.get("sub").filter(|sub| !matches!(sub.get(), "null" | r#""""#))?;
+    let sub = members.get("sub")?;
+    if matches!(sub.get(), "null" | r#""""#) {
+        return None;
+    }
     let lasting = members.iter().filter(|(name, _)| !Claims::is_volatile(name));
     Some(digest(lasting.flat_map(|(name, value)| [name.as_bytes(), value.get().as_bytes()])))
 }
 
 fn digest<'a>(fields: impl Iterator<Item = &'a [u8]>) -> [u8; 16] {
-    let (mut hasher, mut digest) = (blake3::Hasher::new(), [0; 16]);
+    let mut hasher = blake3::Hasher::new();
     for field in fields {
         hasher.update(&(field.len() as u64).to_le_bytes()).update(field);
     }
+    let mut digest = [0; 16];
     hasher.finalize_xof().fill(&mut digest);
     digest
 }

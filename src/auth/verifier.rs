@@ -9,7 +9,7 @@ use moka::sync::Cache;
 
 use super::jwks::Jwks;
 use super::key_set::KeySet;
-use super::token::Token;
+use super::token::UnverifiedToken;
 use crate::clock::Moment;
 use crate::config::{Jwt, KeySource};
 use crate::policy::Reason;
@@ -23,7 +23,7 @@ const MAX_BYTES: u64 = 32 << 20;
 pub struct Verifier {
     settings: Jwt,
     keys: Keys,
-    /// By a digest of the credential. Only a valid signature gets a token in, so strangers cannot fill it.
+    /// Keyed by a digest of the credential. Holds only validly signed tokens, so strangers cannot fill it.
     verified: Cache<[u8; 32], Arc<Verified>>,
 }
 
@@ -41,7 +41,7 @@ pub struct Verified {
     keys: [u8; 32],
     /// Holds the label of its credential, and how far the tombstones have been searched for that.
     pub purge_meta: PurgeMeta,
-    /// Outlasts the tombstone.
+    /// Remembers a refusal after its tombstone is gone.
     is_refused: AtomicBool,
 }
 
@@ -59,15 +59,19 @@ impl Verifier {
             const PER_TOKEN: usize = 450;
             u32::try_from(PER_TOKEN + token.claims.weight()).unwrap_or(u32::MAX)
         };
-        let verified = Cache::builder().max_capacity(MAX_BYTES).weigher(weight);
-        let verified = verified.eviction_policy(EvictionPolicy::lru()).build();
+        let verified = Cache::builder()
+            .max_capacity(MAX_BYTES)
+            .weigher(weight)
+            .eviction_policy(EvictionPolicy::lru())
+            .build();
         Ok(Self { settings: settings.clone(), keys, verified })
     }
 
-    /// A credential that the keys now in force have verified.
+    /// The remembered result for a credential, if the current keys verified it.
     pub fn recall(&self, credential: &[u8], now: Moment) -> Option<Arc<Verified>> {
         let token = self.verified.get(blake3::hash(credential).as_bytes())?;
-        self.with_keys(now, |keys| keys.digest == token.keys)?.then_some(token)
+        let current_keys = self.with_keys(now, |keys| keys.digest)?;
+        (current_keys == token.keys).then_some(token)
     }
 
     pub async fn verify(&self, credential: &[u8]) -> Result<Arc<Verified>, Reason> {
@@ -75,10 +79,12 @@ impl Verifier {
             return Ok(known);
         }
         // These come first, so that a stale token or another issuer's does not cause a download.
-        let token = Token::read(credential, &self.settings)?;
+        let token = UnverifiedToken::read(credential, &self.settings)?;
         check_time(token.not_before, token.expires)?;
         let mut signer = self.signer_of(&token);
-        if let (Err(_), Keys::Published(jwks)) = (signer, &self.keys) {
+        if signer.is_err()
+            && let Keys::Published(jwks) = &self.keys
+        {
             jwks.refresh().await;
             signer = self.signer_of(&token);
         }
@@ -97,10 +103,11 @@ impl Verifier {
     }
 
     /// The digest of the key set that holds the signing key.
-    fn signer_of(&self, token: &Token) -> Result<[u8; 32], Reason> {
-        let signer = |keys: &KeySet| keys.has_signed(token).then_some(keys.digest);
-        let signer = self.with_keys(Moment::now(), signer).ok_or(Reason::AuthUnavailable)?;
-        signer.ok_or(Reason::TokenSignature)
+    fn signer_of(&self, token: &UnverifiedToken) -> Result<[u8; 32], Reason> {
+        let check = |keys: &KeySet| {
+            if keys.has_signed(token) { Ok(keys.digest) } else { Err(Reason::TokenSignature) }
+        };
+        self.with_keys(Moment::now(), check).unwrap_or(Err(Reason::AuthUnavailable))
     }
 
     fn with_keys<T>(&self, now: Moment, read: impl FnOnce(&KeySet) -> T) -> Option<T> {
@@ -121,15 +128,15 @@ impl Verified {
         if self.is_refused() { Err(Reason::CredentialRefused) } else { Ok(self.claims.clone()) }
     }
 
-    /// True if its tombstone could be among those that this instance never got or has forgotten.
-    /// The fleet's list of ended tokens then has to be asked.
+    /// True if this instance may have missed or forgotten the token's tombstone. The caller must then
+    /// check the fleet's list of ended tokens.
     pub fn may_have_missed_its_end(&self, purges: &PurgeTable) -> bool {
         !self.is_refused() && !purges.knows_all_since(self.purge_meta.checked())
     }
 
-    /// That list did not have it when the purges stood at `asked`.
+    /// Records that the list of ended tokens did not have it at purge sequence `asked`.
     pub fn note_not_ended(&self, asked: Sequence, purges: &PurgeTable) {
-        // Its tombstone may have reached us without its place in the list.
+        // We may have its tombstone even though the list does not have it.
         if purges.has_own_tombstone(&self.purge_meta) {
             self.refuse();
         }
@@ -146,5 +153,6 @@ impl Verified {
 }
 
 fn check_time(not_before: SystemTime, expires: SystemTime) -> Result<(), Reason> {
-    (not_before..expires).contains(&SystemTime::now()).then_some(()).ok_or(Reason::TokenExpired)
+    let is_valid_now = (not_before..expires).contains(&SystemTime::now());
+    if is_valid_now { Ok(()) } else { Err(Reason::TokenExpired) }
 }

@@ -14,43 +14,44 @@ use crate::config::Part;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// Starts each part as soon as those that it needs have ended. Fails with a required part.
+/// Starts each part as soon as the parts it needs have ended. Fails if a required part fails.
 pub async fn gather<'a, 'b, F: Future<Output = Result<PartBody, PartError>>>(
     parts: &'a [Part],
     parameter: impl Fn(&str) -> Option<Cow<'b, str>>,
     fetch: impl Fn(String) -> F,
 ) -> Result<Vec<Option<PartBody>>, (&'a Part, PartError)> {
     let mut pieces: Vec<Option<PartBody>> = parts.iter().map(|_| None).collect();
-    let (mut started, mut ended) = (vec![false; parts.len()], vec![false; parts.len()]);
-    let (mut running, mut failure) = (FuturesUnordered::new(), None);
+    let mut started = vec![false; parts.len()];
+    let mut ended = vec![false; parts.len()];
+    let mut running = FuturesUnordered::new();
+    let mut failure = None;
     loop {
         for (index, part) in parts.iter().enumerate() {
-            if failure.is_none() && !started[index] && part.needs.iter().all(|&other| ended[other])
-            {
-                started[index] = true;
-                let value = |hole: &str| match hole.split_once('.') {
-                    Some((name, field)) => {
-                        let other = parts.iter().position(|part| part.name == name)?;
-                        segment(&pieces[other].as_ref()?.field(field)?)
-                    }
-                    None => segment(&parameter(hole)?),
-                };
-                let fetching = part.path.fill(value).map(&fetch);
-                running.push(async move {
-                    match fetching {
-                        Some(fetching) => (index, fetching.await),
-                        None => (
-                            index,
-                            Err(PartError::Failed(
-                                "a value that its path needs is missing or unusable".into(),
-                            )),
-                        ),
-                    }
-                });
+            let is_ready = !started[index] && part.needs.iter().all(|&other| ended[other]);
+            if !is_ready || failure.is_some() {
+                continue;
             }
+            started[index] = true;
+            let value = |hole: &str| match hole.split_once('.') {
+                Some((name, field)) => segment(&field_of_part(parts, &pieces, name, field)?),
+                None => segment(&parameter(hole)?),
+            };
+            let fetching = part.path.fill(value).map(&fetch);
+            running.push(async move {
+                let result = match fetching {
+                    Some(fetching) => fetching.await,
+                    None => Err(PartError::Failed(
+                        "a value that its path needs is missing or unusable".into(),
+                    )),
+                };
+                (index, result)
+            });
         }
         let Some((index, result)) = running.next().await else {
-            return failure.map_or(Ok(pieces), Err);
+            return match failure {
+                Some(failure) => Err(failure),
+                None => Ok(pieces),
+            };
         };
         ended[index] = true;
         match result {
@@ -59,16 +60,33 @@ pub async fn gather<'a, 'b, F: Future<Output = Result<PartBody, PartError>>>(
             Err(error @ (PartError::Absent | PartError::Refused(..))) => {
                 return Err((&parts[index], error));
             }
-            // The rest are awaited: parts of a thing that does not exist often fail before its 404 is in.
-            Err(error) => _ = failure.get_or_insert((&parts[index], error)),
+            // Wait for the running parts. If one of them is a 404, that is the better answer:
+            // other parts of a missing resource often fail first.
+            Err(error) => {
+                if failure.is_none() {
+                    failure = Some((&parts[index], error));
+                }
+            }
         }
     }
 }
 
-/// Whatever a client or an origin has put in it, a value stays one segment.
+fn field_of_part(
+    parts: &[Part],
+    pieces: &[Option<PartBody>],
+    name: &str,
+    field: &str,
+) -> Option<String> {
+    let index = parts.iter().position(|part| part.name == name)?;
+    pieces[index].as_ref()?.field(field)
+}
+
+/// Escapes a value so that it stays one path segment, whatever a client or an origin put in it.
 fn segment<'a>(value: &str) -> Option<Cow<'a, str>> {
-    (!matches!(value, "" | "." | ".."))
-        .then(|| utf8_percent_encode(value, RESERVED).to_string().into())
+    if matches!(value, "" | "." | "..") {
+        return None;
+    }
+    Some(utf8_percent_encode(value, RESERVED).to_string().into())
 }
 
 #[cfg(test)]

@@ -52,7 +52,8 @@ impl PartBody {
         route: &Route,
         memory: &Arc<Memory>,
     ) -> Result<Self, PartError> {
-        let (is_substitute, status) = (served.is_substitute(), served.status);
+        let is_substitute = served.is_substitute();
+        let status = served.status;
         let (head, body) = match served.result {
             Ok(response) => response.into_parts(),
             Err(limited @ CacheError::RateLimited { .. }) => {
@@ -68,13 +69,12 @@ impl PartBody {
             return Err(PartError::Refused(head.status, challenges));
         }
         if !head.status.is_success() {
-            return Err(if is_negative(head.status) {
-                PartError::Absent
-            } else {
-                PartError::Failed(format!("the origin answered {}", head.status))
-            });
+            if is_negative(head.status) {
+                return Err(PartError::Absent);
+            }
+            return Err(PartError::Failed(format!("the origin answered {}", head.status)));
         }
-        // A stored body is charged already, and the page shares it.
+        // A stored body is already charged to the memory account, and the page shares its bytes.
         let body = if status.is_cached() && body.size_hint().exact().is_some() {
             axum::body::to_bytes(body, usize::MAX).await.map_err(|_| Reason::TooLarge)
         } else {
@@ -97,36 +97,43 @@ impl PartBody {
             fields::list(&head.headers, CACHE_CONTROL)
                 .any(|said| said.eq_ignore_ascii_case(directive))
         };
-        let visibility = match () {
-            () if is_substitute || says(b"no-store") => Visibility::NoStore,
-            () if route.scope == Scope::User || !status.is_cached() || says(b"private") => {
-                Visibility::Private
-            }
-            () => Visibility::Shared,
+        let visibility = if is_substitute || says(b"no-store") {
+            Visibility::NoStore
+        } else if route.scope == Scope::User || !status.is_cached() || says(b"private") {
+            Visibility::Private
+        } else {
+            Visibility::Shared
         };
         Ok(Self { json, status, visibility })
     }
 
     /// The string, integer or boolean at a dotted path such as `owner.id` or `tracks.0`.
     pub(super) fn field(&self, path: &str) -> Option<String> {
-        // One level at a time, as text: a tree of the whole part would be many times its size.
-        let json = path.split('.').try_fold(str::from_utf8(&self.json).ok()?, |json, step| {
-            let member = match serde_json::from_str::<HashMap<String, &RawValue>>(json) {
-                Ok(mut object) => object.remove(step),
-                Err(_) => {
-                    let list: Vec<&RawValue> = serde_json::from_str(json).ok()?;
-                    list.get(step.parse::<usize>().ok()?).copied()
-                }
-            };
-            member.map(RawValue::get)
-        })?;
-        let value: Value = (!json.starts_with(['[', '{'])).then(|| json.parse().ok())??;
+        // Parse one level at a time: a tree of the whole part would be many times its size.
+        let mut json = str::from_utf8(&self.json).ok()?;
+        for step in path.split('.') {
+            json = child(json, step)?.get();
+        }
+        if json.starts_with(['[', '{']) {
+            return None;
+        }
+        let value: Value = json.parse().ok()?;
         match value {
             Value::String(text) => Some(text),
             _ if value.is_i64() || value.is_u64() || value.is_boolean() => Some(value.to_string()),
             _ => None,
         }
     }
+}
+
+/// The member of a JSON object, or the element of an array, that `step` names.
+fn child<'a>(json: &'a str, step: &str) -> Option<&'a RawValue> {
+    if let Ok(mut object) = serde_json::from_str::<HashMap<String, &RawValue>>(json) {
+        return object.remove(step);
+    }
+    let list: Vec<&RawValue> = serde_json::from_str(json).ok()?;
+    let index: usize = step.parse().ok()?;
+    list.get(index).copied()
 }
 
 pub fn respond(parts: &[Part], pieces: &[Option<PartBody>]) -> CacheResponse {
@@ -162,6 +169,7 @@ fn status(pieces: &[Option<PartBody>]) -> CacheStatus {
         CacheStatus::Hit { ttl, .. } => Some(ttl),
         _ => None,
     };
+    // `None` sorts first, so one part that was not a hit makes the minimum `None`.
     match pieces.iter().map(ttl).min().flatten() {
         Some(ttl) => CacheStatus::Hit { ttl, detail: HitDetail::Composed },
         None => CacheStatus::from(Forwarded::because(ForwardReason::UriMiss))

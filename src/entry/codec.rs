@@ -27,13 +27,14 @@ pub fn decoder_size(form: Representation) -> usize {
 }
 
 pub fn decode(coded: &[u8], coding: Coding, limit: u64) -> Option<Bytes> {
-    let plain = read_all(decoder(coded, coding).take(limit.saturating_add(1)));
-    plain.ok().filter(|plain| plain.len() as u64 <= limit)
+    let plain = read_all(decoder(coded, coding).take(limit.saturating_add(1))).ok()?;
+    (plain.len() as u64 <= limit).then_some(plain)
 }
 
 pub fn decoded_length(coded: &[u8], coding: Coding, limit: u64) -> Option<u64> {
     let mut plain = decoder(coded, coding).take(limit.saturating_add(1));
-    io::copy(&mut plain, &mut io::sink()).ok().filter(|length| *length <= limit)
+    let length = io::copy(&mut plain, &mut io::sink()).ok()?;
+    (length <= limit).then_some(length)
 }
 
 pub fn decode_in_pieces(coded: Bytes, coding: Coding) -> impl Iterator<Item = io::Result<Bytes>> {
@@ -63,7 +64,7 @@ fn read_all(mut reader: impl Read) -> io::Result<Bytes> {
     Ok(all.into_boxed_slice().into())
 }
 
-/// `None` if the body cannot be decoded within `limit`.
+/// Calls `inspect` with the decoded body. `None` if it cannot be decoded within `limit`.
 pub fn with_plain<T>(
     headers: &http::HeaderMap,
     body: &[u8],

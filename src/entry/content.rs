@@ -19,15 +19,15 @@ static WORKERS: LazyLock<Semaphore> = LazyLock::new(|| {
     Semaphore::new(std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2)))
 });
 
-/// A body that finds no worker by then goes out as it is. A later hit tries again.
+/// If no worker is free within this time, the body is sent as it is. A later hit tries again.
 const WAIT_TO_COMPRESS: Duration = Duration::from_millis(20);
 
 #[derive(Debug, Default)]
 pub struct Content {
     pub bytes: Bytes,
-    /// `None` if it goes to everyone as it is.
+    /// `None` if the body is never transcoded.
     pub form: Option<Representation>,
-    /// Most bodies are never asked for in another coding, and so need no room for this.
+    /// Boxed and made on demand, since most bodies are never requested in another coding.
     others: OnceLock<Box<OtherCodings>>,
 }
 
@@ -50,14 +50,18 @@ impl Content {
         Self { bytes, form, ..Self::default() }
     }
 
-    /// Decodes it now, to learn whether it can be. If that fails or exceeds `limit`, it is left as it is.
+    /// Decodes the body now, to check that it can be. If that fails or exceeds `limit`, the body is
+    /// never transcoded.
     pub async fn coded(bytes: Bytes, coding: Coding, limit: u64, memory: &Arc<Memory>) -> Self {
-        let is_small = bytes.len() <= SMALL_BODY;
-        let plain = is_small.then(|| codec::decode(&bytes, coding, limit.min(SMALL_BODY as u64)));
-        let (plain, coded) = (plain.flatten(), bytes.clone());
+        let plain = if bytes.len() <= SMALL_BODY {
+            codec::decode(&bytes, coding, limit.min(SMALL_BODY as u64))
+        } else {
+            None
+        };
+        let coded = bytes.clone();
         let length = match &plain {
             Some(plain) => Some(plain.len() as u64),
-            None => in_turn(move || codec::decoded_length(&coded, coding, limit)).await,
+            None => on_worker(move || codec::decoded_length(&coded, coding, limit)).await,
         };
         let form = length.map(|decoded_length| Representation { coding, decoded_length });
         let content = Self::new(bytes, form);
@@ -67,11 +71,12 @@ impl Content {
         content
     }
 
-    /// The body in one of our codings. The outer `None` means that it has yet to be made.
+    /// The body in `coding`. `None` if it has yet to be made, `Some(None)` if it could not be.
     pub fn get(&self, coding: Coding) -> Option<Option<&Bytes>> {
         match self.form {
             Some(form) if form.coding != coding => {
-                self.others.get()?.bodies.get(coding as usize)?.get().map(Option::as_ref)
+                let slot = self.others.get()?.bodies.get(coding as usize)?;
+                slot.get().map(Option::as_ref)
             }
             _ => Some(Some(&self.bytes)),
         }
@@ -88,11 +93,15 @@ impl Content {
     }
 
     async fn make_plain(&self, memory: &Arc<Memory>) -> Option<()> {
-        let form = self.form.filter(|_| self.get(Coding::Identity).is_none())?;
-        let room = memory.try_reserve(usize::try_from(form.decoded_length).ok()?, 0)?;
+        let form = self.form?;
+        if self.get(Coding::Identity).is_some() {
+            return None;
+        }
+        let length = usize::try_from(form.decoded_length).ok()?;
+        let room = memory.try_reserve(length, 0)?;
         let coded = self.bytes.clone();
         let decode = move || codec::decode(&coded, form.coding, form.decoded_length);
-        let plain = if room.bytes() <= SMALL_BODY { decode() } else { in_turn(decode).await };
+        let plain = if room.bytes() <= SMALL_BODY { decode() } else { on_worker(decode).await };
         self.keep(Coding::Identity, plain.map(|plain| room.attach(plain)))
     }
 
@@ -103,14 +112,18 @@ impl Content {
         memory: &Arc<Memory>,
     ) -> Option<()> {
         let plain = self.get(Coding::Identity).flatten()?.clone();
-        if self.get(coding).is_some() || (plain.len() > SMALL_BODY && memory.is_full()) {
+        if self.get(coding).is_some() {
             return None;
         }
-        let worker = timeout_at(deadline, WORKERS.acquire()).await.ok()?.ok()?;
+        if plain.len() > SMALL_BODY && memory.is_full() {
+            return None;
+        }
+        let Ok(Ok(worker)) = timeout_at(deadline, WORKERS.acquire()).await else { return None };
         let coded = off_thread(worker, move || codec::encode(&plain, coding)).await;
         self.keep(coding, coded.map(|coded| memory.hold(coded)))
     }
 
+    /// Stores the result for a coding. `None` if it already has one.
     fn keep(&self, coding: Coding, body: Option<Bytes>) -> Option<()> {
         self.others().bodies.get(coding as usize)?.set(body).ok()
     }
@@ -123,36 +136,44 @@ impl Content {
     pub fn decode_while_sending(&self, form: Representation, memory: &Arc<Memory>) -> Body {
         let charge = memory.charge(codec::decoder_size(form));
         let pieces = codec::decode_in_pieces(self.bytes.clone(), form.coding);
-        Body::from_stream(stream::iter(pieces).inspect(move |_| _ = &charge))
+        Body::from_stream(stream::iter(pieces).inspect(move |_| {
+            let _owned_by_stream = &charge;
+        }))
     }
 
     /// At most this many bytes from the start of the body, decoded where we can.
     pub fn start(&self, most: usize) -> Bytes {
-        let mut start = match self.form.filter(|form| form.coding != Coding::Identity) {
-            Some(form) => {
+        let mut start = match self.form {
+            Some(form) if form.coding != Coding::Identity => {
                 let first = codec::decode_in_pieces(self.bytes.clone(), form.coding).next();
                 first.and_then(Result::ok).unwrap_or_default()
             }
-            None => self.bytes.clone(),
+            _ => self.bytes.clone(),
         };
         start.truncate(most);
         start
     }
 
-    /// Of the body in all its codings.
+    /// Bytes of memory for the body in all its codings.
     pub fn weight(&self) -> usize {
-        let weigh = |others: &OtherCodings| {
-            let bodies = others.bodies.iter().filter_map(|body| body.get()?.as_ref());
-            size_of::<OtherCodings>() + bodies.map(Bytes::len).sum::<usize>()
-        };
-        self.bytes.len() + self.others.get().map_or(0, |others| weigh(others))
+        let mut weight = self.bytes.len();
+        if let Some(others) = self.others.get() {
+            weight += size_of::<OtherCodings>();
+            for slot in &others.bodies {
+                if let Some(Some(body)) = slot.get() {
+                    weight += body.len();
+                }
+            }
+        }
+        weight
     }
 }
 
-async fn in_turn<T: Send + 'static>(
+async fn on_worker<T: Send + 'static>(
     work: impl FnOnce() -> Option<T> + Send + 'static,
 ) -> Option<T> {
-    off_thread(WORKERS.acquire().await.ok()?, work).await
+    let worker = WORKERS.acquire().await.ok()?;
+    off_thread(worker, work).await
 }
 
 async fn off_thread<T: Send + 'static>(
@@ -176,7 +197,8 @@ mod tests {
     #[tokio::test]
     async fn a_decoded_body_is_charged_and_needs_room() {
         let memory = Memory::new(0);
-        let (content, all) = (zipped(&memory).await, memory.try_reserve(32 << 20, 0));
+        let content = zipped(&memory).await;
+        let all = memory.try_reserve(32 << 20, 0);
         assert_eq!(content.make(Coding::Identity, &memory).await, 0);
         let body = content.decode_while_sending(content.form.unwrap(), &memory);
         assert_eq!(axum::body::to_bytes(body, LENGTH).await.unwrap(), vec![b'a'; LENGTH]);

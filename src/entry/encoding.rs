@@ -1,7 +1,7 @@
 //! An entry as it is kept in Redis.
 //!
-//! Version 1 is the version byte, an XXH3-64 checksum of the rest (little-endian), `Head` in
-//! postcard's encoding, and the body. Postcard has no field names, so any change to `Head` or to a
+//! Version 1 is the version byte, an XXH3-64 checksum of the rest (little-endian), `StoredHead` in
+//! postcard's encoding, and the body. Postcard has no field names, so any change to `StoredHead` or to a
 //! type in it needs a new version, a decoder for the old one, and a fixture.
 
 use std::time::Duration;
@@ -21,7 +21,7 @@ const PREAMBLE: usize = 1 + 8;
 const MAX_HEADERS: usize = 1024;
 
 #[derive(Serialize, Deserialize)]
-struct Head<'a> {
+struct StoredHead<'a> {
     id: u64,
     status: u16,
     #[serde(borrow)]
@@ -35,13 +35,13 @@ struct Head<'a> {
     tags: Vec<String>,
     version: Option<i128>,
     form: Option<Representation>,
-    /// At the time of writing. Redis says how long ago that was, so no two clocks are compared.
+    /// The age when it was written. Redis says how long ago that was, so no two clocks are compared.
     age: Duration,
 }
 
 impl Entry {
     pub fn encode(&self, now: Moment) -> Option<Vec<u8>> {
-        let head = Head {
+        let head = StoredHead {
             id: self.id,
             status: self.status.as_u16(),
             headers: self
@@ -74,7 +74,7 @@ impl Entry {
         if u64::from_le_bytes(*checksum) != xxh3_64(rest) {
             return None;
         }
-        let (head, body): (Head, _) = postcard::take_from_bytes(rest).ok()?;
+        let (head, body): (StoredHead, _) = postcard::take_from_bytes(rest).ok()?;
         if head.headers.len() > MAX_HEADERS {
             return None;
         }
@@ -83,13 +83,16 @@ impl Entry {
             let value = HeaderValue::from_maybe_shared(encoded.slice_ref(value)).ok()?;
             headers.append(name.parse::<HeaderName>().ok()?, value);
         }
+        let status = StatusCode::from_u16(head.status).ok()?;
+        if status.is_informational() {
+            return None;
+        }
+        let body = encoded.slice(encoded.len() - body.len()..);
         Some(Self {
             id: head.id,
-            status: StatusCode::from_u16(head.status)
-                .ok()
-                .filter(|status| !status.is_informational())?,
+            status,
             headers: PackedHeaders::of(&headers),
-            content: Content::new(encoded.slice(encoded.len() - body.len()..), head.form).into(),
+            content: Content::new(body, head.form).into(),
             next_refresh: Default::default(),
             vary: Vary::decode(&head.vary)?,
             variant: head.variant,

@@ -11,9 +11,11 @@ use crate::policy::make_private;
 /// Without `Age` and `Content-Length`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PackedHeaders {
-    /// Each as `name: value\r\n`. The private form, if there is one, follows the origin's.
+    /// Lines of `name: value\r\n`: first the origin's headers, then their private form, if any.
     lines: Arc<[u8]>,
+    /// Where the origin's headers end in `lines`.
     origin_length: u32,
+    /// True if this handle reads the private form.
     is_private: bool,
     is_final: bool,
 }
@@ -33,9 +35,10 @@ impl PackedHeaders {
         Self { lines: lines.into(), origin_length, is_private: false, is_final }
     }
 
-    /// Keeps them a second time as `make_private` leaves them, so that no hit has to do that work.
+    /// Adds a copy with `make_private` applied, so that no hit has to do that work.
     pub fn add_private_form(&mut self) {
-        let (mut headers, mut lines) = (self.unpack(), self.lines().to_vec());
+        let mut headers = self.unpack();
+        let mut lines = self.lines().to_vec();
         make_private(&mut headers);
         write_lines(&headers, &mut lines);
         self.lines = lines.into();
@@ -43,7 +46,8 @@ impl PackedHeaders {
 
     /// The private form if there is one, and otherwise the origin's.
     pub fn outgoing(&self) -> Self {
-        Self { is_private: self.lines.len() > self.origin_length as usize, ..self.clone() }
+        let has_private_form = self.lines.len() > self.origin_length as usize;
+        Self { is_private: has_private_form, ..self.clone() }
     }
 
     pub fn is_private(&self) -> bool {
@@ -59,7 +63,7 @@ impl PackedHeaders {
         self.lines.len()
     }
 
-    /// Whether none of them is changed or filled in as a response leaves, whatever its route.
+    /// True if no header needs to be rewritten or filled in on the way out, on any route.
     pub fn is_final(&self) -> bool {
         self.is_final
     }
@@ -69,9 +73,9 @@ impl PackedHeaders {
     }
 
     pub fn unpack(&self) -> HeaderMap {
-        // With room for those that are added on the way out.
-        let mut headers =
-            HeaderMap::with_capacity(memchr::memchr_iter(b'\n', self.lines()).count() + 2);
+        let count = memchr::memchr_iter(b'\n', self.lines()).count();
+        // Leave room for the headers that are added on the way out.
+        let mut headers = HeaderMap::with_capacity(count + 2);
         let copy = Bytes::copy_from_slice(self.lines());
         for (name, value) in fields_in(&copy) {
             let value = HeaderValue::from_maybe_shared(copy.slice_ref(value));
@@ -92,10 +96,17 @@ impl PackedHeaders {
 fn fields_in(lines: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     let mut start = 0;
     memchr::memchr_iter(b'\n', lines).filter_map(move |end| {
-        let line = lines.get(std::mem::replace(&mut start, end + 1)..end.checked_sub(1)?)?;
-        let colon = line.iter().position(|&byte| byte == b':')?;
-        Some((&line[..colon], line.get(colon + 2..)?))
+        let line = &lines[start..end];
+        start = end + 1;
+        split_field(line)
     })
+}
+
+/// Splits `name: value\r`.
+fn split_field(line: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (_carriage_return, line) = line.split_last()?;
+    let colon = line.iter().position(|&byte| byte == b':')?;
+    Some((&line[..colon], line.get(colon + 2..)?))
 }
 
 pub fn write_lines(headers: &HeaderMap, out: &mut Vec<u8>) {

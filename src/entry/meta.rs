@@ -21,7 +21,8 @@ impl PackedMeta {
             meta.kept_for,
         ];
         Self {
-            nanoseconds: durations.map(|it| u64::try_from(it.as_nanos()).unwrap_or(u64::MAX)),
+            nanoseconds: durations
+                .map(|duration| u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)),
             stale_on_request: meta.stale_on_request,
             for_tokens: meta.for_tokens,
         }

@@ -38,9 +38,9 @@ pub struct Entry {
     pub variant: Variant,
     pub meta: PackedMeta,
     pub purge_meta: PurgeMeta,
-    /// For showing. Purges go by the labels in `purge_meta`.
+    /// For display only. Purges use the labels in `purge_meta`.
     pub tags: Vec<String>,
-    /// For showing, and kept in this process alone: a query may hold a secret.
+    /// For display only. Never sent to Redis, since a query may hold a secret.
     pub url: Box<str>,
     /// From the route's `version_header`. Wide enough for signed and unsigned 64-bit ones,
     /// and boxed since few entries have one.
@@ -52,7 +52,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// For sharing something other than a response.
+    /// Wraps bytes that are not a response, so that the fleet can share them like one.
     pub fn of_bytes(bytes: bytes::Bytes, meta: CacheMeta, purge_meta: PurgeMeta) -> Self {
         Self {
             id: fastrand::u64(..),
@@ -103,9 +103,11 @@ impl Entry {
         self.generated + self.meta().lifetime
     }
 
-    /// When only this share is left of the lifetime that it arrived with.
+    /// The moment when only `share` is left of the freshness that it arrived with.
     pub fn refresh_time(&self, share: f64) -> Moment {
-        self.expires() - self.expires().since(self.received()).mul_f64(share)
+        let expires = self.expires();
+        let fresh_for = expires.since(self.received());
+        expires - fresh_for.mul_f64(share)
     }
 
     /// In whole seconds, and negative once it has expired.
@@ -122,15 +124,16 @@ impl Entry {
 
     /// How much longer it is worth keeping.
     pub fn retention(&self, now: Moment) -> Duration {
-        (self.expires() + self.meta().kept_for).since(now).max(MIN_RETENTION)
+        let kept_until = self.expires() + self.meta().kept_for;
+        kept_until.since(now).max(MIN_RETENTION)
     }
 
-    /// Bytes of memory, as near as can be told.
+    /// An estimate of its size in memory, in bytes.
     pub fn weight(&self) -> usize {
         self.head_weight() + self.content.weight()
     }
 
-    /// The same without its body.
+    /// `weight` without the body.
     pub fn head_weight(&self) -> usize {
         let tags: usize = self.tags.iter().map(|tag| size_of::<String>() + tag.len()).sum();
         size_of::<Self>()

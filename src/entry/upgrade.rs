@@ -1,6 +1,6 @@
-//! Entries that version 0.2 has left in Redis. It shared more than is safe.
+//! Entries that version 0.2 has left in Redis. That version shared more than is safe.
 //!
-//! Those of routes that supply lifetimes are under other keys, and are never found.
+//! On routes that supply lifetimes, its entries have other keys and are never found.
 
 use std::time::{Duration, SystemTime};
 
@@ -12,12 +12,12 @@ use crate::policy::{Credentials, RequestFacts, ResponseHead, ResponseTiming, dec
 use crate::purge::Label;
 
 impl Entry {
-    /// False for one of those that would not be stored today.
+    /// False for an entry from version 0.2 that the current rules would not store.
     pub fn is_safe_on(&self, route: &Route) -> bool {
         if self.purge_meta.labels.contains(&Label::SHARING_RULES) {
             return true;
         }
-        // Nothing tells whether it was fetched with someone's cookies.
+        // The entry does not record whether it was fetched with cookies, so assume the worst.
         let may_be_personal = route.scope == Scope::Auto && self.meta().for_tokens;
         let credentials = if may_be_personal { Credentials::Cookie } else { Credentials::None };
         let received = SystemTime::now() - Moment::now().since(self.received());

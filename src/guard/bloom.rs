@@ -21,7 +21,9 @@ impl Bloom {
     }
 
     pub fn insert(&self, id: Label) {
-        self.bits(id).for_each(|(byte, bit)| _ = byte.fetch_or(bit, Ordering::Relaxed));
+        for (byte, bit) in self.bits(id) {
+            byte.fetch_or(bit, Ordering::Relaxed);
+        }
     }
 
     /// `other` has the same size and number of hashes.
@@ -35,12 +37,18 @@ impl Bloom {
         self.bits(id).all(|(byte, bit)| byte.load(Ordering::Relaxed) & bit != 0)
     }
 
+    /// The byte and mask of each of an id's bits, by double hashing.
     fn bits(&self, id: Label) -> impl Iterator<Item = (&AtomicU8, u8)> {
         let hash = xxh3_128(&id.to_bytes());
-        let (start, step, count) = (hash as u64, (hash >> 64) as u64, self.bytes.len() as u128 * 8);
+        let start = hash as u64;
+        let step = (hash >> 64) as u64;
+        let bit_count = self.bytes.len() as u128 * 8;
         (0..u64::from(self.hashes)).filter_map(move |round| {
-            let bit = (u128::from(start.wrapping_add(round.wrapping_mul(step))) * count) >> 64;
-            Some((self.bytes.get((bit / 8) as usize)?, 1 << (bit % 8)))
+            let hash = start.wrapping_add(round.wrapping_mul(step));
+            // Scales the hash to `0..bit_count` without a division.
+            let bit = (u128::from(hash) * bit_count) >> 64;
+            let byte = self.bytes.get((bit / 8) as usize);
+            byte.map(|byte| (byte, 1 << (bit % 8)))
         })
     }
 }
@@ -57,7 +65,9 @@ mod tests {
     fn it_holds_every_id_and_few_others() {
         // Sized for 10,000 at 0.01.
         let bloom = Bloom::new([0; 11_982], 7);
-        (0..10_000).for_each(|number| bloom.insert(id(number)));
+        for number in 0..10_000 {
+            bloom.insert(id(number));
+        }
         assert!((0..10_000).all(|number| bloom.may_contain(id(number))));
         let mistaken = (10_000..110_000).filter(|number| bloom.may_contain(id(*number))).count();
         assert!((800..1200).contains(&mistaken), "{mistaken}");
@@ -66,7 +76,9 @@ mod tests {
     #[test]
     fn version_1_picks_the_same_bits() {
         let bloom = Bloom::new([0; 8], 3);
-        (1..=3).for_each(|number| bloom.insert(id(number)));
+        for number in 1..=3 {
+            bloom.insert(id(number));
+        }
         assert_eq!(bloom.to_bytes(), [0, 0, 68, 32, 89, 32, 32, 0]);
     }
 }

@@ -1,4 +1,5 @@
-//! Keeps a filter built. Its bits go through the fleet as an entry, so the fetch lock makes it one build.
+//! Keeps a filter built. The fleet shares its bits as an entry, so under the fetch lock only one
+//! instance builds it.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use axum::body::Body;
 use backon::BackoffBuilder;
 use futures_util::TryStreamExt;
 use http::StatusCode;
-use http::header::{ACCEPT, ACCEPT_ENCODING, HeaderValue, LINK};
+use http::header::{ACCEPT, ACCEPT_ENCODING, HeaderMap, HeaderValue, LINK};
 use tokio::time::{sleep, timeout};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use tracing::{info, warn};
@@ -26,12 +27,12 @@ use crate::redis::{Claim, Declined, FetchLock, Fleet, Unlock, VariantKey};
 use crate::route::{Key, Request, RequestKey};
 use crate::store::ThrottleKey;
 
-/// Tombstones are taken in this often, long before the table could forget them.
+/// The filter reads new tombstones this often, long before the table could forget them.
 const TICK: Duration = Duration::from_millis(100);
 const LEAST_PAUSE: Duration = Duration::from_secs(1);
 const BUILD_DEADLINE: Duration = Duration::from_secs(600);
 
-/// In Redis, for instances that start while the source is failing.
+/// How long Redis keeps an expired filter, for instances that start while the source is failing.
 const KEPT_FOR: Duration = Duration::from_secs(3600);
 
 /// At this multiple of `capacity` a filter admits most ids anyway.
@@ -41,7 +42,7 @@ const MOST_OVERFILL: u64 = 4;
 pub struct FilterBuilder {
     pub filter: Arc<Filter>,
     pub fleet: Fleet,
-    /// That of its source.
+    /// The origin that serves its source.
     pub origin: Option<Origin>,
     pub meter: FilterMeter,
     pub source_meter: Arc<RouteMeter>,
@@ -49,10 +50,13 @@ pub struct FilterBuilder {
 
 impl FilterBuilder {
     pub async fn run(self) {
-        let (settings, mut next_try, mut backoff) = (&self.filter.settings, Moment::now(), None);
+        let settings = &self.filter.settings;
+        let mut next_try = Moment::now();
+        let mut backoff = None;
         self.meter.bytes.set(settings.bytes as i64);
         loop {
-            let (began, active) = (Moment::now(), self.filter.is_active(&self.fleet));
+            let began = Moment::now();
+            let active = self.filter.is_active(&self.fleet);
             let is_fresh =
                 self.filter.current.load().as_ref().is_some_and(|current| began < current.expires);
             self.meter.active.set(active.into());
@@ -87,7 +91,8 @@ impl FilterBuilder {
     }
 
     async fn renew(&self) -> Result<(), String> {
-        let (filter, fleet) = (&self.filter, &self.fleet);
+        let filter = &self.filter;
+        let fleet = &self.fleet;
         let keyed = RequestKey::plain(Key(filter.settings.fingerprint));
         let variant_key =
             VariantKey { keyed, vary: Default::default(), variant: Default::default() };
@@ -96,13 +101,14 @@ impl FilterBuilder {
             let current = filter.current.load();
             let is_newer =
                 current.as_ref().is_none_or(|current| current.expires <= entry.expires());
-            (is_newer && filter.install(&entry, fleet) && Moment::now() < entry.expires())
-                .then_some(())
+            if !is_newer || !filter.install(&entry, fleet) {
+                return None;
+            }
+            // An expired filter is used meanwhile, but still has to be rebuilt.
+            if Moment::now() < entry.expires() { Some(()) } else { None }
         };
-        let lock = match fleet
-            .claim(&variant_key, ThrottleKey { key: keyed.key, caller: 0 }, seen, true, install)
-            .await
-        {
+        let throttle = ThrottleKey { key: keyed.key, caller: 0 };
+        let lock = match fleet.claim(&variant_key, throttle, seen, true, install).await {
             Claim::Found(()) => return Ok(()),
             Claim::Declined(Declined::Failed(cause)) => {
                 return Err(String::from_utf8_lossy(&cause).into());
@@ -110,10 +116,8 @@ impl FilterBuilder {
             Claim::Lock(lock) => lock,
             Claim::Declined(_) => FetchLock::local(),
         };
-        match timeout(BUILD_DEADLINE, self.build())
-            .await
-            .unwrap_or(Err("it took over ten minutes".into()))
-        {
+        let built = timeout(BUILD_DEADLINE, self.build()).await;
+        match built.unwrap_or(Err("it took over ten minutes".into())) {
             Ok(entry) => {
                 self.meter.builds.inc();
                 filter.install(&entry, fleet);
@@ -129,7 +133,7 @@ impl FilterBuilder {
 
     async fn build(&self) -> Result<Entry, String> {
         let settings = self.filter.settings.clone();
-        // Before the source is asked: an id added from here on may be one that it lacks.
+        // Take the checkpoint before reading the source, which may lack any id added from here on.
         let labels = [Label::unknown_ids(&settings.name), Label::entry_rules(settings.purge_rules)];
         let purge_meta = PurgeMeta::new(labels.into(), self.fleet.purges.checkpoint());
         let meta = CacheMeta {
@@ -138,8 +142,9 @@ impl FilterBuilder {
             ..CacheMeta::default()
         };
         let source = self.open().await?;
-        let bits = tokio::task::spawn_blocking(move || bits_of(source, &settings)).await;
-        Ok(Entry::of_bytes(bits.map_err(|error| error.to_string())??.into(), meta, purge_meta))
+        let task = tokio::task::spawn_blocking(move || bits_of(source, &settings));
+        let bits = task.await.map_err(|error| error.to_string())??;
+        Ok(Entry::of_bytes(bits.into(), meta, purge_meta))
     }
 
     async fn open(&self) -> Result<Box<dyn Read + Send>, String> {
@@ -154,11 +159,10 @@ impl FilterBuilder {
         };
         let request =
             Request::own(url, "localhost").map_err(|_| "its source is not a valid path")?;
-        let headers = [(ACCEPT, "application/json, text/plain"), (ACCEPT_ENCODING, "identity")];
-        let headers = headers
-            .map(|(name, value)| (name, HeaderValue::from_static(value)))
-            .into_iter()
-            .collect();
+        let headers = HeaderMap::from_iter([
+            (ACCEPT, HeaderValue::from_static("application/json, text/plain")),
+            (ACCEPT_ENCODING, HeaderValue::from_static("identity")),
+        ]);
         let request = OriginRequest {
             route: route.clone(),
             meter: self.source_meter.clone(),
@@ -186,21 +190,26 @@ fn leads_to_next_page(link: &HeaderValue) -> bool {
 
 fn bits_of(source: impl Read, settings: &config::Filter) -> Result<Vec<u8>, String> {
     let bloom = Bloom::new(std::iter::repeat_n(0, settings.bytes), settings.hashes);
-    let (mut ids, capacity) = (0, u64::from(settings.capacity));
+    let capacity = u64::from(settings.capacity);
+    let mut ids = 0;
     id_list::read(source, |id| {
         ids += 1;
         if ids > capacity * MOST_OVERFILL {
             return Err(format!("there are over {MOST_OVERFILL} times `capacity` ids; raise it"));
         }
-        Filter::label(settings, id).map(|id| bloom.insert(id))
+        bloom.insert(Filter::label(settings, id)?);
+        Ok(())
     })?;
-    match ids {
-        0 => return Err("its source is empty".into()),
-        _ if ids > capacity => warn!(
+    if ids == 0 {
+        return Err("its source is empty".into());
+    }
+    if ids > capacity {
+        warn!(
             filter = settings.name,
             ids, "the filter is over `capacity`, and admits more than it should"
-        ),
-        _ => info!(filter = settings.name, ids, "the filter is built"),
+        );
+    } else {
+        info!(filter = settings.name, ids, "the filter is built");
     }
     Ok(bloom.to_bytes())
 }

@@ -20,7 +20,8 @@ use crate::redis::Fleet;
 pub struct Filter {
     pub settings: Arc<config::Filter>,
     pub(super) current: ArcSwapOption<Snapshot>,
-    /// For a file, which may lack an addition for longer than the purge table remembers it.
+    /// The ids added so far, if the source is a file. A file may lack an id for longer than the
+    /// purge table remembers its addition.
     added: Option<Arc<Bloom>>,
 }
 
@@ -36,29 +37,31 @@ impl Filter {
     pub fn new(settings: Arc<config::Filter>, earlier: Option<&Self>) -> Self {
         let earlier =
             earlier.filter(|earlier| earlier.settings.fingerprint == settings.fingerprint);
-        let empty = || Bloom::new(std::iter::repeat_n(0, settings.bytes), settings.hashes).into();
-        let added = earlier.and_then(|earlier| earlier.added.clone());
-        Self {
-            current: earlier.and_then(|earlier| earlier.current.load_full()).into(),
-            added: added.or_else(|| matches!(settings.source, Source::File(_)).then(empty)),
-            settings,
+        let mut added = earlier.and_then(|earlier| earlier.added.clone());
+        if added.is_none() && matches!(settings.source, Source::File(_)) {
+            added =
+                Some(Bloom::new(std::iter::repeat_n(0, settings.bytes), settings.hashes).into());
         }
+        let current = earlier.and_then(|earlier| earlier.current.load_full());
+        Self { settings, current: current.into(), added }
     }
 
     pub fn admits(&self, id: Label, fleet: &Fleet) -> bool {
         let current = self.current.load();
         let Some(snapshot) = current.as_deref() else { return true };
-        // Asked again at the end, because bringing it up to date may have added the id.
+        if snapshot.bloom.may_contain(id) || !self.is_complete(snapshot, fleet) {
+            return true;
+        }
+        // Look again: `is_complete` has caught up with the log, which may have added the id.
         snapshot.bloom.may_contain(id)
-            || !self.is_complete(snapshot, fleet)
-            || snapshot.bloom.may_contain(id)
     }
 
-    /// Whether it denies anything just now.
+    /// True if it can currently deny ids.
     pub fn is_active(&self, fleet: &Fleet) -> bool {
         self.current.load().as_deref().is_some_and(|snapshot| self.is_complete(snapshot, fleet))
     }
 
+    /// Takes in the ids added since the last call. False if the snapshot may have missed one.
     fn is_complete(&self, snapshot: &Snapshot, fleet: &Fleet) -> bool {
         fleet.holds_read_lease(Moment::now())
             && fleet.purges.follow(&snapshot.purge_meta, self.settings.purge_rules, |label| {
@@ -69,7 +72,9 @@ impl Filter {
     fn take_in(&self, snapshot: &Snapshot, label: Label) {
         if label.may_be_id_in(&self.settings.name) {
             snapshot.bloom.insert(label);
-            self.added.iter().for_each(|added| added.insert(label));
+            if let Some(added) = &self.added {
+                added.insert(label);
+            }
         }
     }
 
@@ -81,7 +86,7 @@ impl Filter {
             entry_id: entry.id,
             expires: entry.expires(),
         };
-        // A file may be much older than its reading.
+        // A file may have been written long before it was read, so add every id known since.
         if let Some(added) = &self.added {
             fleet.purges.show_all(|label| self.take_in(&snapshot, label));
             snapshot.bloom.insert_all(added);
@@ -95,10 +100,10 @@ impl Filter {
     }
 
     pub(super) fn label(settings: &config::Filter, id: &str) -> Result<Label, String> {
-        match settings.kind.canonical(id).filter(|id| !id.is_empty()) {
-            Some(id) => Ok(Label::id(&settings.name, &id)),
-            None if id.is_empty() => Err("an id cannot be empty".into()),
-            None => Err(format!(
+        match settings.kind.canonical(id) {
+            Some(canonical) if !canonical.is_empty() => Ok(Label::id(&settings.name, &canonical)),
+            _ if id.is_empty() => Err("an id cannot be empty".into()),
+            _ => Err(format!(
                 "`params` says that an id is {}, and this is not",
                 settings.kind.described()
             )),
@@ -116,7 +121,7 @@ impl Filter {
             .filter_map(move |route| Label::id_in(route, path))
     }
 
-    /// Whether a write to this path would make an id.
+    /// Whether a write to this path would create an id.
     pub fn is_collection(&self, path: &str) -> bool {
         self.routes_with(path, PathKind::Collection).next().is_some()
     }
@@ -127,17 +132,16 @@ impl Filter {
     }
 
     fn is_action(&self, route: &Route, path: &str) -> bool {
-        let word =
-            route.exists.as_ref().and_then(|exists| route.parameter(path, exists.key.only_name()?));
-        word.is_some_and(|word| self.settings.kind.canonical(&word).is_none())
+        let Some(exists) = &route.exists else { return false };
+        let Some(name) = exists.key.only_name() else { return false };
+        let Some(word) = route.parameter(path, name) else { return false };
+        self.settings.kind.canonical(&word).is_none()
     }
 
     fn routes_with(&self, path: &str, place: PathKind) -> impl Iterator<Item = &Route> {
         self.settings.routes.iter().map(Arc::as_ref).filter(move |route| {
-            route
-                .exists
-                .as_ref()
-                .is_some_and(|exists| route.pattern.kind_of(path, &exists.key) == place)
+            let Some(exists) = &route.exists else { return false };
+            route.pattern.kind_of(path, &exists.key) == place
         })
     }
 }

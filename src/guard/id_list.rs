@@ -9,7 +9,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use serde::de::{self, Deserializer as _};
 use serde_json::value::RawValue;
 
-/// From the end of one id to the end of the next, give or take a buffer.
+/// The most bytes from the end of one id to the end of the next, give or take a buffer.
 const MAX_GAP: usize = 64 << 10;
 
 type Take<'a> = &'a mut dyn FnMut(&str) -> Result<(), String>;
@@ -41,23 +41,31 @@ pub fn read(
 
 fn lines(source: impl BufRead, take: Take) -> Result<(), String> {
     for (index, line) in source.lines().enumerate() {
-        let take_line = |line: String| {
-            line.split('\r').try_for_each(|id| match id.trim() {
-                "" => Ok(()),
-                id if id.starts_with(['<', '[', '{']) => {
-                    Err("this is markup or JSON, not an id".into())
-                }
-                id if id.contains(|c: char| c.is_control() || ",;".contains(c)) => {
-                    Err("expected one id a line, in UTF-8; ids with `,` or `;` need a JSON array"
-                        .into())
-                }
-                id => take(
-                    id.strip_prefix('"').and_then(|id| id.strip_suffix('"')).unwrap_or(id).trim(),
-                ),
-            })
+        let taken = match line {
+            Ok(line) => take_line(&line, take),
+            Err(error) => Err(error.to_string()),
         };
-        let taken = line.map_err(|error| error.to_string()).and_then(take_line);
         taken.map_err(|cause| format!("line {}: {cause}", index + 1))?;
+    }
+    Ok(())
+}
+
+fn take_line(line: &str, take: Take) -> Result<(), String> {
+    // A lone carriage return also ends a line.
+    for id in line.split('\r').map(str::trim) {
+        if id.is_empty() {
+            continue;
+        }
+        if id.starts_with(['<', '[', '{']) {
+            return Err("this is markup or JSON, not an id".into());
+        }
+        if id.contains(|c: char| c.is_control() || ",;".contains(c)) {
+            return Err(
+                "expected one id a line, in UTF-8; ids with `,` or `;` need a JSON array".into()
+            );
+        }
+        let unquoted = id.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+        take(unquoted.unwrap_or(id).trim())?;
     }
     Ok(())
 }
@@ -68,8 +76,10 @@ pub fn from_json(item: &RawValue) -> Result<String, String> {
     if text.trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit()) {
         return Ok(text.into());
     }
-    let id = serde_json::from_str::<String>(text).map(|id| id.trim().into());
-    id.map_err(|_| "an id is a string or a whole number".into())
+    match serde_json::from_str::<String>(text) {
+        Ok(id) => Ok(id.trim().into()),
+        Err(_) => Err("an id is a string or a whole number".into()),
+    }
 }
 
 struct Array<'a>(Take<'a>);
@@ -89,6 +99,7 @@ impl<'de> de::Visitor<'de> for Array<'_> {
     }
 }
 
+/// Fails once `MAX_GAP` bytes are read without `gap` being reset.
 struct Watched<'a, R> {
     source: R,
     gap: &'a Cell<usize>,
@@ -99,7 +110,9 @@ impl<R: Read> Read for Watched<'_, R> {
         if self.gap.get() > MAX_GAP {
             return Err(io::Error::other("over 64 KiB go by without the end of an id"));
         }
-        self.source.read(buffer).inspect(|count| self.gap.set(self.gap.get() + count))
+        let count = self.source.read(buffer)?;
+        self.gap.set(self.gap.get() + count);
+        Ok(count)
     }
 }
 

@@ -16,7 +16,7 @@ use crate::config::file::{Per, RateLimit};
 use crate::config::values::{Network, Rate};
 use crate::route::{Request, forwarded};
 
-/// The one that has been quiet for longest is forgotten, and starts afresh.
+/// Beyond this, the least recently seen client is forgotten and starts afresh.
 const MAX_CLIENTS: u64 = 50_000;
 
 type Bucket<C> =
@@ -39,23 +39,21 @@ impl<C: Clock + Clone + Default + Send + Sync + 'static> RateLimiter<C> {
         let quota = Quota::with_period(period / count.get())
             .unwrap_or(Quota::per_second(count))
             .allow_burst(count);
-        let clients =
-            Cache::builder().max_capacity(MAX_CLIENTS).eviction_policy(EvictionPolicy::lru());
-        Self {
-            clients: clients.time_to_idle(period).build(),
-            quota,
-            clock: C::default(),
-            settings,
-            trusted,
-        }
+        let clients = Cache::builder()
+            .max_capacity(MAX_CLIENTS)
+            .eviction_policy(EvictionPolicy::lru())
+            .time_to_idle(period)
+            .build();
+        Self { settings, trusted, quota, clock: C::default(), clients }
     }
 
     /// An error is the number of seconds to wait.
     pub fn charge(&self, request: &Request) -> Result<(), u32> {
         let new_bucket = || Bucket::direct_with_clock(self.quota, self.clock.clone()).into();
         let bucket = self.clients.get_with(self.client(request), new_bucket);
-        let refusal = bucket.check().map_err(|until| until.wait_time_from(self.clock.now()));
-        refusal.map_err(|wait| whole_seconds(wait).max(1))
+        let Err(not_until) = bucket.check() else { return Ok(()) };
+        let wait = not_until.wait_time_from(self.clock.now());
+        Err(whole_seconds(wait).max(1))
     }
 
     fn client(&self, request: &Request) -> IpAddr {
@@ -85,12 +83,12 @@ mod tests {
 
     #[test]
     fn a_burst_is_followed_by_an_even_pace() {
-        let (limiter, request) = (limiter("2 per Minute"), from("192.0.2.1"));
+        let limiter = limiter("2 per Minute");
+        let request = from("192.0.2.1");
         let mut elapsed: u64 = 0;
         let at = |seconds: u64| {
-            limiter
-                .clock
-                .advance(Duration::from_secs(seconds - std::mem::replace(&mut elapsed, seconds)));
+            limiter.clock.advance(Duration::from_secs(seconds - elapsed));
+            elapsed = seconds;
             limiter.charge(&request)
         };
         assert_eq!(
@@ -109,7 +107,8 @@ mod tests {
 
     #[test]
     fn state_is_bounded() {
-        let (limiter, mut request) = (limiter("1/h"), Request::get("/", ""));
+        let limiter = limiter("1/h");
+        let mut request = Request::get("/", "");
         for number in 0..MAX_CLIENTS as u32 + 1000 {
             request.peer.ip = Ipv4Addr::from_bits(number).into();
             limiter.charge(&request).unwrap();

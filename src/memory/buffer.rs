@@ -10,7 +10,7 @@ use super::{Charge, Memory};
 /// Its whole allocation is on the account, whether or not it is filled.
 pub struct ChargedBuffer {
     data: Vec<u8>,
-    /// What lies before this has been dropped.
+    /// The bytes before this offset have been consumed.
     start: usize,
     charge: Charge,
 }
@@ -26,7 +26,11 @@ impl ChargedBuffer {
 
     /// The allocation to move to before `more` bytes are added. `None` if they fit as it is.
     pub fn size_for(&self, more: usize) -> Option<usize> {
-        (self.data.len() + more > self.allocated()).then(|| self.len() + more.max(self.len()))
+        if self.data.len() + more <= self.allocated() {
+            return None;
+        }
+        // At least double, so that copying stays linear.
+        Some(self.len() + more.max(self.len()))
     }
 
     /// Moves to an allocation of the size that has been reserved.
@@ -36,7 +40,7 @@ impl ChargedBuffer {
         *self = Self { data, start: 0, charge: room };
     }
 
-    /// Grows without asking if it has to.
+    /// Appends `data`. Grows if it has to, even past the account's limit.
     pub fn push(&mut self, data: &[u8]) {
         if let Some(size) = self.size_for(data.len()) {
             self.move_to(self.charge.memory.charge(size));
@@ -44,11 +48,13 @@ impl ChargedBuffer {
         self.data.extend_from_slice(data);
     }
 
-    /// Makes room for so many more bytes. `false` if the account has none.
+    /// Makes room for `more` bytes. `false` if the account is full.
     pub async fn reserve(&mut self, more: usize) -> bool {
         let Some(size) = self.size_for(more) else { return true };
         let room = self.charge.memory.reserve(size, self.allocated()).await;
-        room.map(|room| self.move_to(room)).is_some()
+        let Some(room) = room else { return false };
+        self.move_to(room);
+        true
     }
 
     pub fn advance(&mut self, count: usize) {
@@ -61,7 +67,7 @@ impl ChargedBuffer {
         }
     }
 
-    /// All of it, in an allocation of its own size. The buffer is left empty.
+    /// Takes the contents, in an allocation of exactly their size. The buffer is left empty.
     pub fn take(&mut self) -> Bytes {
         self.shrink_to_fit();
         let Self { data, charge, .. } = std::mem::replace(self, Self::new(&self.charge.memory));
@@ -91,7 +97,8 @@ mod tests {
             steps: Vec<(Vec<u8>, prop::sample::Index)>,
         ) {
             let memory = Memory::new(0);
-            let (mut buffer, mut expected) = (ChargedBuffer::new(&memory), Vec::new());
+            let mut buffer = ChargedBuffer::new(&memory);
+            let mut expected = Vec::new();
             for (data, dropped) in steps {
                 buffer.push(&data);
                 expected.extend(data);

@@ -23,7 +23,7 @@ pub const SMALL_BODY: usize = 64 << 10;
 
 const MIN_HEADROOM: u64 = 32 << 20;
 
-/// A body waits for room only while others come and go. Stalled clients free nothing.
+/// A body stops waiting if no large body has got room for this long. Stalled clients free nothing.
 const STANDSTILL: Duration = Duration::from_secs(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
@@ -31,8 +31,8 @@ pub struct Memory {
     max_size: AtomicU64,
     charged: AtomicU64,
     /// When a large body last got room.
-    moved: SharedMoment,
-    /// A body has waited in vain. No other waits until half of the headroom is free again.
+    last_granted: SharedMoment,
+    /// Set when a wait for room times out. No body waits until half of the headroom is free again.
     is_stuck: AtomicBool,
     freed: Notify,
 }
@@ -47,8 +47,13 @@ struct Charged<T>(T, #[expect(dead_code, reason = "works by being dropped")] Cha
 
 impl Memory {
     pub fn new(max_size: u64) -> Arc<Self> {
-        let (charged, moved, is_stuck, freed) = Default::default();
-        Arc::new(Self { max_size: max_size.into(), charged, moved, is_stuck, freed })
+        Arc::new(Self {
+            max_size: AtomicU64::new(max_size),
+            charged: AtomicU64::new(0),
+            last_granted: SharedMoment::default(),
+            is_stuck: AtomicBool::new(false),
+            freed: Notify::new(),
+        })
     }
 
     pub fn set_max_size(&self, max_size: u64) {
@@ -87,19 +92,19 @@ impl Memory {
         if bytes <= SMALL_BODY {
             return Some(self.charge(bytes));
         }
-        let fits = |charged: u64| {
+        let add_if_it_fits = |charged: u64| {
             let others = charged.saturating_sub(replacing as u64);
-            // The second lets in a body that is larger than all the headroom, alone.
-            let fits = others.saturating_add(bytes as u64) <= self.limit()
-                || others <= self.max_size.load(Ordering::Relaxed);
-            fits.then(|| charged.checked_add(bytes as u64))?
+            let fits = others.saturating_add(bytes as u64) <= self.limit();
+            // One body may be larger than the whole headroom, if no other is using any.
+            let is_alone = others <= self.max_size.load(Ordering::Relaxed);
+            if fits || is_alone { charged.checked_add(bytes as u64) } else { None }
         };
-        self.charged.fetch_update(Ordering::Relaxed, Ordering::Relaxed, fits).ok()?;
-        self.moved.set(Moment::now());
+        self.charged.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add_if_it_fits).ok()?;
+        self.last_granted.set(Moment::now());
         Some(Charge { memory: self.clone(), bytes })
     }
 
-    /// Like `try_reserve`, but waits for as long as that is worth it.
+    /// Like `try_reserve`, but waits for room while other bodies are still getting some.
     pub async fn reserve(self: &Arc<Self>, bytes: usize, replacing: usize) -> Option<Charge> {
         let deadline = Moment::now() + LONGEST_WAIT;
         loop {
@@ -107,7 +112,8 @@ impl Memory {
             if let Some(charge) = self.try_reserve(bytes, replacing) {
                 return Some(charge);
             }
-            let patience = deadline.min(self.moved.get() + STANDSTILL).since(Moment::now());
+            let give_up_at = deadline.min(self.last_granted.get() + STANDSTILL);
+            let patience = give_up_at.since(Moment::now());
             if self.is_stuck.load(Ordering::Relaxed) {
                 return None;
             }

@@ -22,7 +22,7 @@ type Labels<const N: usize> = [(&'static str, String); N];
 
 pub struct Metrics {
     registry: Registry,
-    pub traffic: traffic::Traffic,
+    pub traffic: traffic::TrafficCounters,
     requests: Family<Labels<2>, Counter>,
     uncached: Family<Labels<2>, Counter>,
     problems: Family<Labels<2>, Counter>,
@@ -270,8 +270,8 @@ impl Metrics {
     pub fn filter(&self, name: &str) -> FilterMeter {
         let labels = [("filter", name.into())];
         let [builds, failures] = BUILD_RESULTS.map(|result| {
-            self.filter_builds
-                .get_or_create_owned(&[("filter", name.into()), ("result", result.into())])
+            let labels = [("filter", name.into()), ("result", result.into())];
+            self.filter_builds.get_or_create_owned(&labels)
         });
         FilterMeter {
             active: self.filter_active.get_or_create_owned(&labels),
@@ -307,7 +307,7 @@ pub struct MemberMeter {
     pub healthy: Gauge,
 }
 
-/// Counts in a gauge for as long as it lives.
+/// Adds one to a gauge for as long as it lives.
 pub struct GaugeGuard(Gauge);
 
 impl GaugeGuard {

@@ -7,11 +7,10 @@ use std::time::Duration;
 
 use http::StatusCode;
 use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use strum::VariantArray;
 
-use super::traffic::Event;
+use super::traffic::TrafficEvent;
 use super::{Labels, Metrics};
 use crate::policy::{CacheStatus, ForwardReason, Forwarded, HitDetail, ProblemCode, Reason};
 
@@ -47,11 +46,13 @@ impl RouteMeter {
             name: name.into(),
             metrics: metrics.clone(),
             outcomes: OUTCOMES.map(counter),
-            // Those from before a reload.
+            // Pick up the series that exist from before a reload.
             reasons: std::array::from_fn(|index| {
-                let counter =
-                    metrics.uncached.get(&labels(name, "reason", Reason::ALL[index].name()));
-                counter.map(|counter| counter.clone().into()).unwrap_or_default()
+                let labels = labels(name, "reason", Reason::ALL[index].name());
+                match metrics.uncached.get(&labels) {
+                    Some(counter) => OnceLock::from(counter.clone()),
+                    None => OnceLock::new(),
+                }
             }),
             origin_requests: metrics.origin_requests.get_or_create_owned(&[("route", name.into())]),
             degraded: OnceLock::new(),
@@ -64,25 +65,24 @@ impl RouteMeter {
     pub fn count_reply(&self, code: StatusCode, status: &CacheStatus, degraded: bool) {
         self.count(status, degraded);
         let traffic = &self.metrics.traffic;
-        traffic.count(match status {
-            CacheStatus::Hit { .. } => Event::Hit,
-            CacheStatus::Forwarded(forwarded) if forwarded.collapsed && !code.is_server_error() => {
-                Event::Hit
-            }
-            _ => Event::OtherReply,
-        });
+        let is_hit = match status {
+            CacheStatus::Hit { .. } => true,
+            CacheStatus::Forwarded(forwarded) => forwarded.collapsed && !code.is_server_error(),
+            CacheStatus::Refused { .. } => false,
+        };
+        traffic.count(if is_hit { TrafficEvent::Hit } else { TrafficEvent::OtherReply });
         if matches!(status, CacheStatus::Hit { detail, .. } if detail.is_stale()) {
-            traffic.count(Event::Stale);
+            traffic.count(TrafficEvent::Stale);
         }
         if code.is_server_error() {
-            traffic.count(Event::Error);
+            traffic.count(TrafficEvent::Error);
             self.metrics.error_replies.get_or_create(&[("route", self.name.clone())]).inc();
         }
     }
 
     pub fn count_origin_request(&self) {
         self.origin_requests.inc();
-        self.metrics.traffic.count(Event::OriginRequest);
+        self.metrics.traffic.count(TrafficEvent::OriginRequest);
     }
 
     /// For a reply to a client, or for a part of a page.
@@ -113,17 +113,14 @@ impl RouteMeter {
         }
         if let CacheStatus::Forwarded(Forwarded { reason: Some(reason), .. }) = *status {
             let create = || {
-                self.metrics.uncached.get_or_create_owned(&labels(
-                    &self.name,
-                    "reason",
-                    reason.name(),
-                ))
+                let labels = labels(&self.name, "reason", reason.name());
+                self.metrics.uncached.get_or_create_owned(&labels)
             };
             self.reasons[reason as usize].get_or_init(create).inc();
         }
     }
 
-    /// An alert can see a series rise only if it was there before.
+    /// Creates the `verified` series at zero. An alert sees an increase only in a series that existed.
     pub fn start_verifying(&self) -> &[Counter; COMPARISONS.len()] {
         let counter = |result| {
             self.metrics.verified.get_or_create_owned(&labels(&self.name, "result", result))
@@ -134,15 +131,13 @@ impl RouteMeter {
     pub fn count_verified(&self, comparison: Comparison) {
         self.start_verifying()[comparison as usize].inc();
         if comparison == Comparison::Wrong {
-            self.metrics.traffic.count(Event::Wrong);
+            self.metrics.traffic.count(TrafficEvent::Wrong);
         }
     }
 
     pub fn verified(&self) -> BTreeMap<&'static str, u64> {
-        COMPARISONS
-            .into_iter()
-            .zip(self.verified.get().into_iter().flatten().map(Counter::get))
-            .collect()
+        let Some(counters) = self.verified.get() else { return BTreeMap::new() };
+        COMPARISONS.into_iter().zip(counters.iter().map(Counter::get)).collect()
     }
 
     pub fn count_problem(&self, code: ProblemCode) {
@@ -155,13 +150,12 @@ impl RouteMeter {
         self.origin_seconds.get_or_init(create).observe(until_head.as_secs_f64());
     }
 
-    /// Works out what would otherwise cost every hit a second counter.
+    /// Derives `fetches_saved` from the outcomes, so that a hit need not update a second counter.
     pub fn sample(&self) {
         let [l1, l2, stale, collapsed, ..] = &self.outcomes;
         let saved = self.metrics.fetches_saved.get_or_create(&[("route", self.name.clone())]);
-        saved
-            .inner()
-            .fetch_max(l1.get() + l2.get() + stale.get() + collapsed.get(), Ordering::Relaxed);
+        let total = l1.get() + l2.get() + stale.get() + collapsed.get();
+        saved.inner().fetch_max(total, Ordering::Relaxed);
     }
 
     pub fn outcomes(&self) -> BTreeMap<&'static str, u64> {
@@ -169,8 +163,13 @@ impl RouteMeter {
     }
 
     pub fn reasons(&self) -> BTreeMap<&'static str, u64> {
-        let counts = Reason::ALL.iter().zip(&self.reasons);
-        counts.filter_map(|(reason, counter)| Some((reason.name(), counter.get()?.get()))).collect()
+        let mut counts = BTreeMap::new();
+        for (reason, counter) in Reason::ALL.iter().zip(&self.reasons) {
+            if let Some(counter) = counter.get() {
+                counts.insert(reason.name(), counter.get());
+            }
+        }
+        counts
     }
 }
 
@@ -180,14 +179,18 @@ impl Metrics {
     }
     /// Drops the series of a route that a reload has removed.
     pub fn forget_route(&self, name: &str) {
-        let forget =
-            |family: &Family<_, Counter>, label, values: &mut dyn Iterator<Item = &str>| {
-                values.for_each(|value| _ = family.remove(&labels(name, label, value)));
-            };
-        forget(&self.requests, "outcome", &mut OUTCOMES.into_iter());
-        forget(&self.verified, "result", &mut COMPARISONS.into_iter());
-        forget(&self.uncached, "reason", &mut Reason::ALL.iter().map(|reason| reason.name()));
-        forget(&self.problems, "problem", &mut ProblemCode::VARIANTS.iter().map(Into::into));
+        for outcome in OUTCOMES {
+            self.requests.remove(&labels(name, "outcome", outcome));
+        }
+        for result in COMPARISONS {
+            self.verified.remove(&labels(name, "result", result));
+        }
+        for reason in Reason::ALL {
+            self.uncached.remove(&labels(name, "reason", reason.name()));
+        }
+        for problem in ProblemCode::VARIANTS {
+            self.problems.remove(&labels(name, "problem", problem.into()));
+        }
         let route = [("route", name.into())];
         for family in [
             &self.degraded_replies,

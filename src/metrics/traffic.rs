@@ -1,4 +1,4 @@
-//! What an instance's clients have got, whatever the route. The parts of a page do not count.
+//! Counts an instance's replies to clients, across all routes. The parts of a page do not count.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -14,7 +14,7 @@ const RATE_WINDOW: Duration = Duration::from_secs(3);
 const RECENT_WINDOW: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
-pub enum Event {
+pub enum TrafficEvent {
     /// A reply that was not fetched for its request.
     Hit,
     OtherReply,
@@ -27,11 +27,11 @@ pub enum Event {
 /// Each thread counts on a cache line of its own.
 #[derive(Default)]
 #[repr(align(128))]
-struct Shard([AtomicU64; 6]);
+struct CounterShard([AtomicU64; 6]);
 
 #[derive(Default)]
-pub struct Traffic {
-    shards: [Shard; SHARDS],
+pub struct TrafficCounters {
+    shards: [CounterShard; SHARDS],
     /// About one a second, the oldest first.
     samples: Mutex<VecDeque<(Moment, Counts)>>,
 }
@@ -44,7 +44,7 @@ pub struct Counts {
     /// Replies with a 5xx status.
     pub errors: u64,
     pub stale: u64,
-    /// As `verify` has found.
+    /// Hits that `verify` found to differ from the origin.
     pub wrong: u64,
     pub origin_requests: u64,
 }
@@ -59,25 +59,26 @@ pub struct TrafficReport {
     pub origin_requests_per_second: f64,
 }
 
-impl Traffic {
-    pub fn count(&self, event: Event) {
+impl TrafficCounters {
+    pub fn count(&self, event: TrafficEvent) {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static SHARD: usize = THREADS.fetch_add(1, Ordering::Relaxed) % SHARDS);
-        self.shards[SHARD.with(|shard| *shard)].0[event as usize].fetch_add(1, Ordering::Relaxed);
+        let shard = &self.shards[SHARD.with(|index| *index)];
+        shard.0[event as usize].fetch_add(1, Ordering::Relaxed);
     }
 
     fn counts(&self) -> Counts {
-        let sum = |event: Event| {
+        let sum = |event: TrafficEvent| {
             self.shards.iter().map(|shard| shard.0[event as usize].load(Ordering::Relaxed)).sum()
         };
-        let hits = sum(Event::Hit);
+        let hits = sum(TrafficEvent::Hit);
         Counts {
-            requests: hits + sum(Event::OtherReply),
+            requests: hits + sum(TrafficEvent::OtherReply),
             hits,
-            errors: sum(Event::Error),
-            stale: sum(Event::Stale),
-            wrong: sum(Event::Wrong),
-            origin_requests: sum(Event::OriginRequest),
+            errors: sum(TrafficEvent::Error),
+            stale: sum(TrafficEvent::Stale),
+            wrong: sum(TrafficEvent::Wrong),
+            origin_requests: sum(TrafficEvent::OriginRequest),
         }
     }
 
@@ -88,19 +89,17 @@ impl Traffic {
     }
 
     pub fn report(&self, now: Moment) -> TrafficReport {
-        let (samples, since_start) = (self.samples.lock(), self.counts());
-        let since = |sample: Option<&(Moment, Counts)>| {
-            let (taken, earlier) = sample.copied().unwrap_or_default();
-            (
-                now.since(taken).as_secs_f64().max(1.0),
-                since_start.combine(earlier, u64::saturating_sub),
-            )
-        };
+        let samples = self.samples.lock();
+        let since_start = self.counts();
+        let oldest = samples.front().copied().unwrap_or_default();
+        let (_, minute_ago) = oldest;
         let before_window = samples.iter().rfind(|(taken, _)| now.since(*taken) >= RATE_WINDOW);
-        let (seconds, latest) = since(before_window.or(samples.front()));
+        let (window_start, at_window_start) = before_window.copied().unwrap_or(oldest);
+        let seconds = now.since(window_start).as_secs_f64().max(1.0);
+        let latest = since_start.combine(at_window_start, u64::saturating_sub);
         TrafficReport {
             since_start,
-            last_minute: since(samples.front()).1,
+            last_minute: since_start.combine(minute_ago, u64::saturating_sub),
             requests_per_second: latest.requests as f64 / seconds,
             origin_requests_per_second: latest.origin_requests as f64 / seconds,
         }
@@ -138,11 +137,14 @@ mod tests {
 
     #[test]
     fn the_rate_covers_a_few_seconds_and_the_counts_a_minute() {
-        let (traffic, at) =
-            (Traffic::default(), |second| Moment::default() + Duration::from_secs(second));
+        let traffic = TrafficCounters::default();
+        let at = |second| Moment::default() + Duration::from_secs(second);
         for second in 0..100 {
             traffic.take_sample(at(second));
-            (0..if second < 90 { 1 } else { 5 }).for_each(|_| traffic.count(Event::Hit));
+            let hits = if second < 90 { 1 } else { 5 };
+            for _ in 0..hits {
+                traffic.count(TrafficEvent::Hit);
+            }
         }
         traffic.take_sample(at(100));
         let report = traffic.report(at(100));

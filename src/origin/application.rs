@@ -31,9 +31,9 @@ pub type InnerService = BoxCloneSyncService<http::Request<Body>, Response<Body>,
 #[derive(Clone)]
 pub struct Application {
     service: InnerService,
-    /// As the handler would have got it. A nested router has removed its prefix.
+    /// The URI that the handler expects. A nested router has removed its prefix.
     uri: Uri,
-    /// The key, which goes by the client's URL in normal form, stands for `uri` too.
+    /// True if the cache key, which is made from the client's normalised URL, also identifies `uri`.
     is_keyable: bool,
     /// The service does its own routing, so it can be asked for another path.
     is_router: bool,
@@ -42,14 +42,14 @@ pub struct Application {
 impl Application {
     /// Puts the handler into the request, and gives the request the URL that its client sent.
     pub fn attach(service: InnerService, is_router: bool, head: &mut http::request::Parts) {
-        // Only a router adds this, so without it none has chosen the service.
-        let is_router = is_router || head.extensions.get::<OriginalUri>().is_none();
-        let original =
-            head.extensions.get::<OriginalUri>().map_or(&head.uri, |original| &original.0);
+        let original = head.extensions.get::<OriginalUri>();
+        // Only a router adds `OriginalUri`. Without it, routing has yet to happen.
+        let is_router = is_router || original.is_none();
+        let original = original.map_or(&head.uri, |original| &original.0);
+        let is_normal = normal::path(original.path()).is_some_and(|path| path == original.path());
         // A middleware outside the layer may have rewritten the URL.
-        let is_keyable = normal::path(original.path()).is_some_and(|path| path == original.path())
-            && (original.path().ends_with(head.uri.path()) || head.uri.path() == "/")
-            && original.query() == head.uri.query();
+        let has_same_path = original.path().ends_with(head.uri.path()) || head.uri.path() == "/";
+        let is_keyable = is_normal && has_same_path && original.query() == head.uri.query();
         let original = original.clone();
         let uri = std::mem::replace(&mut head.uri, original);
         head.extensions.insert(Self { service, uri, is_keyable, is_router });
@@ -59,13 +59,15 @@ impl Application {
     /// path as if it were its own, so it is taken out, and the request then reaches nothing.
     pub fn redirect(extensions: &mut Extensions, path: &PathAndQuery) {
         extensions.remove::<OriginalUri>();
-        if let Some(application) = extensions.remove::<Self>().filter(|it| it.is_router) {
+        if let Some(application) = extensions.remove::<Self>()
+            && application.is_router
+        {
             extensions.insert(Self { uri: path.clone().into(), ..application });
         }
     }
 
-    /// Keys go by the normal path and treat HEAD as GET. The router does neither, so for such a
-    /// request it may have chosen another handler than the key stands for.
+    /// Keys use the normalised path and treat HEAD as GET. The router does neither, so for such a
+    /// request it may have chosen a handler that does not belong to the key.
     pub(super) fn can_fill(&self, request: &Request) -> bool {
         self.is_keyable && request.method != Method::HEAD
     }
@@ -74,10 +76,12 @@ impl Application {
         request: OriginRequest,
         time_limit: Duration,
     ) -> Result<Response<Body>, OriginError> {
-        let (meter, purpose, began) = (request.meter.clone(), request.purpose, Moment::now());
+        let meter = request.meter.clone();
+        let purpose = request.purpose;
+        let began = Moment::now();
         let (service, request) = Self::prepare(request).ok_or(OriginError::Unreachable)?;
         meter.count_origin_request();
-        // Caught, so that the waiters on every instance share the failure, and a write still purges.
+        // Catch panics, so that waiters on every instance share the failure and a write still purges.
         let call = AssertUnwindSafe(service.oneshot(request)).catch_unwind();
         let result = match purpose {
             Purpose::Fill => timeout(time_limit, call).await.map_err(|_| OriginError::Timeout)?,
@@ -105,8 +109,11 @@ impl Application {
         route.request_headers.apply(&mut headers);
 
         let (mut head, ()) = http::Request::new(()).into_parts();
-        (head.method, head.version, head.uri) = (method, version, uri);
-        (head.headers, head.extensions) = (headers, extensions);
+        head.method = method;
+        head.version = version;
+        head.uri = uri;
+        head.headers = headers;
+        head.extensions = extensions;
         Some((service, http::Request::from_parts(head, body)))
     }
 }
@@ -118,13 +125,15 @@ fn with_query(uri: &Uri, query: Option<&str>) -> Option<Uri> {
     Uri::from_parts(parts).ok()
 }
 
-/// Gives a handler's response what it would have got on its way through a server and our client.
+/// Makes a handler's response look like one that arrived over the network.
 fn as_received(mut response: Response<Body>, time_limit: Duration) -> Response<Body> {
     let length = response.body().size_hint().exact().filter(|length| *length > 0);
     let headers = response.headers_mut();
     fields::remove_hop_by_hop(headers);
     ensure_date(headers);
-    headers.extend(length.map(|length| (CONTENT_LENGTH, length.into())));
+    if let Some(length) = length {
+        headers.insert(CONTENT_LENGTH, length.into());
+    }
     if fields::is_event_stream(headers) {
         return response;
     }

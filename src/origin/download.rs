@@ -24,8 +24,8 @@ pub struct Download {
 
 impl Download {
     pub fn new(url: Uri, ca: Option<&Certificates>) -> Result<Self, String> {
-        let connector =
-            tls::connector(HttpConnector::new(), url.scheme() == Some(&Scheme::HTTPS), ca)?;
+        let uses_tls = url.scheme() == Some(&Scheme::HTTPS);
+        let connector = tls::connector(HttpConnector::new(), uses_tls, ca)?;
         // Downloads are rare, so a kept connection would only go stale.
         let client =
             Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build(connector);
@@ -45,11 +45,13 @@ impl Download {
     async fn send(&self, max_size: usize) -> Result<Response<Bytes>, Box<dyn Error + Send + Sync>> {
         let request = Request::get(&self.url)
             .header(ACCEPT, "application/json, */*")
-            .header(USER_AGENT, concat!("herdgate/", env!("CARGO_PKG_VERSION")));
-        let (head, body) = self.client.request(request.body(Body::empty())?).await?.into_parts();
+            .header(USER_AGENT, concat!("herdgate/", env!("CARGO_PKG_VERSION")))
+            .body(Body::empty())?;
+        let (head, body) = self.client.request(request).await?.into_parts();
         if head.status != StatusCode::OK {
             return Err(format!("it answered {}", head.status).into());
         }
-        Ok(Response::from_parts(head, to_bytes(Body::new(body), max_size).await?))
+        let body = to_bytes(Body::new(body), max_size).await?;
+        Ok(Response::from_parts(head, body))
     }
 }

@@ -38,7 +38,7 @@ impl OriginError {
         self != Self::Unreachable && self.retry_after().is_none()
     }
 
-    /// In seconds, for a request that this instance chose not to send.
+    /// Seconds to wait. `Some` only if this instance chose not to send the request.
     pub fn retry_after(self) -> Option<u32> {
         match self {
             Self::BreakerOpen { retry_after } | Self::OverQuota { retry_after } => {
@@ -49,21 +49,19 @@ impl OriginError {
         }
     }
 
+    /// True if the client is at fault.
     pub fn is_clients(self) -> bool {
         matches!(self, Self::UploadTooLarge | Self::UploadTooSlow | Self::UploadBroken)
     }
 
-    /// An error that one of our own bodies raised is found again among the causes.
+    /// Classifies an error. If one of our own bodies raised it, returns that original error.
     pub fn of(error: &(dyn Error + 'static)) -> Self {
-        match causes(error).find_map(|cause| cause.downcast_ref()) {
-            Some(&error) => error,
-            None if causes(error)
-                .any(|it| it.downcast_ref().is_some_and(hyper::Error::is_parse)) =>
-            {
-                Self::Malformed
-            }
-            None => Self::Broken,
+        if let Some(&own) = causes(error).find_map(|cause| cause.downcast_ref::<Self>()) {
+            return own;
         }
+        let is_parse_error =
+            causes(error).any(|cause| cause.downcast_ref().is_some_and(hyper::Error::is_parse));
+        if is_parse_error { Self::Malformed } else { Self::Broken }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The cache's far edge: [`Origin`], a tower `Service` that turns a request into a response.
+//! [`Origin`], the tower `Service` that the cache calls to get a response.
 
 mod application;
 mod download;
@@ -38,12 +38,12 @@ use crate::route::Request;
 pub struct Origin {
     /// `None` for the application.
     pub upstream: Option<Arc<Upstream>>,
-    /// To the response head, between two pieces of a body, and for a whole fill.
+    /// Limits the wait for the response head, each gap in a body, and a whole fill.
     pub timeout: Duration,
     queue_timeout: Duration,
     /// Background fetches get half of the slots, so that they cannot crowd out clients.
     background: Arc<Semaphore>,
-    /// Refreshes that only make up for missed purges get a sixteenth, and nothing of a `quota`.
+    /// Refreshes that only make up for missed purges get a sixteenth, or none under a `quota`.
     degraded: Arc<Semaphore>,
 }
 
@@ -58,7 +58,7 @@ pub struct OriginRequest {
     pub turn: Option<Turn>,
 }
 
-/// Why the origin is asked.
+/// Why a request is sent to the origin.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     /// The response may be stored, and others may be waiting for it.
@@ -68,7 +68,7 @@ pub enum Purpose {
     Write,
 }
 
-type ResponseFuture = BoxFuture<'static, Result<Response<Body>, OriginError>>;
+type OriginFuture = BoxFuture<'static, Result<Response<Body>, OriginError>>;
 
 impl Origin {
     pub fn new(
@@ -77,17 +77,20 @@ impl Origin {
         fleet: &Fleet,
         metrics: &Metrics,
     ) -> Result<Self, String> {
-        let upstream = (!settings.is_application())
-            .then(|| Upstream::new(name, settings, fleet, metrics).map(Arc::new));
+        let upstream = if settings.is_application() {
+            None
+        } else {
+            Some(Arc::new(Upstream::new(name, settings, fleet, metrics)?))
+        };
         let slots = settings.max_concurrent.min(settings.fleet_max_concurrent.unwrap_or(u32::MAX));
         let background = (slots as usize).div_ceil(2).min(Semaphore::MAX_PERMITS);
         let degraded = if settings.quota.is_some() { 0 } else { background.div_ceil(8) };
         Ok(Self {
-            degraded: Semaphore::new(degraded).into(),
-            upstream: upstream.transpose()?,
+            upstream,
             timeout: settings.timeout.0,
             queue_timeout: settings.queue_timeout.0,
             background: Semaphore::new(background).into(),
+            degraded: Semaphore::new(degraded).into(),
         })
     }
 
@@ -100,7 +103,8 @@ impl Origin {
         self.queue_timeout + self.timeout
     }
 
-    /// Waits for a turn, for a caller whose clock must start after that. Without a lane it does not wait.
+    /// Gets a turn ahead of `send`, for a caller whose timeout must not include the queue.
+    /// Without a lane it does not wait.
     pub async fn admit(
         &self,
         request: &Request,
@@ -114,7 +118,7 @@ impl Origin {
     }
 
     /// Resolves once the response head has arrived.
-    pub fn send(mut self: &Self, request: OriginRequest) -> ResponseFuture {
+    pub fn send(mut self: &Self, request: OriginRequest) -> OriginFuture {
         self.call(request)
     }
 
@@ -142,7 +146,7 @@ impl Origin {
         self.upstream.as_ref().is_some_and(|upstream| upstream.is_known_as(host_name))
     }
 
-    /// What follows the base path in one of the origin's own paths.
+    /// Strips the origin's base path. `None` if `path` is outside it.
     pub fn below_base<'a>(&self, path: &'a str) -> Option<&'a str> {
         self.upstream.as_ref()?.below_base(path)
     }
@@ -151,14 +155,14 @@ impl Origin {
 impl Service<OriginRequest> for &Origin {
     type Response = Response<Body>;
     type Error = OriginError;
-    type Future = ResponseFuture;
+    type Future = OriginFuture;
 
     /// Always ready: a request queues within its own future, where the wait is bounded.
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), OriginError>> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: OriginRequest) -> ResponseFuture {
+    fn call(&mut self, request: OriginRequest) -> OriginFuture {
         match self.upstream.clone() {
             Some(upstream) => Box::pin(async move { upstream.send(request).await }),
             None => Box::pin(Application::send(request, self.timeout)),

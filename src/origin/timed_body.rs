@@ -16,38 +16,37 @@ pub struct TimedBody<B> {
     time_limit: Duration,
     /// Runs only while we wait for the sender, so a slow receiver does not count against it.
     stall: Option<Pin<Box<Sleep>>>,
+    /// How many more bytes may arrive.
     allowance: u64,
     when_stalled: OriginError,
     when_broken: OriginError,
-    /// Given back with the last byte.
+    /// Released when the body ends.
     turn: Option<Turn>,
     is_broken: bool,
 }
 
 impl<B> TimedBody<B> {
     pub(super) fn download(body: B, time_limit: Duration, turn: Option<Turn>) -> Self {
-        let (when_stalled, when_broken) = (OriginError::Timeout, OriginError::Broken);
         Self {
             body,
             time_limit,
             stall: None,
             allowance: u64::MAX,
-            when_stalled,
-            when_broken,
+            when_stalled: OriginError::Timeout,
+            when_broken: OriginError::Broken,
             turn,
             is_broken: false,
         }
     }
 
     pub fn upload(body: B, time_limit: Duration, allowance: u64) -> Self {
-        let (when_stalled, when_broken) = (OriginError::UploadTooSlow, OriginError::UploadBroken);
         Self {
             body,
             time_limit,
             stall: None,
             allowance,
-            when_stalled,
-            when_broken,
+            when_stalled: OriginError::UploadTooSlow,
+            when_broken: OriginError::UploadBroken,
             turn: None,
             is_broken: false,
         }
@@ -67,16 +66,13 @@ impl<B: http_body::Body<Data = Bytes> + Unpin> http_body::Body for TimedBody<B> 
         }
         let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) else {
             let time_limit = self.time_limit;
-            ready!(
-                self.stall
-                    .get_or_insert_with(|| Box::pin(sleep(time_limit)))
-                    .as_mut()
-                    .poll(context)
-            );
+            let stall = self.stall.get_or_insert_with(|| Box::pin(sleep(time_limit)));
+            ready!(stall.as_mut().poll(context));
             return Poll::Ready(Some(Err(self.when_stalled)));
         };
         self.stall = None;
-        // hyper drops what it has buffered on an error, the head too. A pause lets it send that first.
+        // On an error hyper drops what it has buffered, including the head. Yield once so that it
+        // flushes first.
         if let Some(Err(_)) = frame {
             self.is_broken = true;
             context.waker().wake_by_ref();

@@ -14,10 +14,10 @@ use rustls::{
 
 use crate::config::values::Certificates;
 
-/// For the clients that are not an upstream's.
+/// For HTTP clients other than an upstream's.
 pub type Connector = HttpsConnector<HttpConnector>;
 
-/// For `http://` and, with `uses_tls`, for `https://`.
+/// Connects to `http://` URLs and, with `uses_tls`, to `https://` ones.
 pub fn connector(
     mut tcp: HttpConnector,
     uses_tls: bool,
@@ -60,35 +60,41 @@ impl OwnRoots {
         provider: Arc<CryptoProvider>,
     ) -> Result<Self, Box<dyn std::error::Error>> {
         let mut store = RootCertStore::empty();
-        ca.parsed.iter().try_for_each(|certificate| store.add(certificate.clone()))?;
+        for certificate in &ca.parsed {
+            store.add(certificate.clone())?;
+        }
         let usual = WebPkiServerVerifier::builder_with_provider(store.into(), provider).build()?;
         Ok(Self { roots: ca.parsed.clone(), usual })
+    }
+}
+
+fn verify_name_of_root(root: &CertificateDer, name: &ServerName) -> Result<(), Error> {
+    match verify_server_name(&root.try_into()?, name) {
+        // It has only a common name. Being listed in `ca` is enough to identify it.
+        Err(Error::InvalidCertificate(CertificateError::NotValidForNameContext {
+            presented,
+            ..
+        })) if presented.is_empty() => Ok(()),
+        checked => checked,
     }
 }
 
 impl ServerCertVerifier for OwnRoots {
     fn verify_server_cert(
         &self,
-        own: &CertificateDer,
+        certificate: &CertificateDer,
         chain: &[CertificateDer],
         name: &ServerName,
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        match self.usual.verify_server_cert(own, chain, name, ocsp, now) {
-            // webpki has checked its dates by the time it says either.
+        match self.usual.verify_server_cert(certificate, chain, name, ocsp, now) {
+            // webpki reports these errors only after it has checked the dates.
             Err(Error::InvalidCertificate(
                 CertificateError::Other(_) | CertificateError::NotValidForNameContext { .. },
-            )) if self.roots.contains(own) => {
-                match verify_server_name(&own.try_into()?, name) {
-                    // One with only a common name is known well enough by being listed.
-                    Err(Error::InvalidCertificate(CertificateError::NotValidForNameContext {
-                        presented,
-                        ..
-                    })) if presented.is_empty() => Ok(()),
-                    checked => checked,
-                }
-                .map(|()| ServerCertVerified::assertion())
+            )) if self.roots.contains(certificate) => {
+                verify_name_of_root(certificate, name)?;
+                Ok(ServerCertVerified::assertion())
             }
             verified => verified,
         }

@@ -4,7 +4,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use crate::redis::FleetTurn;
 
-/// The first of each lane take turns, so that neither can starve the other.
+/// Reads and writes queue apart and are served alternately, so neither can starve the other.
 #[derive(Clone, Copy)]
 pub enum Lane {
     Reads,

@@ -7,9 +7,9 @@ use crate::clock::Moment;
 use crate::config::file;
 use crate::route::Request;
 
-pub struct Breaker {
+pub struct CircuitBreaker {
     settings: file::Breaker,
-    /// The failures in a row, among the requests that it does not turn away.
+    /// The number of consecutive failures among the requests it admits, and what they have in common.
     run: Option<(u32, Endpoints)>,
     doubted_until: Moment,
     open: Option<Open>,
@@ -18,8 +18,8 @@ pub struct Breaker {
 struct Open {
     endpoints: Endpoints,
     next_probe: Moment,
-    /// What the probes that failed have in common. Other requests have a turn of their own, or one
-    /// busy endpoint that keeps failing would take every probe.
+    /// What the failed probes have in common. Other requests are probed on their own schedule,
+    /// or one busy endpoint that keeps failing would take every probe.
     failed_probes: Option<Endpoints>,
     next_other_probe: Moment,
     /// Since it opened, the origin has answered a request that it does not cover.
@@ -40,9 +40,12 @@ impl Open {
     }
 
     fn note_failed_probe(&mut self, failed: Endpoints) {
-        let merged = self.failed_probes.take().map(|earlier| earlier.merged(failed.clone()));
-        self.failed_probes =
-            Some(merged.filter(|merged| *merged != Endpoints::ALL).unwrap_or(failed));
+        let merged = match self.failed_probes.take() {
+            Some(earlier) => earlier.merged(failed.clone()),
+            None => failed.clone(),
+        };
+        // `ALL` would leave no other requests to probe with.
+        self.failed_probes = Some(if merged == Endpoints::ALL { failed } else { merged });
     }
 }
 
@@ -52,50 +55,54 @@ pub enum Admission {
     Probe,
 }
 
-impl Breaker {
+impl CircuitBreaker {
     pub fn new(settings: file::Breaker) -> Self {
         Self { settings, run: None, doubted_until: Moment::default(), open: None }
     }
 
-    /// The requests that it turns away.
+    /// The requests that it rejects.
     pub fn open_for(&self) -> Option<&Endpoints> {
         self.open.as_ref().map(|open| &open.endpoints)
     }
 
-    /// The same, unless the next of them would be let through. Without traffic it never closes.
+    /// Like `open_for`, but `None` once a probe is due. Without traffic a breaker never closes.
     pub fn refusing(&self, now: Moment) -> Option<&Endpoints> {
-        self.open.as_ref().filter(|open| now < open.next_probe).map(|open| &open.endpoints)
+        let open = self.open.as_ref()?;
+        (now < open.next_probe).then_some(&open.endpoints)
     }
 
-    /// Its last request failed. The doubt lapses, or a pool that gets only writes would lose the
-    /// member for good; it outlasts a cooldown, so that reads have the first try.
+    /// True for a while after a failed request. It expires, or a pool that gets only writes would
+    /// never use the member again. It outlasts a cooldown, so that reads try the member first.
     pub fn is_in_doubt(&self, now: Moment) -> bool {
         now < self.doubted_until
     }
 
     /// How long it is until this request would be admitted.
     pub fn wait(&self, request: &Request, now: Moment) -> Duration {
-        let open = self.open.as_ref().filter(|open| open.endpoints.cover(request));
-        open.map_or(Duration::ZERO, |open| open.probe_due(request).since(now))
+        match &self.open {
+            Some(open) if open.endpoints.cover(request) => open.probe_due(request).since(now),
+            _ => Duration::ZERO,
+        }
     }
 
     /// The next probe is due a cooldown after this one began, so one that hangs blocks nothing.
     pub fn admit(&mut self, request: &Request, now: Moment) -> Option<Admission> {
-        match self.open.as_mut().filter(|open| open.endpoints.cover(request)) {
-            None => Some(Admission::Ordinary),
-            Some(open) if open.next_probe <= now => {
-                open.next_probe = now + self.settings.cooldown.0;
-                Some(Admission::Probe)
-            }
-            Some(open) if open.probe_due(request) <= now => {
-                open.next_other_probe = now + self.settings.cooldown.0;
-                Some(Admission::Probe)
-            }
-            Some(_) => None,
+        let open = match &mut self.open {
+            Some(open) if open.endpoints.cover(request) => open,
+            _ => return Some(Admission::Ordinary),
+        };
+        if open.next_probe <= now {
+            open.next_probe = now + self.settings.cooldown.0;
+            Some(Admission::Probe)
+        } else if open.probe_due(request) <= now {
+            open.next_other_probe = now + self.settings.cooldown.0;
+            Some(Admission::Probe)
+        } else {
+            None
         }
     }
 
-    /// `failed` is what a failure speaks for.
+    /// `failed` is the endpoints that a failure counts against, or `None` for a success.
     pub fn record(
         &mut self,
         request: &Request,
@@ -104,19 +111,28 @@ impl Breaker {
         now: Moment,
     ) {
         // Requests from before it opened say nothing about the origin now.
-        if admission == Admission::Ordinary && self.open_for().is_some_and(|it| it.cover(request)) {
+        if admission == Admission::Ordinary
+            && self.open_for().is_some_and(|endpoints| endpoints.cover(request))
+        {
             return;
         }
         let cooldown = self.settings.cooldown.0;
         self.doubted_until = if failed.is_some() { now + cooldown * 2 } else { Moment::default() };
         match (admission, failed) {
-            (Admission::Probe, None) => (self.open, self.run) = (None, None),
+            (Admission::Probe, None) => {
+                self.open = None;
+                self.run = None;
+            }
             (Admission::Probe, Some(endpoints)) => {
-                self.open.iter_mut().for_each(|open| open.note_failed_probe(endpoints.clone()));
+                if let Some(open) = &mut self.open {
+                    open.note_failed_probe(endpoints);
+                }
             }
             (Admission::Ordinary, None) => {
                 self.run = None;
-                self.open.iter_mut().for_each(|open| open.has_seen_success = true);
+                if let Some(open) = &mut self.open {
+                    open.has_seen_success = true;
+                }
             }
             (Admission::Ordinary, Some(endpoints)) => self.extend_run(endpoints, now),
         }
@@ -131,14 +147,14 @@ impl Breaker {
             self.run = Some((count, endpoints));
             return;
         }
-        // Two endpoints that fail do not speak for an origin that has answered in between.
-        let earlier = self.open.take().filter(|open| !open.has_seen_success);
+        // Widen an open breaker only if the origin has answered nothing since it opened.
+        let endpoints = match self.open.take() {
+            Some(earlier) if !earlier.has_seen_success => endpoints.merged(earlier.endpoints),
+            _ => endpoints,
+        };
         let next_probe = now + self.settings.cooldown.0;
         self.open = Some(Open {
-            endpoints: earlier
-                .into_iter()
-                .map(|open| open.endpoints)
-                .fold(endpoints, Endpoints::merged),
+            endpoints,
             next_probe,
             failed_probes: None,
             next_other_probe: next_probe,
@@ -157,8 +173,8 @@ mod tests {
     }
 
     /// A path that ends in `!` fails.
-    fn after(paths: &str) -> Breaker {
-        let mut breaker = Breaker::new(file::Breaker { failures: 2, ..Default::default() });
+    fn after(paths: &str) -> CircuitBreaker {
+        let mut breaker = CircuitBreaker::new(file::Breaker { failures: 2, ..Default::default() });
         for path in paths.split(' ') {
             let request = Request::get(path.trim_end_matches('!'), "");
             let failed = path.ends_with('!').then(|| Endpoints::of(&request));
@@ -190,19 +206,21 @@ mod tests {
 
     #[test]
     fn an_endpoint_that_keeps_failing_does_not_take_every_probe() {
-        let (mut breaker, [bad, good]) =
-            (after("/a! /b!"), ["/bad", "/good"].map(|it| Request::get(it, "")));
+        let mut breaker = after("/a! /b!");
+        let bad = Request::get("/bad", "");
+        let good = Request::get("/good", "");
         assert_eq!(breaker.admit(&bad, at(5)), Some(Probe));
         breaker.record(&bad, Probe, Some(Endpoints::of(&bad)), at(5));
         assert_eq!(
-            [&bad, &good, &good].map(|it| breaker.admit(it, at(6))),
+            [&bad, &good, &good].map(|request| breaker.admit(request, at(6))),
             [None, Some(Probe), None]
         );
     }
 
     #[test]
     fn one_probe_goes_in_each_cooldown_until_one_succeeds() {
-        let (mut breaker, request) = (after("/a! /a!"), Request::get("/a", ""));
+        let mut breaker = after("/a! /a!");
+        let request = Request::get("/a", "");
         let admitted = [4, 5, 9, 10].map(|second| breaker.admit(&request, at(second)));
         assert_eq!(admitted, [None, Some(Probe), None, Some(Probe)]);
         breaker.record(&request, Probe, None, at(11));

@@ -25,17 +25,17 @@ use tokio::task::coop::unconstrained;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::connect::Connector;
-use super::failure::Failure;
+use super::connect::Dialer;
+use super::failure::AttemptError;
 use crate::clock::Moment;
 use crate::config::file;
 use crate::config::values::OriginUrl;
 use crate::policy::fields;
 
-/// A name is looked up only for a new connection, and a busy one would never be replaced.
+/// Connections to a host name are replaced this often. Otherwise a busy one would never see a DNS change.
 const NAME_LIFETIME: Duration = Duration::from_secs(10);
 
-/// For each connection, so it is also the limit on a response head.
+/// The buffer of each connection, and so also the limit on a response head.
 const MAX_BUFFER: usize = 128 << 10;
 const MAX_FIELDS: usize = 1000;
 
@@ -43,35 +43,39 @@ const REAP_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Client {
     url: OriginUrl,
-    connector: Connector,
+    dialer: Dialer,
     idle_timeout: Duration,
     /// For the rest of an upload that has been answered early.
     time_limit: Duration,
     /// The most recently used is last.
-    idle: Mutex<Vec<Connection>>,
+    idle: Mutex<Vec<OriginConnection>>,
 }
 
-struct Connection {
+struct OriginConnection {
     sender: SendRequest<Body>,
     /// `None` once the connection has ended.
     driver: Option<BoxFuture<'static, ()>>,
     retire_at: Option<Moment>,
-    /// The server may close it from then on, and a request would cross with that.
+    /// After this the server may close it, and a request could race with the close.
     usable_until: Moment,
 }
 
 /// A response's body. At its end the connection goes back to the pool.
 pub struct OriginBody {
     incoming: Incoming,
-    connection: Option<(Connection, Arc<Client>)>,
-    has_failed: bool,
+    connection: Option<(OriginConnection, Arc<Client>)>,
+    has_error_status: bool,
 }
 
 impl Client {
-    pub fn start(url: OriginUrl, connector: Connector, settings: &file::Upstream) -> Arc<Self> {
-        let (idle_timeout, time_limit) = (settings.idle_timeout.0, settings.timeout.0);
-        let client =
-            Arc::new(Self { url, connector, idle_timeout, time_limit, idle: Mutex::default() });
+    pub fn start(url: OriginUrl, dialer: Dialer, settings: &file::Upstream) -> Arc<Self> {
+        let client = Arc::new(Self {
+            url,
+            dialer,
+            idle_timeout: settings.idle_timeout.0,
+            time_limit: settings.timeout.0,
+            idle: Mutex::default(),
+        });
         tokio::spawn(reap(Arc::downgrade(&client)));
         client
     }
@@ -79,8 +83,8 @@ impl Client {
     pub async fn send(
         self: &Arc<Self>,
         mut request: Request<Body>,
-    ) -> Result<Response<OriginBody>, Failure> {
-        let upload = watch(request.body_mut());
+    ) -> Result<Response<OriginBody>, AttemptError> {
+        let upload = upload_token(request.body_mut());
         loop {
             let idle = self.take_idle().await;
             let is_reused = idle.is_some();
@@ -91,29 +95,30 @@ impl Client {
             let mut response = pin!(unconstrained(connection.sender.try_send_request(request)));
             let response = poll_fn(|context| {
                 connection.drive(context);
-                response.as_mut().poll(&mut unwoken())
+                response.as_mut().poll(&mut noop_context())
             });
             match response.await {
                 Ok(response) => {
-                    if upload.strong_count() > 0 {
+                    let is_still_uploading = upload.strong_count() > 0;
+                    if is_still_uploading {
                         connection.detach();
                     }
                     return Ok(self.received(response, connection).await);
                 }
                 Err(mut error) => match error.take_message() {
                     Some(unsent) if is_reused => request = unsent,
-                    _ => return Err(Failure::of(&error.into_error())),
+                    _ => return Err(AttemptError::of(&error.into_error())),
                 },
             }
         }
     }
 
-    async fn take_idle(&self) -> Option<Connection> {
+    async fn take_idle(&self) -> Option<OriginConnection> {
         loop {
             let mut connection = self.idle.lock().pop()?;
             if Moment::now() < connection.usable_until {
-                // Finds out whether the server has closed it. tokio's budget must not hide that.
-                unconstrained(async { connection.drive(&mut unwoken()) }).await;
+                // Poll once to see whether the server has closed it. tokio's coop budget could hide that.
+                unconstrained(async { connection.drive(&mut noop_context()) }).await;
                 if connection.is_ready() {
                     return Some(connection);
                 }
@@ -121,9 +126,9 @@ impl Client {
         }
     }
 
-    async fn connect(&self) -> Result<Connection, Failure> {
-        let socket = TokioIo::new(self.connector.connect(&self.url).await?);
-        // What curl and browsers read. None of it changes where a body ends without our noticing.
+    async fn connect(&self) -> Result<OriginConnection, AttemptError> {
+        let socket = TokioIo::new(self.dialer.connect(&self.url).await?);
+        // As lenient as curl and browsers. None of these can silently change where a body ends.
         let handshake = http1::Builder::new()
             .allow_spaces_after_header_name_in_responses(true)
             .allow_obsolete_multiline_headers_in_responses(true)
@@ -131,8 +136,8 @@ impl Client {
             .max_headers(MAX_FIELDS)
             .max_buf_size(MAX_BUFFER)
             .handshake(socket);
-        let (sender, driver) = handshake.await.map_err(Failure::connecting)?;
-        Ok(Connection {
+        let (sender, driver) = handshake.await.map_err(AttemptError::connecting)?;
+        Ok(OriginConnection {
             sender,
             driver: Some(driver.with_upgrades().map(drop).boxed()),
             retire_at: lifetime(&self.url).map(|lifetime| Moment::now() + lifetime),
@@ -143,14 +148,17 @@ impl Client {
     async fn received(
         self: &Arc<Self>,
         response: Response<Incoming>,
-        mut connection: Connection,
+        mut connection: OriginConnection,
     ) -> Response<OriginBody> {
-        let (status, headers) = (response.status(), response.headers());
-        // The server's clock may start here, however long we take over the body.
-        let idle_end = Moment::now() + self.idle_time(status, headers);
+        let status = response.status();
+        // The server's idle timer may start now, however long we take to read the body.
+        let idle_end = Moment::now() + self.idle_time(status, response.headers());
         connection.usable_until = connection.retire_at.map_or(idle_end, |end| end.min(idle_end));
-        let (connection, has_failed) = (Some((connection, self.clone())), status.as_u16() >= 400);
-        let mut response = response.map(|incoming| OriginBody { incoming, connection, has_failed });
+        let mut response = response.map(|incoming| OriginBody {
+            incoming,
+            connection: Some((connection, self.clone())),
+            has_error_status: status.as_u16() >= 400,
+        });
         if response.body().is_end_stream() {
             poll_fn(|context| {
                 response.body_mut().release(context);
@@ -163,41 +171,56 @@ impl Client {
 
     fn idle_time(&self, status: StatusCode, headers: &HeaderMap) -> Duration {
         // A body after a 204 would be taken for the next response.
-        if status == StatusCode::NO_CONTENT
-            && (headers.contains_key(TRANSFER_ENCODING)
-                || headers.get(CONTENT_LENGTH).is_some_and(|it| it != "0"))
-        {
+        let announces_body = || {
+            headers.contains_key(TRANSFER_ENCODING)
+                || headers.get(CONTENT_LENGTH).is_some_and(|length| length != "0")
+        };
+        if status == StatusCode::NO_CONTENT && announces_body() {
             return Duration::ZERO;
         }
-        let stated = fields::list(headers, "keep-alive").find_map(|parameter| {
-            let (name, seconds) = fields::split_once(parameter, b'=');
-            fields::number(seconds.filter(|_| name.eq_ignore_ascii_case(b"timeout"))?)
-        });
-        stated.map_or(self.idle_timeout, |seconds| {
-            self.idle_timeout.min(Duration::from_secs(seconds) / 4 * 3)
-        })
+        match keep_alive_timeout(headers) {
+            // Stop early, so that a request does not race with the server's close.
+            Some(stated) => self.idle_timeout.min(stated / 4 * 3),
+            None => self.idle_timeout,
+        }
     }
 }
 
-/// For what only this task can bring about, by driving the connection. A real waker would have it
-/// wake itself, and poll the whole request once more for nothing. tokio's budget must not apply.
-fn unwoken() -> Context<'static> {
+fn keep_alive_timeout(headers: &HeaderMap) -> Option<Duration> {
+    for parameter in fields::list(headers, "keep-alive") {
+        let (name, value) = fields::split_once(parameter, b'=');
+        if name.eq_ignore_ascii_case(b"timeout")
+            && let Some(seconds) = value.and_then(fields::number)
+        {
+            return Some(Duration::from_secs(seconds));
+        }
+    }
+    None
+}
+
+/// No-op waker: this task polls the connection itself, so a real waker would only cause a wasted
+/// poll. Use it inside `unconstrained`, or a yield for tokio's coop budget would never be woken.
+fn noop_context() -> Context<'static> {
     Context::from_waker(Waker::noop())
 }
 
-/// The result dangles once hyper has sent the whole body and dropped it.
-fn watch(body: &mut Body) -> Weak<()> {
+/// Returns a token that is alive until hyper has sent the whole body and dropped it.
+fn upload_token(body: &mut Body) -> Weak<()> {
     if body.is_end_stream() {
         return Weak::new();
     }
     let token = Arc::new(());
     let watcher = Arc::downgrade(&token);
-    *body = Body::new(std::mem::take(body).inspect_frame(move |_| _ = &token));
+    let watched = std::mem::take(body).inspect_frame(move |_| {
+        let _owned_by_body = &token;
+    });
+    *body = Body::new(watched);
     watcher
 }
 
 fn lifetime(url: &OriginUrl) -> Option<Duration> {
-    url.bare_host().parse::<std::net::IpAddr>().is_err().then_some(NAME_LIFETIME)
+    let is_address = url.bare_host().parse::<std::net::IpAddr>().is_ok();
+    if is_address { None } else { Some(NAME_LIFETIME) }
 }
 
 async fn reap(client: Weak<Client>) {
@@ -209,20 +232,26 @@ async fn reap(client: Weak<Client>) {
     }
 }
 
-impl Connection {
+impl OriginConnection {
     fn drive(&mut self, context: &mut Context) {
-        self.driver.take_if(|driver| driver.as_mut().poll(context).is_ready());
+        if let Some(driver) = &mut self.driver
+            && driver.as_mut().poll(context).is_ready()
+        {
+            self.driver = None;
+        }
     }
 
     fn is_ready(&self) -> bool {
         self.driver.is_some() && self.sender.is_ready()
     }
 
-    /// An upload must go on while no one reads the response: its client may read only afterwards.
-    /// The connection is not used again.
+    /// Moves the connection to a task of its own, and retires it. An upload must go on while no one
+    /// reads the response, because its client may read only after it has sent everything.
     fn detach(&mut self) {
-        let in_task = |driver| AbortOnDropHandle::new(tokio::spawn(driver)).map(drop).boxed();
-        self.driver = self.driver.take().map(in_task);
+        if let Some(driver) = self.driver.take() {
+            let task = AbortOnDropHandle::new(tokio::spawn(driver));
+            self.driver = Some(task.map(drop).boxed());
+        }
         self.retire_at = Some(Moment::default());
     }
 
@@ -230,11 +259,8 @@ impl Connection {
     async fn finish(mut self, client: Arc<Client>) {
         poll_fn(|context| {
             self.drive(context);
-            match self.sender.poll_ready(context) {
-                Poll::Ready(Ok(())) => Poll::Ready(()),
-                _ if self.driver.is_none() => Poll::Ready(()),
-                _ => Poll::Pending,
-            }
+            let is_reusable = matches!(self.sender.poll_ready(context), Poll::Ready(Ok(())));
+            if is_reusable || self.driver.is_none() { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
         if self.is_ready() {
@@ -251,7 +277,7 @@ impl OriginBody {
         }
         if connection.is_ready() {
             client.idle.lock().push(connection);
-        } else if connection.driver.is_some() && !self.has_failed {
+        } else if connection.driver.is_some() && !self.has_error_status {
             tokio::spawn(timeout(client.time_limit, connection.finish(client)));
         }
     }
@@ -267,7 +293,9 @@ impl http_body::Body for OriginBody {
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         let Self { incoming, connection, .. } = &mut *self;
         let mut frame = Pin::new(&mut *incoming).poll_frame(context);
-        if let (Poll::Pending, Some((connection, _))) = (&frame, connection) {
+        if frame.is_pending()
+            && let Some((connection, _)) = connection
+        {
             connection.drive(context);
             frame = Pin::new(&mut *incoming).poll_frame(context);
         }

@@ -18,62 +18,75 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tower::ServiceExt;
 
-use super::failure::Failure;
+use super::failure::AttemptError;
 use crate::config::values::OriginUrl;
 use crate::descriptors::{self, Use};
 use crate::origin::OriginError;
 
 #[derive(Clone)]
-pub struct Connector {
+pub struct Dialer {
     tcp: HttpConnector,
     tls: TlsConnector,
-    /// For the name's look-up, the connection and the TLS handshake together.
+    /// Covers the DNS look-up, the connection and the TLS handshake together.
     time_limit: Duration,
 }
 
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
 
-impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Transport for S {}
 
-/// An origin may refuse an upload and close without reading it. So a failed write does not end the
-/// exchange: the reading side brings that reply, or else the error.
-pub struct OriginSocket(Box<dyn Stream>);
+/// A socket that hides write errors. An origin may reject an upload and close without reading it,
+/// and its reply must still be read. If there is no reply, the read reports the error.
+pub struct OriginSocket(Box<dyn Transport>);
 
-impl Connector {
+impl Dialer {
     pub fn new(tls: ClientConfig, time_limit: Duration) -> Self {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        // It shares this among a name's addresses, so that a dead one leaves time for the next.
+        // hyper splits this among a name's addresses, so that a dead one leaves time for the next.
         tcp.set_connect_timeout(Some(time_limit));
         Self { tcp, tls: Arc::new(tls).into(), time_limit }
     }
 
-    pub async fn connect(&self, url: &OriginUrl) -> Result<OriginSocket, Failure> {
-        let stream = timeout(self.time_limit, self.open(url)).await;
-        let timed_out = |_| Failure::because(OriginError::Unreachable, "connect_timeout is over");
-        stream.map_err(timed_out)?.map(OriginSocket)
+    pub async fn connect(&self, url: &OriginUrl) -> Result<OriginSocket, AttemptError> {
+        match timeout(self.time_limit, self.open(url)).await {
+            Ok(stream) => stream.map(OriginSocket),
+            Err(_) => {
+                Err(AttemptError::because(OriginError::Unreachable, "connect_timeout is over"))
+            }
+        }
     }
 
-    async fn open(&self, url: &OriginUrl) -> Result<Box<dyn Stream>, Failure> {
+    async fn open(&self, url: &OriginUrl) -> Result<Box<dyn Transport>, AttemptError> {
         if let Some(path) = &url.socket {
-            let socket = UnixStream::connect(path).await.map_err(Failure::connecting)?;
-            return Ok(Box::new(kept(socket)?));
+            let socket = UnixStream::connect(path).await.map_err(AttemptError::connecting)?;
+            return Ok(Box::new(check_descriptor(socket)?));
         }
-        let address = Uri::builder().scheme(url.scheme.clone()).authority(url.authority.clone());
-        let address = address.path_and_query("/").build().map_err(Failure::connecting)?;
-        let tcp = self.tcp.clone().oneshot(address).await.map_err(Failure::connecting)?;
-        let tcp = kept(tcp.into_inner())?;
+        let address = Uri::builder()
+            .scheme(url.scheme.clone())
+            .authority(url.authority.clone())
+            .path_and_query("/")
+            .build()
+            .map_err(AttemptError::connecting)?;
+        let tcp = self.tcp.clone().oneshot(address).await.map_err(AttemptError::connecting)?;
+        let tcp = check_descriptor(tcp.into_inner())?;
         if url.scheme != Scheme::HTTPS {
             return Ok(Box::new(tcp));
         }
-        let name = ServerName::try_from(url.bare_host().to_owned()).map_err(Failure::connecting)?;
-        Ok(Box::new(self.tls.connect(name, tcp).await.map_err(Failure::connecting)?))
+        let name =
+            ServerName::try_from(url.bare_host().to_owned()).map_err(AttemptError::connecting)?;
+        let tls = self.tls.connect(name, tcp).await.map_err(AttemptError::connecting)?;
+        Ok(Box::new(tls))
     }
 }
 
-fn kept<S: AsRawFd>(socket: S) -> Result<S, OriginError> {
-    descriptors::may_keep(&socket, Use::Origin).then_some(socket).ok_or(OriginError::NoDescriptor)
+fn check_descriptor<S: AsRawFd>(socket: S) -> Result<S, OriginError> {
+    if descriptors::may_keep(&socket, Use::Origin) {
+        Ok(socket)
+    } else {
+        Err(OriginError::NoDescriptor)
+    }
 }
 
 fn pending_if_failed<T>(written: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
@@ -105,7 +118,7 @@ impl AsyncWrite for OriginSocket {
         data: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
         match data {
-            // A head alone. The kernel has a shorter way for one piece.
+            // Usually a head without a body. A plain write is cheaper than a vectored one.
             [only] => self.poll_write(context, only),
             _ => pending_if_failed(Pin::new(&mut self.0).poll_write_vectored(context, data)),
         }

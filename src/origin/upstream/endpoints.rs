@@ -1,4 +1,4 @@
-//! What a run of failed requests has in common, so that a breaker turns away only the likes of them.
+//! What a run of failed requests has in common, so that a breaker rejects only similar ones.
 //!
 //! It is worked out from the requests and not from the routes, since one route may serve a whole API.
 
@@ -26,34 +26,38 @@ impl Endpoints {
     }
 
     pub fn cover(&self, request: &Request) -> bool {
-        let mut theirs = segments(request);
-        let fits = |own: &Option<Box<str>>| {
-            theirs.next().is_some_and(|segment| own.as_deref().is_none_or(|own| own == segment))
-        };
-        self.method.as_ref().is_none_or(|own| own == method(request))
-            && self.segments.iter().all(fits)
-            && (self.is_prefix || theirs.next().is_none())
+        if self.method.as_ref().is_some_and(|own| own != method(request)) {
+            return false;
+        }
+        let mut requested = segments(request);
+        for expected in &self.segments {
+            let Some(segment) = requested.next() else { return false };
+            if expected.as_deref().is_some_and(|expected| expected != segment) {
+                return false;
+            }
+        }
+        self.is_prefix || requested.next().is_none()
     }
 
-    /// The narrowest that cover both. Paths with no word in common speak for the whole origin.
+    /// The narrowest pattern that covers both. Different paths with no word in common give `ALL`.
     pub fn merged(self, other: Self) -> Self {
         let is_prefix =
             self.is_prefix || other.is_prefix || self.segments.len() != other.segments.len();
         let is_one_path = !is_prefix && self.segments == other.segments;
-        let common =
-            |(own, other): (Option<_>, Option<_>)| own.filter(|own| other.as_ref() == Some(own));
-        let segments: Vec<Option<Box<str>>> =
-            self.segments.into_iter().zip(other.segments).map(common).collect();
-        let has_word = segments.iter().flatten().any(|it| it.contains(char::is_alphabetic));
+        let pairs = self.segments.into_iter().zip(other.segments);
+        let segments: Vec<_> = pairs.map(|(own, other)| if_equal(own, other)).collect();
+        let has_word =
+            segments.iter().flatten().any(|segment| segment.contains(char::is_alphabetic));
         if !has_word && !is_one_path {
             return Self::ALL;
         }
-        Self {
-            method: self.method.filter(|own| other.method.as_ref() == Some(own)),
-            segments,
-            is_prefix,
-        }
+        Self { method: if_equal(self.method, other.method), segments, is_prefix }
     }
+}
+
+/// Keeps a value that both have, and otherwise gives the wildcard.
+fn if_equal<T: PartialEq>(own: Option<T>, other: Option<T>) -> Option<T> {
+    if own == other { own } else { None }
 }
 
 fn method(request: &Request) -> &Method {

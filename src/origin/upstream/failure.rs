@@ -6,12 +6,12 @@ use crate::descriptors;
 use crate::origin::error::{OriginError, cause, causes};
 
 /// An error with its cause, for the log.
-pub struct Failure {
+pub struct AttemptError {
     pub error: OriginError,
     pub cause: String,
 }
 
-impl Failure {
+impl AttemptError {
     pub fn because(error: OriginError, cause: impl Into<String>) -> Self {
         Self { error, cause: cause.into() }
     }
@@ -21,16 +21,15 @@ impl Failure {
     }
 
     pub fn connecting(error: impl Error + 'static) -> Self {
-        let is_ours =
-            causes(&error).any(|it| it.downcast_ref().is_some_and(descriptors::is_shortage));
-        Self::because(
-            if is_ours { OriginError::NoDescriptor } else { OriginError::Unreachable },
-            cause(&error),
-        )
+        let lacks_descriptors =
+            causes(&error).any(|cause| cause.downcast_ref().is_some_and(descriptors::is_shortage));
+        let kind =
+            if lacks_descriptors { OriginError::NoDescriptor } else { OriginError::Unreachable };
+        Self::because(kind, cause(&error))
     }
 }
 
-impl From<OriginError> for Failure {
+impl From<OriginError> for AttemptError {
     fn from(error: OriginError) -> Self {
         Self::because(error, error.to_string())
     }

@@ -27,9 +27,9 @@ pub fn head(
     mut headers: HeaderMap,
     body: Body,
 ) -> Result<(http::request::Parts, Body), OriginError> {
-    // For those below, which would otherwise make it grow twice.
+    // Room for the headers added below, so that the map does not grow twice.
     headers.reserve(8);
-    // What is already there came from a trusted proxy: anyone else's was removed on arrival.
+    // Any forwarding headers here came from a trusted proxy. Others were removed on arrival.
     if upstream.preserve_host {
         headers.insert(HOST, request.target.host().clone());
         headers.entry(FORWARDED_HOST).or_insert_with(|| request.target.host().clone());
@@ -39,7 +39,7 @@ pub fn head(
         }
         headers.insert(HOST, own_host(url));
     }
-    // hyper takes a GET of unknown length to have no body.
+    // Without this, hyper assumes that a GET of unknown length has no body.
     if !body.is_end_stream() && body.size_hint().exact().is_none() {
         headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
     }
@@ -53,8 +53,10 @@ pub fn head(
     if let Ok(address) = request.peer.ip.to_string().try_into() {
         fields::extend_list(&mut headers, FORWARDED_FOR, &address);
     }
-    if let Some(own) = headers.get(FORWARDED).and_then(|_| forwarded::element(request.peer.ip)) {
-        fields::extend_list(&mut headers, FORWARDED, &own);
+    if headers.contains_key(FORWARDED)
+        && let Some(element) = forwarded::element(request.peer.ip)
+    {
+        fields::extend_list(&mut headers, FORWARDED, &element);
     }
     fields::extend_list(&mut headers, VIA, &via(request.version));
     fields::extend_list(&mut headers, CDN_LOOP, &upstream.fleet_name);
@@ -84,12 +86,18 @@ fn resource(target: &Target, route: &Route, url: &OriginUrl) -> Option<PathAndQu
     }
     let mut path = target.spelling().unwrap_or(target.path());
     if let Some(prefix) = &route.strip_prefix {
-        // By segments, since the client may have spelled the prefix with escapes.
-        let after = path.match_indices('/').nth(prefix.matches('/').count());
-        path = after.map_or("/", |(slash, _)| &path[slash..]);
+        // Count segments, not bytes: the client may have percent-encoded the prefix.
+        let prefix_segments = prefix.matches('/').count();
+        path = match path.match_indices('/').nth(prefix_segments) {
+            Some((slash, _)) => &path[slash..],
+            None => "/",
+        };
     }
-    let (mark, query) = target.resource().query().map_or(("", ""), |query| ("?", query));
-    [&url.base, path, mark, query].concat().try_into().ok()
+    let resource = match target.resource().query() {
+        Some(query) => [&url.base, path, "?", query].concat(),
+        None => [&url.base, path].concat(),
+    };
+    resource.try_into().ok()
 }
 
 /// The server's own name, as a client would send it in `Host`.

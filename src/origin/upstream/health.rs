@@ -1,4 +1,4 @@
-//! Asks a member for its `health_path`, for as long as the member exists.
+//! Polls a member's `health_path` for as long as the member exists.
 
 use std::sync::Weak;
 use std::time::Duration;
@@ -29,13 +29,14 @@ pub async fn watch(member: Weak<Member>, path: String, time_limit: Duration) {
 }
 
 async fn check(member: &Member, path: &str) -> Result<(), String> {
-    let request = http::Request::get(format!("{}{path}", member.url.base));
-    let request =
-        request.header(HOST, forward::own_host(&member.url)).header(USER_AGENT, "herdgate-health");
-    let request = request.body(Body::empty()).map_err(|error| error.to_string())?;
+    let request = http::Request::get(format!("{}{path}", member.url.base))
+        .header(HOST, forward::own_host(&member.url))
+        .header(USER_AGENT, "herdgate-health")
+        .body(Body::empty())
+        .map_err(|error| error.to_string())?;
     let response = member.client.send(request).await.map_err(|failure| failure.cause)?;
     let status = response.status();
     // Read to its end, so that the connection can be used again.
     axum::body::to_bytes(Body::new(response.into_body()), MAX_BODY).await.ok();
-    (status.is_success() || status.is_redirection()).then_some(()).ok_or_else(|| status.to_string())
+    if status.is_success() || status.is_redirection() { Ok(()) } else { Err(status.to_string()) }
 }

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use super::Attempt;
-use super::breaker::{Admission, Breaker};
+use super::breaker::{Admission, CircuitBreaker};
 use super::client::Client;
-use super::connect::Connector;
+use super::connect::Dialer;
 use super::endpoints::Endpoints;
 use crate::clock::Moment;
 use crate::config::file;
@@ -19,7 +19,7 @@ use crate::metrics::MemberMeter;
 use crate::route::Request;
 
 const FAILURES_TO_WARN: u64 = 3;
-/// With no request since, nothing is known about the origin any more.
+/// After this long without a request, the last failure says nothing about the origin.
 const WARNING_LASTS: Duration = Duration::from_secs(30);
 
 /// A run of requests that got no answer or a 5xx. Unlike the breaker, this counts a 500 too.
@@ -33,7 +33,7 @@ pub struct Member {
     upstream: String,
     pub url: OriginUrl,
     pub(super) client: Arc<Client>,
-    pub(super) breaker: Mutex<Breaker>,
+    pub(super) breaker: Mutex<CircuitBreaker>,
     healthy: AtomicBool,
     failures: Mutex<Option<Failures>>,
     meter: MemberMeter,
@@ -43,7 +43,7 @@ impl Member {
     pub(super) fn new(
         upstream: &str,
         url: OriginUrl,
-        connector: Connector,
+        dialer: Dialer,
         settings: &file::Upstream,
         meter: MemberMeter,
     ) -> Self {
@@ -51,9 +51,9 @@ impl Member {
         meter.breaker_open.set(0);
         Self {
             upstream: upstream.into(),
-            client: Client::start(url.clone(), connector, settings),
+            client: Client::start(url.clone(), dialer, settings),
             url,
-            breaker: Breaker::new(settings.breaker).into(),
+            breaker: CircuitBreaker::new(settings.breaker).into(),
             healthy: true.into(),
             failures: Mutex::default(),
             meter,
@@ -68,7 +68,7 @@ impl Member {
         self.breaker.lock().open_for().is_some()
     }
 
-    /// The requests that its breaker turns away just now.
+    /// The requests that its breaker currently rejects.
     pub fn breaker_open_for(&self) -> Option<String> {
         self.breaker.lock().refusing(Moment::now()).map(Endpoints::to_string)
     }
@@ -77,22 +77,26 @@ impl Member {
         self.meter.breaker_open.set(self.breaker_open_for().is_some().into());
     }
 
-    /// In a sentence, if its latest requests have all failed.
+    /// A warning to show, if its latest requests have all failed.
     pub fn trouble(&self) -> Option<String> {
         let failures = self.failures.lock();
         let Failures { count, last, cause } = failures.as_ref()?;
         let ago = Moment::now().since(*last);
-        (*count >= FAILURES_TO_WARN && ago < WARNING_LASTS).then(|| {
-            format!("the origin {} is failing: its last {count} requests {cause}", self.url)
-        })
+        if *count < FAILURES_TO_WARN || ago >= WARNING_LASTS {
+            return None;
+        }
+        Some(format!("the origin {} is failing: its last {count} requests {cause}", self.url))
     }
 
-    pub(super) fn note(&self, attempt: &Attempt) {
+    pub(super) fn track_failures(&self, attempt: &Attempt) {
         let cause = match attempt {
             Ok(response) if response.status().is_server_error() => {
                 format!("got errors such as {}", response.status())
             }
-            Ok(_) => return *self.failures.lock() = None,
+            Ok(_) => {
+                *self.failures.lock() = None;
+                return;
+            }
             Err(failure) if failure.error.is_clients() => return,
             Err(failure) => format!("got no answer ({})", failure.cause),
         };
@@ -102,37 +106,44 @@ impl Member {
     }
 
     pub(super) fn set_health(&self, health: Result<(), String>) {
-        if self.healthy.swap(health.is_ok(), Ordering::Relaxed) != health.is_ok() {
-            self.meter.healthy.set(health.is_ok().into());
-            let (upstream, member) = (&self.upstream, self.url.to_string());
-            match health {
-                Ok(()) => info!(upstream, member, "the health check passes again"),
-                Err(cause) => warn!(upstream, member, cause, "the health check fails"),
-            }
+        let is_healthy = health.is_ok();
+        let was_healthy = self.healthy.swap(is_healthy, Ordering::Relaxed);
+        if is_healthy == was_healthy {
+            return;
+        }
+        self.meter.healthy.set(is_healthy.into());
+        let upstream = &self.upstream;
+        let member = self.url.to_string();
+        match health {
+            Ok(()) => info!(upstream, member, "the health check passes again"),
+            Err(cause) => warn!(upstream, member, cause, "the health check fails"),
         }
     }
 
-    /// A failure comes with what it speaks for, and its cause.
-    pub(super) fn record(
+    /// `failure` holds the endpoints that it counts against, and its cause. `None` is a success.
+    pub(super) fn update_breaker(
         &self,
         request: &Request,
         admission: Admission,
         failure: Option<(Endpoints, String)>,
     ) {
-        let (mut breaker, (failed, cause)) = (self.breaker.lock(), failure.unzip());
+        let mut breaker = self.breaker.lock();
+        let (failed, cause) = failure.unzip();
         let before = breaker.open_for().cloned();
         breaker.record(request, admission, failed, Moment::now());
-        if breaker.open_for() != before.as_ref() {
-            let (upstream, member) = (&self.upstream, self.url.to_string());
-            match breaker.open_for().map(Endpoints::to_string) {
-                Some(requests) => {
-                    warn!(
-                        upstream,
-                        member, requests, cause, "the breaker is open; only probes are sent"
-                    )
-                }
-                None => info!(upstream, member, "the breaker is closed"),
+        if breaker.open_for() == before.as_ref() {
+            return;
+        }
+        let upstream = &self.upstream;
+        let member = self.url.to_string();
+        match breaker.open_for().map(Endpoints::to_string) {
+            Some(requests) => {
+                warn!(
+                    upstream,
+                    member, requests, cause, "the breaker is open; only probes are sent"
+                )
             }
+            None => info!(upstream, member, "the breaker is closed"),
         }
     }
 }

@@ -26,9 +26,9 @@ use tracing::debug_span;
 
 pub use member::Member;
 
-use self::connect::Connector;
+use self::connect::Dialer;
 use self::endpoints::Endpoints;
-use self::failure::Failure;
+use self::failure::AttemptError;
 use self::pool::{Pool, Selection};
 use self::queue::Queue;
 use super::{Lane, OriginError, OriginRequest, Purpose, TimedBody, Turn, tls};
@@ -41,7 +41,7 @@ use crate::redis::Fleet;
 use crate::route::Request;
 use crate::trace;
 
-/// Failures are counted one by one, and logged no more often than this.
+/// Every failure is counted, but at most one is logged in this time.
 const LOG_PAUSE: Duration = Duration::from_secs(10);
 
 /// The servers of one `[upstreams.NAME]` table.
@@ -57,14 +57,14 @@ pub struct Upstream {
 }
 
 /// What the attempts at one request have in common. They share one timeout.
-struct Exchange<'a> {
+struct AttemptContext<'a> {
     route: &'a Route,
     request: &'a Request,
     meter: &'a RouteMeter,
     began: Moment,
 }
 
-type Attempt = Result<Response<Body>, Failure>;
+type Attempt = Result<Response<Body>, AttemptError>;
 
 fn is_gateway_error(status: StatusCode) -> bool {
     matches!(status.as_u16(), 502..=504)
@@ -89,12 +89,11 @@ impl Upstream {
         metrics: &Metrics,
     ) -> Result<Self, String> {
         let tls = tls::client_config(settings.uses_tls(), settings.ca.as_ref())?;
-        let connector = Connector::new(tls, settings.connect_timeout.0);
+        let dialer = Dialer::new(tls, settings.connect_timeout.0);
         let mut members = Vec::new();
         for url in &settings.url.0 {
             let meter = metrics.member(name, &url.to_string());
-            let member =
-                Arc::new(Member::new(name, url.clone(), connector.clone(), settings, meter));
+            let member = Arc::new(Member::new(name, url.clone(), dialer.clone(), settings, meter));
             if let Some(path) = &settings.health_path {
                 tokio::spawn(health::watch(
                     Arc::downgrade(&member),
@@ -127,8 +126,8 @@ impl Upstream {
     pub fn listens_at(&self, authority: &str, is_https: bool) -> bool {
         let Ok(authority) = authority.parse::<Authority>() else { return false };
         let port = authority.port_u16().unwrap_or(default_port(is_https));
-        let mut urls = self.members().iter().map(|member| &member.url);
-        urls.any(|url| {
+        self.members().iter().any(|member| {
+            let url = &member.url;
             url.port() == port && url.authority.host().eq_ignore_ascii_case(authority.host())
         })
     }
@@ -137,10 +136,13 @@ impl Upstream {
         &self.pool.members
     }
 
-    /// What follows the base path in one of the origin's own paths.
+    /// Strips the base path. `None` if `path` is outside it.
     pub fn below_base<'a>(&self, path: &'a str) -> Option<&'a str> {
         let rest = path.strip_prefix(&self.base)?;
-        Some(if rest.is_empty() { "/" } else { rest }).filter(|rest| rest.starts_with('/'))
+        if rest.is_empty() {
+            return Some("/");
+        }
+        rest.starts_with('/').then_some(rest)
     }
 
     /// Returns once the response head has arrived.
@@ -152,31 +154,33 @@ impl Upstream {
             None => self.admit(&head, Some(lane), Moment::now()).await?,
         };
         let may_retry = purpose != Purpose::Write && head.method.is_safe() && body.is_end_stream();
-        let first = self.pool.pick(&head, may_retry, Moment::now());
-        let first = first.inspect_err(|_| _ = self.meter.shed.inc())?;
+        let mut selection = self.count_if_shed(self.pool.pick(&head, may_retry, Moment::now()))?;
         let headers = std::mem::take(&mut head.headers);
-        let again = may_retry.then(|| headers.clone());
-        let exchange =
-            Exchange { route: &route, request: &head, meter: &meter, began: Moment::now() };
-        let mut last = first;
-        let mut attempt = self.attempt(&exchange, last.member, headers, body).await;
-        if let Some(again) = again.filter(|_| is_worth_retrying(&attempt)) {
-            let other = self.pool.pick_other(&head, last.member, Moment::now());
-            // The origin may close an idle connection just as we reuse it, which is no failure of its own.
-            if (other.is_some() || error_of(&attempt) == Some(OriginError::Broken))
-                && self.queue.may_retry().await
-            {
+        let retry_headers = may_retry.then(|| headers.clone());
+        let context =
+            AttemptContext { route: &route, request: &head, meter: &meter, began: Moment::now() };
+        let mut attempt = self.attempt(&context, selection.member, headers, body).await;
+        if let Some(headers) = retry_headers
+            && is_worth_retrying(&attempt)
+        {
+            let other = self.pool.pick_other(&head, selection.member, Moment::now());
+            // The origin may close an idle connection just as we reuse it. That is not its failure,
+            // so the same member may be tried again.
+            let can_retry = other.is_some() || error_of(&attempt) == Some(OriginError::Broken);
+            if can_retry && self.queue.may_retry().await {
                 if let Some(other) = other {
-                    self.record(&head, &std::mem::replace(&mut last, other), &attempt);
+                    self.record(&head, &selection, &attempt);
+                    selection = other;
                 }
-                attempt = self.attempt(&exchange, last.member, again, Body::empty()).await;
+                attempt = self.attempt(&context, selection.member, headers, Body::empty()).await;
             }
         }
-        meter.time_origin(Moment::now().since(exchange.began));
-        self.record(&head, &last, &attempt);
-        attempt
-            .map(|response| timed(response, route.timeout, turn))
-            .map_err(|failure| failure.error)
+        meter.time_origin(Moment::now().since(context.began));
+        self.record(&head, &selection, &attempt);
+        match attempt {
+            Ok(response) => Ok(with_timed_body(response, route.timeout, turn)),
+            Err(failure) => Err(failure.error),
+        }
     }
 
     pub(super) async fn admit(
@@ -185,28 +189,36 @@ impl Upstream {
         lane: Option<Lane>,
         since: Moment,
     ) -> Result<Turn, OriginError> {
-        let turn = self.queue.enter(lane, since, || self.pool.check(request, Moment::now())).await;
-        turn.inspect_err(|_| _ = self.meter.shed.inc())
+        let check_breakers = || self.pool.check(request, Moment::now());
+        let turn = self.queue.enter(lane, since, check_breakers).await;
+        self.count_if_shed(turn)
+    }
+
+    fn count_if_shed<T>(&self, result: Result<T, OriginError>) -> Result<T, OriginError> {
+        if result.is_err() {
+            self.meter.shed.inc();
+        }
+        result
     }
 
     async fn attempt(
         &self,
-        exchange: &Exchange<'_>,
+        context: &AttemptContext<'_>,
         member: &Member,
         headers: HeaderMap,
         body: Body,
     ) -> Attempt {
         let (mut head, body) =
-            forward::head(self, &member.url, exchange.route, exchange.request, headers, body)?;
+            forward::head(self, &member.url, context.route, context.request, headers, body)?;
         let span = debug_span!("origin", otel.kind = "client", upstream = self.name);
         trace::pass_on(&span, &mut head);
         let may_switch = head.headers.contains_key(UPGRADE);
-        let (body, sent) = upload::watch_upload(body, exchange.began);
-        exchange.meter.count_origin_request();
+        let (body, progress) = upload::watch_upload(body, context.began);
+        context.meter.count_origin_request();
         let response = tokio::select! {
             biased;
             response = member.client.send(http::Request::from_parts(head, body)) => response?,
-            () = sent.quiet_for(exchange.route.timeout) => return Err(OriginError::Timeout.into()),
+            () = progress.stalled_for(context.route.timeout) => return Err(OriginError::Timeout.into()),
         };
         trace::note_status(&span, response.status());
         if response.status() == StatusCode::SWITCHING_PROTOCOLS && !may_switch {
@@ -215,37 +227,46 @@ impl Upstream {
         response::end_to_end(response)
     }
 
-    fn record(&self, request: &Request, pick: &Selection, attempt: &Attempt) {
-        pick.member.note(attempt);
+    /// Updates the member's failure count and breaker, the metrics and the log.
+    fn record(&self, request: &Request, selection: &Selection, attempt: &Attempt) {
+        let member = selection.member;
+        member.track_failures(attempt);
         let cause = match attempt {
             Ok(response) if is_gateway_error(response.status()) => response.status().to_string(),
-            Ok(_) => return pick.member.record(request, pick.admission, None),
+            Ok(_) => {
+                member.update_breaker(request, selection.admission, None);
+                return;
+            }
             Err(failure) if failure.error.is_clients() => return,
-            Err(Failure { error: OriginError::NoDescriptor, .. }) => {
+            Err(AttemptError { error: OriginError::NoDescriptor, .. }) => {
                 self.meter.shed.inc();
                 return;
             }
             Err(failure) => failure.cause.clone(),
         };
         self.meter.failures.inc();
-        let (now, mut next_log) = (Moment::now(), self.next_log.lock());
-        if *next_log <= now && !pick.member.is_breaker_open() {
-            *next_log = now + LOG_PAUSE;
-            tracing::warn!(upstream = self.name, member = %pick.member.url, cause, "an origin request failed");
-        }
-        drop(next_log);
+        self.log_failure(member, &cause);
         let endpoints = match error_of(attempt) {
-            // Like a 500, these come from an origin that is at work.
+            // Like a 500, these do not mean that the origin is down.
             Some(OriginError::Malformed | OriginError::Internal) => return,
             Some(OriginError::Unreachable) => Endpoints::ALL,
             _ => Endpoints::of(request),
         };
-        pick.member.record(request, pick.admission, Some((endpoints, cause)));
+        member.update_breaker(request, selection.admission, Some((endpoints, cause)));
+    }
+
+    fn log_failure(&self, member: &Member, cause: &str) {
+        let now = Moment::now();
+        let mut next_log = self.next_log.lock();
+        if *next_log <= now && !member.is_breaker_open() {
+            *next_log = now + LOG_PAUSE;
+            tracing::warn!(upstream = self.name, member = %member.url, cause, "an origin request failed");
+        }
     }
 }
 
-fn timed(response: Response<Body>, timeout: Duration, turn: Turn) -> Response<Body> {
-    // An event stream may rightly be silent for long.
+fn with_timed_body(response: Response<Body>, timeout: Duration, turn: Turn) -> Response<Body> {
+    // An event stream may be silent for a long time.
     if response.body().is_end_stream() || fields::is_event_stream(response.headers()) {
         return response;
     }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use smallvec::SmallVec;
+
 use super::Member;
 use super::breaker::Admission;
 use crate::clock::{Moment, whole_seconds};
@@ -11,7 +13,8 @@ use crate::route::Request;
 
 pub struct Pool {
     pub members: Vec<Arc<Member>>,
-    turn: AtomicUsize,
+    /// The round-robin counter.
+    next_offset: AtomicUsize,
 }
 
 pub struct Selection<'a> {
@@ -21,27 +24,25 @@ pub struct Selection<'a> {
 
 impl Pool {
     pub fn new(members: Vec<Arc<Member>>) -> Self {
-        Self { members, turn: AtomicUsize::new(0) }
+        Self { members, next_offset: AtomicUsize::new(0) }
     }
 
-    /// A request that cannot be sent twice keeps away from a member in doubt, if there is another.
+    /// A request that cannot be retried avoids a member that has just failed, if there is another.
     pub fn pick(
         &self,
         request: &Request,
         may_retry: bool,
         now: Moment,
     ) -> Result<Selection<'_>, OriginError> {
-        let turn = self.turn.fetch_add(1, Ordering::Relaxed);
-        let safest = || {
-            self.first(request, turn, now, |member| {
-                member.is_healthy() && (may_retry || !member.breaker.lock().is_in_doubt(now))
-            })
+        let offset = self.next_offset.fetch_add(1, Ordering::Relaxed);
+        let is_safe = |member: &Member| {
+            member.is_healthy() && (may_retry || !member.breaker.lock().is_in_doubt(now))
         };
-        // Should every health check fail, the checks may be what is broken.
-        let picked = safest()
-            .or_else(|| self.first(request, turn, now, Member::is_healthy))
-            .or_else(|| self.first(request, turn, now, |_| true));
-        picked.ok_or_else(|| self.refusal(request, now))
+        self.round_robin(request, offset, now, is_safe)
+            .or_else(|| self.round_robin(request, offset, now, Member::is_healthy))
+            // If every health check fails, the checks themselves may be broken.
+            .or_else(|| self.round_robin(request, offset, now, |_| true))
+            .ok_or_else(|| self.refusal(request, now))
     }
 
     pub fn pick_other(
@@ -51,11 +52,10 @@ impl Pool {
         now: Moment,
     ) -> Option<Selection<'_>> {
         let is_other = |member: &Member| !std::ptr::eq(member, failed) && member.is_healthy();
-        let turn = fastrand::usize(..);
-        self.first(request, turn, now, |member| {
-            is_other(member) && !member.breaker.lock().is_in_doubt(now)
-        })
-        .or_else(|| self.first(request, turn, now, is_other))
+        let is_safe = |member: &Member| is_other(member) && !member.breaker.lock().is_in_doubt(now);
+        let offset = fastrand::usize(..);
+        self.round_robin(request, offset, now, is_safe)
+            .or_else(|| self.round_robin(request, offset, now, is_other))
     }
 
     /// Refuses at once what `pick` would refuse, without using up a probe.
@@ -71,21 +71,27 @@ impl Pool {
         OriginError::BreakerOpen { retry_after: whole_seconds(wait.unwrap_or_default()) }
     }
 
-    /// Takes turns among the suitable ones, so that they share the load of one that is out.
-    fn first(
+    /// Rotates among the suitable members only, so that they evenly share the load of one that is out.
+    fn round_robin(
         &self,
         request: &Request,
-        turn: usize,
+        offset: usize,
         now: Moment,
         suits: impl Fn(&Member) -> bool,
     ) -> Option<Selection<'_>> {
         let is_ready = |member: &&Arc<Member>| {
             suits(member) && member.breaker.lock().wait(request, now).is_zero()
         };
-        let ready: smallvec::SmallVec<[_; 8]> = self.members.iter().filter(is_ready).collect();
-        let (earlier, later) = ready.split_at(turn.checked_rem(ready.len())?);
-        later.iter().chain(earlier).find_map(|member| {
-            Some(Selection { member, admission: member.breaker.lock().admit(request, now)? })
-        })
+        let ready: SmallVec<[_; 8]> = self.members.iter().filter(is_ready).collect();
+        if ready.is_empty() {
+            return None;
+        }
+        let (earlier, later) = ready.split_at(offset % ready.len());
+        for member in later.iter().chain(earlier) {
+            if let Some(admission) = member.breaker.lock().admit(request, now) {
+                return Some(Selection { member, admission });
+            }
+        }
+        None
     }
 }

@@ -19,10 +19,26 @@ const MAX_QUEUED: usize = 10_000;
 pub struct Queue {
     slots: Arc<Semaphore>,
     fleet: Option<Arc<FleetLimit>>,
-    /// Each lane's free places, and the right to be its first. tokio hands both out in order.
-    lanes: [(Semaphore, Mutex<()>); 2],
+    /// Indexed by `Lane`.
+    lanes: [LaneQueue; 2],
     time_limit: Duration,
     queued: Gauge,
+}
+
+struct LaneQueue {
+    places: Semaphore,
+    /// Held by the request at the front. tokio's mutex is fair, so requests keep their order.
+    front: Mutex<()>,
+}
+
+impl LaneQueue {
+    fn new() -> Self {
+        Self { places: Semaphore::new(MAX_QUEUED), front: Mutex::new(()) }
+    }
+
+    fn has_waiters(&self) -> bool {
+        self.places.available_permits() < MAX_QUEUED
+    }
 }
 
 impl Queue {
@@ -31,14 +47,14 @@ impl Queue {
         Self {
             slots: Semaphore::new(slots).into(),
             fleet,
-            lanes: [(); 2].map(|()| (Semaphore::new(MAX_QUEUED), Mutex::new(()))),
+            lanes: [LaneQueue::new(), LaneQueue::new()],
             time_limit: settings.queue_timeout.0,
             queued,
         }
     }
 
-    /// Without a lane, the request does not wait. Its time counts from `since`.
-    /// `check` is asked before each charge to the quota, and may refuse the request.
+    /// Without a lane, the request does not wait. The queue timeout counts from `since`.
+    /// `check` runs before each charge to the quota, and may refuse the request.
     pub async fn enter(
         &self,
         lane: Option<Lane>,
@@ -46,31 +62,35 @@ impl Queue {
         check: impl Fn() -> Result<(), OriginError>,
     ) -> Result<Turn, OriginError> {
         check()?;
-        let turn = match (self.at_once().await, lane) {
-            (None, Some(lane)) => {
-                Box::pin(self.wait(lane, since + self.time_limit, || check().is_ok())).await
-            }
-            (turn, _) => turn,
-        };
-        if turn.is_none() {
-            check()?;
+        if let Some(turn) = self.try_turn().await {
+            return Ok(turn);
         }
-        turn.ok_or_else(|| {
-            match self.fleet.as_ref().map(|fleet| whole_seconds(fleet.exhausted_for())) {
-                Some(retry_after @ 1..) => OriginError::OverQuota { retry_after },
-                _ => OriginError::Busy,
+        if let Some(lane) = lane {
+            let deadline = since + self.time_limit;
+            if let Some(turn) = Box::pin(self.wait(lane, deadline, || check().is_ok())).await {
+                return Ok(turn);
             }
-        })
+        }
+        check()?;
+        Err(self.refusal())
     }
 
-    /// A second attempt keeps its slot, but is another call to the quota.
+    fn refusal(&self) -> OriginError {
+        let Some(fleet) = &self.fleet else { return OriginError::Busy };
+        match whole_seconds(fleet.exhausted_for()) {
+            0 => OriginError::Busy,
+            retry_after => OriginError::OverQuota { retry_after },
+        }
+    }
+
+    /// A retry keeps its slot, but is charged to the quota again.
     pub async fn may_retry(&self) -> bool {
         let Some(fleet) = &self.fleet else { return true };
         Box::pin(fleet.may_retry()).await
     }
 
-    async fn at_once(&self) -> Option<Turn> {
-        if self.lanes.iter().any(|(places, _)| places.available_permits() < MAX_QUEUED) {
+    async fn try_turn(&self) -> Option<Turn> {
+        if self.lanes.iter().any(LaneQueue::has_waiters) {
             return None;
         }
         let slot = self.slots.clone().try_acquire_owned().ok()?;
@@ -87,17 +107,21 @@ impl Queue {
         deadline: Moment,
         is_wanted: impl Fn() -> bool,
     ) -> Option<Turn> {
-        let (places, first) = &self.lanes[lane as usize];
-        let (_place, _counted) = (places.try_acquire().ok()?, GaugeGuard::within(&self.queued));
-        let in_turn = async {
-            let _first = first.lock().await;
-            let slot = self.slots.clone().acquire_owned().await.ok().filter(|_| is_wanted())?;
+        let lane = &self.lanes[lane as usize];
+        let _place = lane.places.try_acquire().ok()?;
+        let _counted = GaugeGuard::within(&self.queued);
+        let turn = async {
+            let _front = lane.front.lock().await;
+            let slot = self.slots.clone().acquire_owned().await.ok()?;
+            if !is_wanted() {
+                return None;
+            }
             let fleet = match &self.fleet {
                 Some(fleet) => Some(fleet.turn_before(deadline).await?),
                 None => None,
             };
             Some(Turn::new(slot, fleet))
         };
-        timeout(deadline.since(Moment::now()), in_turn).await.ok()?
+        timeout(deadline.since(Moment::now()), turn).await.ok()?
     }
 }
