@@ -52,16 +52,16 @@ impl PurgeRequest {
             return Err(format!("one purge takes at most {} items", Self::MAX_ITEMS));
         }
         let mut labels = Vec::new();
-if self.all {
-    labels.push(Label::ALL);
-}
-let mut readings = 0;
-let mut count = |more: usize| {
-    readings += more;
-    if readings > Self::MAX_READINGS {
-        return Err("the items hold too many lists; give each URL or tag on its own");
-    }
-    Ok(())
+        if self.all {
+            labels.push(Label::ALL);
+        }
+        let mut readings = 0;
+        let mut count = |more: usize| {
+            readings += more;
+            if readings > Self::MAX_READINGS {
+                return Err("the items hold too many lists; give each URL or tag on its own");
+            }
+            Ok(())
         };
         for (field, texts) in [("urls", &self.urls), ("prefixes", &self.prefixes)] {
             for (index, text) in texts.iter().enumerate() {
@@ -78,7 +78,7 @@ let mut count = |more: usize| {
             }
         }
         let mut named = FilledTags::default();
-for (index, text) in self.tags.iter().enumerate() {
+        for (index, text) in self.tags.iter().enumerate() {
             let tags = typed::tags(text).map_err(|hint| format!("tags[{index}]: {hint}"))?;
             count(tags.len())?;
             named.tags.extend(tags.into_iter().map(Into::into));
@@ -89,7 +89,7 @@ for (index, text) in self.tags.iter().enumerate() {
             labels.push(Label::record_rules(routes.purge_rules));
         }
         let change = if self.soft { Change::Expire } else { Change::Purge };
-Ok(labels.into_iter().map(change).collect())
+        Ok(labels.into_iter().map(change).collect())
     }
 }
 
@@ -112,14 +112,14 @@ fn of_url(url: &Location, routes: &RouteTable) -> Vec<Label> {
 fn of_prefix(prefix: &Location, routes: &RouteTable) -> Result<Vec<Label>, String> {
     let path = prefix.target.path();
     if prefix.target.query().is_some() {
-    return Err("a prefix is a path, with no query".into());
-}
-if path.ends_with('/') {
-    return Ok(below(prefix, path, routes));
-}
-let mut labels = of_url(prefix, routes);
-labels.extend(below(prefix, &format!("{path}/"), routes));
-Ok(labels)
+        return Err("a prefix is a path, with no query".into());
+    }
+    if path.ends_with('/') {
+        return Ok(below(prefix, path, routes));
+    }
+    let mut labels = of_url(prefix, routes);
+    labels.extend(below(prefix, &format!("{path}/"), routes));
+    Ok(labels)
 }
 
 fn below(host: &Location, folder: &str, routes: &RouteTable) -> Vec<Label> {
@@ -134,15 +134,15 @@ fn each(
     label: impl Fn(Hosts, &str) -> Label,
 ) -> Vec<Label> {
     let mut labels = Vec::new();
-for path in Label::spellings(path, routes.globals.ignores_case) {
-    if host.has_host {
-        labels.push(label(Hosts::One(host.target.host_name()), &path));
-        labels.push(label(Hosts::Unkeyed, &path));
-    } else {
-        labels.push(label(Hosts::Every, &path));
+    for path in Label::spellings(path, routes.globals.ignores_case) {
+        if host.has_host {
+            labels.push(label(Hosts::One(host.target.host_name()), &path));
+            labels.push(label(Hosts::Unkeyed, &path));
+        } else {
+            labels.push(label(Hosts::Every, &path));
+        }
     }
-}
-labels
+    labels
 }
 
 #[cfg(test)]

@@ -80,7 +80,7 @@ impl PurgeTable {
     /// The metadata of an entry from L2, with its log position translated into this instance's sequence.
     pub fn adopt(&self, labels: Arc<[Label]>, position: LogPosition) -> PurgeMeta {
         let sequence = self.tombstones.read().sequence_of(position);
-PurgeMeta::new(labels, Checkpoint { position, sequence })
+        PurgeMeta::new(labels, Checkpoint { position, sequence })
     }
 
     pub fn change(&self, change: impl FnOnce(&mut Tombstones)) {
@@ -95,7 +95,7 @@ PurgeMeta::new(labels, Checkpoint { position, sequence })
     /// ignore later purges.
     pub fn validity(&self, entry: &PurgeMeta, arrived: Sequence, rules: PurgeRules) -> Validity {
         let checked = entry.checked();
-let mut validity = Validity::Valid;
+        let mut validity = Validity::Valid;
         if checked < arrived {
             let tombstones = self.tombstones.read();
             validity = tombstones.validity(&entry.labels, checked, rules);
@@ -104,22 +104,22 @@ let mut validity = Validity::Valid;
             }
         }
         if !self.is_unproven(entry, arrived) {
-    validity
-} else if validity == Validity::Valid {
-    Validity::Unproven
-} else {
-    Validity::Purged
-}
+            validity
+        } else if validity == Validity::Valid {
+            Validity::Unproven
+        } else {
+            Validity::Purged
+        }
     }
 
     pub fn is_unproven(&self, entry: &PurgeMeta, arrived: Sequence) -> bool {
         let unproven_before = Sequence(self.unproven_before.load(Ordering::Acquire));
         let fetched = entry.checkpoint.sequence;
-if fetched >= unproven_before.min(arrived) {
-    return false;
-}
-// A request that arrived before this window began goes by the previous window.
-unproven_before <= arrived || fetched < self.tombstones.read().unproven_window().earlier
+        if fetched >= unproven_before.min(arrived) {
+            return false;
+        }
+        // A request that arrived before this window began goes by the previous window.
+        unproven_before <= arrived || fetched < self.tombstones.read().unproven_window().earlier
     }
 
     /// Whether unproven entries may still be served while they are refreshed.
@@ -128,10 +128,15 @@ unproven_before <= arrived || fetched < self.tombstones.read().unproven_window()
     }
 
     /// Calls `show` with each label purged since the last call.
-/// Returns `false` if the follower itself is purged, or has missed a purge.
-pub fn follow(&self, follower: &PurgeMeta, rules: PurgeRules, mut show: impl FnMut(Label)) -> bool {
-    let checked = follower.checked();
-    let now = self.now();
+    /// Returns `false` if the follower itself is purged, or has missed a purge.
+    pub fn follow(
+        &self,
+        follower: &PurgeMeta,
+        rules: PurgeRules,
+        mut show: impl FnMut(Label),
+    ) -> bool {
+        let checked = follower.checked();
+        let now = self.now();
         if self.is_unproven(follower, now) {
             return false;
         }
@@ -141,18 +146,18 @@ pub fn follow(&self, follower: &PurgeMeta, rules: PurgeRules, mut show: impl FnM
                 return false;
             }
             for label in tombstones.since(checked) {
-    show(label);
-}
+                show(label);
+            }
             follower.checked.fetch_max(tombstones.checkpoint().sequence.0, Ordering::Release);
         }
         true
     }
 
     pub fn show_all(&self, mut show: impl FnMut(Label)) {
-    let tombstones = self.tombstones.read();
-    for label in tombstones.since(Sequence::default()) {
-        show(label);
-    }
+        let tombstones = self.tombstones.read();
+        for label in tombstones.since(Sequence::default()) {
+            show(label);
+        }
     }
 
     /// For a soft-purged entry: true if a failed or unanswered write may have expired it.
@@ -177,7 +182,7 @@ pub fn follow(&self, follower: &PurgeMeta, rules: PurgeRules, mut show: impl FnM
     /// Whether one of the labels itself has been purged. Wider purges and forgotten ones do not count.
     pub fn has_own_tombstone(&self, holder: &PurgeMeta) -> bool {
         let checked = holder.checked();
-let now = self.now();
+        let now = self.now();
         if checked >= now {
             return false;
         }
@@ -217,7 +222,7 @@ mod tests {
         let entry = PurgeMeta::new([].into(), table.checkpoint());
         lose_epoch(&table, 1);
         let arrived = table.now();
-let fetched_for_it = PurgeMeta::new([].into(), table.checkpoint());
+        let fetched_for_it = PurgeMeta::new([].into(), table.checkpoint());
         lose_epoch(&table, 2);
 
         assert_eq!(table.validity(&entry, arrived, PurgeRules::default()), Validity::Unproven);

@@ -54,8 +54,8 @@ pub fn in_loose_list(headers: &HeaderMap, name: &str) -> Vec<String> {
     for line in headers.get_all(name) {
         let line = String::from_utf8_lossy(line.as_bytes());
         for word in line.split_ascii_whitespace() {
-    tags.extend(typed::word_and_parts(word, &[',']).map(String::from));
-}
+            tags.extend(typed::word_and_parts(word, &[',']).map(String::from));
+        }
     }
     tags
 }

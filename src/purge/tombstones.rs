@@ -80,17 +80,17 @@ impl Tombstone {
 
     fn latest(self) -> Sequence {
         self.purged.max(self.expired)
-}
-
-fn validity(self, checked: Sequence) -> Validity {
-    if self.purged > checked {
-        Validity::Purged
-    } else if self.expired > checked {
-        Validity::Expired
-    } else {
-        Validity::Valid
     }
-}
+
+    fn validity(self, checked: Sequence) -> Validity {
+        if self.purged > checked {
+            Validity::Purged
+        } else if self.expired > checked {
+            Validity::Expired
+        } else {
+            Validity::Valid
+        }
+    }
 }
 
 /// Entries that were fetched before `before` are unproven. They may be served until `until`.
@@ -127,8 +127,8 @@ impl Tombstones {
             base: 1,
             now: start,
             floor: start,
-latest: HashMap::new(),
-oldest_first: VecDeque::new(),
+            latest: HashMap::new(),
+            oldest_first: VecDeque::new(),
             capacity,
             by_rules: Vec::new(),
             wide_writer: None,
@@ -166,19 +166,19 @@ oldest_first: VecDeque::new(),
             return Validity::Purged;
         }
         let mut worst = Validity::Valid;
-for label in labels.iter().chain([&Label::ALL]) {
-    if let Some(tombstone) = self.latest.get(label) {
-        worst = worst.max(tombstone.validity(checked));
-    }
-}
-// The entry's labels are right under the rules that stored it and the rules that found it.
-// A record made under other rules may have used another label for it, so it always counts.
-for &(record_rules, tombstone) in &self.by_rules {
-    if record_rules != rules && !labels.contains(&Label::entry_rules(record_rules)) {
-        worst = worst.max(tombstone.validity(checked));
-    }
-}
-worst
+        for label in labels.iter().chain([&Label::ALL]) {
+            if let Some(tombstone) = self.latest.get(label) {
+                worst = worst.max(tombstone.validity(checked));
+            }
+        }
+        // The entry's labels are right under the rules that stored it and the rules that found it.
+        // A record made under other rules may have used another label for it, so it always counts.
+        for &(record_rules, tombstone) in &self.by_rules {
+            if record_rules != rules && !labels.contains(&Label::entry_rules(record_rules)) {
+                worst = worst.max(tombstone.validity(checked));
+            }
+        }
+        worst
     }
 
     pub fn is_purged_since(&self, label: Label, sequence: Sequence) -> bool {
@@ -193,10 +193,10 @@ worst
     pub fn wide_writer(&self, label: Label, checked: Sequence) -> Option<RouteId> {
         let (route, written) = self.wide_writer?;
         if written <= checked {
-    return None;
-}
-let tombstone = self.latest.get(&label)?;
-(tombstone.latest() == written).then_some(route)
+            return None;
+        }
+        let tombstone = self.latest.get(&label)?;
+        (tombstone.latest() == written).then_some(route)
     }
 
     /// The labels purged after `sequence` that are still remembered, the newest first.
@@ -283,12 +283,12 @@ let tombstone = self.latest.get(&label)?;
     fn add_rules_tombstone(&mut self, rules: PurgeRules, change: Change) {
         let known = self.by_rules.iter().position(|(known, _)| *known == rules);
         let mut tombstone = match known {
-    Some(index) => self.by_rules.remove(index).1,
-    None => Tombstone::default(),
-};
-if self.by_rules.len() == MAX_RULES {
-    let (_, forgotten) = self.by_rules.remove(0);
-    self.floor = self.floor.max(forgotten.latest());
+            Some(index) => self.by_rules.remove(index).1,
+            None => Tombstone::default(),
+        };
+        if self.by_rules.len() == MAX_RULES {
+            let (_, forgotten) = self.by_rules.remove(0);
+            self.floor = self.floor.max(forgotten.latest());
         }
         tombstone.set(change, self.now);
         self.by_rules.push((rules, tombstone));
