@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::{Failure, caution, print};
+use super::{CliError, caution, print};
 use crate::config::values::{OriginUrl, Url};
 use crate::learn::{Api, starter};
 use crate::origin::Download;
@@ -15,7 +15,7 @@ const MAX_DOCUMENT: usize = 64 << 20;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct InitArguments {
     /// The origin
     #[arg(long, value_name = "URL")]
     upstream: OriginUrl,
@@ -27,14 +27,17 @@ pub struct Arguments {
     ignore_origin: bool,
 }
 
-pub fn run(Arguments { upstream, openapi, ignore_origin }: Arguments) -> Result<ExitCode, Failure> {
-    let parse = |source: String| {
-        let api = read(&source)
-            .and_then(|bytes| Ok(Api::parse(&String::from_utf8_lossy(&bytes), &upstream.base)?));
-        // A query may hold a key.
-        api.map_err(|cause| format!("{}: {cause}", source.split('?').next().unwrap_or_default()))
+pub fn run(
+    InitArguments { upstream, openapi, ignore_origin }: InitArguments,
+) -> Result<ExitCode, CliError> {
+    let api = match openapi {
+        Some(source) => {
+            // The message leaves out the query, which may hold an API key.
+            let shown = source.split('?').next().unwrap_or_default();
+            load(&source, &upstream).map_err(|cause| format!("{shown}: {cause}"))?
+        }
+        None => Api::default(),
     };
-    let api = openapi.map(parse).transpose()?.unwrap_or_default();
     if api.skipped > 0 {
         caution(format_args!(
             "{} paths cannot be written as routes, so the last route takes them",
@@ -44,14 +47,17 @@ pub fn run(Arguments { upstream, openapi, ignore_origin }: Arguments) -> Result<
     Ok(print(starter(&upstream, &api, ignore_origin).trim_end()))
 }
 
-fn read(source: &str) -> Result<Vec<u8>, Failure> {
+fn load(source: &str, upstream: &OriginUrl) -> Result<Api, CliError> {
+    let bytes = read(source)?;
+    Ok(Api::parse(&String::from_utf8_lossy(&bytes), &upstream.base)?)
+}
+
+fn read(source: &str) -> Result<Vec<u8>, CliError> {
     if source.contains("://") {
         let Url(url) = source.parse()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        return Ok(runtime
-            .block_on(Download::new(url, None)?.get(MAX_DOCUMENT, TIME_LIMIT))?
-            .into_body()
-            .into());
+        let response = runtime.block_on(Download::new(url, None)?.get(MAX_DOCUMENT, TIME_LIMIT))?;
+        return Ok(response.into_body().into());
     }
     let mut bytes = Vec::new();
     std::fs::File::open(source)?.take(MAX_DOCUMENT as u64 + 1).read_to_end(&mut bytes)?;

@@ -11,7 +11,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::Failure;
+use super::CliError;
 use super::logging::{self, never_blocking};
 use crate::config::file::Telemetry;
 use crate::config::values::LogFormat;
@@ -40,8 +40,8 @@ impl Options {
 
 pub fn run(
     Options { threads, log_format, telemetry }: Options,
-    work: impl Future<Output = Result<ExitCode, Failure>>,
-) -> Result<ExitCode, Failure> {
+    work: impl Future<Output = Result<ExitCode, CliError>>,
+) -> Result<ExitCode, CliError> {
     let _flushed_on_drop = logging::start(log_format, &telemetry)?;
     if let Err(error) = crate::descriptors::raise_limit() {
         warn!(%error, "cannot raise the limit on open files");
@@ -66,8 +66,9 @@ pub async fn serve(
     file: Option<ConfigFile>,
     journal: Option<PathBuf>,
     started: impl FnOnce(SocketAddr, SocketAddr),
-) -> Result<ExitCode, Failure> {
-    let (mut stop, mut hangup) = (Stop::listen()?, signal(SignalKind::hangup())?);
+) -> Result<ExitCode, CliError> {
+    let mut stop = Stop::listen()?;
+    let mut hangup = signal(SignalKind::hangup())?;
     let (public, admin) =
         (Listener::bind(settings.server.listen.0)?, Listener::bind(settings.admin.listen.0)?);
     let (access_log, _flushed_on_drop) = never_blocking(std::io::stdout());
@@ -126,17 +127,24 @@ async fn drain(pipeline: &Pipeline, proxy: &Shutdown, admin: &Shutdown) {
     }
 }
 
-pub struct Stop(Signal, Signal);
+/// The signals that ask the process to stop.
+pub struct Stop {
+    terminate: Signal,
+    interrupt: Signal,
+}
 
 impl Stop {
     pub fn listen() -> std::io::Result<Self> {
-        Ok(Self(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?))
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
     }
 
     pub async fn asked(&mut self) {
         tokio::select! {
-            _ = self.0.recv() => {}
-            _ = self.1.recv() => {}
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
         }
     }
 }

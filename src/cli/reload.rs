@@ -7,11 +7,12 @@ use clap::Args;
 use serde_json::json;
 
 use super::remote::Remote;
-use super::{Failure, print};
+use super::serve::Flags;
+use super::{CliError, print};
 use crate::config::ConfigFile;
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct ReloadArguments {
     /// Take the admin API's token from this configuration, and its address unless --admin gives one
     #[arg(long, short, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -19,10 +20,13 @@ pub struct Arguments {
     remote: Remote,
 }
 
-pub async fn run(Arguments { config, mut remote }: Arguments) -> Result<ExitCode, Failure> {
+pub async fn run(
+    ReloadArguments { config, mut remote }: ReloadArguments,
+) -> Result<ExitCode, CliError> {
     if let Some(path) = config {
         let mut file = ConfigFile::from(path);
-        file.overrides = super::serve::Flags::default().or_variables(&file.text()?)?.overrides()?;
+        let flags = Flags::default().or_variables(&file.text()?)?;
+        file.overrides = flags.overrides()?;
         remote.aim_at(&file.load()?.admin)?;
     }
     let (_, reply) = remote.post("/reload", &json!({})).await?;

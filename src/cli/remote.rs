@@ -13,7 +13,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use serde_json::Value;
 
-use super::Failure;
+use super::CliError;
 use crate::config::file::Admin;
 use crate::config::values::OriginUrl;
 
@@ -42,8 +42,8 @@ pub struct Remote {
 pub struct Unavailable(String);
 
 impl Remote {
-    /// An address that the user gave stays.
-    pub fn aim_at(&mut self, admin: &Admin) -> Result<(), Failure> {
+    /// Takes the token from a configuration, and the address too unless the user gave one.
+    pub fn aim_at(&mut self, admin: &Admin) -> Result<(), CliError> {
         self.admin.get_or_insert(format!("http://{}", admin.listen.reachable()).parse()?);
         self.token = admin.token.as_ref().map(|token| token.reveal().into());
         Ok(())
@@ -53,15 +53,16 @@ impl Remote {
         &self,
         path: &str,
         body: &impl serde::Serialize,
-    ) -> Result<(StatusCode, Value), Failure> {
+    ) -> Result<(StatusCode, Value), CliError> {
         self.call(Method::POST, path, serde_json::to_vec(body)?).await
     }
 
-    pub async fn get(&self, path: &str) -> Result<Value, Failure> {
-        Ok(self.call(Method::GET, path, Vec::new()).await?.1)
+    pub async fn get(&self, path: &str) -> Result<Value, CliError> {
+        let (_, reply) = self.call(Method::GET, path, Vec::new()).await?;
+        Ok(reply)
     }
 
-    fn client(&self) -> Result<&Client<HttpsConnector<HttpConnector>, Body>, Failure> {
+    fn client(&self) -> Result<&Client<HttpsConnector<HttpConnector>, Body>, CliError> {
         if let Some(client) = self.client.get() {
             return Ok(client);
         }
@@ -77,7 +78,7 @@ impl Remote {
         method: Method,
         path: &str,
         body: Vec<u8>,
-    ) -> Result<(StatusCode, Value), Failure> {
+    ) -> Result<(StatusCode, Value), CliError> {
         let url = self.admin.as_ref().map_or(USUAL_ADDRESS.into(), OriginUrl::to_string);
         let mut request = Request::builder()
             .method(method)
@@ -87,11 +88,17 @@ impl Remote {
             request = request.header(AUTHORIZATION, format!("Bearer {}", token.trim()));
         }
         let client = self.client()?;
+        let request = request.body(Body::from(body))?;
         let exchange = async {
-            let response = client.request(request.body(Body::from(body))?).await;
-            let (head, body) = response.map_err(|_| Unavailable(format!("cannot reach the admin API at {url}; is herdgate running? --admin names another address")))?.into_parts();
+            let Ok(response) = client.request(request).await else {
+                return Err(Unavailable(format!(
+                    "cannot reach the admin API at {url}; is herdgate running? --admin names another address"
+                )));
+            };
+            let (head, body) = response.into_parts();
             let body = axum::body::to_bytes(Body::new(body), MAX_REPLY).await;
-            Ok::<_, Failure>((head.status, body.map_err(|error| Unavailable(error.to_string()))?))
+            let body = body.map_err(|error| Unavailable(error.to_string()))?;
+            Ok((head.status, body))
         };
         let (status, body) = tokio::time::timeout(TIME_LIMIT, exchange)
             .await
@@ -101,16 +108,16 @@ impl Remote {
         }
         let reply: Value = serde_json::from_slice(&body)
             .map_err(|_| format!("{url} answered {status}, and not as the admin API does"))?;
-        match status {
-            _ if status.is_success() => Ok((status, reply)),
-            StatusCode::UNAUTHORIZED => {
-                Err("the admin token is missing or wrong; set HERDGATE_ADMIN_TOKEN".into())
-            }
-            _ => Err(format!("{status}: {}", reply["detail"].as_str().unwrap_or_default()).into()),
+        if status.is_success() {
+            Ok((status, reply))
+        } else if status == StatusCode::UNAUTHORIZED {
+            Err("the admin token is missing or wrong; set HERDGATE_ADMIN_TOKEN".into())
+        } else {
+            Err(format!("{status}: {}", reply["detail"].as_str().unwrap_or_default()).into())
         }
     }
 }
 
-pub fn block_on<T>(future: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+pub fn block_on<T>(future: impl Future<Output = Result<T, CliError>>) -> Result<T, CliError> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(future)
 }

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 #[derive(Default)]
-pub struct Report(Vec<String>);
+pub struct LabelledLines(Vec<String>);
 
-impl Report {
+impl LabelledLines {
     /// Leaves out an empty value.
     pub fn line(&mut self, label: &str, value: impl AsRef<str>) {
         if !value.as_ref().is_empty() {
@@ -14,13 +14,13 @@ impl Report {
     }
 }
 
-impl std::fmt::Display for Report {
+impl std::fmt::Display for LabelledLines {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.write_str(&self.0.join("\n"))
     }
 }
 
-/// Tags and URLs come from others, and must not steer the terminal.
+/// Tags and URLs come from others, and must not send escape sequences to the terminal.
 pub fn text(value: &Value) -> String {
     match value {
         Value::Null => String::new(),

@@ -1,12 +1,10 @@
-//! Settings that work, and are probably not what was meant.
+//! Warnings about settings that work, but are probably not what was meant.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use http::header::AUTHORIZATION;
-
 use super::ConfigError;
-use super::file::{self, File, Scope};
+use super::file::{self, File};
 use super::route_check::is_credential;
 use crate::pattern::{Shape, Template};
 
@@ -16,16 +14,14 @@ const LEAST_SECRET_BYTES: usize = 32;
 #[derive(Debug)]
 pub struct Warning {
     pub finding: ConfigError,
-    /// `herdgate check` refuses it. `serve` does not, because an earlier version ran with it.
-    pub fails_check: bool,
 }
 
 pub(super) fn of(file: &File) -> Vec<Warning> {
     let mut warnings = Vec::new();
-    let mut warn = |field, message, fails_check| {
-        warnings.push(Warning { finding: ConfigError::new(field, message), fails_check });
+    let mut warn = |field, message| {
+        warnings.push(Warning { finding: ConfigError::new(field, message) });
     };
-    let tags = SetTags::of(file);
+    let tags = KnownTags::of(file);
     for (index, route) in file.routes.iter().enumerate() {
         for unset in route.invalidates.all().filter(|tag| !tags.may_include(tag)) {
             let note = if has_star(unset) { " (`*` is no wildcard here)" } else { "" };
@@ -33,63 +29,63 @@ pub(super) fn of(file: &File) -> Vec<Warning> {
                 "no route's `tags` gives `{unset}`{note}, so it purges only what the origin has \
                  tagged itself; add it to the `tags` of the routes that this write changes"
             );
-            warn(format!("routes[{index}].invalidates"), message, false);
+            warn(format!("routes[{index}].invalidates"), message);
         }
-        for host in route.host.iter().flat_map(|hosts| &hosts.0).filter(|it| it.0.starts_with('.'))
-        {
-            let (typed, name) = (&host.0, &host.0[1..]);
+        for host in route.hosts() {
+            let typed = &host.0;
+            let Some(name) = typed.strip_prefix('.') else { continue };
             let message = format!("`{typed}` matches no host; write [\"{name}\", \"*.{name}\"]");
-            warn(format!("routes[{index}].host"), message, false);
+            warn(format!("routes[{index}].host"), message);
         }
-        if route.scope == Scope::User
-            && route.key.ignore_headers.iter().any(|name| name.0 == AUTHORIZATION)
-        {
-            let message = "without `Authorization`, users who differ only in it share entries, \
-                           and the origin never sees it; remove it from this list, or share with \
-                           `auth` and `share_by`";
-            warn(format!("routes[{index}].key.ignore_headers"), message.into(), true);
-        }
-        let check = route.auth_name().and_then(|name| file.auth.get(name)?.check.as_ref());
-        let names_claim = |tags: &[Template]| tags.iter().any(|tag| tag.claims().next().is_some());
-        if check.is_some_and(|check| !names_claim(&check.tags) && !names_claim(&route.tags))
-            && route.share_by.as_ref().is_some_and(Vec::is_empty)
-        {
+        if shares_without_naming_a_user(route, file) {
             let message = "anyone for whom the check answers 200 shares these entries; so that it must \
                            also name a user, give it tags = [\"user:{claim.id}\"]";
-            warn(format!("routes[{index}].share_by"), message.into(), false);
+            warn(format!("routes[{index}].share_by"), message.into());
         }
-        let mut added = route.request_headers.set.keys().filter(|_| route.compose.is_none());
-        if let Some(name) = added.find(|name| is_credential(&name.0, route)) {
+        if route.compose.is_none()
+            && let Some(name) =
+                route.request_headers.set.keys().find(|name| is_credential(&name.0, route))
+        {
             let message = format!(
                 "`{}` is added to every request here, so it also signs writes from anyone who can \
                  reach the proxy; make sure that it only allows reading",
                 name.0
             );
-            warn(format!("routes[{index}].request_headers"), message, false);
+            warn(format!("routes[{index}].request_headers"), message);
         }
     }
     for (name, upstream) in &file.upstreams {
         if upstream.quota.is_some() && upstream.health_path.is_some() {
             let message = "each instance asks it every second, which `quota` does not count";
-            warn(format!("upstreams.{name}.health_path"), message.into(), false);
+            warn(format!("upstreams.{name}.health_path"), message.into());
         }
     }
     for (name, auth) in &file.auth {
         if let Some((key, message)) = auth.jwt.as_ref().and_then(weakness) {
-            warn(format!("auth.{name}.jwt.{key}"), message.into(), false);
+            warn(format!("auth.{name}.jwt.{key}"), message.into());
         }
     }
     warnings
 }
 
+/// True if everyone who passes the route's auth check shares entries, and no tag needs a claim.
+fn shares_without_naming_a_user(route: &file::Route, file: &File) -> bool {
+    let auth = route.auth_name().and_then(|name| file.auth.get(name));
+    let Some(check) = auth.and_then(|auth| auth.check.as_ref()) else { return false };
+    let names_claim = |tags: &[Template]| tags.iter().any(|tag| tag.claims().next().is_some());
+    route.share_by.as_ref().is_some_and(Vec::is_empty)
+        && !names_claim(&check.tags)
+        && !names_claim(&route.tags)
+}
+
 /// The tags that a configuration can give to entries.
 #[derive(Default)]
-struct SetTags {
+struct KnownTags {
     fixed: BTreeSet<String>,
     shapes: BTreeSet<Shape>,
 }
 
-impl SetTags {
+impl KnownTags {
     fn of(file: &File) -> Self {
         let checks = file.auth.values().flat_map(|auth| &auth.check).map(|check| &check.tags);
         let mut tags = Self::default();
@@ -102,9 +98,10 @@ impl SetTags {
         tags
     }
 
+    /// True if `tag` could name one of these tags.
     fn may_include(&self, tag: &Template) -> bool {
         match (tag.fill(|_| None), tag.shape()) {
-            // A parameter could have that value, but a wildcard was meant.
+            // A `*` was probably meant as a wildcard, so only an identical tag counts.
             (Some(fixed), _) if has_star(tag) => self.fixed.contains(&fixed),
             (None, shape) if has_star(tag) => self.shapes.contains(&shape),
             (Some(fixed), _) => {
@@ -123,6 +120,7 @@ fn has_star(tag: &Template) -> bool {
     tag.shape().to_string().contains('*')
 }
 
+/// The key that makes tokens easy to forge, and the warning for it.
 fn weakness(jwt: &file::Jwt) -> Option<(&'static str, &'static str)> {
     if jwt.secret.as_ref().is_some_and(|secret| secret.0.len() < LEAST_SECRET_BYTES) {
         return Some(("secret", "a secret of under 32 bytes can be guessed from a token"));
@@ -130,6 +128,8 @@ fn weakness(jwt: &file::Jwt) -> Option<(&'static str, &'static str)> {
     let url = &jwt.jwks_url.as_ref()?.0;
     let host = url.host()?.trim_matches(['[', ']']);
     let is_local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-    (url.scheme_str() == Some("http") && !is_local)
-        .then_some(("jwks_url", "whoever can change this reply can forge tokens; use https://"))
+    if url.scheme_str() == Some("http") && !is_local {
+        return Some(("jwks_url", "whoever can change this reply can forge tokens; use https://"));
+    }
+    None
 }

@@ -12,12 +12,12 @@ pub const VERSION: u32 = 1;
 
 /// Begins each recording. Times are microseconds since 1970.
 #[derive(Serialize, Deserialize)]
-pub struct Header {
+pub struct RunHeader {
     pub journal: u32,
     pub at: u64,
-    /// Digests can be compared only between recordings with the same one.
+    /// Identifies the key of the digests. They can be compared only between recordings with the same key.
     pub key: String,
-    /// Recordings with the same one have the same clock.
+    /// Recordings from the same machine have the same clock.
     pub machine: String,
 }
 
@@ -31,9 +31,9 @@ pub struct Gap {
 
 /// One request to the origin, and its reply.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Exchange {
+pub struct JournalExchange {
     pub at: u64,
-    /// Until the reply's head.
+    /// Microseconds until the reply's head arrived.
     pub us: u64,
     pub method: String,
     pub host: String,
@@ -70,28 +70,32 @@ pub struct Exchange {
 /// How a JSON body differs from the last one that this instance saw for the same request.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Changed {
-    /// The digest of that one.
+    /// The digest of that earlier body.
     pub since: String,
     pub fields: Vec<String>,
 }
 
-impl Exchange {
+impl JournalExchange {
     pub fn end(&self) -> u64 {
         self.at.saturating_add(self.us)
     }
 }
 
 impl Gap {
-    /// Widens a gap, or begins one, by lines that cover this time.
+    /// Widens `gap` to cover `more`, or begins it there.
     pub(super) fn extend(gap: &mut Option<Self>, more: Self) {
-        let all = gap.take().map_or((0, more.at, 0), |old| (old.dropped, old.at, old.at + old.us));
-        let (at, end) = (all.1.min(more.at), all.2.max(more.at + more.us));
-        *gap = Some(Self { dropped: all.0 + more.dropped, at, us: end - at });
+        let Some(old) = gap else {
+            *gap = Some(more);
+            return;
+        };
+        let start = old.at.min(more.at);
+        let end = (old.at + old.us).max(more.at + more.us);
+        *old = Self { dropped: old.dropped + more.dropped, at: start, us: end - start };
     }
 }
 
-impl From<&Exchange> for Gap {
-    fn from(lost: &Exchange) -> Self {
+impl From<&JournalExchange> for Gap {
+    fn from(lost: &JournalExchange) -> Self {
         Self { dropped: 1, at: lost.at, us: lost.us }
     }
 }

@@ -6,8 +6,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use http::header::ACCEPT_ENCODING;
 use smallvec::SmallVec;
 
-use super::analysis::Read;
 use super::recorded::{Recorded, digest};
+use super::recorded_read::RecordedRead;
 use super::writes::Writes;
 use crate::config::PurgeRules;
 use crate::policy::{
@@ -18,11 +18,11 @@ use crate::purge::{Label, entry_labels, tags};
 use crate::route::{FilledTags, RequestKey};
 use crate::store::MAX_VARIANTS;
 
-/// The middle of the range, so that two replays agree.
+/// Fixed at the middle of its range, so that two replays agree.
 const JITTER: f64 = 0.5;
 
 pub struct CacheModel {
-    entries: HashMap<u64, SmallVec<[Stored; 1]>>,
+    entries: HashMap<u64, SmallVec<[ModelEntry; 1]>>,
     pub routes: Vec<Tally>,
 }
 
@@ -31,7 +31,7 @@ pub struct Tally {
     pub reads: u64,
     pub hits: u64,
     pub wrong: u64,
-    /// The origin's time for the hits.
+    /// The time that the origin took for the reads that would have been hits.
     pub saved: Duration,
     pub reasons: BTreeMap<&'static str, u64>,
 }
@@ -43,12 +43,12 @@ pub enum Served {
     Wrong,
 }
 
-struct Stored {
-    /// `None` for the many that vary by nothing.
+struct ModelEntry {
+    /// `None` if it has no `Vary`, as most entries do not.
     vary: Option<Box<(Vary, Variant)>>,
     reply: Option<u64>,
     fetched: u64,
-    /// Each is cut short by the first purge of it.
+    /// Both times are cut short by the entry's first purge.
     fresh_until: u64,
     usable_until: u64,
     for_tokens: bool,
@@ -59,7 +59,7 @@ impl CacheModel {
         Self { entries: HashMap::new(), routes: vec![Tally::default(); routes] }
     }
 
-    pub fn observe(&mut self, read: &Read, writes: &Writes, rules: PurgeRules) -> Served {
+    pub fn observe(&mut self, read: &RecordedRead, writes: &Writes, rules: PurgeRules) -> Served {
         let served = read.keyed.and_then(|keyed| self.serve(read, keyed, writes, rules));
         let tally = &mut self.routes[read.recorded.route];
         tally.reads += 1;
@@ -69,8 +69,8 @@ impl CacheModel {
             Ok(hit) => {
                 tally.hits += 1;
                 tally.wrong += u64::from(matches!(hit, Served::Wrong));
-                tally.saved =
-                    tally.saved.saturating_add(Duration::from_micros(read.recorded.exchange.us));
+                let origin_time = Duration::from_micros(read.recorded.exchange.us);
+                tally.saved = tally.saved.saturating_add(origin_time);
             }
         }
         served.unwrap_or(Served::Fetched)
@@ -78,7 +78,7 @@ impl CacheModel {
 
     fn serve(
         &mut self,
-        read: &Read,
+        read: &RecordedRead,
         keyed: RequestKey,
         writes: &Writes,
         rules: PurgeRules,
@@ -89,32 +89,30 @@ impl CacheModel {
         if directives.as_ref().is_some_and(RequestDirectives::no_store) {
             return Err(Reason::ClientNoStore);
         }
-        let suits = |stored: &Stored| {
+        let suits = |stored: &ModelEntry| {
             stored.vary.as_deref().is_none_or(|(vary, variant)| {
                 vary.variant(&keyed.key.0, &request.headers) == *variant
             })
         };
         let key = digest(read.journal, [keyed.key.0]);
-        let usable = |stored: &&Stored| {
+        let wants_fetch = directives.as_ref().is_some_and(RequestDirectives::no_cache);
+        let usable = |stored: &&ModelEntry| {
+            let meta = CacheMeta { for_tokens: stored.for_tokens, ..Default::default() };
             span.start < stored.usable_until
-                && keyed
-                    .credentials
-                    .may_have(&CacheMeta { for_tokens: stored.for_tokens, ..Default::default() })
-                && !directives.as_ref().is_some_and(RequestDirectives::no_cache)
+                && keyed.credentials.may_have(&meta)
+                && !wants_fetch
                 && suits(stored)
         };
         let found = self.entries.get(&key).and_then(|variants| variants.iter().find(usable));
-        let served = found.map_or(Served::Fetched, |stored| {
-            let differs =
-                stored.reply.zip(read.recorded.reply()).is_some_and(|(old, new)| old != new);
-            // A read that overlapped a write, or the fetch itself, could rightly have got either.
-            let is_proof = differs && stored.fetched <= span.start && !writes.may_touch(*span);
-            if is_proof { Served::Wrong } else { Served::Hit }
-        });
+        let served = match found {
+            None => Served::Fetched,
+            Some(stored) if stored.is_proven_wrong(&read.recorded, writes) => Served::Wrong,
+            Some(_) => Served::Hit,
+        };
         if found.is_some_and(|stored| span.start < stored.fresh_until) {
             return Ok(served);
         }
-        // A stale hit starts a refresh.
+        // A miss fetches, and a stale hit starts a refresh.
         let stored = match (store(&read.recorded, keyed, writes, rules), &served) {
             (Ok(stored), _) => stored,
             (Err(reason), Served::Fetched) => return Err(reason),
@@ -128,12 +126,21 @@ impl CacheModel {
     }
 }
 
+impl ModelEntry {
+    fn is_proven_wrong(&self, read: &Recorded, writes: &Writes) -> bool {
+        let differs = self.reply.zip(read.reply()).is_some_and(|(old, new)| old != new);
+        // A read that overlapped a write, or the fetch itself, could rightly have got either reply.
+        differs && self.fetched <= read.span.start && !writes.may_touch(read.span)
+    }
+}
+
+/// The entry that the proxy would make of this reply.
 fn store(
     read: &Recorded,
     keyed: RequestKey,
     writes: &Writes,
     rules: PurgeRules,
-) -> Result<Stored, Reason> {
+) -> Result<ModelEntry, Reason> {
     let Recorded { settings, request, status, span, exchange, .. } = read;
     let headers = &read.response;
     let received = UNIX_EPOCH + Duration::from_micros(span.end);
@@ -157,7 +164,7 @@ fn store(
             .to_vec();
     labels.extend(Label::of_keyed_credentials(settings, request));
 
-    // The proxy makes every coding itself.
+    // The proxy compresses for itself, so one entry serves every `Accept-Encoding`.
     let vary = settings.unkeyed(&vary).with(ACCEPT_ENCODING, false);
     let variant = vary.variant(&keyed.key.0, &request.headers);
     let purged = writes.next_purge(&labels, span.start);
@@ -165,7 +172,7 @@ fn store(
         let left = u64::try_from(age.saturating_sub(meta.age_on_arrival).as_micros());
         span.end.saturating_add(left.unwrap_or(u64::MAX)).min(purged)
     };
-    Ok(Stored {
+    Ok(ModelEntry {
         vary: (vary != Vary::default()).then(|| (vary, variant).into()),
         reply: read.reply(),
         fetched: span.end,

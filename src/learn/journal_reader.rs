@@ -12,94 +12,99 @@ use std::sync::Arc;
 use http::{Method, StatusCode};
 use serde_json::Value;
 
-use super::{Progress, recorded};
-use crate::journal::{Exchange, Gap, Header, VERSION};
+use super::recorded;
+use crate::journal::{Gap, JournalExchange, RunHeader, VERSION};
 
 const MAX_LINE: u64 = 1 << 20;
 const BUFFER: usize = 32 << 10;
 
-pub enum Line {
-    Header(Header),
+/// Called with a number of bytes each time that more of a journal has been read.
+pub type OnProgress<'a> = &'a (dyn Fn(u64) + Sync);
+
+pub enum JournalLine {
+    Header(RunHeader),
     Gap(Gap),
-    Exchange(Box<Exchange>),
+    Exchange(Box<JournalExchange>),
 }
 
 /// One run of one instance: the lines after a header.
 pub struct Run {
     file: Arc<File>,
     bytes: Range<u64>,
-    pub header: Header,
+    pub header: RunHeader,
     /// The end of its latest request.
     pub last: u64,
 }
 
-/// Shows each line but the headers, and returns the file's runs.
+/// Calls `visit` with each line but the headers, and returns the file's runs.
 pub fn scan(
     path: &Path,
     warnings: &mut Vec<String>,
-    progress: Progress,
-    mut show: impl FnMut(Line),
+    progress: OnProgress,
+    mut visit: impl FnMut(JournalLine),
 ) -> Result<Vec<Run>, String> {
     let name = path.display();
     let file = Arc::new(File::open(path).map_err(|error| format!("{name}: {error}"))?);
-    let size = file.metadata().ok().filter(|about| about.is_file()).map(|about| about.len());
-    let size =
-        size.ok_or(format!("{name}: a journal is read more than once, so it must be a file"))?;
-    let (mut lines, mut runs) = (Lines::new(&file, 0..size, progress), Vec::<Run>::new());
-    // A line that ends too soon is only harmless if its run ends with it.
+    let size = match file.metadata() {
+        Ok(metadata) if metadata.is_file() => metadata.len(),
+        _ => return Err(format!("{name}: a journal is read more than once, so it must be a file")),
+    };
+    let mut lines = LineReader::new(&file, 0..size, progress);
+    let mut runs: Vec<Run> = Vec::new();
+    // The number of the previous line, if it was cut off. That is harmless only at the end of a run.
     let mut cut_off: Option<usize> = None;
     loop {
         let line = lines.next().map_err(|error| format!("{name}:{}: {error}", lines.number))?;
         if let Some(number) = cut_off.take() {
-            if !matches!(line, None | Some(Ok(Line::Header(_)))) {
+            if !matches!(line, None | Some(Ok(JournalLine::RunHeader(_)))) {
                 return Err(format!("{name}:{number}: this line is cut off; remove it"));
             }
             warnings.push(format!(
                 "{name}:{number}: the last line of a recording is cut off, and is passed over"
             ));
-            runs.last()
-                .into_iter()
-                .for_each(|run| show(Line::Gap(Gap { dropped: 1, at: run.last, us: 0 })));
+            if let Some(run) = runs.last() {
+                visit(JournalLine::Gap(Gap { dropped: 1, at: run.last, us: 0 }));
+            }
         }
         match (line, runs.last_mut()) {
             (None, _) => return Ok(runs),
-            (Some(Ok(Line::Header(header))), _) if header.journal == VERSION => {
-                let (file, last) = (file.clone(), header.at);
-                runs.push(Run { file, bytes: lines.offset..lines.offset, header, last });
+            (Some(Ok(JournalLine::RunHeader(header))), _) if header.journal == VERSION => {
+                let bytes = lines.offset..lines.offset;
+                runs.push(Run { file: file.clone(), bytes, last: header.at, header });
             }
             (Some(Err(error)), _) if error.is_eof() => cut_off = Some(lines.number),
-            (Some(Ok(Line::Exchange(exchange))), _) if !is_http(&exchange) => {
+            (Some(Ok(JournalLine::JournalExchange(exchange))), _) if !is_http(&exchange) => {
                 let cause = "its method, host, URL or status is not valid";
                 return Err(format!(
                     "{name}:{}: this is not a line of a journal: {cause}",
                     lines.number
                 ));
             }
-            (Some(Ok(line @ (Line::Gap(_) | Line::Exchange(_)))), Some(run)) => {
-                if let Line::Exchange(exchange) = &line {
+            (
+                Some(Ok(line @ (JournalLine::Gap(_) | JournalLine::JournalExchange(_)))),
+                Some(run),
+            ) => {
+                if let JournalLine::JournalExchange(exchange) = &line {
                     run.last = run.last.max(exchange.end());
                 }
                 run.bytes.end = lines.offset;
-                show(line);
+                visit(line);
             }
             (Some(line), run) => {
-                return Err(format!(
-                    "{name}:{}: {}",
-                    lines.number,
-                    complaint(line, &lines.text, run.is_some())
-                ));
+                let complaint = complaint(line, &lines.text, run.is_some());
+                return Err(format!("{name}:{}: {complaint}", lines.number));
             }
         }
     }
 }
 
-fn is_http(exchange: &Exchange) -> bool {
+fn is_http(exchange: &JournalExchange) -> bool {
     exchange.method.parse::<Method>().is_ok()
         && StatusCode::from_u16(exchange.status).is_ok()
         && recorded::target_of(exchange).is_some()
 }
 
-fn complaint(line: serde_json::Result<Line>, text: &[u8], is_in_run: bool) -> String {
+fn complaint(line: serde_json::Result<JournalLine>, text: &[u8], is_in_run: bool) -> String {
     let version =
         serde_json::from_slice::<Value>(text).ok().and_then(|line| line["journal"].as_u64());
     match (version, line) {
@@ -109,7 +114,7 @@ fn complaint(line: serde_json::Result<Line>, text: &[u8], is_in_run: bool) -> St
             )
         }
         (_, Err(error)) if is_in_run => {
-            // serde quotes values, which may be another file's secrets.
+            // serde's own message quotes values, and a file given by mistake may hold secrets.
             let cause =
                 if error.is_data() { "a member is missing or wrong" } else { "it is not JSON" };
             format!("this is not a line of a journal: {cause}, at column {}", error.column())
@@ -118,28 +123,29 @@ fn complaint(line: serde_json::Result<Line>, text: &[u8], is_in_run: bool) -> St
     }
 }
 
-/// Shows the requests of all runs, about in the order in which they ended, each with its run's index.
+/// Calls `visit` with the requests of all runs, roughly in the order in which they ended, each with
+/// its run's index.
 pub fn merge(
     runs: &[Run],
-    progress: Progress,
-    mut show: impl FnMut(usize, Box<Exchange>),
+    progress: OnProgress,
+    mut visit: impl FnMut(usize, Box<JournalExchange>),
 ) -> Result<(), String> {
-    // A run is opened only when its time has come.
-    let mut open: Vec<Option<(Lines, Box<Exchange>)>> = runs.iter().map(|_| None).collect();
+    // Each open run's reader and next request. A run is opened when the merge reaches its start.
+    let mut open: Vec<Option<(LineReader, Box<JournalExchange>)>> =
+        runs.iter().map(|_| None).collect();
     let mut due: BinaryHeap<_> =
         runs.iter().enumerate().map(|(index, run)| Reverse((run.header.at, index))).collect();
     while let Some(Reverse((_, index))) = due.pop() {
         let mut lines = match open[index].take() {
             Some((lines, exchange)) => {
-                show(index, exchange);
+                visit(index, exchange);
                 lines
             }
-            None => Lines::new(&runs[index].file, runs[index].bytes.clone(), progress),
+            None => LineReader::new(&runs[index].file, runs[index].bytes.clone(), progress),
         };
         while let Some(line) = lines.next().map_err(|error| error.to_string())? {
-            if let Line::Exchange(next) =
-                line.map_err(|_| "a journal has changed while it was read")?
-            {
+            let line = line.map_err(|_| "a journal has changed while it was read")?;
+            if let JournalLine::JournalExchange(next) = line {
                 due.push(Reverse((next.end(), index)));
                 open[index] = Some((lines, next));
                 break;
@@ -149,7 +155,7 @@ pub fn merge(
     Ok(())
 }
 
-struct Lines<'a> {
+struct LineReader<'a> {
     reader: BufReader<Slice<'a>>,
     text: Vec<u8>,
     number: usize,
@@ -157,19 +163,15 @@ struct Lines<'a> {
     offset: u64,
 }
 
-impl<'a> Lines<'a> {
-    fn new(file: &'a File, bytes: Range<u64>, progress: Progress<'a>) -> Self {
-        let (offset, slice) = (bytes.start, Slice { file, bytes, progress });
-        Self {
-            reader: BufReader::with_capacity(BUFFER, slice),
-            text: Vec::new(),
-            number: 0,
-            offset,
-        }
+impl<'a> LineReader<'a> {
+    fn new(file: &'a File, bytes: Range<u64>, progress: OnProgress<'a>) -> Self {
+        let offset = bytes.start;
+        let reader = BufReader::with_capacity(BUFFER, Slice { file, bytes, progress });
+        Self { reader, text: Vec::new(), number: 0, offset }
     }
 
-    /// The next one that is not blank.
-    fn next(&mut self) -> io::Result<Option<serde_json::Result<Line>>> {
+    /// The next line that is not blank.
+    fn next(&mut self) -> io::Result<Option<serde_json::Result<JournalLine>>> {
         loop {
             self.text.clear();
             self.number += 1;
@@ -177,28 +179,37 @@ impl<'a> Lines<'a> {
                 (&mut self.reader).take(MAX_LINE).read_until(b'\n', &mut self.text)? as u64;
             self.offset += length;
             let text = self.text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.text);
-            match (length, text.trim_ascii()) {
-                (0, _) => return Ok(None),
-                (MAX_LINE, _) => return Err(io::Error::other("this line is over 1 MiB")),
-                (_, []) => {}
-                (_, text) => return Ok(Some(parse(text))),
+            let text = text.trim_ascii();
+            if length == 0 {
+                return Ok(None);
+            }
+            if length == MAX_LINE {
+                return Err(io::Error::other("this line is over 1 MiB"));
+            }
+            if !text.is_empty() {
+                return Ok(Some(parse(text)));
             }
         }
     }
 }
 
-fn parse(text: &[u8]) -> serde_json::Result<Line> {
-    serde_json::from_slice(text).map(Line::Exchange).or_else(|error| {
-        let header = serde_json::from_slice(text).map(Line::Header);
-        header.or_else(|_| serde_json::from_slice(text).map(Line::Gap)).map_err(|_| error)
-    })
+/// If the text is no kind of line, the error says why it is not an exchange.
+fn parse(text: &[u8]) -> serde_json::Result<JournalLine> {
+    let error = match serde_json::from_slice(text) {
+        Ok(exchange) => return Ok(JournalLine::JournalExchange(exchange)),
+        Err(error) => error,
+    };
+    if let Ok(header) = serde_json::from_slice(text) {
+        return Ok(JournalLine::RunHeader(header));
+    }
+    serde_json::from_slice(text).map(JournalLine::Gap).map_err(|_| error)
 }
 
 /// A part of a file, so that many runs share one descriptor.
 struct Slice<'a> {
     file: &'a File,
     bytes: Range<u64>,
-    progress: Progress<'a>,
+    progress: OnProgress<'a>,
 }
 
 impl Read for Slice<'_> {

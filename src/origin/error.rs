@@ -4,8 +4,6 @@ use std::error::Error;
 
 use serde::{Deserialize, Serialize};
 
-use crate::descriptors;
-
 /// Sent between instances by position: add new ones at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 pub enum OriginError {
@@ -40,7 +38,7 @@ impl OriginError {
         self != Self::Unreachable && self.retry_after().is_none()
     }
 
-    /// In seconds, for a request that this instance chose not to send.
+    /// Seconds to wait. `Some` only if this instance chose not to send the request.
     pub fn retry_after(self) -> Option<u32> {
         match self {
             Self::BreakerOpen { retry_after } | Self::OverQuota { retry_after } => {
@@ -51,56 +49,26 @@ impl OriginError {
         }
     }
 
+    /// True if the client is at fault.
     pub fn is_clients(self) -> bool {
         matches!(self, Self::UploadTooLarge | Self::UploadTooSlow | Self::UploadBroken)
     }
 
-    /// An error that one of our own bodies raised is found again among the causes.
+    /// Classifies an error. If one of our own bodies raised it, returns that original error.
     pub fn of(error: &(dyn Error + 'static)) -> Self {
-        match causes(error).find_map(|cause| cause.downcast_ref()) {
-            Some(&error) => error,
-            None if causes(error)
-                .any(|it| it.downcast_ref().is_some_and(hyper::Error::is_parse)) =>
-            {
-                Self::Malformed
-            }
-            None => Self::Broken,
+        if let Some(&own) = causes(error).find_map(|cause| cause.downcast_ref::<Self>()) {
+            return own;
         }
+        let is_parse_error =
+            causes(error).any(|cause| cause.downcast_ref().is_some_and(hyper::Error::is_parse));
+        if is_parse_error { Self::Malformed } else { Self::Broken }
     }
 }
 
-/// An error with its cause, for the log.
-pub struct Failure {
-    pub error: OriginError,
-    pub cause: String,
-}
-
-impl Failure {
-    pub fn because(error: OriginError, cause: impl Into<String>) -> Self {
-        Self { error, cause: cause.into() }
-    }
-
-    pub fn of(error: &(dyn Error + 'static)) -> Self {
-        Self::because(OriginError::of(error), cause(error))
-    }
-
-    pub fn connecting(error: impl Error + 'static) -> Self {
-        let is_ours =
-            causes(&error).any(|it| it.downcast_ref().is_some_and(descriptors::is_shortage));
-        Self::because(
-            if is_ours { OriginError::NoDescriptor } else { OriginError::Unreachable },
-            cause(&error),
-        )
-    }
-}
-
-impl From<OriginError> for Failure {
-    fn from(error: OriginError) -> Self {
-        Self::because(error, error.to_string())
-    }
-}
-
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+/// The error and its chain of sources, outermost first.
+pub fn causes<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     std::iter::successors(Some(error), |&error| error.source())
 }
 

@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::connect::{Connection, Primaries, Topology, timed_out};
+use super::connect::{Primaries, RedisConnection, Topology, timed_out};
 use super::log::LogDriver;
 use super::scripts::{self, Script};
 use crate::clock::{Moment, SharedMoment, sleep_until};
@@ -24,12 +24,15 @@ use crate::protocol::{LONGEST_HEARTBEAT, Timing};
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 
+const UNAVAILABLE: &str = "Redis is unavailable; this instance works alone until it is back";
+
 /// A call may queue behind others that are being answered for this many timeouts.
 const BUSY_ALLOWANCE: u32 = 4;
 
-/// Replies come in order, so a large body would delay a renewal on the same connection.
+/// Which connection a call takes. Replies come in order, so on a shared one a large body would delay
+/// a lock's renewal.
 #[derive(Clone, Copy)]
-pub enum Traffic {
+pub enum Lane {
     Control,
     Bulk,
 }
@@ -68,7 +71,7 @@ pub struct Session {
 }
 
 struct TimedConnection {
-    connection: Connection,
+    connection: RedisConnection,
     last_reply: SharedMoment,
 }
 
@@ -103,7 +106,7 @@ impl RedisLink {
         self.publish(None);
     }
 
-    /// Of one primary, as it was on connecting.
+    /// One primary's `maxmemory`, as it was on connecting.
     pub fn max_memory(&self) -> Option<u64> {
         self.session.load().as_ref()?.max_memory
     }
@@ -112,10 +115,12 @@ impl RedisLink {
     pub async fn session(&self) -> Arc<Session> {
         let mut state = self.state.subscribe();
         loop {
-            match self.session.load_full() {
-                Some(session) if !session.ended.is_cancelled() => return session,
-                _ => state.changed().await.ok(),
-            };
+            if let Some(session) = self.session.load_full()
+                && !session.ended.is_cancelled()
+            {
+                return session;
+            }
+            state.changed().await.ok();
         }
     }
 
@@ -130,7 +135,7 @@ impl RedisLink {
     /// Runs a script. `arguments` adds what follows the keys.
     pub async fn run<T: FromRedisValue>(
         &self,
-        lane: Traffic,
+        lane: Lane,
         script: &Script,
         keys: &[impl AsRef<str> + ToRedisArgs],
         arguments: impl Fn(&mut Cmd) -> &mut Cmd,
@@ -150,14 +155,32 @@ impl RedisLink {
         value.map_err(|error| self.note(&session, &error))
     }
 
+    /// Makes the follower's exchanges for as long as the session lasts.
+    async fn follow_log(&self, log: &LogDriver, session: &Session) {
+        loop {
+            let transmit = log.next_transmit().await;
+            if transmit.ask_sentinels {
+                log.sentinels_wanted.send_replace(());
+            }
+            let replies = self.exchange(session, &transmit.pipeline, transmit.timeout).await;
+            if let Err(error) = log.handle_reply(replies) {
+                self.note(session, &error);
+                if session.ended.is_cancelled() {
+                    return;
+                }
+            }
+        }
+    }
+
     /// One round trip on the log's connection. Each command's error is among the replies.
-    pub async fn exchange(
+    async fn exchange(
         &self,
         session: &Session,
         pipeline: &Pipeline,
         limit: Duration,
     ) -> RedisResult<Vec<Value>> {
-        let (sent, mut connection) = (Moment::now(), session.log.clone());
+        let sent = Moment::now();
+        let mut connection = session.log.clone();
         let replies = timeout(limit, connection.send_packed_commands(pipeline, 0, pipeline.len()));
         let replies = replies.await.map_err(|_| timed_out())?;
         self.metrics.redis_seconds.observe(Moment::now().since(sent).as_secs_f64());
@@ -168,37 +191,34 @@ impl RedisLink {
     async fn call(
         &self,
         session: &Session,
-        lane: Traffic,
+        lane: Lane,
         command: Cmd,
         key: &str,
     ) -> RedisResult<Value> {
-        let pipe = match lane {
-            Traffic::Control => &session.control,
-            Traffic::Bulk => &session.bulk,
+        let timed = match lane {
+            Lane::Control => &session.control,
+            Lane::Bulk => &session.bulk,
         };
-        let (sent, time_limit) = (Moment::now(), self.settings.timeout.0);
-        let deadline = || {
-            (pipe.last_reply.get().max(sent) + time_limit).min(sent + time_limit * BUSY_ALLOWANCE)
-        };
+        let sent = Moment::now();
+        let time_limit = self.settings.timeout.0;
+        let silent_since = || timed.last_reply.get().max(sent);
+        let deadline = || (silent_since() + time_limit).min(sent + time_limit * BUSY_ALLOWANCE);
         let silence = async {
             sleep_until(|| deadline() - time_limit / 2).await;
             // Large bodies take their time. That is no outage while the other connection answers.
-            if matches!(lane, Traffic::Bulk)
+            if matches!(lane, Lane::Bulk)
                 && Box::pin(session.control.answers(sent, key, time_limit / 2)).await
             {
-                sleep_until(|| {
-                    pipe.last_reply.get().max(sent).min(sent + self.connect_timeout())
-                        + self.connect_timeout()
-                })
-                .await;
+                let longer = self.connect_timeout();
+                sleep_until(|| (silent_since() + longer).min(sent + longer * 2)).await;
             }
             sleep_until(deadline).await;
         };
         tokio::select! {
             biased;
-            reply = pipe.connection.send(command, key) => {
+            reply = timed.connection.send(command, key) => {
                 let now = Moment::now();
-                pipe.last_reply.set(now);
+                timed.last_reply.set(now);
                 self.metrics.redis_seconds.observe(now.since(sent).as_secs_f64());
                 reply
             }
@@ -208,7 +228,7 @@ impl RedisLink {
     }
 
     /// Counts and logs an error, and ends the session if the fault lies with the connection.
-    pub fn note(&self, session: &Session, error: &RedisError) -> LinkError {
+    fn note(&self, session: &Session, error: &RedisError) -> LinkError {
         self.metrics.redis_errors.inc();
         match error.code() {
             Some("OOM") => {
@@ -241,17 +261,21 @@ impl RedisLink {
     }
 
     async fn supervise(self: Arc<Self>, log: Arc<LogDriver>) {
-        let Some(mut topology) = Topology::new(&self.settings) else { return self.publish(None) };
+        let Some(mut topology) = Topology::new(&self.settings) else {
+            self.publish(None);
+            return;
+        };
         loop {
             match Session::open(&mut topology, &self.settings, &log).await {
                 Ok(session) => {
-                    let (session, opened) = (Arc::new(session), Moment::now());
+                    let session = Arc::new(session);
+                    let opened = Moment::now();
                     self.reported.lock().clear();
                     info!(address = %session.primaries.log.address(), "Redis is connected");
                     log.update(|follower, _| follower.handle_connected());
                     self.publish(Some(session.clone()));
                     let replaced = topology.until_replaced(&log, self.timing(), &self.settings);
-                    let follow = self.left.run_until_cancelled(log.follow(&self, &session));
+                    let follow = self.left.run_until_cancelled(self.follow_log(&log, &session));
                     tokio::select! {
                         biased;
                         () = session.ended.cancelled() => {}
@@ -289,7 +313,7 @@ impl RedisLink {
     async fn probe_for_ever(&self, session: &Session) {
         loop {
             sleep(LONGEST_HEARTBEAT).await;
-            for lane in [Traffic::Control, Traffic::Bulk] {
+            for lane in [Lane::Control, Lane::Bulk] {
                 let keys = session.primaries.probe_keys.chunks(1);
                 join_all(keys.map(|key| self.run::<()>(lane, &scripts::PROBE, key, |call| call)))
                     .await;
@@ -298,9 +322,8 @@ impl RedisLink {
     }
 }
 
-const UNAVAILABLE: &str = "Redis is unavailable; this instance works alone until it is back";
-
 impl TimedConnection {
+    /// True if it has answered anything after `since`, or answers a `PING` in time.
     async fn answers(&self, since: Moment, key: &str, time_limit: Duration) -> bool {
         let ping = || timeout(time_limit, self.connection.send(redis::cmd("PING"), key));
         self.last_reply.get() > since || matches!(ping().await, Ok(Ok(_)))
@@ -328,18 +351,14 @@ impl Session {
         let all = try_join3(connect(), connect(), primaries.log.connect_directly());
         let (control, bulk, log) =
             timeout(settings.connect_timeout(), all).await.map_err(|_| timed_out())??;
-        let pipe = |connection| TimedConnection { connection, last_reply: SharedMoment::default() };
-        let info = control.send(redis::cmd("INFO").arg("memory").clone(), "");
-        let info = timeout(settings.connect_timeout(), info).await.map_err(|_| timed_out())?;
-        let info =
-            info.ok().and_then(|info| String::from_redis_value(info).ok()).unwrap_or_default();
-        let max_memory =
-            info.lines().find_map(|line| line.strip_prefix("maxmemory:")?.parse().ok());
+        let max_memory = max_memory(&control, settings.connect_timeout()).await?;
+        let timed =
+            |connection| TimedConnection { connection, last_reply: SharedMoment::default() };
         Ok(Self {
-            max_memory: max_memory.filter(|bytes| *bytes > 0),
+            max_memory,
             primaries,
-            control: pipe(control),
-            bulk: pipe(bulk),
+            control: timed(control),
+            bulk: timed(bulk),
             log,
             ended: CancellationToken::new(),
             has_moved: AtomicBool::new(false),
@@ -350,4 +369,17 @@ impl Session {
         self.has_moved.store(true, Ordering::Release);
         self.ended.cancel();
     }
+}
+
+/// `None` if the server has no limit, or refuses to say. Only a timeout is an error.
+async fn max_memory(
+    connection: &RedisConnection,
+    time_limit: Duration,
+) -> RedisResult<Option<u64>> {
+    let reply = connection.send(redis::cmd("INFO").arg("memory").clone(), "");
+    let reply = timeout(time_limit, reply).await.map_err(|_| timed_out())?;
+    let Ok(reply) = reply else { return Ok(None) };
+    let info = String::from_redis_value(reply).unwrap_or_default();
+    let bytes = info.lines().find_map(|line| line.strip_prefix("maxmemory:")?.parse().ok());
+    Ok(bytes.filter(|bytes| *bytes > 0))
 }

@@ -1,18 +1,20 @@
 //! Fills a shared body from the origin.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
 use bytes::Bytes;
 use http::StatusCode;
+use http_body::Frame;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use super::SharedBody;
 use super::buffer::{Buffer, CHUNK};
-use crate::cache::read_body::{BodyRead, next_data};
+use crate::cache::read_body::{BodyRead, BodySink, next_data, read_start};
 use crate::cache::{Cache, ReadRequest};
 use crate::memory::Memory;
 use crate::origin::OriginError;
@@ -22,15 +24,17 @@ use crate::policy::Reason;
 const WINDOW: usize = 2 << 20;
 const NARROW_WINDOW: usize = 4 * CHUNK;
 
-/// What a reader gets to clear half of a full window, so none holds the others below 10 MiB/s.
+/// The time that a reader has to clear half of a full window. So none slows the others below 10 MiB/s.
 const SLOW_READER_GRACE: Duration = Duration::from_millis(100);
 
 /// The flight's end of a shared body. Dropping it ends the readers, whatever has happened to the flight.
 pub struct BodyWriter {
     shared: Arc<SharedBody>,
     memory: Arc<Memory>,
-    /// The gauge of bytes on their way to the store, and this body's part of it.
-    in_flight: (Gauge, i64),
+    /// Counts the bytes of all bodies that are on their way to the store.
+    in_flight_gauge: Gauge,
+    /// This body's part of that gauge.
+    bytes_in_flight: i64,
 }
 
 impl BodyWriter {
@@ -40,12 +44,13 @@ impl BodyWriter {
         read: Arc<ReadRequest>,
         cache: &Cache,
     ) -> Self {
-        let (buffer, reader_moved) =
-            (watch::Sender::new(Buffer::new(&cache.memory)), Notify::new());
+        let buffer = watch::Sender::new(Buffer::new(&cache.memory));
+        let reader_moved = Notify::new();
         Self {
             shared: Arc::new(SharedBody { length, status, read, buffer, reader_moved }),
             memory: cache.memory.clone(),
-            in_flight: (cache.metrics.body_bytes_in_flight.clone(), 0),
+            in_flight_gauge: cache.metrics.body_bytes_in_flight.clone(),
+            bytes_in_flight: 0,
         }
     }
 
@@ -67,27 +72,13 @@ impl BodyWriter {
         deadline: Instant,
     ) -> Result<BodyRead, OriginError> {
         let stated = self.shared.length.and_then(|length| usize::try_from(length).ok());
-        let mut has_room = self.grow_to(stated).await;
-        while has_room {
-            let Ok(data) = timeout_at(deadline, next_data(body)).await else {
-                return Ok(BodyRead::Stopped(Reason::TooSlow));
-            };
-            let Some(data) = data? else { return Ok(BodyRead::Complete) };
-            let (length, size) = {
-                let arriving = &self.shared.buffer.borrow().arriving;
-                (arriving.len() + data.len(), arriving.size_for(data.len()))
-            };
-            let is_too_large =
-                length as u64 > self.shared.read.route.settings.rules.max_object_size;
-            has_room = !is_too_large && self.grow_to(size).await;
-            self.append(&data, has_room);
-            if is_too_large {
-                return Ok(BodyRead::Stopped(Reason::TooLarge));
-            }
+        if !self.grow_to(stated).await {
+            return Ok(BodyRead::Stopped(Reason::MemoryBusy));
         }
-        Ok(BodyRead::Stopped(Reason::MemoryBusy))
+        read_start(body, self, Some(deadline)).await.map_err(|error| OriginError::of(&error))
     }
 
+    /// False if the memory account has no room. `None` means that no growth is needed.
     async fn grow_to(&mut self, size: Option<usize>) -> bool {
         let allocated = self.shared.buffer.borrow().arriving.allocated();
         let Some(size) = size.filter(|size| *size > allocated) else { return true };
@@ -98,16 +89,18 @@ impl BodyWriter {
     }
 
     fn count_in_flight(&mut self, bytes: usize) {
-        let (gauge, own) = &mut self.in_flight;
-        gauge.inc_by(bytes as i64 - std::mem::replace(own, bytes as i64));
+        self.in_flight_gauge.inc_by(bytes as i64 - self.bytes_in_flight);
+        self.bytes_in_flight = bytes as i64;
     }
 
-    /// The last piece of a body that will not be stored must not double its allocation.
-    fn append(&self, data: &[u8], may_double: bool) {
+    fn append(&self, data: &[u8]) {
+        self.shared.buffer.send_modify(|buffer| buffer.arriving.push(data));
+    }
+
+    /// Does not double the allocation. For the piece at which we give up storing the body.
+    fn append_exact(&self, data: &[u8]) {
         self.shared.buffer.send_modify(|Buffer { arriving, .. }| {
-            if !may_double {
-                arriving.move_to(self.memory.charge(arriving.len() + data.len()));
-            }
+            arriving.move_to(self.memory.charge(arriving.len() + data.len()));
             arriving.push(data);
         });
     }
@@ -132,7 +125,7 @@ impl BodyWriter {
         let end = async {
             while self.wait_for_readers().await? {
                 let Some(data) = next_data(&mut body).await? else { break };
-                self.append(&data, true);
+                self.append(&data);
             }
             Ok(())
         };
@@ -142,27 +135,52 @@ impl BodyWriter {
     /// Waits until there is room for more. `false` when no reader is left.
     async fn wait_for_readers(&self) -> Result<bool, OriginError> {
         let fastest_is_near = |buffer: &Buffer| {
-            buffer.offsets.values().max().is_none_or(|&at| buffer.end_offset() - at < CHUNK as u64)
+            let fastest = buffer.offsets.values().max();
+            fastest.is_none_or(|&offset| buffer.end_offset() - offset < CHUNK as u64)
         };
         let time_limit = self.shared.read.route.origin.timeout;
         timeout(time_limit, self.until(fastest_is_near)).await.map_err(|_| OriginError::Timeout)?;
         let window = if self.memory.is_full() { NARROW_WINDOW } else { WINDOW };
         if self.shared.buffer.borrow().arriving.len() > window {
-            timeout(SLOW_READER_GRACE, self.until(|buffer| buffer.arriving.len() <= window / 2))
-                .await
-                .ok();
+            let half_is_cleared = |buffer: &Buffer| buffer.arriving.len() <= window / 2;
+            timeout(SLOW_READER_GRACE, self.until(half_is_cleared)).await.ok();
             self.shared.update(|buffer| buffer.drop_readers_behind(window / 2));
         }
         Ok(!self.shared.buffer.borrow().offsets.is_empty())
     }
 
     async fn until(&self, reached: impl Fn(&Buffer) -> bool) {
-        while !self.shared.update(|buffer| {
-            buffer.drop_what_all_have_read();
-            reached(buffer)
-        }) {
+        loop {
+            let is_reached = self.shared.update(|buffer| {
+                buffer.drop_what_all_have_read();
+                reached(buffer)
+            });
+            if is_reached {
+                return;
+            }
             self.shared.reader_moved.notified().await;
         }
+    }
+}
+
+impl BodySink for BodyWriter {
+    async fn keep(&mut self, frame: Frame<Bytes>, _rest: &mut Body) -> ControlFlow<BodyRead> {
+        let data = frame.into_data().unwrap_or_default();
+        let (length, allocation) = {
+            let arriving = &self.shared.buffer.borrow().arriving;
+            let length = arriving.len() + data.len();
+            (length, arriving.size_for(data.len()))
+        };
+        let reason = if length as u64 > self.shared.read.route.settings.rules.max_object_size {
+            Reason::TooLarge
+        } else if !self.grow_to(allocation).await {
+            Reason::MemoryBusy
+        } else {
+            self.append(&data);
+            return ControlFlow::Continue(());
+        };
+        self.append_exact(&data);
+        ControlFlow::Break(BodyRead::Stopped(reason))
     }
 }
 

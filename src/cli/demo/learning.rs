@@ -10,7 +10,7 @@ use http::Request;
 use http::header::{CONTENT_TYPE, HOST};
 
 use crate::cli::replay::table;
-use crate::cli::{Failure, say};
+use crate::cli::{CliError, say};
 use crate::config::ConfigFile;
 use crate::journal::Recorder;
 use crate::learn::{self, Api};
@@ -19,13 +19,14 @@ use crate::service::{Arrival, Environment, Instance};
 
 const REQUESTS: usize = 1000;
 
-pub async fn run(backend: SocketAddr) -> Result<ExitCode, Failure> {
+pub async fn run(backend: SocketAddr) -> Result<ExitCode, CliError> {
     let folder = std::env::temp_dir().join(format!("herdgate-demo-{:08x}", fastrand::u32(..)));
     std::fs::create_dir(&folder)?;
     let save = |name: &str, text: &str| {
         std::fs::write(folder.join(name), text).map(|()| ConfigFile::from(folder.join(name)))
     };
-    let (upstream, journals) = (format!("http://{backend}"), [folder.join("traffic.jsonl")]);
+    let upstream = format!("http://{backend}");
+    let journals = [folder.join("traffic.jsonl")];
 
     say(format_args!("$ herdgate init --upstream {upstream} > first.toml"));
     let text = learn::starter(&upstream.parse()?, &Api::default(), false);
@@ -46,11 +47,9 @@ pub async fn run(backend: SocketAddr) -> Result<ExitCode, Failure> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn replay(about: &str, file: &ConfigFile, journals: &[PathBuf]) -> Result<(), Failure> {
-    let (name, report) = (
-        file.path.file_name().unwrap_or_default(),
-        learn::replay(&file.load()?, journals, &|_| {})?,
-    );
+fn replay(about: &str, file: &ConfigFile, journals: &[PathBuf]) -> Result<(), CliError> {
+    let name = file.path.file_name().unwrap_or_default();
+    let report = learn::replay(&file.load()?, journals, &|_| {})?;
     say(format_args!(
         "# {about}\n$ herdgate replay --config {} traffic.jsonl\n{}\n",
         name.display(),
@@ -59,7 +58,7 @@ fn replay(about: &str, file: &ConfigFile, journals: &[PathBuf]) -> Result<(), Fa
     Ok(())
 }
 
-async fn record(config: &ConfigFile, journal: &Path) -> Result<(), Failure> {
+async fn record(config: &ConfigFile, journal: &Path) -> Result<(), CliError> {
     let recorder = Arc::new(Recorder::start(journal)?);
     let instance =
         Instance::start(config.load()?, None, Environment::recording(recorder.clone())).await?;

@@ -16,11 +16,12 @@ use super::membership::Membership;
 use super::pending::{Batch, Confirmation, PendingPurges, Ticket};
 use super::read_lease::{EarlierEntries, ReadLease};
 use super::record;
-use super::rule::Rule;
-use super::{Address, SentinelAnswer, Sentinels, ServerInfo, Timing};
+use super::rule::SafetyRule;
+use super::{HostPort, SentinelAnswer, Sentinels, ServerInfo, Timing};
 use crate::clock::Moment;
 use crate::purge::{Change, PurgeTable};
-use transmit::Schedule;
+use transmit::ExchangeSchedule;
+pub use transmit::Transmit;
 
 pub struct Follower {
     id: String,
@@ -28,24 +29,24 @@ pub struct Follower {
     timing: Timing,
     table: Arc<PurgeTable>,
     rng: fastrand::Rng,
-    connection: Connection,
+    connection: ConnectionState,
     refused: RefusedCommands,
     /// The server has never been a replica, so a new epoch on it means that it lost its data.
     was_never_replica: bool,
-    /// Until then, a missing connection is put down to a change of primary and not to an outage.
+    /// Until this time, having no connection counts as a failover and not as an outage.
     moving_until: Option<Moment>,
-    in_flight: Option<Exchange>,
-    schedule: Schedule,
+    in_flight: Option<SentExchange>,
+    schedule: ExchangeSchedule,
     /// Counts exchanges.
     beat: u64,
     /// The server has said that it does not know the script.
     needs_script: bool,
     fence: Fence,
     sentinels: Option<Sentinels>,
-    /// The last exchange, on this connection and in this epoch, that read the whole log and passed
-    /// the fence, with the time at which it was sent.
+    /// The last exchange that read the whole log and passed the fence, and when it was sent.
+    /// A new connection or epoch clears it.
     fenced: Option<(Moment, Fenced)>,
-    /// A later one has not passed.
+    /// An exchange after that one has failed the fence.
     misses_replica: bool,
     lease: ReadLease,
     membership: Membership,
@@ -54,21 +55,21 @@ pub struct Follower {
     pending: PendingPurges,
     /// Authors of records that have been applied here and not yet acknowledged.
     owed: BTreeSet<String>,
-    last_reply: Moment,
     /// When the last exchange failed, or was sent if it reached the end of the log.
     last_try: Option<Moment>,
     has_been_ready: bool,
-    events: VecDeque<Event>,
+    events: VecDeque<FollowerEvent>,
 }
 
-enum Connection {
+enum ConnectionState {
     Down,
-    /// The next exchange asks the server who it is. So does the one after a failure, which keeps an
-    /// instance whose replies come too late from renewing a lease that others would have to wait out.
+    /// The next exchange asks the server who it is. A failure also leads here, so that an instance
+    /// whose replies come too late stops renewing a lease that others would have to wait out.
     New,
-    /// The Sentinels do not back this server yet. An epoch that began there now could get entries
+    /// The Sentinels do not name this server yet. Starting an epoch on it now could store entries
     /// that are older than purges which the true primary has yet to confirm.
     Unbacked,
+    /// The server has said who it is, and the script has not run yet.
     Identified {
         term: String,
     },
@@ -77,7 +78,7 @@ enum Connection {
     },
 }
 
-struct Exchange {
+struct SentExchange {
     sent: Moment,
     kind: ExchangeKind,
 }
@@ -91,10 +92,10 @@ enum ExchangeKind {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Health {
     Leased,
-    /// The lease ran out while this instance stood still. One exchange will probably renew it.
+    /// The lease ran out while this process was paused. One exchange will probably renew it.
     Stalled,
     SlowRedis,
-    /// It is on its way to a new primary.
+    /// It is connecting to a new primary.
     Moving,
     /// Redis cannot be reached, or refuses the script.
     NoLog,
@@ -104,14 +105,14 @@ pub enum Health {
 
 /// What the follower tells its driver.
 #[derive(Debug)]
-pub enum Event {
+pub enum FollowerEvent {
     NewEpoch { memory_kept: bool },
     InboxApplied,
     InboxMalformed { id: String, problem: String },
 }
 
 impl Health {
-    /// Waiting for a confirmation would be in vain.
+    /// True if no purge can be confirmed just now.
     pub fn is_degraded(self) -> bool {
         matches!(self, Self::NoLog | Self::MissingReplica | Self::SentinelsDisagree)
     }
@@ -132,12 +133,12 @@ impl Follower {
             timing,
             table,
             rng,
-            connection: Connection::Down,
+            connection: ConnectionState::Down,
             refused: RefusedCommands::default(),
             was_never_replica: false,
             moving_until: None,
             in_flight: None,
-            schedule: Schedule::default(),
+            schedule: ExchangeSchedule::default(),
             beat: 0,
             needs_script: false,
             fence: Fence::default(),
@@ -149,7 +150,6 @@ impl Follower {
             members_version: String::new(),
             pending: PendingPurges::default(),
             owed: BTreeSet::new(),
-            last_reply: Moment::default(),
             last_try: None,
             has_been_ready: false,
             events: VecDeque::new(),
@@ -174,13 +174,13 @@ impl Follower {
     }
 
     pub fn handle_connected(&mut self) {
-        self.connection = Connection::New;
+        self.connection = ConnectionState::New;
         self.request_exchange();
     }
 
     pub fn handle_disconnected(&mut self, now: Moment) {
         self.fail(now);
-        self.connection = Connection::Down;
+        self.connection = ConnectionState::Down;
     }
 
     /// The driver is about to give up its connection for one to a new primary.
@@ -193,7 +193,8 @@ impl Follower {
     /// Without messages the follower asks more often.
     pub fn handle_subscribed(&mut self, subscribed: bool) {
         // On a change, messages may have been missed, or all of Redis may be gone.
-        if std::mem::replace(&mut self.schedule.is_subscribed, subscribed) != subscribed {
+        if self.schedule.is_subscribed != subscribed {
+            self.schedule.is_subscribed = subscribed;
             self.request_exchange();
         }
     }
@@ -227,7 +228,7 @@ impl Follower {
     }
 
     /// Under Sentinel, the server to connect to. Call it only while disconnected.
-    pub fn choose_primary(&mut self) -> Option<Address> {
+    pub fn choose_primary(&mut self) -> Option<HostPort> {
         self.sentinels.as_mut()?.choose()
     }
 
@@ -235,85 +236,111 @@ impl Follower {
         self.sentinels.as_ref().is_some_and(Sentinels::name_a_new_primary)
     }
 
-    /// Whether the server that is being followed is another process than this one.
+    /// True if this instance follows a Redis process other than `server`.
     pub fn follows_other_than(&self, server: &ServerInfo) -> bool {
-        matches!(&self.connection, Connection::Following { term } if !term.starts_with(&server.run_id))
+        match &self.connection {
+            ConnectionState::Following { term } => !term.starts_with(&server.run_id),
+            _ => false,
+        }
     }
 
-    /// Draws every conclusion from what is known. All leases and confirmations are made here.
+    /// Renews the read lease and confirms purges. No other code does either.
     fn conclude(&mut self, now: Moment) {
-        let Some(verified) = self.verified() else { return self.lease.suspend() };
+        let Some(verified) = self.verified() else {
+            self.lease.suspend();
+            return;
+        };
         if let Some(earlier) = self.lease.renew(verified, self.timing.lease(), now) {
-            if let (EarlierEntries::Unproven { before }, true) =
-                (earlier, Rule::UnprovenEntries.is_on())
+            if let EarlierEntries::Unproven { before } = earlier
+                && SafetyRule::UnprovenEntries.is_on()
             {
                 let usable_for = self.timing.unproven_window(self.was_never_replica);
                 self.table.change(|tombstones| tombstones.mark_unproven(before, now, usable_for));
             }
             if self.has_been_ready {
-                self.events.push_back(Event::NewEpoch {
+                self.events.push_back(FollowerEvent::NewEpoch {
                     memory_kept: matches!(earlier, EarlierEntries::Proven),
                 });
             }
         }
         self.membership.note_verified(verified, now);
         self.has_been_ready |= self.membership.complete_list().is_some();
-        let skips_check = !Rule::CheckAfterWaiting.is_on()
+        let skips_check = !SafetyRule::CheckAfterWaiting.is_on()
             && self.pending.oldest_unconfirmed().is_some_and(|append| append.sent <= verified);
         self.pending.confirm(&self.membership, if skips_check { now } else { verified }, now);
     }
 
     fn verified(&self) -> Option<Moment> {
         let (sent, fenced) = self.fenced?;
-        self.sentinels.as_ref().map_or(Some(sent), |sentinels| sentinels.verify(sent, fenced))
+        match &self.sentinels {
+            Some(sentinels) => sentinels.verify(sent, fenced),
+            None => Some(sent),
+        }
     }
 
-    /// The outcome of an exchange under way is unknown.
+    /// Starts over after an error. The exchange in flight may or may not have run.
     fn fail(&mut self, now: Moment) {
         self.abandon_exchange();
-        (self.connection, self.last_try) = (Connection::New, Some(now));
-        (self.fenced, self.misses_replica) = (None, false);
+        self.connection = ConnectionState::New;
+        self.last_try = Some(now);
+        self.fenced = None;
+        self.misses_replica = false;
         self.lease.suspend();
     }
 
     fn abandon_exchange(&mut self) {
-        if let Some(Exchange { kind: ExchangeKind::Sync { own: Some(own), .. }, .. }) =
-            self.in_flight.take()
+        if let Some(exchange) = self.in_flight.take()
+            && let ExchangeKind::Sync { own: Some(own), .. } = exchange.kind
         {
             self.pending.put_back(own);
         }
     }
 
-    /// Before this, the instance has applied every confirmed purge.
+    /// Until this time, the instance is sure to have applied every confirmed purge.
     pub fn lease_until(&self) -> Option<Moment> {
         self.lease.until()
     }
 
     pub fn health(&self, now: Moment) -> Health {
-        let is_slow = |exchange: &Exchange| {
-            self.lease.until().is_some_and(|until| exchange.sent < until)
-                && now < exchange.sent + self.timing.lease()
-        };
         match self.connection {
-            _ if !self.is_following() && self.moving_until > Some(now) => Health::Moving,
-            Connection::Down | Connection::New | Connection::Identified { .. } => Health::NoLog,
-            Connection::Unbacked => Health::SentinelsDisagree,
-            _ if self.lease.until().is_some_and(|until| now < until) => Health::Leased,
-            _ if self.misses_replica => Health::MissingReplica,
-            _ if self.verified() < self.fenced.map(|(sent, _)| sent) => Health::SentinelsDisagree,
-            _ if self.in_flight.as_ref().is_some_and(is_slow) => Health::SlowRedis,
-            _ => Health::Stalled,
+            ConnectionState::Following { .. } => self.health_while_following(now),
+            _ if self.moving_until.is_some_and(|until| now < until) => Health::Moving,
+            ConnectionState::Unbacked => Health::SentinelsDisagree,
+            ConnectionState::Down | ConnectionState::New | ConnectionState::Identified { .. } => {
+                Health::NoLog
+            }
         }
     }
 
-    /// Whether positions in the log mean anything just now. L2 is of no use otherwise.
+    fn health_while_following(&self, now: Moment) -> Health {
+        let lease_until = self.lease.until();
+        let last_fenced = self.fenced.map(|(sent, _)| sent);
+        // It was sent in time to renew the lease, and its reply could still do so.
+        let is_slow = |exchange: &SentExchange| {
+            lease_until.is_some_and(|until| exchange.sent < until)
+                && now < exchange.sent + self.timing.lease()
+        };
+        if lease_until.is_some_and(|until| now < until) {
+            Health::Leased
+        } else if self.misses_replica {
+            Health::MissingReplica
+        } else if self.verified() < last_fenced {
+            Health::SentinelsDisagree
+        } else if self.in_flight.as_ref().is_some_and(is_slow) {
+            Health::SlowRedis
+        } else {
+            Health::Stalled
+        }
+    }
+
+    /// True while this instance reads the log. Without it, entries in L2 cannot be checked.
     pub fn is_following(&self) -> bool {
-        matches!(self.connection, Connection::Following { .. })
+        matches!(self.connection, ConnectionState::Following { .. })
     }
 
     /// Whether all that the log held at `asked` has been applied, or the attempt has failed.
     pub fn has_tried_since(&self, asked: Moment) -> bool {
-        self.last_try >= Some(asked) || matches!(self.connection, Connection::Down)
+        self.last_try >= Some(asked) || matches!(self.connection, ConnectionState::Down)
     }
 
     pub fn is_confirmed(&self, ticket: Ticket) -> bool {
@@ -322,8 +349,9 @@ impl Follower {
 
     /// Whether a purge is known to this instance alone.
     pub fn has_unsent_purges(&self) -> bool {
-        let carries_own =
-            |exchange: &Exchange| matches!(exchange.kind, ExchangeKind::Sync { own: Some(_), .. });
+        let carries_own = |exchange: &SentExchange| {
+            matches!(exchange.kind, ExchangeKind::Sync { own: Some(_), .. })
+        };
         self.pending.has_queued() || self.in_flight.as_ref().is_some_and(carries_own)
     }
 
@@ -349,7 +377,7 @@ impl Follower {
         self.fence.required()
     }
 
-    pub fn poll_event(&mut self) -> Option<Event> {
+    pub fn poll_event(&mut self) -> Option<FollowerEvent> {
         self.events.pop_front()
     }
 }

@@ -1,16 +1,16 @@
-//! What the follower makes of Redis's replies.
+//! How the follower handles Redis's replies.
 
 use redis::{RedisResult, Value};
 
-use super::{Connection, Event, Exchange, ExchangeKind, Follower};
+use super::{ConnectionState, ExchangeKind, Follower, FollowerEvent, SentExchange};
 use crate::clock::Moment;
 use crate::config::RouteTable;
 use crate::protocol::exchange::{FenceReply, LogReply, MembersReply, PrimaryInfo, SyncReply};
 use crate::protocol::fence::Fenced;
 use crate::protocol::membership::Append;
 use crate::protocol::pending::Batch;
-use crate::protocol::record::Content;
-use crate::protocol::rule::Rule;
+use crate::protocol::record::RecordContent;
+use crate::protocol::rule::SafetyRule;
 use crate::purge::LogPosition;
 
 impl Follower {
@@ -23,17 +23,18 @@ impl Follower {
     ) -> RedisResult<()> {
         let result = match self.in_flight {
             None => return Ok(()),
-            Some(Exchange { kind: ExchangeKind::PrimaryInfo, .. }) => replies
+            Some(SentExchange { kind: ExchangeKind::PrimaryInfo, .. }) => replies
                 .and_then(PrimaryInfo::parse)
                 .map(|handshake| self.finish_handshake(handshake, now)),
-            Some(Exchange { kind: ExchangeKind::Sync { fence, .. }, sent }) => replies
+            Some(SentExchange { kind: ExchangeKind::Sync { fence, .. }, sent }) => replies
                 .and_then(|replies| SyncReply::parse(replies, fence, routes))
                 .map(|reply| self.handle_sync(reply, sent, now)),
         };
         match &result {
             Err(error) if error.code() == Some("NOSCRIPT") && !self.needs_script => {
                 self.abandon_exchange();
-                (self.needs_script, self.schedule.is_fence_due) = (true, true);
+                self.needs_script = true;
+                self.schedule.is_fence_due = true;
                 return Ok(());
             }
             Err(error) => {
@@ -48,48 +49,52 @@ impl Follower {
     }
 
     fn finish_handshake(&mut self, handshake: PrimaryInfo, now: Moment) {
-        (self.in_flight, self.refused) = (None, handshake.refused);
+        self.in_flight = None;
+        self.refused = handshake.refused;
         self.was_never_replica = handshake.was_never_replica;
         self.fence.note_connected(&handshake.replicas);
         // Sentinels remember the replicas themselves.
         if handshake.was_never_replica
             && self.sentinels.is_none()
-            && Rule::RestartKeepsFence.is_on()
+            && SafetyRule::RestartKeepsFence.is_on()
         {
             self.fence.note_restarted(&handshake.term, handshake.own_address.as_deref());
         }
         let at_best = Fenced { acknowledged: handshake.replicas.len(), some_excused: false };
-        if self.sentinels.as_ref().is_none_or(|sentinels| sentinels.verify(now, at_best).is_some())
-        {
-            self.connection = Connection::Identified { term: handshake.term };
+        let is_backed = self
+            .sentinels
+            .as_ref()
+            .is_none_or(|sentinels| sentinels.verify(now, at_best).is_some());
+        if is_backed {
+            self.connection = ConnectionState::Identified { term: handshake.term };
             self.schedule.is_fence_due = true;
         } else {
-            (self.connection, self.last_try) = (Connection::Unbacked, Some(now));
+            self.connection = ConnectionState::Unbacked;
+            self.last_try = Some(now);
         }
     }
 
     fn handle_sync(&mut self, reply: SyncReply, sent: Moment, now: Moment) {
-        let Some(Exchange { kind: ExchangeKind::Sync { own, fence: request }, .. }) =
-            self.in_flight.take()
-        else {
-            return;
-        };
+        let Some(exchange) = self.in_flight.take() else { return };
+        let ExchangeKind::Sync { own, fence: request } = exchange.kind else { return };
         self.needs_script = false;
-        if let Connection::Identified { term } = &mut self.connection {
-            self.connection = Connection::Following { term: std::mem::take(term) };
+        if let ConnectionState::Identified { term } = &mut self.connection {
+            self.connection = ConnectionState::Following { term: std::mem::take(term) };
         }
         let is_new_epoch = self.apply(&reply.log);
         let at_head = self.table.checkpoint().position.counter >= reply.log.head;
         self.note_appended(own, &reply.log, at_head, sent, now);
-        if is_new_epoch && Rule::AppendAgain.is_on() {
+        if is_new_epoch && SafetyRule::AppendAgain.is_on() {
             self.pending.requeue_for_epoch(sent - reply.members.age);
         }
         self.note_members(reply.members, sent, now);
 
         self.fence.adopt(reply.term, reply.stored_replicas);
         let awaited = request.map_or(0, |request| request.acknowledgements);
-        let is_conclusive =
-            reply.fence.is_none_or(|fence| self.check_fence(fence, awaited, at_head, sent, now));
+        let is_conclusive = match reply.fence {
+            Some(fence) => self.check_fence(fence, awaited, at_head, sent, now),
+            None => true,
+        };
         self.schedule.is_fence_due |= !is_conclusive || (is_new_epoch && request.is_none());
         self.schedule.is_due |= !at_head
             || reply.log.inbox_has_more
@@ -98,7 +103,6 @@ impl Follower {
         if at_head && !self.schedule.is_fence_due {
             self.last_try = Some(sent);
         }
-        self.last_reply = now;
         self.conclude(now);
     }
 
@@ -144,17 +148,20 @@ impl Follower {
             }
             self.pending.note_appended(own, append(log.appended));
         }
-        // Every instance reads an event from the inbox. The one that moved it answers for it.
+        // Every instance reads an event from the inbox. Only the one that moved it to the log
+        // reports it, and appends it again if the log is lost.
         for record in log.records.iter().filter(|record| record.author == self.id) {
             match &record.content {
-                Content::Changes(_) => {}
-                Content::Event { changes: Ok(changes), .. } => {
-                    self.events.push_back(Event::InboxApplied);
+                RecordContent::Changes(_) => {}
+                RecordContent::Event { changes: Ok(changes), .. } => {
+                    self.events.push_back(FollowerEvent::InboxApplied);
                     self.pending.note_moved_from_inbox(changes, append(record.counter));
                 }
-                Content::Event { id, changes: Err(problem) } => {
-                    let (id, problem) = (id.clone(), problem.clone());
-                    self.events.push_back(Event::InboxMalformed { id, problem });
+                RecordContent::Event { id, changes: Err(problem) } => {
+                    self.events.push_back(FollowerEvent::InboxMalformed {
+                        id: id.clone(),
+                        problem: problem.clone(),
+                    });
                 }
             }
         }
@@ -162,7 +169,7 @@ impl Follower {
 
     fn note_members(&mut self, members: MembersReply, sent: Moment, now: Moment) {
         let MembersReply { list, is_complete, members_version, listed, .. } = members;
-        self.membership.note_list(list, is_complete, self.last_reply + self.timing.member_ttl);
+        self.membership.note_list(list, is_complete);
         if !listed.is_empty() {
             let others = listed.into_iter().filter(|member| member.id != self.id);
             self.membership.replace(others, sent, now);
@@ -170,7 +177,7 @@ impl Follower {
         }
     }
 
-    /// Returns `false` if another exchange, at once, would show more.
+    /// Returns `false` if the result is inconclusive, so that another exchange must follow at once.
     fn check_fence(
         &mut self,
         reply: FenceReply,
@@ -180,7 +187,8 @@ impl Follower {
         now: Moment,
     ) -> bool {
         // The server was demoted and promoted again, and the script has not been told.
-        if let (Connection::Following { term }, Some(current)) = (&mut self.connection, reply.term)
+        if let ConnectionState::Following { term } = &mut self.connection
+            && let Some(current) = reply.term
             && *term != current
         {
             *term = current;
@@ -189,8 +197,9 @@ impl Follower {
         let FenceReply { listed, acknowledgements, .. } = reply;
         match self.fence.check(&listed, acknowledgements, sent, now, self.timing.member_ttl) {
             Some(fenced) if at_head => {
-                let since = if Rule::LeaseFromSending.is_on() { sent } else { now };
-                (self.fenced, self.misses_replica) = (Some((since, fenced)), false);
+                let since = if SafetyRule::LeaseFromSending.is_on() { sent } else { now };
+                self.fenced = Some((since, fenced));
+                self.misses_replica = false;
                 true
             }
             Some(_) => false,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use redis::Pipeline;
 
-use super::{Connection, Exchange, ExchangeKind, Follower};
+use super::{ConnectionState, ExchangeKind, Follower, SentExchange};
 use crate::clock::Moment;
 use crate::config::RouteTable;
 use crate::protocol::MemberDetails;
@@ -17,7 +17,7 @@ const FIRST_POLL: Duration = Duration::from_millis(10);
 const UNSUBSCRIBED_POLL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
-pub struct Schedule {
+pub struct ExchangeSchedule {
     pub is_due: bool,
     pub is_fence_due: bool,
     pub is_subscribed: bool,
@@ -35,22 +35,29 @@ pub struct Transmit {
 impl Follower {
     /// When to call `poll_transmit`, if nothing else happens first.
     pub fn poll_timeout(&self) -> Option<Moment> {
-        let Schedule { is_due, is_fence_due, is_subscribed, last_sent, last_fence_sent } =
+        let ExchangeSchedule { is_due, is_fence_due, is_subscribed, last_sent, last_fence_sent } =
             self.schedule;
-        let heartbeat = self.timing.heartbeat();
-        match self.connection {
-            Connection::Down => return None,
-            _ if self.in_flight.is_some() => return None,
-            _ if is_due => return Some(last_sent),
-            Connection::New | Connection::Unbacked => return Some(last_sent + heartbeat / 2),
-            _ if is_fence_due => return Some(last_sent),
-            Connection::Identified { .. } | Connection::Following { .. } => {}
+        if matches!(self.connection, ConnectionState::Down) || self.in_flight.is_some() {
+            return None;
         }
-        // In case an acknowledgement was lost. The pause doubles.
-        let waiting = self.membership.complete_list().and(self.pending.oldest_unconfirmed());
-        let poll = waiting.map(|append| {
-            last_sent + last_sent.since(append.sent).max(FIRST_POLL).min(heartbeat / 2)
-        });
+        let heartbeat = self.timing.heartbeat();
+        if is_due {
+            return Some(last_sent);
+        }
+        if matches!(self.connection, ConnectionState::New | ConnectionState::Unbacked) {
+            return Some(last_sent + heartbeat / 2);
+        }
+        if is_fence_due {
+            return Some(last_sent);
+        }
+        // A waiting purge polls in case an acknowledgement was lost. The pause doubles each time.
+        let poll = match self.pending.oldest_unconfirmed() {
+            Some(append) if self.membership.complete_list().is_some() => {
+                let waited = last_sent.since(append.sent);
+                Some(last_sent + waited.max(FIRST_POLL).min(heartbeat / 2))
+            }
+            _ => None,
+        };
         let times = [
             Some(last_fence_sent + heartbeat),
             (!is_subscribed).then(|| last_sent + UNSUBSCRIBED_POLL),
@@ -68,10 +75,13 @@ impl Follower {
 
     /// The next exchange, if it is due. Its replies go to `handle_reply`.
     pub fn poll_transmit(&mut self, now: Moment, routes: &RouteTable) -> Option<Transmit> {
-        self.poll_timeout().filter(|due| *due <= now)?;
-        (self.schedule.is_due, self.schedule.last_sent) = (false, now);
+        if now < self.poll_timeout()? {
+            return None;
+        }
+        self.schedule.is_due = false;
+        self.schedule.last_sent = now;
         let (pipeline, kind) = match &self.connection {
-            Connection::Identified { term } | Connection::Following { term } => {
+            ConnectionState::Identified { term } | ConnectionState::Following { term } => {
                 self.sync(&term.clone(), now, routes)
             }
             _ => (PrimaryInfo::request(), ExchangeKind::PrimaryInfo),
@@ -80,31 +90,42 @@ impl Follower {
             ExchangeKind::Sync { fence, .. } => fence,
             ExchangeKind::PrimaryInfo => None,
         };
-        self.in_flight = Some(Exchange { sent: now, kind });
-        let needs_sentinels = |(sentinels, (_, fenced)): (&super::Sentinels, _)| {
-            sentinels.verify(now, fenced) != Some(now)
-        };
+        self.in_flight = Some(SentExchange { sent: now, kind });
         Some(Transmit {
             pipeline,
             timeout: self.timing.exchange_timeout(fence.is_some_and(FenceRequest::waits)),
-            ask_sentinels: fence.is_some()
-                && self.sentinels.as_ref().zip(self.fenced).is_some_and(needs_sentinels),
+            ask_sentinels: fence.is_some() && self.needs_sentinels(now),
         })
+    }
+
+    /// True if the Sentinels' last answers would not verify an exchange that is sent now.
+    fn needs_sentinels(&self, now: Moment) -> bool {
+        let Some(sentinels) = &self.sentinels else { return false };
+        let Some((_, fenced)) = self.fenced else { return false };
+        sentinels.verify(now, fenced) != Some(now)
+    }
+
+    fn begin_fence(&mut self, now: Moment) -> FenceRequest {
+        self.schedule.is_fence_due = false;
+        self.schedule.last_fence_sent = now;
+        FenceRequest {
+            refused: self.refused,
+            acknowledgements: self.fence.acknowledgements_wanted(now),
+            timeout: self.timing.replica_timeout(),
+        }
     }
 
     fn sync(&mut self, term: &str, now: Moment, routes: &RouteTable) -> (Pipeline, ExchangeKind) {
         let own = self.pending.next_record();
-        let fence = (own.is_some() || self.wants_fence(now)).then(|| {
-            (self.schedule.is_fence_due, self.schedule.last_fence_sent) = (false, now);
-            FenceRequest {
-                refused: self.refused,
-                acknowledgements: self.fence.acknowledgements_wanted(now),
-                timeout: self.timing.replica_timeout(),
-            }
-        });
+        let fence =
+            if own.is_some() || self.wants_fence(now) { Some(self.begin_fence(now)) } else { None };
         self.beat += 1;
-        let lapsed = self.verified().into_iter().flat_map(|at| self.membership.lapsed(at));
-        let lapsed = lapsed.flat_map(|(id, renewal)| [id, " ", renewal, " "]).collect();
+        let mut lapsed = String::new();
+        if let Some(verified) = self.verified() {
+            for (id, renewal) in self.membership.lapsed(verified) {
+                lapsed.extend([id, " ", renewal, " "]);
+            }
+        }
         let request = SyncRequest {
             names: &self.names,
             id: &self.id,
@@ -134,7 +155,8 @@ impl Follower {
         (request.pipeline(), ExchangeKind::Sync { own, fence })
     }
 
-    /// An exchange that only reads and acknowledges does without, which makes purges faster.
+    /// Between heartbeats, an exchange that only reads and acknowledges skips the fence. That makes
+    /// purges faster.
     fn wants_fence(&self, now: Moment) -> bool {
         self.schedule.is_fence_due
             || self.schedule.last_fence_sent + self.timing.heartbeat() <= now
@@ -143,7 +165,8 @@ impl Follower {
 
     /// The list grows with the fleet, so it is read only where it can shorten a wait.
     fn wants_members(&self, now: Moment, appends: bool) -> bool {
-        let (members, age) = (&self.membership, now.since(self.membership.last_read()));
+        let members = &self.membership;
+        let age = now.since(members.last_read());
         let is_overdue = |sent: Moment| sent + FIRST_POLL <= now && age >= FIRST_POLL;
         let one_is_behind =
             || members.count_at(self.pending.last_confirmed().position) < members.others();

@@ -7,17 +7,18 @@ use futures_util::stream::FuturesUnordered;
 use redis::RedisResult;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Connection, Server, timed_out};
+use super::connection::{RedisConnection, timed_out};
+use super::server::RedisServer;
 use crate::config::file;
 
 pub struct ServerGroup {
-    members: Vec<(Server, Option<Connection>)>,
+    members: Vec<(RedisServer, Option<RedisConnection>)>,
     first_answer_within: Duration,
     others_within: Duration,
 }
 
 impl ServerGroup {
-    pub fn new(servers: impl IntoIterator<Item = Server>, settings: &file::Redis) -> Self {
+    pub fn new(servers: impl IntoIterator<Item = RedisServer>, settings: &file::Redis) -> Self {
         Self {
             members: servers.into_iter().map(|server| (server, None)).collect(),
             first_answer_within: settings.connect_timeout(),
@@ -25,7 +26,7 @@ impl ServerGroup {
         }
     }
 
-    pub fn replace(&mut self, servers: impl IntoIterator<Item = Server>) {
+    pub fn replace(&mut self, servers: impl IntoIterator<Item = RedisServer>) {
         self.members = servers.into_iter().map(|server| (server, None)).collect();
     }
 
@@ -34,13 +35,14 @@ impl ServerGroup {
         self.members.iter().map(|member| Self { members: vec![member.clone()], ..*self })
     }
 
-    /// For each member its answer, if that was prompt. An error if there is none.
+    /// Each member's answer, or `None` if it failed or was late. An error if no member answered.
     pub async fn ask<T, F: Future<Output = RedisResult<T>>>(
         &mut self,
-        question: impl Fn(Connection) -> F,
+        question: impl Fn(RedisConnection) -> F,
     ) -> RedisResult<Vec<Option<T>>> {
         let mut answers: Vec<_> = self.members.iter().map(|_| None).collect();
-        let (question, mut asking) = (&question, FuturesUnordered::new());
+        let question = &question;
+        let mut asking = FuturesUnordered::new();
         for (index, (server, kept)) in self.members.iter_mut().enumerate() {
             asking.push(async move {
                 // Put back only after an answer, so that a silent connection is not used again.
@@ -53,7 +55,8 @@ impl ServerGroup {
                 RedisResult::Ok((index, answer))
             });
         }
-        let (mut error, mut deadline) = (timed_out(), Instant::now() + self.first_answer_within);
+        let mut error = timed_out();
+        let mut deadline = Instant::now() + self.first_answer_within;
         while let Ok(Some(answer)) = timeout_at(deadline, asking.next()).await {
             match answer {
                 Ok((index, answer)) => {
@@ -66,7 +69,7 @@ impl ServerGroup {
         if answers.iter().all(Option::is_none) { Err(error) } else { Ok(answers) }
     }
 
-    pub fn servers(&self) -> impl Iterator<Item = &Server> {
+    pub fn servers(&self) -> impl Iterator<Item = &RedisServer> {
         self.members.iter().map(|(server, _)| server)
     }
 }

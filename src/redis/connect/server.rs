@@ -9,16 +9,16 @@ use redis::{
     RedisConnectionInfo, RedisResult, TlsCertificates,
 };
 
-use super::Connection;
+use super::connection::RedisConnection;
 use crate::config::file;
 
 #[derive(Clone)]
-pub struct Server {
+pub struct RedisServer {
     pub(super) info: ConnectionInfo,
     ca: Option<Arc<[u8]>>,
 }
 
-impl Server {
+impl RedisServer {
     pub(super) fn new(info: &ConnectionInfo, settings: &file::Redis) -> Self {
         let info = info.clone().set_tcp_settings(TcpSettings::default().set_nodelay(true));
         Self { info, ca: settings.ca.as_ref().map(|ca| ca.pem.as_slice().into()) }
@@ -39,7 +39,7 @@ impl Server {
         Self { info: self.info.clone().set_addr(address), ca: self.ca.clone() }
     }
 
-    pub(super) fn with(
+    pub(super) fn with_login(
         self,
         change: impl FnOnce(RedisConnectionInfo) -> RedisConnectionInfo,
     ) -> Self {
@@ -49,10 +49,14 @@ impl Server {
 
     /// With the `username` and `password` that are set for the servers that hold data.
     pub(super) fn signed_in(self, settings: &file::Redis) -> Self {
-        self.with(|login| {
-            let login =
-                settings.username.iter().fold(login, |login, name| login.set_username(&name.0));
-            settings.password.iter().fold(login, |login, password| login.set_password(&password.0))
+        self.with_login(|mut login| {
+            if let Some(username) = &settings.username {
+                login = login.set_username(&username.0);
+            }
+            if let Some(password) = &settings.password {
+                login = login.set_password(&password.0);
+            }
+            login
         })
     }
 
@@ -62,8 +66,8 @@ impl Server {
             .map(|ca| TlsCertificates { client_tls: None, root_cert: Some(ca.to_vec()) })
     }
 
-    pub(super) async fn connect(&self) -> RedisResult<Connection> {
-        self.connect_directly().await.map(Connection::Single)
+    pub(super) async fn connect(&self) -> RedisResult<RedisConnection> {
+        self.connect_directly().await.map(RedisConnection::Single)
     }
 
     pub async fn connect_directly(&self) -> RedisResult<MultiplexedConnection> {
@@ -74,13 +78,13 @@ impl Server {
     pub async fn connect_for_messages(
         &self,
         receive: impl Fn(PushInfo) + Send + Sync + 'static,
-    ) -> RedisResult<Connection> {
+    ) -> RedisResult<RedisConnection> {
         let config = AsyncConnectionConfig::new().set_push_sender(move |push| {
             receive(push);
             Ok::<_, ()>(())
         });
-        let server = self.clone().with(|login| login.set_protocol(ProtocolVersion::RESP3));
-        server.open(config).await.map(Connection::Single)
+        let server = self.clone().with_login(|login| login.set_protocol(ProtocolVersion::RESP3));
+        server.open(config).await.map(RedisConnection::Single)
     }
 
     /// The crate's own timeouts are off, because the link puts a deadline on everything.

@@ -8,11 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::clock::{Moment, millis};
 use crate::metrics::TrafficReport;
 use crate::protocol::{Follower, MemberDetails};
-use crate::redis::link::Traffic;
+use crate::redis::link::Lane;
 use crate::redis::{Fleet, RedisBackend, scripts};
-
-/// The one version that says nothing about itself.
-const FIRST_VERSION: &str = "0.1.0";
 
 /// How long a member that was lost stays visible.
 const KEEP_REPORTS: Duration = Duration::from_secs(600);
@@ -43,7 +40,7 @@ pub struct MemberStatus {
     pub report: MemberReport,
 }
 
-/// One that has fallen silent without leaving.
+/// A member that has fallen silent without leaving.
 #[derive(Serialize)]
 pub struct LostMember {
     pub id: String,
@@ -52,7 +49,7 @@ pub struct LostMember {
 }
 
 impl Fleet {
-    /// Just this instance, if it is alone or Redis cannot be asked.
+    /// The current members and the lost ones. Just this instance, if Redis cannot be asked.
     pub async fn members(
         &self,
         config_digest: &str,
@@ -68,7 +65,9 @@ impl Fleet {
         members.retain(|member| member.id != self.instance);
         reports.remove(&self.instance);
         for member in &mut members {
-            member.report = reports.remove(&member.id).unwrap_or_default().1;
+            if let Some((_age, report)) = reports.remove(&member.id) {
+                member.report = report;
+            }
         }
         members.push(MemberStatus {
             id: self.instance.clone(),
@@ -80,12 +79,12 @@ impl Fleet {
             report: own,
         });
         members.sort_by(|a, b| a.id.cmp(&b.id));
-        let lost = |(id, (silent_ms, report)): (_, (_, MemberReport))| LostMember {
-            id,
-            silent_ms,
-            address: report.address,
-        };
-        (members, reports.into_iter().map(lost).collect())
+        // The reports that are left belong to no current member.
+        let lost = reports
+            .into_iter()
+            .map(|(id, (silent_ms, report))| LostMember { id, silent_ms, address: report.address })
+            .collect();
+        (members, lost)
     }
 
     /// `None` takes the report back, for a member that leaves.
@@ -96,7 +95,7 @@ impl Fleet {
         }
         let text = report.and_then(|report| serde_json::to_string(report).ok()).unwrap_or_default();
         let keys = [names.reports()];
-        let stored = link.run::<()>(Traffic::Control, &scripts::REPORTS, &keys, |call| {
+        let stored = link.run::<()>(Lane::Control, &scripts::REPORTS, &keys, |call| {
             call.arg(millis(KEEP_REPORTS)).arg(&self.instance).arg(&text)
         });
         stored.await.ok();
@@ -106,13 +105,12 @@ impl Fleet {
     pub fn warnings(&self, members: &[MemberStatus]) -> Vec<&'static str> {
         let mut warnings =
             self.backend.as_ref().map(|backend| backend.log.warnings()).unwrap_or_default();
-        let this = members.iter().find(|member| member.this);
-        let pairs = || members.iter().filter_map(|other| Some((this?, other)));
-        if pairs().any(|(this, other)| this.version != other.version) {
+        let Some(this) = members.iter().find(|member| member.this) else { return warnings };
+        if members.iter().any(|other| this.version != other.version) {
             warnings.push("the members' versions differ");
         }
         // Each version has its own way to make the digest.
-        if pairs().any(|(this, other)| this.version == other.version && this.config != other.config)
+        if members.iter().any(|other| this.version == other.version && this.config != other.config)
         {
             warnings.push(
                 "the members' configurations differ; where their routes label entries differently, \
@@ -133,23 +131,28 @@ impl RedisBackend {
         let keys = [self.names.reports()];
         let listed = self
             .link
-            .run(Traffic::Control, &scripts::REPORTS, &keys, |call| call.arg(millis(KEEP_REPORTS)));
+            .run(Lane::Control, &scripts::REPORTS, &keys, |call| call.arg(millis(KEEP_REPORTS)));
         let listed: Vec<(String, u64, String)> = listed.await.unwrap_or_default();
-        let read =
-            |(id, age, text): (_, _, String)| Some((id, (age, serde_json::from_str(&text).ok()?)));
-        listed.into_iter().filter_map(read).collect()
+        let mut reports = BTreeMap::new();
+        for (id, age, text) in listed {
+            if let Ok(report) = serde_json::from_str(&text) {
+                reports.insert(id, (age, report));
+            }
+        }
+        reports
     }
 
     async fn members(&self) -> Option<Vec<MemberStatus>> {
         let timing = self.link.timing();
         let listed =
-            self.link.run(Traffic::Control, &scripts::MEMBERS, &self.names.log.keys, |call| call);
+            self.link.run(Lane::Control, &scripts::MEMBERS, &self.names.log.keys, |call| call);
         let listed: Vec<(String, u64, String)> = listed.await.ok()?;
         let member = |(id, left, details): (String, u64, String)| {
             let silent_ms = millis(timing.member_ttl).saturating_sub(left);
             let (version, config) = match MemberDetails::parse(&details) {
                 Some(details) => (details.version, Some(details.config)),
-                None => (FIRST_VERSION.into(), None),
+                // Redis has lost the details. The member writes them again with its next exchange.
+                None => ("unknown".into(), None),
             };
             let holds_read_lease = silent_ms < millis(timing.lease());
             let report = MemberReport::default();
