@@ -4,12 +4,10 @@
 //! The `herdgate` binary is a reverse proxy. [`CacheLayer`] is the same cache inside an axum
 //! application. For that alone, turn off the default feature `cli`.
 
-// Without the command line, the parts that only the proxy calls are compiled and left unused.
-#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
-
 // In dependency order: a module imports only from those above it.
 mod clock;
 
+#[cfg(feature = "cli")]
 mod descriptors;
 
 mod trace;
@@ -42,6 +40,7 @@ mod auth;
 
 mod guard;
 
+#[cfg(feature = "cli")]
 mod journal;
 
 mod cache;

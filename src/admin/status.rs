@@ -1,13 +1,11 @@
 //! The figures behind `/status` and `/metrics`.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::clock::{Moment, millis};
 use crate::metrics::{RouteMeter, TrafficReport};
-use crate::origin::Member;
 use crate::route::redact;
 use crate::service::{Instance, Pipeline};
 
@@ -33,10 +31,6 @@ pub async fn status(instance: &Instance) -> Value {
     let routes = meters(pipeline).map(|(name, meter)| {
         json!({ "route": name, "outcomes": meter.outcomes(), "reasons": meter.reasons(), "origin_requests": meter.origin_requests.get(), "verified": meter.verified() })
     });
-    let upstreams = origin_members(pipeline).map(|(name, member)| {
-        let refused = member.breaker_open_for();
-        json!({ "upstream": name, "url": member.url.to_string(), "healthy": member.is_healthy(), "failing": member.trouble().is_some(), "breaker_open": refused.is_some(), "breaker_open_for": refused })
-    });
     let filters = pipeline.filters.iter().map(|filter| {
         json!({ "filter": filter.settings.name, "active": filter.is_active(&cache.fleet), "bytes": filter.settings.bytes })
     });
@@ -60,17 +54,33 @@ pub async fn status(instance: &Instance) -> Value {
         "lost_members": lost,
         "memory": { "entries": metrics.memory_entries.get(), "bytes": metrics.memory_bytes.get(), "max_bytes": metrics.memory_limit_bytes.get() },
         "routes": Value::from_iter(routes),
-        "upstreams": Value::from_iter(upstreams),
+        "upstreams": sample_upstreams(pipeline),
         "filters": Value::from_iter(filters),
         "flights": { "count": metrics.flights.get(), "waiting": metrics.waiting_requests.get(), "oldest": Value::from_iter(flights) },
     })
 }
 
-fn origin_members(pipeline: &Pipeline) -> impl Iterator<Item = (&String, &Arc<Member>)> {
-    pipeline
-        .origins
-        .iter()
-        .flat_map(|(name, origin)| origin.members().iter().map(move |member| (name, member)))
+/// Updates each server's gauges, and describes it.
+#[cfg(feature = "cli")]
+fn sample_upstreams(pipeline: &Pipeline) -> Vec<Value> {
+    let mut described = Vec::new();
+    for (name, origin) in &pipeline.origins {
+        for member in origin.members() {
+            member.sample_gauges();
+            let refused = member.breaker_open_for();
+            described.push(json!({
+                "upstream": name, "url": member.url.to_string(), "healthy": member.is_healthy(),
+                "failing": member.trouble().is_some(), "breaker_open": refused.is_some(), "breaker_open_for": refused,
+            }));
+        }
+    }
+    described
+}
+
+/// An application has none.
+#[cfg(not(feature = "cli"))]
+fn sample_upstreams(_: &Pipeline) -> Vec<Value> {
+    Vec::new()
 }
 
 pub fn metrics(pipeline: &Pipeline) -> String {
@@ -92,9 +102,7 @@ fn sample(pipeline: &Pipeline) {
     for (_, meter) in meters(pipeline) {
         meter.sample();
     }
-    for (_, member) in origin_members(pipeline) {
-        member.sample_gauges();
-    }
+    sample_upstreams(pipeline);
     metrics.resident_bytes.set(resident_bytes().unwrap_or(0));
     metrics.tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
     #[cfg(feature = "cli")]

@@ -6,11 +6,11 @@ use axum::body::Body;
 use governor::DefaultDirectRateLimiter;
 use http::Response;
 
-use super::write::paths_named;
 use super::{Authenticator, Revoker};
 use crate::config::values::Field;
 use crate::config::{PurgeRules, Route};
 use crate::guard::{Filter, RateLimiter};
+#[cfg(feature = "cli")]
 use crate::journal::{Recorder, Recording};
 use crate::metrics::RouteMeter;
 use crate::origin::{Origin, OriginError, OriginRequest, Purpose};
@@ -31,12 +31,20 @@ pub struct LiveRoute {
     pub authenticator: Option<Authenticator>,
     pub revoker: Arc<Revoker>,
     /// Set under `serve --record`.
+    #[cfg(feature = "cli")]
     pub recorder: Option<Arc<Recorder>>,
     /// Limits warnings that every request could cause.
     pub log_limit: DefaultDirectRateLimiter,
 }
 
 impl LiveRoute {
+    pub(super) fn is_recording(&self) -> bool {
+        #[cfg(feature = "cli")]
+        if self.recorder.is_some() {
+            return true;
+        }
+        false
+    }
     pub(super) fn auth(&self) -> Option<(&Field, &Authenticator)> {
         Some((&self.settings.auth.as_ref()?.from, self.authenticator.as_ref()?))
     }
@@ -49,6 +57,9 @@ impl LiveRoute {
         let may_have_entries = globals.has_user_routes
             || credentials::in_query(&request.head.target, parameters).next().is_some();
         let sent = may_have_entries.then(|| request.head.clone());
+        #[cfg(not(feature = "cli"))]
+        let response = self.origin.send(request).await?;
+        #[cfg(feature = "cli")]
         let response = match &self.recorder {
             Some(recorder) => Box::pin(self.send_and_record(recorder, request)).await?,
             None => self.origin.send(request).await?,
@@ -62,6 +73,7 @@ impl LiveRoute {
         Ok(response)
     }
 
+    #[cfg(feature = "cli")]
     async fn send_and_record(
         &self,
         recorder: &Arc<Recorder>,
@@ -70,7 +82,8 @@ impl LiveRoute {
         let recording = Recording::begin(recorder, &mut request);
         match self.origin.send(request).await {
             Ok(response) => {
-                let locations = paths_named(self, &recording.request, response.headers());
+                let locations =
+                    super::write::paths_named(self, &recording.request, response.headers());
                 Ok(recording.follow(response, locations))
             }
             Err(error) => {

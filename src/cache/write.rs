@@ -212,7 +212,7 @@ fn origin_request(
 ) -> OriginRequest {
     let mut outgoing = route.origin_request(request.clone(), body, Purpose::Write);
     // The journal reads the claims from the request.
-    if route.recorder.is_some()
+    if route.is_recording()
         && let Some(claims) = claims
     {
         outgoing.head.extensions.insert(claims.clone());

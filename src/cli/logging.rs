@@ -44,14 +44,19 @@ pub fn start(format: LogFormat, telemetry: &Telemetry) -> Result<Logging, CliErr
         Err(problem) => return Err(problem),
     };
     let export = traces.as_ref().map(|traces| {
-        let ours =
-            filter_fn(|metadata| metadata.is_span() && metadata.target().starts_with("herdgate"));
         let layer = tracing_opentelemetry::layer().with_tracer(traces.tracer("herdgate"));
-        let layer = layer.with_location(false).with_threads(false).with_target(false);
         layer
+            .with_location(false)
+            .with_threads(false)
+            .with_target(false)
             .with_tracked_inactivity(false)
-            .with_filter(ours.with_max_level_hint(LevelFilter::DEBUG))
     });
+    // The filter goes around the `Option`, since a bare `None` layer asks for every span.
+    let level = if traces.is_some() { LevelFilter::DEBUG } else { LevelFilter::OFF };
+    let ours = filter_fn(move |site| {
+        site.is_span() && site.target().starts_with("herdgate") && *site.level() <= level
+    });
+    let export = export.with_filter(ours.with_max_level_hint(level));
     tracing_subscriber::registry().with(log.with_filter(filter)).with(export).init();
     if let Some(problem) = problem {
         warn!(%problem, "traces are off");

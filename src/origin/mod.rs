@@ -7,6 +7,7 @@ mod headers;
 mod timed_body;
 pub mod tls;
 mod turn;
+#[cfg(feature = "cli")]
 mod upstream;
 
 use std::sync::Arc;
@@ -22,9 +23,11 @@ use tower::Service;
 pub use application::{Application, InnerService};
 pub use download::Download;
 pub use error::OriginError;
+#[cfg(feature = "cli")]
 pub use headers::{CDN_LOOP, REQUEST_ID, new_request_id};
 pub use timed_body::TimedBody;
 pub use turn::{Lane, Turn};
+#[cfg(feature = "cli")]
 pub use upstream::{Member, Upstream};
 
 use crate::clock::Moment;
@@ -37,6 +40,7 @@ use crate::route::Request;
 #[derive(Clone)]
 pub struct Origin {
     /// `None` for the application.
+    #[cfg(feature = "cli")]
     pub upstream: Option<Arc<Upstream>>,
     /// Limits the wait for the response head, each gap in a body, and a whole fill.
     pub timeout: Duration,
@@ -71,27 +75,43 @@ pub enum Purpose {
 type OriginFuture = BoxFuture<'static, Result<Response<Body>, OriginError>>;
 
 impl Origin {
+    fn application(settings: &file::Upstream) -> Self {
+        let slots = settings.max_concurrent.min(settings.fleet_max_concurrent.unwrap_or(u32::MAX));
+        let background = (slots as usize).div_ceil(2).min(Semaphore::MAX_PERMITS);
+        let degraded = if settings.quota.is_some() { 0 } else { background.div_ceil(8) };
+        Self {
+            #[cfg(feature = "cli")]
+            upstream: None,
+            timeout: settings.timeout.0,
+            queue_timeout: settings.queue_timeout.0,
+            background: Semaphore::new(background).into(),
+            degraded: Semaphore::new(degraded).into(),
+        }
+    }
+
+    /// An upstream, unless the settings stand for the application.
+    #[cfg_attr(not(feature = "cli"), expect(unused_variables))]
     pub fn new(
         name: &str,
         settings: &file::Upstream,
         fleet: &Fleet,
         metrics: &Metrics,
     ) -> Result<Self, String> {
-        let upstream = if settings.is_application() {
-            None
-        } else {
-            Some(Arc::new(Upstream::new(name, settings, fleet, metrics)?))
-        };
-        let slots = settings.max_concurrent.min(settings.fleet_max_concurrent.unwrap_or(u32::MAX));
-        let background = (slots as usize).div_ceil(2).min(Semaphore::MAX_PERMITS);
-        let degraded = if settings.quota.is_some() { 0 } else { background.div_ceil(8) };
-        Ok(Self {
-            upstream,
-            timeout: settings.timeout.0,
-            queue_timeout: settings.queue_timeout.0,
-            background: Semaphore::new(background).into(),
-            degraded: Semaphore::new(degraded).into(),
-        })
+        let application = Self::application(settings);
+        #[cfg(feature = "cli")]
+        if !settings.is_application() {
+            let upstream = Upstream::new(name, settings, fleet, metrics)?;
+            return Ok(Self { upstream: Some(upstream.into()), ..application });
+        }
+        Ok(application)
+    }
+
+    pub fn is_application(&self) -> bool {
+        #[cfg(feature = "cli")]
+        if self.upstream.is_some() {
+            return false;
+        }
+        true
     }
 
     pub fn with_timeout(&self, timeout: Duration) -> Self {
@@ -105,16 +125,18 @@ impl Origin {
 
     /// Gets a turn ahead of `send`, for a caller whose timeout must not include the queue.
     /// Without a lane it does not wait.
+    #[cfg_attr(not(feature = "cli"), expect(unused_variables))]
     pub async fn admit(
         &self,
         request: &Request,
         lane: Option<Lane>,
         since: Moment,
     ) -> Result<Turn, OriginError> {
-        match &self.upstream {
-            Some(upstream) => upstream.admit(request, lane, since).await,
-            None => Ok(Turn::default()),
+        #[cfg(feature = "cli")]
+        if let Some(upstream) = &self.upstream {
+            return upstream.admit(request, lane, since).await;
         }
+        Ok(Turn::default())
     }
 
     /// Resolves once the response head has arrived.
@@ -143,17 +165,47 @@ impl Origin {
     }
 
     /// The application has none.
+    #[cfg(feature = "cli")]
     pub fn members(&self) -> &[Arc<Member>] {
         self.upstream.as_ref().map_or(&[], |upstream| upstream.members())
     }
 
+    #[cfg_attr(not(feature = "cli"), expect(unused_variables))]
     pub fn is_known_as(&self, host_name: &str) -> bool {
-        self.upstream.as_ref().is_some_and(|upstream| upstream.is_known_as(host_name))
+        #[cfg(feature = "cli")]
+        if let Some(upstream) = &self.upstream {
+            return upstream.is_known_as(host_name);
+        }
+        false
     }
 
-    /// Strips the origin's base path. `None` if `path` is outside it.
+    /// Whether a URL with this authority names one of the upstream's servers.
+    #[cfg_attr(not(feature = "cli"), expect(unused_variables))]
+    pub fn listens_at(&self, authority: &str, is_https: bool) -> bool {
+        #[cfg(feature = "cli")]
+        if let Some(upstream) = &self.upstream {
+            return upstream.listens_at(authority, is_https);
+        }
+        false
+    }
+
+    /// A sentence for each of its servers that is failing.
+    pub fn warnings(&self) -> Vec<String> {
+        #[cfg(feature = "cli")]
+        if self.upstream.is_some() {
+            return self.members().iter().filter_map(|member| member.trouble()).collect();
+        }
+        Vec::new()
+    }
+
+    /// Strips the upstream's base path. `None` if `path` is outside it, and for the application.
+    #[cfg_attr(not(feature = "cli"), expect(unused_variables))]
     pub fn below_base<'a>(&self, path: &'a str) -> Option<&'a str> {
-        self.upstream.as_ref()?.below_base(path)
+        #[cfg(feature = "cli")]
+        if let Some(upstream) = &self.upstream {
+            return upstream.below_base(path);
+        }
+        None
     }
 }
 
@@ -168,9 +220,10 @@ impl Service<OriginRequest> for &Origin {
     }
 
     fn call(&mut self, request: OriginRequest) -> OriginFuture {
-        match self.upstream.clone() {
-            Some(upstream) => Box::pin(async move { upstream.send(request).await }),
-            None => Box::pin(Application::send(request, self.timeout)),
+        #[cfg(feature = "cli")]
+        if let Some(upstream) = self.upstream.clone() {
+            return Box::pin(async move { upstream.send(request).await });
         }
+        Box::pin(Application::send(request, self.timeout))
     }
 }

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+#[cfg(feature = "cli")]
 use crate::journal::Recorder;
 
 /// The default is an application's, which has no address or access log of ours.
@@ -13,6 +14,7 @@ pub struct Environment {
     pub address: Option<SocketAddr>,
     #[cfg(feature = "cli")]
     pub access_log: Option<tracing_appender::non_blocking::NonBlocking>,
+    #[cfg(feature = "cli")]
     pub recorder: Option<Arc<Recorder>>,
     stopping: Arc<AtomicBool>,
 }

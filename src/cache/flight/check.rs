@@ -31,7 +31,7 @@ impl Flight {
         let answer = match read.route.send(read.shared_fetch()).await {
             Ok(answer) => answer,
             Err(error) => {
-                if error == OriginError::Unreachable && read.route.origin.upstream.is_none() {
+                if error == OriginError::Unreachable && read.route.origin.is_application() {
                     self.warn("a layer can ask it only if it wraps the whole Router");
                 }
                 return self.failed(error);

@@ -58,7 +58,7 @@ impl ReadRequest {
         body: Option<Bytes>,
         source: RequestSource,
     ) -> Result<Self, Bypass> {
-        if route.recorder.is_some() {
+        if route.is_recording() {
             // The journal reads the claims from the request.
             if let Ok(caller) = caller {
                 request.extensions.insert(caller.claims);

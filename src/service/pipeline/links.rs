@@ -73,7 +73,9 @@ impl Pipeline {
         route: &LiveRoute,
         public: &PublicAddress,
     ) -> Option<String> {
-        let upstream = route.origin.upstream.as_ref()?;
+        if route.origin.is_application() {
+            return None;
+        }
         let (start, rest) = match reference.split_once("//") {
             Some((scheme, rest))
                 if ["", "http:", "https:"].iter().any(|it| it.eq_ignore_ascii_case(scheme)) =>
@@ -83,7 +85,7 @@ impl Pipeline {
                 let start = if public.is_named(authority) {
                     format!("{scheme}//{authority}")
                 } else {
-                    if !upstream.listens_at(authority, scheme.eq_ignore_ascii_case("https:")) {
+                    if !route.origin.listens_at(authority, scheme.eq_ignore_ascii_case("https:")) {
                         return None;
                     }
                     let scheme = if public.is_https { "https" } else { "http" };

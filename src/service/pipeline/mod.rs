@@ -149,9 +149,13 @@ impl Pipeline {
     ) -> LiveRoute {
         let trusted = &self.settings.server.trusted_proxies;
         let auth = route.auth.as_ref();
+        #[cfg(feature = "cli")]
         let recorder = self.environment.recorder.clone().filter(|_| route.check.is_none());
+        let rate_limit = route.rate_limit;
         // The limit counts misses, so it is off while recording, when every read is one.
-        let limiter = route.rate_limit.filter(|_| recorder.is_none()).map(|limit| {
+        #[cfg(feature = "cli")]
+        let rate_limit = rate_limit.filter(|_| recorder.is_none());
+        let limiter = rate_limit.map(|limit| {
             let known = limiters
                 .remove(&route.table)
                 .filter(|known| known.settings == limit && known.trusted == *trusted);
@@ -172,6 +176,7 @@ impl Pipeline {
             all_filters: self.filters.clone(),
             authenticator: auth.and_then(|auth| self.authenticators.get(&auth.name)).cloned(),
             revoker: self.cache.revoker.clone(),
+            #[cfg(feature = "cli")]
             recorder,
             log_limit: log_limit(),
         }

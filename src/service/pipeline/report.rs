@@ -21,8 +21,7 @@ impl Pipeline {
     }
 
     pub fn origin_warnings(&self) -> Vec<String> {
-        let members = self.origins.values().flat_map(|origin| origin.members());
-        members.filter_map(|member| member.trouble()).collect()
+        self.origins.values().flat_map(|origin| origin.warnings()).collect()
     }
 }
 

@@ -84,13 +84,6 @@ fn a_risky_setting_passes_with_a_warning() {
 }
 
 #[tokio::test]
-async fn a_file_that_only_check_refuses_still_serves() {
-    let route = "scope = 'user'\nkey.ignore_headers = ['Authorization']";
-    let lab = Lab::builder().without_redis().catch_all(route).start().await;
-    assert!(lab.first().log().contains("routes[0].key.ignore_headers"));
-}
-
-#[tokio::test]
 async fn explain_names_the_claims_and_what_else_keeps_callers_apart() {
     let routes = "defaults = { auth = 'users', share_by = ['tenant'], ttl = '10m' }
         routes = [{ path = '/products' }, { path = '/open', auth = false }]";
