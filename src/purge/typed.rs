@@ -18,21 +18,21 @@ pub enum Reach {
 pub fn urls(text: &str) -> Result<Vec<Reach>, String> {
     let mut readings = vec![url(text)?];
     for word in words(text) {
-    let may_be_url = word != text && word != "/" && word.contains('/');
-    // A word that does not parse may be the rest of a path with a space in it.
-    if may_be_url && word.parse::<Location>().is_ok() {
+        let may_be_url = word != text && word != "/" && word.contains('/');
+        // A word that does not parse may be the rest of a path with a space in it.
+        if may_be_url && word.parse::<Location>().is_ok() {
             readings.push(url(word)?);
         }
     }
     // A purge must escape a literal `*`, `:` or `$`, but clients send them unescaped.
-let literal = text.replace("%2A", "*").replace("%3A", ":").replace("%24", "$");
-if literal != text
-    && matches!(readings[..], [Reach::Url(_), ..])
-    && let Ok(location) = literal.parse()
-{
-    readings.push(Reach::Url(location));
-}
-Ok(readings)
+    let literal = text.replace("%2A", "*").replace("%3A", ":").replace("%24", "$");
+    if literal != text
+        && matches!(readings[..], [Reach::Url(_), ..])
+        && let Ok(location) = literal.parse()
+    {
+        readings.push(Reach::Url(location));
+    }
+    Ok(readings)
 }
 
 fn url(text: &str) -> Result<Reach, String> {
@@ -47,7 +47,7 @@ fn url(text: &str) -> Result<Reach, String> {
     };
     let segments: Vec<_> = typed_path.split('/').collect();
     let folder = format!("{}/", segments[..first_placeholder].join("/"));
-let is_trailing_star = matches!(segments[first_placeholder..], ["*" | "**"]);
+    let is_trailing_star = matches!(segments[first_placeholder..], ["*" | "**"]);
     match folder.parse::<Location>() {
         Ok(folder) if is_trailing_star || folder.target.path() != "/" => {
             Ok(Reach::Below(location, folder.target.path().into()))
@@ -79,16 +79,16 @@ pub fn tags(text: &str) -> Result<Vec<&str>, String> {
         return Ok(vec![text, quoted]);
     }
     if text.is_empty() {
-    return Err("a tag cannot be empty".into());
-}
-let parts = words(text).filter(|word| *word != text);
-let readings: Vec<_> = std::iter::once(text).chain(parts).collect();
-if readings.iter().any(|tag| is_tag_pattern(tag)) {
-    return Err("a tag has no wildcard or placeholder; name each one, or put it in double \
+        return Err("a tag cannot be empty".into());
+    }
+    let parts = words(text).filter(|word| *word != text);
+    let readings: Vec<_> = std::iter::once(text).chain(parts).collect();
+    if readings.iter().any(|tag| is_tag_pattern(tag)) {
+        return Err("a tag has no wildcard or placeholder; name each one, or put it in double \
                     quotes if it is meant literally"
-        .into());
-}
-Ok(readings)
+            .into());
+    }
+    Ok(readings)
 }
 
 fn is_tag_pattern(tag: &str) -> bool {

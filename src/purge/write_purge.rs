@@ -97,8 +97,8 @@ impl<'a> WritePurge<'a> {
         if purges_own_path && route.invalidate_on_write {
             purge.paths.push(path.to_owned());
             if let Some(canonical) = route.canonical_path(path) {
-    purge.paths.push(canonical);
-}
+                purge.paths.push(canonical);
+            }
         }
         purge
     }
@@ -115,14 +115,14 @@ impl<'a> WritePurge<'a> {
 
     pub fn changes(&self) -> Vec<Change> {
         let hosts = if self.effect == Effect::Failed {
-    // RFC 9111, section 4.4: an error leaves the origin's own lifetimes alone.
-    vec![Hosts::OurLifetime]
-} else if let Some(names) = self.route.exact_hosts() {
-    names.map(Hosts::One).chain([Hosts::Unkeyed]).collect()
-} else {
-    // The origin may have many host names, and the write changes the data under all.
-    vec![Hosts::Every]
-};
+            // RFC 9111, section 4.4: an error leaves the origin's own lifetimes alone.
+            vec![Hosts::OurLifetime]
+        } else if let Some(names) = self.route.exact_hosts() {
+            names.map(Hosts::One).chain([Hosts::Unkeyed]).collect()
+        } else {
+            // The origin may have many host names, and the write changes the data under all.
+            vec![Hosts::Every]
+        };
         let mut changes = self.beyond_paths();
         changes.extend(self.of_paths(&hosts));
         changes.extend(self.others.iter().copied().map(Change::Purge));
@@ -136,8 +136,8 @@ impl<'a> WritePurge<'a> {
         }
         let mut changes = self.beyond_paths();
         // A wide purge leaves its paths out, so that a route's wide purges are repeated as one.
-let is_wide = changes.iter().any(|change| change.label().as_wide_writer().is_some());
-if !is_wide {
+        let is_wide = changes.iter().any(|change| change.label().as_wide_writer().is_some());
+        if !is_wide {
             changes.extend(self.of_paths(&[Hosts::OurLifetime]));
         }
         changes
@@ -148,8 +148,8 @@ if !is_wide {
         let wide = Label::all_wide(globals);
         let mut labels = tags::purge_labels(&self.tags, globals);
         if self.is_wide {
-    labels.push(Label::WIDE);
-}
+            labels.push(Label::WIDE);
+        }
         if labels.iter().any(|label| wide.contains(label)) {
             labels.push(Label::wide_writer(RouteId::of(&self.route.name)));
         }

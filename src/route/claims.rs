@@ -48,7 +48,8 @@ impl Claims {
         let mut named = BTreeMap::new();
         for name in names.iter().map(String::as_str).chain(CLIENT_CLAIMS) {
             let Some(value) = find(members, name) else { continue };
-            let number = number::plain(value.get()).and_then(|plain| RawValue::from_string(plain).ok());
+            let number =
+                number::plain(value.get()).and_then(|plain| RawValue::from_string(plain).ok());
             named.insert(name.into(), number.unwrap_or_else(|| value.to_owned()));
         }
         Self { named, ..Self::default() }
@@ -75,13 +76,13 @@ impl Claims {
     /// The claim as text for a tag. `None` for a list or an object.
     pub fn text(&self, name: &str) -> Option<Cow<'_, str>> {
         let json = self.json(name)?;
-if json.starts_with('"') {
-    serde_json::from_str::<String>(json).ok().map(Cow::Owned)
-} else if json.starts_with(['[', '{']) {
-    None
-} else {
-    Some(json.into())
-}
+        if json.starts_with('"') {
+            serde_json::from_str::<String>(json).ok().map(Cow::Owned)
+        } else if json.starts_with(['[', '{']) {
+            None
+        } else {
+            Some(json.into())
+        }
     }
 
     /// Approximate bytes of memory.
@@ -103,17 +104,17 @@ if json.starts_with('"') {
 /// The member with exactly this name or else, for `org.id`, the `id` within `org`. Null counts as missing.
 fn find<'a>(members: &Members<'a>, name: &str) -> Option<&'a RawValue> {
     if let Some(&value) = members.get(name) {
-    return (value.get() != "null").then_some(value);
-}
-for (dot, _) in name.match_indices('.') {
-    if let Some(outer) = members.get(&name[..dot])
-        && let Ok(inner) = serde_json::from_str(outer.get())
-        && let Some(value) = find(&inner, &name[dot + 1..])
-    {
-        return Some(value);
+        return (value.get() != "null").then_some(value);
     }
-}
-None
+    for (dot, _) in name.match_indices('.') {
+        if let Some(outer) = members.get(&name[..dot])
+            && let Ok(inner) = serde_json::from_str(outer.get())
+            && let Some(value) = find(&inner, &name[dot + 1..])
+        {
+            return Some(value);
+        }
+    }
+    None
 }
 
 #[cfg(test)]

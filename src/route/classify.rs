@@ -77,9 +77,9 @@ pub(super) fn classify_headers(
 
 pub fn role_on(route: &Route, name: &HeaderName) -> Role {
     if route.rules.credential_headers.contains(name) {
-    return Role::Credential;
-}
-match role(name.as_str()) {
+        return Role::Credential;
+    }
+    match role(name.as_str()) {
         Role::Address if !route.preserve_host && names_client_host(name) => Role::Personal,
         role => role,
     }

@@ -48,7 +48,7 @@ pub fn all(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
 
 fn value_if_named<'a>(cookie: &'a [u8], name: &str) -> Option<&'a [u8]> {
     let (own_name, value) = fields::split_once(cookie, b'=');
-if own_name == name.as_bytes() { value } else { None }
+    if own_name == name.as_bytes() { value } else { None }
 }
 
 /// The values of the cookies with this name.
@@ -102,7 +102,7 @@ pub fn drop_analytics(headers: &mut HeaderMap, identity: &[Field]) {
 
 pub fn keep_only(headers: &mut HeaderMap, name: &str) {
     let kept = line(all(headers).filter(|cookie| value_if_named(cookie, name).is_some()));
-replace(headers, &kept);
+    replace(headers, &kept);
 }
 
 fn line<'a>(cookies: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {

@@ -119,9 +119,9 @@ pub fn ended_by<'a>(
     let line = cookies::line_without_analytics(headers, &[]);
     let mut ended = identifying(globals, request);
     ended.retain(|value| {
-    let value: &[u8] = value;
-    cleared.contains(&value) || (!has_session && value == line)
-});
+        let value: &[u8] = value;
+        cleared.contains(&value) || (!has_session && value == line)
+    });
     ended
 }
 
@@ -169,7 +169,7 @@ pub fn essence(credential: &[u8]) -> &[u8] {
 /// The payload in base64, if the credential is a single JWT.
 pub fn payload(credential: &[u8]) -> Option<&[u8]> {
     let pieces: Vec<_> = credential.splitn(4, |&byte| byte == b'.').collect();
-match pieces[..] {
+    match pieces[..] {
         [_, payload, _] if is_json_object(payload) => Some(payload),
         _ => None,
     }
@@ -178,8 +178,9 @@ match pieces[..] {
 /// The earliest `exp` of the JWTs in the credentials that are part of a read's key.
 pub fn expiry(route: &Route, request: &Request) -> Option<SystemTime> {
     let in_query = values_in_query(&request.target, &route.identity.parameters);
-    let in_headers = if route.scope == Scope::User { header_expiry(route, &request.headers) } else { None };
-in_query.filter_map(|value| expiry_of(&value)).chain(in_headers).min()
+    let in_headers =
+        if route.scope == Scope::User { header_expiry(route, &request.headers) } else { None };
+    in_query.filter_map(|value| expiry_of(&value)).chain(in_headers).min()
 }
 
 fn header_expiry(route: &Route, headers: &HeaderMap) -> Option<SystemTime> {
@@ -188,9 +189,9 @@ fn header_expiry(route: &Route, headers: &HeaderMap) -> Option<SystemTime> {
     let values = lines.flat_map(|(_, line)| line.as_bytes().split(|&byte| byte == b';'));
     let is_keyed = |value: &&[u8]| {
         let Some(unkeyed) = unkeyed else { return true };
-let value = value.trim_ascii();
-let (_, cookie_value) = fields::split_once(value, b'=');
-value != unkeyed && cookie_value != Some(unkeyed)
+        let value = value.trim_ascii();
+        let (_, cookie_value) = fields::split_once(value, b'=');
+        value != unkeyed && cookie_value != Some(unkeyed)
     };
     values.filter(is_keyed).filter_map(expiry_of).min()
 }

@@ -22,16 +22,18 @@ pub fn spell_out(headers: &mut HeaderMap, trusted: &[Network]) {
     let address = |hop: &[u8]| parameter(hop, b"for").and_then(address_in);
     let is_trusted = |hop: &&[u8]| address(hop).is_some_and(|ip| Network::any_holds(trusted, ip));
     // The nearest untrusted hop may have forged everything before it.
-let nearest_untrusted = hops.iter().rposition(|hop| !is_trusted(hop)).unwrap_or(0);
-let reliable = &hops[nearest_untrusted..];
-let first = |name| reliable.iter().find_map(|hop| parameter(hop, name)).map(<[u8]>::to_ascii_lowercase);
-let addresses: Vec<_> = reliable.iter().filter_map(|hop| address(hop)).map(|ip| ip.to_string()).collect();
-let derived = [
-    (FORWARDED_FOR, (!addresses.is_empty()).then(|| addresses.join(", ").into())),
-    (FORWARDED_HOST, first(b"host")),
-    (FORWARDED_PROTO, first(b"proto")),
-];
-for (name, value) in derived {
+    let nearest_untrusted = hops.iter().rposition(|hop| !is_trusted(hop)).unwrap_or(0);
+    let reliable = &hops[nearest_untrusted..];
+    let first =
+        |name| reliable.iter().find_map(|hop| parameter(hop, name)).map(<[u8]>::to_ascii_lowercase);
+    let addresses: Vec<_> =
+        reliable.iter().filter_map(|hop| address(hop)).map(|ip| ip.to_string()).collect();
+    let derived = [
+        (FORWARDED_FOR, (!addresses.is_empty()).then(|| addresses.join(", ").into())),
+        (FORWARDED_HOST, first(b"host")),
+        (FORWARDED_PROTO, first(b"proto")),
+    ];
+    for (name, value) in derived {
         if let Some(value) = value.and_then(|value| HeaderValue::try_from(value).ok()) {
             headers.entry(name).or_insert(value);
         }
@@ -117,17 +119,17 @@ fn parameter<'a>(hop: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
     let mut pairs =
         fields::split_outside_quotes(hop, b';').map(|pair| fields::split_once(pair, b'='));
     let (_, value) = pairs.find(|(own, _)| own.eq_ignore_ascii_case(name))?;
-let value = value?;
+    let value = value?;
     Some(value.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(value))
 }
 
 fn address_in(node: &[u8]) -> Option<IpAddr> {
     let node = str::from_utf8(node).ok()?;
     if let Ok(ip) = node.trim_matches(['[', ']']).parse::<IpAddr>() {
-    return Some(ip.to_canonical());
-}
-let with_port: SocketAddr = node.parse().ok()?;
-Some(with_port.ip().to_canonical())
+        return Some(ip.to_canonical());
+    }
+    let with_port: SocketAddr = node.parse().ok()?;
+    Some(with_port.ip().to_canonical())
 }
 
 #[cfg(test)]

@@ -159,11 +159,12 @@ fn leave_out(route: &Route, request: &mut Request, headers: &ClassifiedHeaders) 
         cookies::keep_only(&mut request.headers, name);
     }
 
-    let removed_credentials = if route.scope == Scope::Public { headers.credentials.as_slice() } else { &[] };
-for name in headers.dropped.iter().chain(removed_credentials) {
-    let is_credential = role_on(route, name) == Role::Credential
-        && (name != COOKIE || cookies::has_others(&request.headers, listed));
-    left_out.has_credentials |= is_credential;
+    let removed_credentials =
+        if route.scope == Scope::Public { headers.credentials.as_slice() } else { &[] };
+    for name in headers.dropped.iter().chain(removed_credentials) {
+        let is_credential = role_on(route, name) == Role::Credential
+            && (name != COOKIE || cookies::has_others(&request.headers, listed));
+        left_out.has_credentials |= is_credential;
         left_out.save_header(request, name);
         request.headers.remove(name);
     }
@@ -174,7 +175,9 @@ for name in headers.dropped.iter().chain(removed_credentials) {
         cookies::drop_analytics(&mut request.headers, listed);
     }
 
-    if let Some(whole) = request.target.query() && route.key.filters_query() {
+    if let Some(whole) = request.target.query()
+        && route.key.filters_query()
+    {
         let kept = query::filtered(whole, &route.key);
         if kept != whole {
             left_out.save_target(request);
@@ -208,8 +211,10 @@ fn digest(
     }
     headers.keyed.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
     for name in &headers.keyed {
-        if let Some(from) = route.shared_credential() && from.header() == name {
-    // The claims replace this credential in the key. Any other cookies stay in it.
+        if let Some(from) = route.shared_credential()
+            && from.header() == name
+        {
+            // The claims replace this credential in the key. Any other cookies stay in it.
             if let Field::Cookie(own) = from {
                 for cookie in cookies::except(&request.headers, own) {
                     material.add(name.as_str().as_bytes());

@@ -20,9 +20,11 @@ pub fn report(route: &Route, request: &Request, has_body: bool) -> KeyReport {
     let mut classified = classify_headers(route, request, has_body).unwrap_or_default();
     if let Some(from) = route.shared_credential() {
         let has_other_cookies = match from {
-    Field::Cookie(own) if !ignores_cookies(route) => cookies::except(&request.headers, own).next().is_some(),
-    _ => false,
-};
+            Field::Cookie(own) if !ignores_cookies(route) => {
+                cookies::except(&request.headers, own).next().is_some()
+            }
+            _ => false,
+        };
         classified.credentials.retain(|name| name != from.header() || has_other_cookies);
     }
     classified.keyed.extend(classified.negotiated);
@@ -32,8 +34,8 @@ pub fn report(route: &Route, request: &Request, has_body: bool) -> KeyReport {
         let in_query = credentials::keyed_in_query(route, request);
         credentials.extend(in_query.map(|name| format!("query:{name}")));
         if route.identity.address {
-    credentials.push("address".into());
-}
+            credentials.push("address".into());
+        }
     }
 
     let pairs = url::form_urlencoded::parse(request.target.query().unwrap_or_default().as_bytes());

@@ -26,16 +26,16 @@ impl Location {
     fn of(Url(uri): Url) -> Option<Self> {
         let host = uri.authority().map_or("localhost", |authority| authority.as_str());
         let host = host.parse().ok()?;
-let has_host = uri.authority().is_some();
+        let has_host = uri.authority().is_some();
         Some(Self { target: Target::new(host, uri).ok()?, has_host })
     }
 
     /// Resolves a `Location` or `Content-Location` against the request that it answers.
     pub fn resolve(reference: &HeaderValue, request: &Target) -> Option<Self> {
         let host = request.host().to_str().ok()?;
-let base = url::Url::parse(&format!("http://{host}{}", request.path())).ok()?;
-let reference = str::from_utf8(reference.as_bytes()).ok()?;
-let resolved = base.join(reference).ok()?;
-resolved.as_str().parse().ok()
+        let base = url::Url::parse(&format!("http://{host}{}", request.path())).ok()?;
+        let reference = str::from_utf8(reference.as_bytes()).ok()?;
+        let resolved = base.join(reference).ok()?;
+        resolved.as_str().parse().ok()
     }
 }

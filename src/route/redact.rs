@@ -44,8 +44,8 @@ impl Redaction<'_> {
         text.pop();
 
         let Some(query) = query else { return text };
-for (index, pair) in query.split('&').enumerate() {
-    text.push(if index == 0 { '?' } else { '&' });
+        for (index, pair) in query.split('&').enumerate() {
+            text.push(if index == 0 { '?' } else { '&' });
             match pair.split_once('=') {
                 Some((name, value)) => {
                     text.extend([name, "="]);
@@ -70,7 +70,8 @@ for (index, pair) in query.split('&').enumerate() {
         let is_jwt = piece.contains("eyJ") && piece.matches('.').count() >= 2;
         // As in `;jsessionid=…`, or in a URL within the URL.
         let inner_pairs = piece.split([';', '?', '&', '#']).skip(1);
-        let mut inner_names = inner_pairs.filter_map(|pair| pair.split_once('=')).map(|(name, _)| name);
+        let mut inner_names =
+            inner_pairs.filter_map(|pair| pair.split_once('=')).map(|(name, _)| name);
         is_jwt || (self.is_secret_value)(piece) || inner_names.any(self.is_secret_name)
     }
 }

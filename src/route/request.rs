@@ -163,7 +163,7 @@ const WRITING_METHODS: &[&str] = &[
 /// Origins read the first of a list.
 fn method_named(text: &[u8]) -> Option<Method> {
     let first = fields::members(text).next()?;
-Method::from_bytes(&first.to_ascii_uppercase()).ok()
+    Method::from_bytes(&first.to_ascii_uppercase()).ok()
 }
 
 /// RFC 9112, section 3.2: exactly one `Host`, and the target's own authority overrides it.
@@ -192,8 +192,8 @@ impl Target {
         };
         // An origin may resolve dot segments and backslashes to a path that another route guards.
         let path = resource.path();
-        let is_harmless =
-            !path.contains('\\') && normal::escapes(path).is_some_and(|escaped| escaped == normal.path());
+        let is_harmless = !path.contains('\\')
+            && normal::escapes(path).is_some_and(|escaped| escaped == normal.path());
         Ok(Self { host, spelling: is_harmless.then(|| path.into()), resource: normal })
     }
 
@@ -270,8 +270,8 @@ fn normal_host(host: HeaderValue) -> Option<HeaderValue> {
         None => name.bytes().all(|b| b.is_ascii_alphanumeric() || matches!(b, b'.' | b'-' | b'_')),
     };
     let valid_length = (1..=255).contains(&name.len());
-let valid_port = port.is_empty() || port.parse::<u16>().is_ok();
-if !(valid_name && valid_length && valid_port) {
+    let valid_port = port.is_empty() || port.parse::<u16>().is_ok();
+    if !(valid_name && valid_length && valid_port) {
         return None;
     }
     if text.bytes().any(|byte| byte.is_ascii_uppercase()) {

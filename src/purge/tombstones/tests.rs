@@ -26,7 +26,7 @@ enum Step {
 
 fn step(with_losses: bool) -> impl Strategy<Value = Step> {
     let any_label = 0u8..6;
-let losses = u32::from(with_losses);
+    let losses = u32::from(with_losses);
     prop_oneof![
         4 => any_label.clone().prop_map(Step::Fetch),
         4 => (any_label.clone(), any::<bool>()).prop_map(|(label, soft)| Step::Logged { label, soft }),
@@ -48,16 +48,16 @@ struct Tracked {
 /// Applies the steps to the tombstones, and tracks each entry's true validity beside them.
 fn play(steps: &[Step], capacity: usize) -> (Tombstones, Vec<Tracked>) {
     let mut tombstones = Tombstones::new(capacity);
-let mut entries = Vec::<Tracked>::new();
+    let mut entries = Vec::<Tracked>::new();
     tombstones.begin_epoch(1);
     for step in steps {
         let Checkpoint { position, sequence } = tombstones.checkpoint();
         let mut hit = |label, validity: Validity| {
             for entry in &mut entries {
-    if entry.label == label {
-        entry.truth = entry.truth.max(validity);
-    }
-}
+                if entry.label == label {
+                    entry.truth = entry.truth.max(validity);
+                }
+            }
         };
         match *step {
             Step::Logged { label: number, soft } => {
@@ -75,8 +75,8 @@ let mut entries = Vec::<Tracked>::new();
             }
             Step::NewEpoch { missed } => {
                 tombstones.begin_epoch(position.epoch + 1);
-if let Some(number) = missed {
-    hit(number, Validity::Unproven);
+                if let Some(number) = missed {
+                    hit(number, Validity::Unproven);
                     tombstones.mark_unproven(
                         tombstones.checkpoint().sequence,
                         Moment::default(),
@@ -91,13 +91,13 @@ if let Some(number) = missed {
                 truth: Validity::Valid,
             }),
             Step::Check => {
-    for entry in &mut entries {
-        let validity = tombstones.validity(&[label(entry.label)], entry.checked, RULES);
-        if validity == Validity::Valid {
-            entry.checked = sequence;
-        }
-    }
-}
+                for entry in &mut entries {
+                    let validity = tombstones.validity(&[label(entry.label)], entry.checked, RULES);
+                    if validity == Validity::Valid {
+                        entry.checked = sequence;
+                    }
+                }
+            }
         }
     }
     (tombstones, entries)
