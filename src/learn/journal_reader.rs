@@ -56,7 +56,7 @@ pub fn scan(
     loop {
         let line = lines.next().map_err(|error| format!("{name}:{}: {error}", lines.number))?;
         if let Some(number) = cut_off.take() {
-            if !matches!(line, None | Some(Ok(JournalLine::RunHeader(_)))) {
+            if !matches!(line, None | Some(Ok(JournalLine::Header(_)))) {
                 return Err(format!("{name}:{number}: this line is cut off; remove it"));
             }
             warnings.push(format!(
@@ -68,23 +68,20 @@ pub fn scan(
         }
         match (line, runs.last_mut()) {
             (None, _) => return Ok(runs),
-            (Some(Ok(JournalLine::RunHeader(header))), _) if header.journal == VERSION => {
+            (Some(Ok(JournalLine::Header(header))), _) if header.journal == VERSION => {
                 let bytes = lines.offset..lines.offset;
                 runs.push(Run { file: file.clone(), bytes, last: header.at, header });
             }
             (Some(Err(error)), _) if error.is_eof() => cut_off = Some(lines.number),
-            (Some(Ok(JournalLine::JournalExchange(exchange))), _) if !is_http(&exchange) => {
+            (Some(Ok(JournalLine::Exchange(exchange))), _) if !is_http(&exchange) => {
                 let cause = "its method, host, URL or status is not valid";
                 return Err(format!(
                     "{name}:{}: this is not a line of a journal: {cause}",
                     lines.number
                 ));
             }
-            (
-                Some(Ok(line @ (JournalLine::Gap(_) | JournalLine::JournalExchange(_)))),
-                Some(run),
-            ) => {
-                if let JournalLine::JournalExchange(exchange) = &line {
+            (Some(Ok(line @ (JournalLine::Gap(_) | JournalLine::Exchange(_)))), Some(run)) => {
+                if let JournalLine::Exchange(exchange) = &line {
                     run.last = run.last.max(exchange.end());
                 }
                 run.bytes.end = lines.offset;
@@ -145,7 +142,7 @@ pub fn merge(
         };
         while let Some(line) = lines.next().map_err(|error| error.to_string())? {
             let line = line.map_err(|_| "a journal has changed while it was read")?;
-            if let JournalLine::JournalExchange(next) = line {
+            if let JournalLine::Exchange(next) = line {
                 due.push(Reverse((next.end(), index)));
                 open[index] = Some((lines, next));
                 break;
@@ -196,11 +193,11 @@ impl<'a> LineReader<'a> {
 /// If the text is no kind of line, the error says why it is not an exchange.
 fn parse(text: &[u8]) -> serde_json::Result<JournalLine> {
     let error = match serde_json::from_slice(text) {
-        Ok(exchange) => return Ok(JournalLine::JournalExchange(exchange)),
+        Ok(exchange) => return Ok(JournalLine::Exchange(exchange)),
         Err(error) => error,
     };
     if let Ok(header) = serde_json::from_slice(text) {
-        return Ok(JournalLine::RunHeader(header));
+        return Ok(JournalLine::Header(header));
     }
     serde_json::from_slice(text).map(JournalLine::Gap).map_err(|_| error)
 }

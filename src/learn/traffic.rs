@@ -61,12 +61,12 @@ impl RecordedTraffic {
                 continue;
             }
             let runs = journal_reader::scan(path, &mut warnings, progress, |line| match line {
-                JournalLine::JournalExchange(exchange) => traffic.note(&exchange, table),
+                JournalLine::Exchange(exchange) => traffic.note(&exchange, table),
                 JournalLine::Gap(gap) => {
                     dropped = dropped.saturating_add(gap.dropped);
                     traffic.gaps.push(Span { start: gap.at, end: gap.at.saturating_add(gap.us) });
                 }
-                JournalLine::RunHeader(_) => {}
+                JournalLine::Header(_) => {}
             })?;
             traffic.runs.extend(runs);
         }
