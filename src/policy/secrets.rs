@@ -53,7 +53,7 @@ const SESSION_COOKIES: &[&str] = &["sess", "auth", "token", "jwt", "logged_in", 
 
 /// Words in the names of cookies that say who is asking.
 const USER_COOKIES: &[&str] =
-    &["uid", "user", "userid", "username", "member", "account", "customer"];
+    &["uid", "user", "userid", "username", "member", "account", "customer", "login"];
 
 /// A cookie of another name tells visitors apart only if its value is this long.
 const SHORTEST_UNIQUE_VALUE: usize = 16;
@@ -123,6 +123,7 @@ pub fn cookie_names_caller(name: &str, value: &[u8]) -> bool {
         return true;
     }
     let is_preference = PREFERENCE_COOKIES.iter().any(|part| name.contains(part))
+        || name.starts_with("cookie")
         || words(&name).any(|word| word == "tz");
     if is_preference {
         return false;
@@ -193,6 +194,9 @@ mod tests {
             ("sessionid=", false),
             ("is_logged_in=true", false),
             ("sidebar_state=open", false),
+            ("login_id=42", true),
+            (".AspNetCore.Cookies=0123456789abcdef", true),
+            ("cookies_policy=essential:true,usage:false", false),
             ("tz=UTC", false),
             ("cookie_consent=necessary:yes,statistics:no", false),
         ] {
