@@ -78,17 +78,12 @@ mod exported {
 /// An application's own subscriber decides where its spans go.
 #[cfg(not(feature = "cli"))]
 mod exported {
-    use http::request::Parts;
-    use http::{Method, Response, StatusCode};
+    use http::{Method, Response};
     use tracing::Span;
 
     pub fn note_route(span: &Span, _: &Method, route: &str) {
         span.record("route", route);
     }
-
-    pub fn pass_on(_: &Span, _: &mut Parts) {}
-
-    pub fn note_status(_: &Span, _: StatusCode) {}
 
     pub fn note_response<B>(_: &Span, _: &Response<B>) {}
 }

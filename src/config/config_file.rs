@@ -67,6 +67,7 @@ impl ConfigFile {
     }
 
     /// Returns the mistakes in line order, and the warnings.
+    #[cfg(feature = "cli")]
     pub fn check(&self) -> (Vec<ConfigError>, Vec<ConfigError>) {
         match self.text() {
             Ok(text) => mistakes::find(&self.name(), &text, &environment),

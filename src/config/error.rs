@@ -35,10 +35,12 @@ impl ConfigError {
         Self { file: file.into(), line, ..self }
     }
 
+    #[cfg(feature = "cli")]
     pub(super) fn is_like(&self, other: &Self) -> bool {
         self.line == other.line && self.message == other.message
     }
 
+    #[cfg(feature = "cli")]
     pub(crate) fn json(&self) -> serde_json::Value {
         let Self { file, line, field, message, .. } = self;
         serde_json::json!({ "file": file, "line": line, "field": field, "message": message })

@@ -12,6 +12,7 @@ mod filter;
 mod fingerprint;
 mod globals;
 mod invalidates;
+#[cfg(feature = "cli")]
 mod mistakes;
 mod route;
 mod route_check;
@@ -26,7 +27,9 @@ use std::sync::Arc;
 
 pub use auth::{Auth, Check, JwksUrl, Jwt, KeySource, RouteAuth, SharedBy};
 pub use compose::Part;
-pub use config_file::{ConfigFile, Overrides};
+pub use config_file::ConfigFile;
+#[cfg(feature = "cli")]
+pub use config_file::Overrides;
 pub use digests::PurgeRules;
 pub use error::ConfigError;
 pub use file::File;

@@ -39,6 +39,7 @@ impl<B> TimedBody<B> {
         }
     }
 
+    #[cfg(feature = "cli")]
     pub fn upload(body: B, time_limit: Duration, allowance: u64) -> Self {
         Self {
             body,

@@ -18,6 +18,7 @@ pub struct Turn {
     _fleet: Option<FleetTurn>,
 }
 
+#[cfg(feature = "cli")]
 impl Turn {
     pub(super) fn new(slot: OwnedSemaphorePermit, fleet: Option<FleetTurn>) -> Self {
         Self { _slot: Some(slot), _fleet: fleet }

@@ -24,6 +24,7 @@ impl RequestDirectives {
         self.0.no_store
     }
 
+    #[cfg(feature = "cli")]
     pub fn no_cache(&self) -> bool {
         self.0.no_cache
     }

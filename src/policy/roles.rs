@@ -60,6 +60,7 @@ pub fn role(name: &str) -> Role {
 
 /// Fields that count only when a trusted proxy sent them.
 /// Some frameworks read `_` as `-`, so that spelling is covered too.
+#[cfg(feature = "cli")]
 pub fn is_from_proxy(name: &str) -> bool {
     match name.as_bytes() {
         b"forwarded" | b"x-real-ip" => true,

@@ -17,7 +17,9 @@ mod subscription;
 use std::sync::Arc;
 
 pub use fetch_lock::{FetchLock, LockLost, Unlock};
-pub use fleet::{Claim, Declined, Fleet, FleetLimit, FleetTurn, MemberReport, VariantKey};
+#[cfg(feature = "cli")]
+pub use fleet::FleetLimit;
+pub use fleet::{Claim, Declined, Fleet, FleetTurn, MemberReport, VariantKey};
 
 use crate::config::{RouteTable, file};
 use crate::protocol::Timing;

@@ -41,6 +41,7 @@ pub fn spell_out(headers: &mut HeaderMap, trusted: &[Network]) {
 }
 
 /// Our own element of `Forwarded`.
+#[cfg(feature = "cli")]
 pub fn element(peer: IpAddr) -> Option<HeaderValue> {
     let node = if peer.is_ipv6() { format!("\"[{peer}]\"") } else { peer.to_string() };
     format!("for={node}").try_into().ok()

@@ -26,7 +26,9 @@ pub use plain_hit::PlainHit;
 pub use request_body::{ReadBody, read_body};
 #[cfg(feature = "cli")]
 pub use respond::CACHE_STATUS;
-pub use respond::{OwnReply, drop_body};
+#[cfg(feature = "cli")]
+pub use respond::OwnReply;
+pub use respond::drop_body;
 pub use routing::{Dispatch, Routed, protocol_wanted};
 
 use super::environment::Environment;
