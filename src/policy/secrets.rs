@@ -53,7 +53,10 @@ const SESSION_COOKIES: &[&str] = &["sess", "auth", "token", "jwt", "logged_in", 
 
 /// Words in the names of cookies that say who is asking.
 const USER_COOKIES: &[&str] =
-    &["uid", "user", "userid", "username", "member", "account", "customer", "login"];
+    &["uid", "user", "userid", "username", "member", "account", "customer"];
+
+/// Whole names of such cookies. As words, these are in many other names.
+const USER_COOKIE_NAMES: &[&str] = &["id", "login", "login_id", "login_name"];
 
 /// A cookie of another name tells visitors apart only if its value is this long.
 const SHORTEST_UNIQUE_VALUE: usize = 16;
@@ -66,8 +69,19 @@ const PLACEHOLDERS: &[&str] =
 const SCHEMES: &[&str] = &["basic", "bearer", "jwt", "token"];
 
 /// Parts of the names of cookies that many visitors have alike.
-const PREFERENCE_COOKIES: &[&str] =
-    &["consent", "currency", "lang", "locale", "optanon", "theme", "timezone"];
+const PREFERENCE_COOKIES: &[&str] = &[
+    "consent",
+    "cookie_policy",
+    "cookies_policy",
+    "cookielaw",
+    "cookieyes",
+    "currency",
+    "lang",
+    "locale",
+    "optanon",
+    "theme",
+    "timezone",
+];
 
 /// `name` is in lower case.
 pub fn in_request_header(name: &str) -> bool {
@@ -123,12 +137,12 @@ pub fn cookie_names_caller(name: &str, value: &[u8]) -> bool {
         return true;
     }
     let is_preference = PREFERENCE_COOKIES.iter().any(|part| name.contains(part))
-        || name.starts_with("cookie")
         || words(&name).any(|word| word == "tz");
     if is_preference {
         return false;
     }
-    let has_user_name = name == "id" || words(&name).any(|word| USER_COOKIES.contains(&word));
+    let has_user_name = USER_COOKIE_NAMES.contains(&&*name)
+        || words(&name).any(|word| USER_COOKIES.contains(&word));
     value.len() >= SHORTEST_UNIQUE_VALUE || (has_user_name && !is_placeholder(value))
 }
 
@@ -195,6 +209,8 @@ mod tests {
             ("is_logged_in=true", false),
             ("sidebar_state=open", false),
             ("login_id=42", true),
+            ("cookie_user_id=42", true),
+            ("login_method=google", false),
             (".AspNetCore.Cookies=0123456789abcdef", true),
             ("cookies_policy=essential:true,usage:false", false),
             ("tz=UTC", false),
