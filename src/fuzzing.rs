@@ -76,7 +76,8 @@ pub fn headers(input: &[u8]) {
         return;
     };
     let route = &ROUTES[usize::from(route) % ROUTES.len()];
-    let (mut request, mut response) = (HeaderMap::new(), HeaderMap::new());
+    let mut request = HeaderMap::new();
+    let mut response = HeaderMap::new();
     for line in lines.split(|&byte| byte == b'\n') {
         if let Some((&pick, value)) = line.split_first()
             && let Ok(value) = HeaderValue::from_bytes(value.trim_ascii())

@@ -81,7 +81,8 @@ pub async fn serve(
     info!(proxy = %public.address, admin = %admin.address, "listening");
     started(public.address, admin.address);
 
-    let (proxy_shutdown, admin_shutdown) = (Shutdown::default(), Shutdown::default());
+    let proxy_shutdown = Shutdown::default();
+    let admin_shutdown = Shutdown::default();
     tokio::spawn(server::serve_router(
         admin,
         crate::admin::router(instance.clone()),

@@ -7,7 +7,6 @@ mod access_log;
 mod body_limit;
 mod closing;
 mod empty_body;
-mod own_cors;
 mod proxy_headers;
 mod purge_method;
 mod try_hit;
@@ -27,7 +26,7 @@ use tower::{Service, ServiceBuilder};
 pub use try_hit::try_hit;
 
 use crate::route::Peer;
-use crate::service::{Arrival, Instance, PipelineService, request_span};
+use crate::service::{Arrival, Instance, PipelineService, own_cors, request_span};
 use crate::trace;
 
 /// A request passes the layers from top to bottom, and its response from bottom to top.
@@ -39,7 +38,7 @@ fn router() -> Router {
         .layer(from_fn(request_span))
         .layer(from_fn(access_log::layer))
         .layer(from_fn(closing::layer))
-        .layer(from_fn(own_cors::layer))
+        .layer(from_fn(own_cors))
         .layer(from_fn(purge_method::layer))
         .layer(from_fn(proxy_headers::layer))
         .layer(from_fn(body_limit::layer))

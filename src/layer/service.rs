@@ -20,7 +20,7 @@ use tower::{Service, ServiceBuilder, ServiceExt};
 use super::CacheLayer;
 use crate::origin::{Application, InnerService};
 use crate::route::Peer;
-use crate::service::{Arrival, PipelineService, protocol_wanted, request_span};
+use crate::service::{Arrival, PipelineService, own_cors, protocol_wanted, request_span};
 
 /// A service with the cache in front of it. [`CacheLayer`] makes these.
 #[derive(Clone)]
@@ -79,8 +79,10 @@ where
         Box::pin(async move {
             let pipeline = cache.instance.pipeline.load_full();
             head.extensions.insert(Arrival::new(pipeline, peer, &head.method));
-            let service =
-                ServiceBuilder::new().layer(from_fn(request_span)).service(PipelineService);
+            let service = ServiceBuilder::new()
+                .layer(from_fn(request_span))
+                .layer(from_fn(own_cors))
+                .service(PipelineService);
             service.oneshot(Request::from_parts(head, body)).await
         })
     }

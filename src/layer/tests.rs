@@ -234,3 +234,15 @@ async fn a_body_that_is_still_arriving_outlives_the_last_service() {
     end.send("soup").unwrap();
     assert_eq!(to_bytes(response.into_body(), usize::MAX).await.unwrap(), "soup");
 }
+
+#[tokio::test]
+async fn its_own_refusals_can_be_read_by_a_listed_origin() {
+    let config = "server.cors_origins = ['https://app.test']
+        routes = [{ path = '/albums/{id}', ttl = '1m', params.id.type = 'int' }]";
+    let cache = CacheLayer::from_toml(config).await.unwrap();
+    let app = Router::new().fallback(async || "an album").layer(cache);
+    let request = http::Request::get("/albums/first").header("origin", "https://app.test");
+    let response = app.oneshot(request.body(Body::empty()).unwrap()).await.unwrap();
+    assert_eq!(response.status(), 400);
+    assert_eq!(response.headers()["access-control-allow-origin"], "https://app.test");
+}

@@ -163,7 +163,8 @@ mod tests {
     #[tokio::test]
     async fn files_that_slow_clients_keep_count_against_the_limit() {
         let memory = Memory::new(1 << 30);
-        let (files, body) = (BodyFiles::start(memory.clone()), Bytes::from(vec![0; 6 << 20]));
+        let files = BodyFiles::start(memory.clone());
+        let body = Bytes::from(vec![0; 6 << 20]);
         let _kept = loop {
             match files.holding(&body) {
                 Some(file) => break file,

@@ -1,14 +1,16 @@
-//! The cache as a tower `Service`, for the proxy and for `CacheLayer`.
+//! The cache as a tower `Service`, and the two layers that both the proxy and `CacheLayer` use.
 
 mod arrival;
 mod environment;
 mod instance;
+mod own_cors;
 mod pipeline;
 mod problem;
 
 pub use arrival::{Arrival, PipelineService, request_span};
 pub use environment::Environment;
 pub use instance::{Instance, Readiness};
+pub use own_cors::own_cors;
 #[cfg(feature = "cli")]
 pub use pipeline::{CACHE_STATUS, OwnReply, PlainHit};
 pub use pipeline::{Dispatch, Pipeline, ReadBody, for_parts, protocol_wanted, read_body};

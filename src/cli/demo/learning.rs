@@ -62,7 +62,8 @@ async fn record(config: &ConfigFile, journal: &Path) -> Result<(), CliError> {
     let recorder = Arc::new(Recorder::start(journal)?);
     let instance =
         Instance::start(config.load()?, None, Environment::recording(recorder.clone())).await?;
-    let (pipeline, mut rng) = (instance.pipeline.load_full(), fastrand::Rng::with_seed(1));
+    let pipeline = instance.pipeline.load_full();
+    let mut rng = fastrand::Rng::with_seed(1);
     for number in 0..REQUESTS {
         let id = rng.u8(1..=5);
         let (method, path) = match rng.u8(..20) {

@@ -26,7 +26,6 @@ pub use plain_hit::PlainHit;
 pub use request_body::{ReadBody, read_body};
 #[cfg(feature = "cli")]
 pub use respond::CACHE_STATUS;
-#[cfg(feature = "cli")]
 pub use respond::OwnReply;
 pub use respond::drop_body;
 pub use routing::{Dispatch, Routed, protocol_wanted};

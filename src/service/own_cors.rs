@@ -15,11 +15,12 @@ use http::header::{
 };
 use http::{Method, StatusCode};
 
+use super::arrival::Arrival;
+use super::pipeline::OwnReply;
 use crate::config::values::WebOrigin;
 use crate::policy::fields;
-use crate::service::{Arrival, OwnReply};
 
-pub async fn layer(
+pub async fn own_cors(
     Extension(arrival): Extension<Arrival>,
     request: Request,
     next: Next,
