@@ -29,22 +29,25 @@ use crate::policy::ProblemCode;
 use crate::service::{Instance, Pipeline, Problem, Readiness};
 
 #[derive(Clone)]
-struct Admin(Arc<Instance>);
+struct AdminState(Arc<Instance>);
 
-impl FromRef<Admin> for Arc<Pipeline> {
-    fn from_ref(admin: &Admin) -> Self {
+impl FromRef<AdminState> for Arc<Pipeline> {
+    fn from_ref(admin: &AdminState) -> Self {
         admin.0.pipeline.load_full()
     }
 }
 
 pub fn router(instance: Arc<Instance>) -> Router {
-    let admin = Admin(instance);
+    let admin = AdminState(instance);
     Router::new()
         .route("/purge", post(changes::purge))
         .route("/filters/{name}", post(changes::add_ids))
         .route("/warm", post(warm::warm))
         .route("/reload", post(reload))
-        .route("/status", get(async |State(Admin(instance))| Json(status::status(&instance).await)))
+        .route(
+            "/status",
+            get(async |State(AdminState(instance))| Json(status::status(&instance).await)),
+        )
         .route("/entries", get(inspect::entries))
         .route("/show", post(inspect::show))
         .route("/explain", get(inspect::explain_query).post(inspect::explain_json))
@@ -63,7 +66,7 @@ pub fn router(instance: Arc<Instance>) -> Router {
         .with_state(admin)
 }
 
-async fn ready(State(Admin(instance)): State<Admin>) -> impl IntoResponse {
+async fn ready(State(AdminState(instance)): State<AdminState>) -> impl IntoResponse {
     let status = instance.readiness();
     let code = if matches!(status, Readiness::Starting | Readiness::Stopping) {
         StatusCode::SERVICE_UNAVAILABLE
@@ -73,7 +76,9 @@ async fn ready(State(Admin(instance)): State<Admin>) -> impl IntoResponse {
     (code, Json(json!({ "status": status })))
 }
 
-async fn reload(State(Admin(instance)): State<Admin>) -> Result<impl IntoResponse, Problem> {
+async fn reload(
+    State(AdminState(instance)): State<AdminState>,
+) -> Result<impl IntoResponse, Problem> {
     instance
         .reload()
         .await

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use super::LiveRoute;
 use super::write_reply::WriteReply;
 use crate::entry::codec;
-use crate::guard::Filter;
+use crate::guard::IdFilter;
 use crate::memory::SMALL_BODY;
 use crate::policy::fields;
 use crate::purge::Label;
@@ -72,7 +72,7 @@ async fn small_body(head: Option<&Parts>, reply: &mut WriteReply) -> Option<Vec<
 }
 
 /// The ids in those members of a JSON object that are named like a parameter in `exists`.
-fn ids_in(body: &[u8], filter: &Filter) -> Vec<Label> {
+fn ids_in(body: &[u8], filter: &IdFilter) -> Vec<Label> {
     let object: HashMap<String, &RawValue> = serde_json::from_slice(body).unwrap_or_default();
     let mut ids = Vec::new();
     for route in filter.settings.routes.iter() {

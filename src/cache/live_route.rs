@@ -9,7 +9,7 @@ use http::Response;
 use super::{Authenticator, Revoker};
 use crate::config::values::Field;
 use crate::config::{PurgeRules, Route};
-use crate::guard::{Filter, RateLimiter};
+use crate::guard::{IdFilter, RateLimiter};
 #[cfg(feature = "cli")]
 use crate::journal::{Recorder, Recording};
 use crate::metrics::RouteMeter;
@@ -24,9 +24,9 @@ pub struct LiveRoute {
     pub meter: Arc<RouteMeter>,
     pub limiter: Option<Arc<RateLimiter>>,
     /// The filter that the route's `exists` names.
-    pub filter: Option<Arc<Filter>>,
+    pub filter: Option<Arc<IdFilter>>,
     /// A write on any route may create an id for any filter.
-    pub all_filters: Arc<[Arc<Filter>]>,
+    pub all_filters: Arc<[Arc<IdFilter>]>,
     /// The `[auth]` table that the route's `auth` names.
     pub authenticator: Option<Authenticator>,
     pub revoker: Arc<Revoker>,

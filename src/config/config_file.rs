@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::PathBuf;
 
 use super::values::{Address, RedisUrl};
-use super::{ConfigError, File, Settings, mistakes};
+use super::{ConfigError, File, Settings};
 
 const MAX_FILE_SIZE: u64 = 8 << 20;
 
@@ -70,7 +70,7 @@ impl ConfigFile {
     #[cfg(feature = "cli")]
     pub fn check(&self) -> (Vec<ConfigError>, Vec<ConfigError>) {
         match self.text() {
-            Ok(text) => mistakes::find(&self.name(), &text, &environment),
+            Ok(text) => super::mistakes::find(&self.name(), &text, &environment),
             Err(error) => (vec![error], Vec::new()),
         }
     }

@@ -15,7 +15,7 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 use tracing::{info, warn};
 
 use super::bloom::Bloom;
-use super::{Filter, id_list};
+use super::{IdFilter, id_list};
 use crate::clock::{BACKOFF, Moment};
 use crate::config::{self, Source};
 use crate::entry::Entry;
@@ -40,7 +40,7 @@ const MOST_OVERFILL: u64 = 4;
 
 /// Rebuilds one filter whenever it has expired or is void.
 pub struct FilterBuilder {
-    pub filter: Arc<Filter>,
+    pub filter: Arc<IdFilter>,
     pub fleet: Fleet,
     /// The origin that serves its source.
     pub origin: Option<Origin>,
@@ -197,7 +197,7 @@ fn bits_of(source: impl Read, settings: &config::Filter) -> Result<Vec<u8>, Stri
         if ids > capacity * MOST_OVERFILL {
             return Err(format!("there are over {MOST_OVERFILL} times `capacity` ids; raise it"));
         }
-        bloom.insert(Filter::label(settings, id)?);
+        bloom.insert(IdFilter::label(settings, id)?);
         Ok(())
     })?;
     if ids == 0 {

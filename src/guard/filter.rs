@@ -17,7 +17,7 @@ use crate::pattern::PathKind;
 use crate::purge::{Label, PurgeMeta};
 use crate::redis::Fleet;
 
-pub struct Filter {
+pub struct IdFilter {
     pub settings: Arc<config::Filter>,
     pub(super) current: ArcSwapOption<Snapshot>,
     /// The ids added so far, if the source is a file. A file may lack an id for longer than the
@@ -32,7 +32,7 @@ pub(super) struct Snapshot {
     pub expires: Moment,
 }
 
-impl Filter {
+impl IdFilter {
     /// `earlier` is the one from before a reload.
     pub fn new(settings: Arc<config::Filter>, earlier: Option<&Self>) -> Self {
         let earlier =

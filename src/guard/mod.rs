@@ -7,5 +7,5 @@ mod id_list;
 mod rate_limiter;
 
 pub use builder::FilterBuilder;
-pub use filter::Filter;
+pub use filter::IdFilter;
 pub use rate_limiter::RateLimiter;

@@ -7,7 +7,7 @@ use http::header::{HeaderMap, HeaderName, HeaderValue, IF_RANGE, RANGE};
 use super::fields;
 
 #[derive(Debug, PartialEq)]
-pub enum Part {
+pub enum RangePart {
     /// Also for several ranges and for what cannot be read, since a server may ignore `Range`.
     Whole,
     Bytes(Range<usize>),
@@ -23,11 +23,11 @@ pub fn is_in_other_unit(name: &HeaderName, request: &HeaderMap) -> bool {
     (name == RANGE || name == IF_RANGE) && !request.get_all(RANGE).iter().all(is_in_bytes)
 }
 
-pub fn part(range: &[u8], length: usize) -> Part {
-    read(range, length).unwrap_or(Part::Whole)
+pub fn part(range: &[u8], length: usize) -> RangePart {
+    read(range, length).unwrap_or(RangePart::Whole)
 }
 
-fn read(range: &[u8], length: usize) -> Option<Part> {
+fn read(range: &[u8], length: usize) -> Option<RangePart> {
     let (unit, ranges) = fields::split_once(range, b'=');
     let mut ranges = fields::members(ranges?);
     let only = ranges.next()?;
@@ -48,7 +48,7 @@ fn read(range: &[u8], length: usize) -> Option<Part> {
             first..last.saturating_add(1).min(length)
         }
     };
-    Some(if bytes.is_empty() { Part::Unsatisfiable } else { Part::Bytes(bytes) })
+    Some(if bytes.is_empty() { RangePart::Unsatisfiable } else { RangePart::Bytes(bytes) })
 }
 
 #[cfg(test)]
@@ -60,16 +60,16 @@ mod tests {
     #[test]
     fn each_form_of_range_is_read() {
         for (range, expected) in [
-            ("bytes=2-4", Part::Bytes(2..5)),
-            ("BYTES=8-99999999999999999999999", Part::Bytes(8..10)),
-            ("bytes=7-", Part::Bytes(7..10)),
-            ("bytes=-3", Part::Bytes(7..10)),
-            ("bytes=-30", Part::Bytes(0..10)),
-            ("bytes=10-", Part::Unsatisfiable),
-            ("bytes=-0", Part::Unsatisfiable),
-            ("bytes=4-2", Part::Whole),
-            ("bytes=0-1,3-4", Part::Whole),
-            ("items=0-1", Part::Whole),
+            ("bytes=2-4", RangePart::Bytes(2..5)),
+            ("BYTES=8-99999999999999999999999", RangePart::Bytes(8..10)),
+            ("bytes=7-", RangePart::Bytes(7..10)),
+            ("bytes=-3", RangePart::Bytes(7..10)),
+            ("bytes=-30", RangePart::Bytes(0..10)),
+            ("bytes=10-", RangePart::Unsatisfiable),
+            ("bytes=-0", RangePart::Unsatisfiable),
+            ("bytes=4-2", RangePart::Whole),
+            ("bytes=0-1,3-4", RangePart::Whole),
+            ("items=0-1", RangePart::Whole),
         ] {
             assert_eq!(part(range.as_bytes(), 10), expected, "{range}");
         }
@@ -80,7 +80,7 @@ mod tests {
 
         #[test]
         fn a_part_lies_within_the_body(range in "bytes=[0-9]{0,2}[-, ]{0,2}[0-9]{0,22}", length in 0usize..50) {
-            if let Part::Bytes(bytes) = part(range.as_bytes(), length) {
+            if let RangePart::Bytes(bytes) = part(range.as_bytes(), length) {
                 prop_assert!(bytes.start < bytes.end && bytes.end <= length);
             }
         }

@@ -7,7 +7,7 @@ use tokio::time::error::Elapsed;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::link::{Lane, LinkError};
+use super::link::{LinkError, RedisLane};
 use super::{RedisBackend, scripts};
 use crate::clock::{Moment, millis};
 use crate::entry::{Entry, MIN_RETENTION};
@@ -171,7 +171,7 @@ impl LockOwner {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
-            let renewed = link.run(Lane::Control, &scripts::RENEW, &self.keys, |call| {
+            let renewed = link.run(RedisLane::Control, &scripts::RENEW, &self.keys, |call| {
                 call.arg(&self.token).arg(millis(*lock_ttl))
             });
             match renewed.await {
@@ -204,18 +204,19 @@ impl LockOwner {
             keep = MIN_RETENTION;
             outcome = ENTRY_IF_WANTED;
         }
-        let committed = self.backend.link.run(Lane::Bulk, &scripts::COMMIT, &self.keys, |call| {
-            call.arg(&self.token).arg(outcome).arg(&encoded).arg(millis(keep));
-            call.arg(entry.variant.to_string()).arg(entry.vary.to_string());
-            call.arg(format!("{:016x}", entry.id)).arg(MAX_VARIANTS)
-        });
+        let committed =
+            self.backend.link.run(RedisLane::Bulk, &scripts::COMMIT, &self.keys, |call| {
+                call.arg(&self.token).arg(outcome).arg(&encoded).arg(millis(keep));
+                call.arg(entry.variant.to_string()).arg(entry.vary.to_string());
+                call.arg(format!("{:016x}", entry.id)).arg(MAX_VARIANTS)
+            });
         committed.await
     }
 
     /// If this fails, the lock expires by itself.
     async fn release(&self, outcome: &str, payload: &[u8], variant: Option<Variant>) {
         let released =
-            self.backend.link.run(Lane::Control, &scripts::RELEASE, &self.keys, |call| {
+            self.backend.link.run(RedisLane::Control, &scripts::RELEASE, &self.keys, |call| {
                 call.arg(&self.token).arg(outcome).arg(payload).arg(millis(Markers::LIFETIME));
                 call.arg(variant.map(|variant| variant.to_string()))
             });

@@ -32,7 +32,7 @@ const BUSY_ALLOWANCE: u32 = 4;
 /// Which connection a call takes. Replies come in order, so on a shared one a large body would delay
 /// a lock's renewal.
 #[derive(Clone, Copy)]
-pub enum Lane {
+pub enum RedisLane {
     Control,
     Bulk,
 }
@@ -135,7 +135,7 @@ impl RedisLink {
     /// Runs a script. `arguments` adds what follows the keys.
     pub async fn run<T: FromRedisValue>(
         &self,
-        lane: Lane,
+        lane: RedisLane,
         script: &Script,
         keys: &[impl AsRef<str> + ToRedisArgs],
         arguments: impl Fn(&mut Cmd) -> &mut Cmd,
@@ -191,13 +191,13 @@ impl RedisLink {
     async fn call(
         &self,
         session: &Session,
-        lane: Lane,
+        lane: RedisLane,
         command: Cmd,
         key: &str,
     ) -> RedisResult<Value> {
         let timed = match lane {
-            Lane::Control => &session.control,
-            Lane::Bulk => &session.bulk,
+            RedisLane::Control => &session.control,
+            RedisLane::Bulk => &session.bulk,
         };
         let sent = Moment::now();
         let time_limit = self.settings.timeout.0;
@@ -206,7 +206,7 @@ impl RedisLink {
         let silence = async {
             sleep_until(|| deadline() - time_limit / 2).await;
             // Large bodies take their time. That is no outage while the other connection answers.
-            if matches!(lane, Lane::Bulk)
+            if matches!(lane, RedisLane::Bulk)
                 && Box::pin(session.control.answers(sent, key, time_limit / 2)).await
             {
                 let longer = self.connect_timeout();
@@ -313,7 +313,7 @@ impl RedisLink {
     async fn probe_for_ever(&self, session: &Session) {
         loop {
             sleep(LONGEST_HEARTBEAT).await;
-            for lane in [Lane::Control, Lane::Bulk] {
+            for lane in [RedisLane::Control, RedisLane::Bulk] {
                 let keys = session.primaries.probe_keys.chunks(1);
                 join_all(keys.map(|key| self.run::<()>(lane, &scripts::PROBE, key, |call| call)))
                     .await;

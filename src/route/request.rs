@@ -40,7 +40,7 @@ pub struct Request {
     pub method: Method,
     pub version: Version,
     pub target: Target,
-    /// Without `Host`, hop-by-hop fields, and what only a trusted proxy may say.
+    /// Without `Host` and hop-by-hop fields. The proxy has also removed what only a trusted proxy may say.
     pub headers: HeaderMap,
     pub peer: Peer,
     /// For the application behind `CacheLayer`.

@@ -105,12 +105,12 @@ fn parse_mended(head: &[u8]) -> Head {
 }
 
 /// Room for a head's fields, which httparse fills in.
-type Fields<'a> = [MaybeUninit<httparse::Header<'a>>];
+type FieldRoom<'a> = [MaybeUninit<httparse::Header<'a>>];
 
 /// The head at the start of `bytes` and its length, or `None` if it is not whole yet.
 fn tokenize<'f, 'b>(
     bytes: &'b [u8],
-    room: &'f mut Fields<'b>,
+    room: &'f mut FieldRoom<'b>,
 ) -> Result<Option<(httparse::Request<'f, 'b>, usize)>, Refusal> {
     let mut request = httparse::Request::new(&mut []);
     match request.parse_with_uninit_headers(bytes, room).map_err(Refusal::of)? {

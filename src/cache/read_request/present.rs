@@ -14,7 +14,7 @@ use crate::cache::PackedHead;
 use crate::clock::Moment;
 use crate::entry::{Entry, Representation};
 use crate::memory::Memory;
-use crate::policy::range::{self, Part};
+use crate::policy::range::{self, RangePart};
 use crate::policy::{Accepted, Coding, coding, fields, validators};
 use crate::route::Request;
 
@@ -142,13 +142,13 @@ impl ReadRequest {
         }
         let length = body.len();
         let (status, bytes, sent) = match range::part(range.as_bytes(), length) {
-            Part::Whole => return,
-            Part::Bytes(bytes) => (
+            RangePart::Whole => return,
+            RangePart::Bytes(bytes) => (
                 StatusCode::PARTIAL_CONTENT,
                 bytes.clone(),
                 format!("{}-{}", bytes.start, bytes.end - 1),
             ),
-            Part::Unsatisfiable => {
+            RangePart::Unsatisfiable => {
                 // The stored lifetime would let a cache downstream keep this for everyone.
                 response.headers_mut().clear();
                 (StatusCode::RANGE_NOT_SATISFIABLE, 0..0, "*".into())

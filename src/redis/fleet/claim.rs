@@ -16,7 +16,7 @@ use crate::metrics::GaugeGuard;
 use crate::policy::{HitForMiss, Variant, Vary};
 use crate::protocol::Follower;
 use crate::redis::fetch_lock::{LockOwner, decode_marker};
-use crate::redis::link::{Lane, LinkError};
+use crate::redis::link::{LinkError, RedisLane};
 use crate::redis::{FetchLock, Fleet, RedisBackend, scripts};
 use crate::route::RequestKey;
 use crate::store::ThrottleKey;
@@ -203,7 +203,7 @@ impl Claimant {
         let backend = &self.backend;
         let [entries, lock, waiters, marker, full] = &self.keys;
         let keys = [entries, lock, waiters, marker, full, &self.throttle];
-        let reply = backend.link.run(Lane::Bulk, &scripts::CLAIM, &keys, |call| {
+        let reply = backend.link.run(RedisLane::Bulk, &scripts::CLAIM, &keys, |call| {
             call.arg(&self.variant).arg(&self.vary).arg(&self.seen).arg(&self.token);
             call.arg(millis(self.lock_ttl)).arg(&backend.names.own_channel).arg(max_length);
             call.arg(&self.warmed_variant)

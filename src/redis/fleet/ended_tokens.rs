@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 
 use crate::purge::{Label, PurgeTable};
-use crate::redis::link::Lane;
+use crate::redis::link::RedisLane;
 use crate::redis::{Fleet, RedisBackend, scripts};
 
 /// The most that are kept, both in this process and in Redis.
@@ -69,7 +69,7 @@ impl Fleet {
             return None;
         }
         let keys = [backend.names.ended_tokens()];
-        let answer = backend.link.run(Lane::Control, &scripts::HAS_ENDED, &keys, |call| {
+        let answer = backend.link.run(RedisLane::Control, &scripts::HAS_ENDED, &keys, |call| {
             call.arg(token.0).arg(&token.1[..])
         });
         answer.await.ok()
@@ -112,7 +112,7 @@ impl RedisBackend {
     async fn list_ended(&self, tokens: &[EndedToken], all: &Mutex<EndedTokens>) -> bool {
         let keys = [self.names.ended_tokens()];
         let latest = all.lock().latest_expiry();
-        let listed = self.link.run(Lane::Control, &scripts::ENDED, &keys, |call| {
+        let listed = self.link.run(RedisLane::Control, &scripts::ENDED, &keys, |call| {
             call.arg(MAX_TOKENS).arg(&self.names.instance).arg(latest);
             for (expires, label) in tokens {
                 call.arg(expires).arg(&label[..]);

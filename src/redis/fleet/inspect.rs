@@ -6,7 +6,7 @@ use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::policy::Reason;
 use crate::redis::fetch_lock::decode_marker;
-use crate::redis::link::Lane;
+use crate::redis::link::RedisLane;
 use crate::redis::{Fleet, VariantKey, scripts};
 
 impl Fleet {
@@ -19,7 +19,7 @@ impl Fleet {
     pub async fn variants(&self, variant_key: &VariantKey) -> Vec<String> {
         let Some(backend) = &self.backend else { return Vec::new() };
         let keys = backend.names.of(variant_key);
-        let names = backend.link.run(Lane::Control, &scripts::VARIANTS, &keys, |call| call);
+        let names = backend.link.run(RedisLane::Control, &scripts::VARIANTS, &keys, |call| call);
         names.await.unwrap_or_default()
     }
 
@@ -30,7 +30,8 @@ impl Fleet {
     ) -> (Option<Entry>, Option<Reason>) {
         let Some(backend) = &self.backend else { return (None, None) };
         let keys = backend.names.of(key);
-        let reply = backend.link.run(Lane::Bulk, &scripts::PEEK, &keys, |call| call.arg(variant));
+        let reply =
+            backend.link.run(RedisLane::Bulk, &scripts::PEEK, &keys, |call| call.arg(variant));
         let (encoded, elapsed, marker): (Vec<u8>, u64, Vec<u8>) = reply.await.unwrap_or_default();
         let mut entry =
             Entry::decode(&encoded.into(), Moment::now() - Duration::from_millis(elapsed));

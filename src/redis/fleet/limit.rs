@@ -15,7 +15,7 @@ use uuid::Uuid;
 use crate::clock::{Moment, SharedMoment, millis};
 use crate::config::file;
 use crate::redis::call_window::CallWindow;
-use crate::redis::link::{Lane, LinkError};
+use crate::redis::link::{LinkError, RedisLane};
 use crate::redis::{Fleet, RedisBackend, scripts};
 
 /// Polling covers a lost wake-up, and keeps this instance's place in the line.
@@ -152,7 +152,7 @@ impl FleetLimit {
             (calls.as_ref().map(CallWindow::terms), std::mem::take(unreported).min(counted))
         };
         let place = if need == Need::PlaceInLine { &self.id } else { "" };
-        let answer = backend.link.run(Lane::Control, &scripts::TURN, keys, |call| {
+        let answer = backend.link.run(RedisLane::Control, &scripts::TURN, keys, |call| {
             call.arg("take").arg(turn.token.as_deref().unwrap_or_default());
             call.arg(millis(backend.lock_ttl)).arg(max_slots.unwrap_or(0));
             call.arg(&quota.unwrap_or_default()).arg(unreported);
@@ -191,9 +191,10 @@ impl FleetLimit {
 
     async fn update_slot(&self, action: &str, token: &str) {
         if let Some((backend, keys)) = self.redis() {
-            let updated = backend.link.run::<()>(Lane::Control, &scripts::TURN, keys, |call| {
-                call.arg(action).arg(token).arg(millis(backend.lock_ttl))
-            });
+            let updated =
+                backend.link.run::<()>(RedisLane::Control, &scripts::TURN, keys, |call| {
+                    call.arg(action).arg(token).arg(millis(backend.lock_ttl))
+                });
             updated.await.ok();
         }
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::clock::{Moment, millis};
 use crate::metrics::TrafficReport;
 use crate::protocol::{Follower, MemberDetails};
-use crate::redis::link::Lane;
+use crate::redis::link::RedisLane;
 use crate::redis::{Fleet, RedisBackend, scripts};
 
 /// How long a member that was lost stays visible.
@@ -95,7 +95,7 @@ impl Fleet {
         }
         let text = report.and_then(|report| serde_json::to_string(report).ok()).unwrap_or_default();
         let keys = [names.reports()];
-        let stored = link.run::<()>(Lane::Control, &scripts::REPORTS, &keys, |call| {
+        let stored = link.run::<()>(RedisLane::Control, &scripts::REPORTS, &keys, |call| {
             call.arg(millis(KEEP_REPORTS)).arg(&self.instance).arg(&text)
         });
         stored.await.ok();
@@ -129,9 +129,9 @@ impl RedisBackend {
     /// By member, each with its age in milliseconds.
     async fn reports(&self) -> BTreeMap<String, (u64, MemberReport)> {
         let keys = [self.names.reports()];
-        let listed = self
-            .link
-            .run(Lane::Control, &scripts::REPORTS, &keys, |call| call.arg(millis(KEEP_REPORTS)));
+        let listed = self.link.run(RedisLane::Control, &scripts::REPORTS, &keys, |call| {
+            call.arg(millis(KEEP_REPORTS))
+        });
         let listed: Vec<(String, u64, String)> = listed.await.unwrap_or_default();
         let mut reports = BTreeMap::new();
         for (id, age, text) in listed {
@@ -145,7 +145,7 @@ impl RedisBackend {
     async fn members(&self) -> Option<Vec<MemberStatus>> {
         let timing = self.link.timing();
         let listed =
-            self.link.run(Lane::Control, &scripts::MEMBERS, &self.names.log.keys, |call| call);
+            self.link.run(RedisLane::Control, &scripts::MEMBERS, &self.names.log.keys, |call| call);
         let listed: Vec<(String, u64, String)> = listed.await.ok()?;
         let member = |(id, left, details): (String, u64, String)| {
             let silent_ms = millis(timing.member_ttl).saturating_sub(left);

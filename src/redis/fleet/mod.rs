@@ -16,11 +16,13 @@ use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
 pub use claim::{Claim, Declined, VariantKey};
-pub use limit::{FleetLimit, FleetTurn};
+#[cfg(feature = "cli")]
+pub use limit::FleetLimit;
+pub use limit::FleetTurn;
 pub use members::MemberReport;
 
 use super::backend::RedisBackend;
-use super::link::{Lane, RedisLink};
+use super::link::{RedisLane, RedisLink};
 use super::log::LogDriver;
 use super::names::KeyNames;
 use super::room::Room;
@@ -185,9 +187,10 @@ impl Fleet {
             backend.link.left.cancel();
             backend.log.update(|follower, now| follower.handle_disconnected(now));
             let KeyNames { log, instance, .. } = &*backend.names;
-            let left = backend
-                .link
-                .run::<()>(Lane::Control, &scripts::LEAVE, &log.keys, |call| call.arg(instance));
+            let left =
+                backend.link.run::<()>(RedisLane::Control, &scripts::LEAVE, &log.keys, |call| {
+                    call.arg(instance)
+                });
             // If this fails, the membership lapses by itself.
             let (_left, ()) = tokio::join!(left, self.report(None));
             backend.link.close();

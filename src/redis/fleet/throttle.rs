@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::clock::millis;
-use crate::redis::link::Lane;
+use crate::redis::link::RedisLane;
 use crate::redis::{Fleet, RedisBackend, scripts};
 use crate::store::ThrottleKey;
 
@@ -28,7 +28,7 @@ impl RedisBackend {
         let keys = [self.names.throttle(key)];
         let left = self
             .link
-            .run(Lane::Control, &scripts::THROTTLE, &keys, |call| call.arg(time.map(millis)));
+            .run(RedisLane::Control, &scripts::THROTTLE, &keys, |call| call.arg(time.map(millis)));
         left.await.ok().filter(|left| *left > 0).map(Duration::from_millis)
     }
 }

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use crate::clock::millis;
 use crate::config::Globals;
-use crate::redis::link::Lane;
+use crate::redis::link::RedisLane;
 use crate::redis::{Fleet, RedisBackend, scripts};
 
 pub(super) type OwnWrites = Arc<Mutex<HashSet<u64>>>;
@@ -54,7 +54,10 @@ impl Fleet {
 impl RedisBackend {
     async fn writes(&self, arguments: &[u64]) -> Option<Vec<u64>> {
         let keys = [self.names.writes()];
-        self.link.run(Lane::Control, &scripts::WRITES, &keys, |call| call.arg(arguments)).await.ok()
+        self.link
+            .run(RedisLane::Control, &scripts::WRITES, &keys, |call| call.arg(arguments))
+            .await
+            .ok()
     }
 }
 

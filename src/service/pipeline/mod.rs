@@ -35,7 +35,7 @@ use crate::auth::Verifier;
 use crate::cache::{Authenticator, Cache, LiveRoute};
 use crate::clock::log_limit;
 use crate::config::{Auth, Route, Settings, Source};
-use crate::guard::{Filter, FilterBuilder, RateLimiter};
+use crate::guard::{FilterBuilder, IdFilter, RateLimiter};
 use crate::metrics::RouteMeter;
 use crate::origin::Origin;
 
@@ -46,7 +46,7 @@ pub struct Pipeline {
     pub settings: Settings,
     pub environment: Environment,
     pub origins: BTreeMap<String, Origin>,
-    pub filters: Arc<[Arc<Filter>]>,
+    pub filters: Arc<[Arc<IdFilter>]>,
     authenticators: BTreeMap<String, Authenticator>,
     /// In the order of `settings.routes.all`.
     pub routes: Vec<Arc<LiveRoute>>,
@@ -77,7 +77,7 @@ impl Pipeline {
         }
         let filters = settings.filters.iter().map(|filter| {
             let earlier = earlier.and_then(|earlier| earlier.filter(&filter.name));
-            Filter::new(filter.clone(), earlier.map(Arc::as_ref)).into()
+            IdFilter::new(filter.clone(), earlier.map(Arc::as_ref)).into()
         });
         let mut pipeline = Self {
             origins,
@@ -115,7 +115,7 @@ impl Pipeline {
         Ok(pipeline)
     }
 
-    pub fn filter(&self, name: &str) -> Option<&Arc<Filter>> {
+    pub fn filter(&self, name: &str) -> Option<&Arc<IdFilter>> {
         self.filters.iter().find(|filter| filter.settings.name == name)
     }
 
