@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::shop::{SECRET, Shop, auth_tables, read_as};
-use crate::lab::{Lab, herdgate};
+use crate::lab::herdgate;
 
 /// The report of `herdgate check --json`.
 fn check(config: &str) -> Value {
