@@ -163,6 +163,8 @@ async fn a_dead_replica_costs_member_ttl() {
     let lab = Lab::builder().topology(Topology::Replicated).config("redis.member_ttl = '6s'");
     let mut lab = lab.start().await;
     warm(&lab).await;
+    // A degraded read refreshes its entry, which is not what this is about.
+    lab.origin.on("/menu", status(500));
     lab.deployment().replica.take();
     lab.first().until_warned("does not acknowledge").await;
     lab.first().get("/menu").await.expect_body("old").expect_says("detail=degraded");
@@ -172,6 +174,7 @@ async fn a_dead_replica_costs_member_ttl() {
     lab.first().get("/menu").await.expect_body("old").expect_hit_in("l1");
     // One that starts later does not wait for it again.
     lab.add_node("").await;
+    lab.origin.on("/menu", ok("new"));
     lab.last().send(request("PUT", "/menu")).await.expect_confirmed_write();
 }
 
