@@ -41,8 +41,7 @@ pub fn find(name: &str, text: &str, variables: Variables) -> (Vec<ConfigError>, 
                 Ok(settings) => {
                     // After an omission, a warning could be caused by the missing key.
                     if omissions.is_empty() {
-                        warnings
-                            .extend(settings.warnings.into_iter().map(|warning| warning.finding));
+                        warnings.extend(settings.warnings);
                     }
                     break;
                 }

@@ -38,7 +38,6 @@ pub use globals::{Globals, RouteId};
 pub use invalidates::Invalidates;
 pub use route::{Fallback, Route};
 pub use route_table::RouteTable;
-pub use warnings::Warning;
 
 /// A configuration that has been checked.
 #[derive(Debug)]
@@ -54,7 +53,7 @@ pub struct Settings {
     pub filters: Vec<Arc<Filter>>,
     pub auth: BTreeMap<String, Auth>,
     /// Settings that work, but are probably not what was meant.
-    pub warnings: Vec<Warning>,
+    pub warnings: Vec<ConfigError>,
 }
 
 impl Settings {
@@ -90,7 +89,7 @@ impl Settings {
     ) -> Result<Self, ConfigError> {
         let lines = document::LineFinder::of(text);
         let mut settings = built.map_err(|error| lines.place(error, name))?;
-        let place = |warning: Warning| Warning { finding: lines.place(warning.finding, name) };
+        let place = |warning| lines.place(warning, name);
         settings.warnings = settings.warnings.into_iter().map(place).collect();
         Ok(settings)
     }

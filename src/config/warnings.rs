@@ -11,16 +11,9 @@ use crate::pattern::{Shape, Template};
 /// RFC 7518, section 3.2.
 const LEAST_SECRET_BYTES: usize = 32;
 
-#[derive(Debug)]
-pub struct Warning {
-    pub finding: ConfigError,
-}
-
-pub(super) fn of(file: &File) -> Vec<Warning> {
+pub(super) fn of(file: &File) -> Vec<ConfigError> {
     let mut warnings = Vec::new();
-    let mut warn = |field, message| {
-        warnings.push(Warning { finding: ConfigError::new(field, message) });
-    };
+    let mut warn = |field, message| warnings.push(ConfigError::new(field, message));
     let tags = KnownTags::of(file);
     for (index, route) in file.routes.iter().enumerate() {
         for unset in route.invalidates.all().filter(|tag| !tags.may_include(tag)) {

@@ -110,7 +110,7 @@ impl Pipeline {
         pipeline.start_filter_builders();
         pipeline.keep_warm();
         for warning in &pipeline.settings.warnings {
-            warn!("{}", warning.finding);
+            warn!("{warning}");
         }
         Ok(pipeline)
     }
