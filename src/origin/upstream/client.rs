@@ -1,27 +1,23 @@
-//! The connections to one server.
+//! The connections to one server. Each runs in a task of its own.
 //!
-//! A connection has no task of its own. The request that uses it drives it, and then that request's
-//! response body does, so nothing crosses between tasks. Only an upload that is answered early needs one.
+//! hyper-util's pool has one idle timeout for all its connections. Here each has its own end, from
+//! the server's `Keep-Alive` or from its age.
 
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use axum::body::Body;
 use bytes::Bytes;
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{HeaderMap, Request, Response, StatusCode};
 use http_body::{Body as _, Frame, SizeHint};
-use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use tokio::task::coop::unconstrained;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -51,10 +47,10 @@ pub struct Client {
     idle: Mutex<Vec<OriginConnection>>,
 }
 
+/// Dropping it closes it.
 struct OriginConnection {
     sender: SendRequest<Body>,
-    /// `None` once the connection has ended.
-    driver: Option<BoxFuture<'static, ()>>,
+    task: AbortOnDropHandle<()>,
     retire_at: Option<Moment>,
     /// After this the server may close it, and a request could race with the close.
     usable_until: Moment,
@@ -64,7 +60,8 @@ struct OriginConnection {
 pub struct OriginBody {
     incoming: Incoming,
     connection: Option<(OriginConnection, Arc<Client>)>,
-    has_error_status: bool,
+    /// The server has answered a request's body with an error, so the rest of that is not sent.
+    is_upload_refused: bool,
 }
 
 impl Client {
@@ -84,27 +81,16 @@ impl Client {
         self: &Arc<Self>,
         mut request: Request<Body>,
     ) -> Result<Response<OriginBody>, AttemptError> {
-        let upload = upload_token(request.body_mut());
+        let is_upload = !request.body().is_end_stream();
         loop {
-            let idle = self.take_idle().await;
+            let idle = self.take_idle();
             let is_reused = idle.is_some();
             let mut connection = match idle {
                 Some(connection) => connection,
                 None => Box::pin(self.connect()).await?,
             };
-            let mut response = pin!(unconstrained(connection.sender.try_send_request(request)));
-            let response = poll_fn(|context| {
-                connection.drive(context);
-                response.as_mut().poll(&mut noop_context())
-            });
-            match response.await {
-                Ok(response) => {
-                    let is_still_uploading = upload.strong_count() > 0;
-                    if is_still_uploading {
-                        connection.detach();
-                    }
-                    return Ok(self.received(response, connection).await);
-                }
+            match connection.sender.try_send_request(request).await {
+                Ok(response) => return Ok(self.received(response, connection, is_upload)),
                 Err(mut error) => match error.take_message() {
                     Some(unsent) if is_reused => request = unsent,
                     _ => return Err(AttemptError::of(&error.into_error())),
@@ -113,15 +99,11 @@ impl Client {
         }
     }
 
-    async fn take_idle(&self) -> Option<OriginConnection> {
+    fn take_idle(&self) -> Option<OriginConnection> {
         loop {
-            let mut connection = self.idle.lock().pop()?;
-            if Moment::now() < connection.usable_until {
-                // Poll once to see whether the server has closed it. tokio's coop budget could hide that.
-                unconstrained(async { connection.drive(&mut noop_context()) }).await;
-                if connection.is_ready() {
-                    return Some(connection);
-                }
+            let connection = self.idle.lock().pop()?;
+            if Moment::now() < connection.usable_until && connection.sender.is_ready() {
+                return Some(connection);
             }
         }
     }
@@ -139,16 +121,17 @@ impl Client {
         let (sender, driver) = handshake.await.map_err(AttemptError::connecting)?;
         Ok(OriginConnection {
             sender,
-            driver: Some(driver.with_upgrades().map(drop).boxed()),
+            task: AbortOnDropHandle::new(tokio::spawn(driver.with_upgrades().map(drop))),
             retire_at: lifetime(&self.url).map(|lifetime| Moment::now() + lifetime),
             usable_until: Moment::default(),
         })
     }
 
-    async fn received(
+    fn received(
         self: &Arc<Self>,
         response: Response<Incoming>,
         mut connection: OriginConnection,
+        is_upload: bool,
     ) -> Response<OriginBody> {
         let status = response.status();
         // The server's idle timer may start now, however long we take to read the body.
@@ -157,14 +140,10 @@ impl Client {
         let mut response = response.map(|incoming| OriginBody {
             incoming,
             connection: Some((connection, self.clone())),
-            has_error_status: status.as_u16() >= 400,
+            is_upload_refused: is_upload && status.as_u16() >= 400,
         });
         if response.body().is_end_stream() {
-            poll_fn(|context| {
-                response.body_mut().release(context);
-                Poll::Ready(())
-            })
-            .await;
+            response.body_mut().release();
         }
         response
     }
@@ -198,26 +177,6 @@ fn keep_alive_timeout(headers: &HeaderMap) -> Option<Duration> {
     None
 }
 
-/// No-op waker: this task polls the connection itself, so a real waker would only cause a wasted
-/// poll. Use it inside `unconstrained`, or a yield for tokio's coop budget would never be woken.
-fn noop_context() -> Context<'static> {
-    Context::from_waker(Waker::noop())
-}
-
-/// Returns a token that is alive until hyper has sent the whole body and dropped it.
-fn upload_token(body: &mut Body) -> Weak<()> {
-    if body.is_end_stream() {
-        return Weak::new();
-    }
-    let token = Arc::new(());
-    let watcher = Arc::downgrade(&token);
-    let watched = std::mem::take(body).inspect_frame(move |_| {
-        let _owned_by_body = &token;
-    });
-    *body = Body::new(watched);
-    watcher
-}
-
 fn lifetime(url: &OriginUrl) -> Option<Duration> {
     let is_address = url.bare_host().parse::<std::net::IpAddr>().is_ok();
     if is_address { None } else { Some(NAME_LIFETIME) }
@@ -233,51 +192,22 @@ async fn reap(client: Weak<Client>) {
 }
 
 impl OriginConnection {
-    fn drive(&mut self, context: &mut Context) {
-        if let Some(driver) = &mut self.driver
-            && driver.as_mut().poll(context).is_ready()
-        {
-            self.driver = None;
-        }
-    }
-
-    fn is_ready(&self) -> bool {
-        self.driver.is_some() && self.sender.is_ready()
-    }
-
-    /// Moves the connection to a task of its own, and retires it. An upload must go on while no one
-    /// reads the response, because its client may read only after it has sent everything.
-    fn detach(&mut self) {
-        if let Some(driver) = self.driver.take() {
-            let task = AbortOnDropHandle::new(tokio::spawn(driver));
-            self.driver = Some(task.map(drop).boxed());
-        }
-        self.retire_at = Some(Moment::default());
-    }
-
-    /// Sends the rest of an upload, or hands the socket to a tunnel.
+    /// Waits until it has sent the rest of an upload, or has handed its socket to a tunnel.
     async fn finish(mut self, client: Arc<Client>) {
-        poll_fn(|context| {
-            self.drive(context);
-            let is_reusable = matches!(self.sender.poll_ready(context), Poll::Ready(Ok(())));
-            if is_reusable || self.driver.is_none() { Poll::Ready(()) } else { Poll::Pending }
-        })
-        .await;
-        if self.is_ready() {
+        if self.sender.ready().await.is_ok() {
             client.idle.lock().push(self);
+        } else {
+            self.task.await.ok();
         }
     }
 }
 
 impl OriginBody {
-    fn release(&mut self, context: &mut Context) {
-        let Some((mut connection, client)) = self.connection.take() else { return };
-        if !connection.is_ready() {
-            connection.drive(context);
-        }
-        if connection.is_ready() {
+    fn release(&mut self) {
+        let Some((connection, client)) = self.connection.take() else { return };
+        if connection.sender.is_ready() {
             client.idle.lock().push(connection);
-        } else if connection.driver.is_some() && !self.has_error_status {
+        } else if !self.is_upload_refused {
             tokio::spawn(timeout(client.time_limit, connection.finish(client)));
         }
     }
@@ -291,17 +221,9 @@ impl http_body::Body for OriginBody {
         mut self: Pin<&mut Self>,
         context: &mut Context,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let Self { incoming, connection, .. } = &mut *self;
-        let mut frame = Pin::new(&mut *incoming).poll_frame(context);
-        if frame.is_pending()
-            && let Some((connection, _)) = connection
-        {
-            connection.drive(context);
-            frame = Pin::new(&mut *incoming).poll_frame(context);
-        }
-        let frame = ready!(frame);
+        let frame = ready!(Pin::new(&mut self.incoming).poll_frame(context));
         if frame.is_none() || self.incoming.is_end_stream() {
-            self.release(context);
+            self.release();
         }
         Poll::Ready(frame)
     }
