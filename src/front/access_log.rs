@@ -5,9 +5,6 @@ use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
-use axum::Extension;
-use axum::extract::Request;
-use axum::middleware::Next;
 use axum::response::Response;
 use http::Method;
 use http::header::{HOST, HeaderValue};
@@ -20,30 +17,23 @@ use crate::clock::Moment;
 use crate::config::values::AccessLog;
 use crate::origin::{REQUEST_ID, new_request_id};
 use crate::route::Peer;
-use crate::service::{Arrival, CACHE_STATUS, Pipeline};
+use crate::service::{Arrival, CACHE_STATUS, Next, Pipeline};
 use crate::trace;
 
 /// By nginx's custom, for a client that left before its response.
 const CLIENT_LEFT: u16 = 499;
 const MAX_FIELD: usize = 1024;
 
-pub async fn layer(
-    Extension(mut arrival): Extension<Arrival>,
-    request: Request,
-    next: Next,
-) -> Response {
-    let (mut head, body) = request.into_parts();
-    let Some(mut line) = LogLine::begin(&arrival.pipeline, &mut head, arrival.peer) else {
-        return next.run(Request::from_parts(head, body)).await;
+pub async fn layer(mut arrival: Box<Arrival>, next: impl Next) -> Response {
+    let Some(mut line) = LogLine::begin(&arrival.pipeline, &mut arrival.head, arrival.peer) else {
+        return next.run(arrival).await;
     };
     if let Some(own_trace) = trace::id_of(&arrival.span) {
         line.trace_id = Some(own_trace);
     }
     let mut pending = PendingLine { line, route_name: Arc::default() };
     arrival.route_name = Some(pending.route_name.clone());
-    head.extensions.insert(arrival);
-
-    let response = next.run(Request::from_parts(head, body)).await;
+    let response = next.run(arrival).await;
     pending.line.note_response(&response);
     response
 }

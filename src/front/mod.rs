@@ -16,7 +16,6 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::body::Body;
-use axum::middleware::from_fn;
 use axum::routing::future::RouteFuture;
 use http::Request;
 use hyper::body::Incoming;
@@ -26,58 +25,50 @@ use tower::{Service, ServiceBuilder};
 pub use try_hit::try_hit;
 
 use crate::route::Peer;
-use crate::service::{Arrival, Instance, PipelineService, own_cors, request_span};
+use crate::service::{Arrival, Instance, Middleware, PipelineService, own_cors, request_span};
 use crate::trace;
 
 /// A request passes the layers from top to bottom, and its response from bottom to top.
 ///
 /// Configured paths stay out of the `Router`, which panics on some and matches the raw path.
-fn router() -> Router {
+fn router(instance: Arc<Instance>) -> Router {
     let service = ServiceBuilder::new()
         .map_response(empty_body::hide_length)
-        .layer(from_fn(request_span))
-        .layer(from_fn(access_log::layer))
-        .layer(from_fn(closing::layer))
-        .layer(from_fn(own_cors))
-        .layer(from_fn(purge_method::layer))
-        .layer(from_fn(proxy_headers::layer))
-        .layer(from_fn(body_limit::layer))
-        .map_request(drop_router_extensions)
+        .map_request(move |request| arrive(&instance, request))
+        .layer(Middleware(request_span))
+        .layer(Middleware(access_log::layer))
+        .layer(Middleware(closing::layer))
+        .layer(Middleware(own_cors))
+        .layer(Middleware(purge_method::layer))
+        .layer(Middleware(proxy_headers::layer))
+        .layer(Middleware(body_limit::layer))
         .service(PipelineService);
     Router::new().fallback_service(service)
 }
 
 /// What the proxy's listener hands its requests to.
 #[derive(Clone)]
-pub struct Front {
-    instance: Arc<Instance>,
-    router: Router,
-}
+pub struct Front(Router);
 
 impl Front {
     pub fn new(instance: Arc<Instance>) -> Self {
-        Self { instance, router: router() }
+        Self(router(instance))
     }
 
     pub fn call(&self, mut request: Request<Incoming>, peer: Peer) -> RouteFuture<Infallible> {
-        let arrival = Arrival::new(self.instance.pipeline.load_full(), peer, request.method());
-        trace::adopt(&arrival.span, request.method(), request.headers());
-        request.extensions_mut().insert(arrival);
-        self.router.clone().call(request)
+        request.extensions_mut().insert(peer);
+        self.0.clone().call(request)
     }
 }
 
-/// The cache clones a request's extensions with it, and has no use for the `Router`'s.
-fn drop_router_extensions(mut request: Request<Body>) -> Request<Body> {
-    let extensions = request.extensions_mut();
-    let arrival = extensions.remove::<Arrival>();
-    let upgrade = extensions.remove::<OnUpgrade>();
-    extensions.clear();
-    if let Some(arrival) = arrival {
-        extensions.insert(arrival);
+fn arrive(instance: &Instance, mut request: Request<Body>) -> Box<Arrival> {
+    // The cache clones a request's extensions with it, and has no use for the `Router`'s.
+    let mut extensions = std::mem::take(request.extensions_mut());
+    if let Some(upgrade) = extensions.remove::<OnUpgrade>() {
+        request.extensions_mut().insert(upgrade);
     }
-    if let Some(upgrade) = upgrade {
-        extensions.insert(upgrade);
-    }
-    request
+    let peer = extensions.get().copied().unwrap_or(Peer::UNKNOWN);
+    let arrival = Arrival::new(request, instance.pipeline.load_full(), peer);
+    trace::adopt(&arrival.span, &arrival.head.method, &arrival.head.headers);
+    arrival
 }

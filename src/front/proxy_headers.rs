@@ -1,8 +1,5 @@
 //! The request headers that proxies write for each other.
 
-use axum::Extension;
-use axum::extract::Request;
-use axum::middleware::Next;
 use axum::response::Response;
 use http::header::MAX_FORWARDS;
 use http::request::Parts;
@@ -11,16 +8,11 @@ use http::{Method, StatusCode};
 use crate::origin::CDN_LOOP;
 use crate::policy::{ProblemCode, fields, roles};
 use crate::route::Peer;
-use crate::service::{Arrival, Pipeline, Problem};
+use crate::service::{Arrival, Next, Pipeline, Problem};
 
-pub async fn layer(
-    Extension(arrival): Extension<Arrival>,
-    request: Request,
-    next: Next,
-) -> Response {
-    let (mut head, body) = request.into_parts();
-    match apply(&arrival.pipeline, arrival.peer, &mut head) {
-        Ok(()) => next.run(Request::from_parts(head, body)).await,
+pub async fn layer(mut arrival: Box<Arrival>, next: impl Next) -> Response {
+    match apply(&arrival.pipeline, arrival.peer, &mut arrival.head) {
+        Ok(()) => next.run(arrival).await,
         Err(problem) => arrival.pipeline.refuse(&problem),
     }
 }

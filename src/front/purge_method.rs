@@ -1,6 +1,5 @@
 //! `PURGE` on the public listener, as frameworks send it to Varnish and Fastly.
 
-use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use http::request::Parts;
@@ -11,22 +10,17 @@ use crate::config::values::Network;
 use crate::policy::ProblemCode;
 use crate::purge::{PurgeRequest, tags};
 use crate::route::{Peer, Request, forwarded};
-use crate::service::{Arrival, OwnReply, Pipeline, Problem};
+use crate::service::{Arrival, Next, OwnReply, Pipeline, Problem};
 
 /// Beyond those that a response may have.
 const TAG_HEADERS: [&str; 2] = ["xkey-purge", "purge-cache-tags"];
 
-pub async fn layer(
-    Extension(arrival): Extension<Arrival>,
-    request: axum::extract::Request,
-    next: Next,
-) -> Response {
-    let pipeline = &arrival.pipeline;
-    if !pipeline.takes_as_purge(request.method()) {
-        return next.run(request).await;
+pub async fn layer(arrival: Box<Arrival>, next: impl Next) -> Response {
+    if !arrival.pipeline.takes_as_purge(&arrival.head.method) {
+        return next.run(arrival).await;
     }
-    let (head, _) = request.into_parts();
-    let answer = Box::pin(purge(pipeline, head, arrival.peer)).await;
+    let pipeline = &arrival.pipeline;
+    let answer = Box::pin(purge(pipeline, arrival.head, arrival.peer)).await;
     answer.unwrap_or_else(|problem| pipeline.refuse(&problem))
 }
 

@@ -2,13 +2,12 @@
 
 use std::convert::Infallible;
 use std::fmt;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::task::{Context, Poll};
 
 use axum::BoxError;
 use axum::body::Body;
 use axum::extract::ConnectInfo;
-use axum::middleware::from_fn;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::header::{HOST, HeaderValue};
@@ -20,7 +19,9 @@ use tower::{Service, ServiceBuilder, ServiceExt};
 use super::CacheLayer;
 use crate::origin::{Application, InnerService};
 use crate::route::Peer;
-use crate::service::{Arrival, PipelineService, own_cors, protocol_wanted, request_span};
+use crate::service::{
+    Arrival, Middleware, PipelineService, own_cors, protocol_wanted, request_span,
+};
 
 /// A service with the cache in front of it. [`CacheLayer`] makes these.
 #[derive(Clone)]
@@ -72,18 +73,18 @@ where
         head.headers.entry(HOST).or_insert(HeaderValue::from_static("localhost"));
         let address = head.extensions.get::<ConnectInfo<SocketAddr>>();
         let peer = Peer {
-            ip: address.map_or(Ipv4Addr::UNSPECIFIED.into(), |address| address.ip().to_canonical()),
+            ip: address.map_or(Peer::UNKNOWN.ip, |address| address.ip().to_canonical()),
             tls: head.uri.scheme() == Some(&Scheme::HTTPS),
         };
         // It holds `cache`, so that dropping the service does not stop a request under way.
         Box::pin(async move {
             let pipeline = cache.instance.pipeline.load_full();
-            head.extensions.insert(Arrival::new(pipeline, peer, &head.method));
+            let arrival = Arrival::new(Request::from_parts(head, body), pipeline, peer);
             let service = ServiceBuilder::new()
-                .layer(from_fn(request_span))
-                .layer(from_fn(own_cors))
+                .layer(Middleware(request_span))
+                .layer(Middleware(own_cors))
                 .service(PipelineService);
-            service.oneshot(Request::from_parts(head, body)).await
+            service.oneshot(arrival).await
         })
     }
 }

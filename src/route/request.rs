@@ -24,6 +24,10 @@ pub struct Peer {
     pub tls: bool,
 }
 
+impl Peer {
+    pub const UNKNOWN: Self = Self { ip: IpAddr::V4(Ipv4Addr::UNSPECIFIED), tls: false };
+}
+
 /// The host, path and query that a request is for.
 #[derive(Clone, Debug)]
 pub struct Target {

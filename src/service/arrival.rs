@@ -1,12 +1,11 @@
-//! A request's way into the pipeline: what it carries through the layers, and the service at their end.
+//! A request's way into the pipeline: what passes through the layers, and the service at their end.
 
 use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
-use axum::Extension;
+use axum::body::Body;
 use axum::extract::Request;
-use axum::middleware::Next;
 use axum::response::Response;
 use futures_util::future::BoxFuture;
 use http::Method;
@@ -15,15 +14,16 @@ use tower::Service;
 use tracing::field::Empty;
 use tracing::{Instrument, Span, debug_span};
 
+use super::middleware::Next;
 use super::pipeline::{Pipeline, Routed, drop_body};
 use super::problem::Problem;
-use crate::origin::OriginError;
 use crate::route::Peer;
 use crate::trace;
 
-/// A request extension. The proxy's `Front` and the library's `CacheService` add it.
-#[derive(Clone)]
+/// A request, as one layer hands it to the next. It is boxed, so that this moves only a pointer.
 pub struct Arrival {
+    pub head: Parts,
+    pub body: Body,
     /// The request keeps this configuration, also through a reload.
     pub pipeline: Arc<Pipeline>,
     pub peer: Peer,
@@ -33,22 +33,24 @@ pub struct Arrival {
 }
 
 impl Arrival {
-    pub fn new(pipeline: Arc<Pipeline>, peer: Peer, method: &Method) -> Self {
+    pub fn new(request: Request, pipeline: Arc<Pipeline>, peer: Peer) -> Box<Self> {
+        let (head, body) = request.into_parts();
+        let method = &head.method;
         // Paths and queries stay out of it, since they may hold credentials.
         let span = debug_span!("request", otel.kind = "server", %method, route = Empty);
-        Self { pipeline, peer, span, route_name: None }
+        Box::new(Self { head, body, pipeline, peer, span, route_name: None })
     }
 
     /// The steps of a request: route, serve, respond.
-    pub async fn handle(&self, request: Request) -> Response {
-        let (head, body) = request.into_parts();
+    pub async fn handle(self: Box<Self>) -> Response {
+        let Self { head, body, pipeline, peer, span, route_name } = *self;
         let is_head = head.method == Method::HEAD;
-        let mut response = match self.route(head) {
+        let mut response = match route(&pipeline, head, peer, &span, route_name) {
             Ok(Routed { route, request, public, upgrade }) => {
-                let served = self.pipeline.serve(route, request, body, upgrade).await;
-                self.pipeline.respond(served, route, &public)
+                let served = pipeline.serve(route, request, body, upgrade).await;
+                pipeline.respond(served, route, &public)
             }
-            Err(problem) => self.pipeline.refuse(&problem),
+            Err(problem) => pipeline.refuse(&problem),
         };
         if is_head {
             drop_body(&mut response);
@@ -58,29 +60,37 @@ impl Arrival {
 
     /// For a layer's refusal that should count for the request's route.
     #[cfg(feature = "cli")]
-    pub fn refuse_on_its_route(&self, head: Parts, problem: Problem) -> Response {
-        match self.route(head) {
-            Ok(routed) => self.pipeline.respond(Err(problem), routed.route, &routed.public),
-            Err(no_route) => self.pipeline.refuse(&no_route),
+    pub fn refuse_on_its_route(self, problem: Problem) -> Response {
+        let pipeline = &self.pipeline;
+        match route(pipeline, self.head, self.peer, &self.span, self.route_name) {
+            Ok(routed) => pipeline.respond(Err(problem), routed.route, &routed.public),
+            Err(no_route) => pipeline.refuse(&no_route),
         }
     }
+}
 
-    fn route(&self, head: Parts) -> Result<Routed<'_>, Problem> {
-        let routed = self.pipeline.route(head, self.peer, self.pipeline.trusts(self.peer))?;
-        let name = &routed.route.settings.name;
-        trace::note_route(&self.span, &routed.request.method, name);
-        if let Some(route_name) = &self.route_name {
-            route_name.get_or_init(|| name.clone());
-        }
-        Ok(routed)
+/// Finds the route, and tells its name to the span and the access log.
+fn route<'a>(
+    pipeline: &'a Pipeline,
+    head: Parts,
+    peer: Peer,
+    span: &Span,
+    route_name: Option<Arc<OnceLock<String>>>,
+) -> Result<Routed<'a>, Problem> {
+    let routed = pipeline.route(head, peer, pipeline.trusts(peer))?;
+    let name = &routed.route.settings.name;
+    trace::note_route(span, &routed.request.method, name);
+    if let Some(route_name) = route_name {
+        route_name.get_or_init(|| name.clone());
     }
+    Ok(routed)
 }
 
 /// The cache itself. It is the innermost service, in the proxy and in `CacheLayer`.
 #[derive(Clone, Copy)]
 pub struct PipelineService;
 
-impl Service<Request> for PipelineService {
+impl Service<Box<Arrival>> for PipelineService {
     type Response = Response;
     type Error = Infallible;
     type Future = BoxFuture<'static, Result<Response, Infallible>>;
@@ -89,24 +99,15 @@ impl Service<Request> for PipelineService {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, mut request: Request) -> Self::Future {
-        let arrival = request.extensions_mut().remove::<Arrival>();
-        Box::pin(async move {
-            Ok(match arrival {
-                Some(arrival) => arrival.handle(request).await,
-                None => Problem::from(OriginError::Internal).response(),
-            })
-        })
+    fn call(&mut self, arrival: Box<Arrival>) -> Self::Future {
+        Box::pin(async move { Ok(arrival.handle().await) })
     }
 }
 
 /// A layer that runs all below it in the request's span.
-pub async fn request_span(
-    Extension(arrival): Extension<Arrival>,
-    request: Request,
-    next: Next,
-) -> Response {
-    let response = next.run(request).instrument(arrival.span.clone()).await;
-    trace::note_response(&arrival.span, &response);
+pub async fn request_span(arrival: Box<Arrival>, next: impl Next) -> Response {
+    let span = arrival.span.clone();
+    let response = next.run(arrival).instrument(span.clone()).await;
+    trace::note_response(&span, &response);
     response
 }

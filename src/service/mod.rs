@@ -3,6 +3,7 @@
 mod arrival;
 mod environment;
 mod instance;
+mod middleware;
 mod own_cors;
 mod pipeline;
 mod problem;
@@ -10,6 +11,9 @@ mod problem;
 pub use arrival::{Arrival, PipelineService, request_span};
 pub use environment::Environment;
 pub use instance::{Instance, Readiness};
+pub use middleware::Middleware;
+#[cfg(feature = "cli")]
+pub use middleware::Next;
 pub use own_cors::own_cors;
 #[cfg(feature = "cli")]
 pub use pipeline::{CACHE_STATUS, OwnReply, PlainHit};

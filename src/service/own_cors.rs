@@ -2,10 +2,7 @@
 //!
 //! tower-http's layer would answer every OPTIONS, and overwrite the origin's headers.
 
-use axum::Extension;
 use axum::body::Body;
-use axum::extract::Request;
-use axum::middleware::Next;
 use axum::response::Response;
 use http::header::{
     ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
@@ -13,23 +10,22 @@ use http::header::{
     ACCESS_CONTROL_REQUEST_HEADERS, ACCESS_CONTROL_REQUEST_METHOD, CONTENT_TYPE, HeaderValue,
     ORIGIN, VARY,
 };
+use http::request::Parts;
 use http::{Method, StatusCode};
 
 use super::arrival::Arrival;
+use super::middleware::Next;
 use super::pipeline::OwnReply;
 use crate::config::values::WebOrigin;
 use crate::policy::fields;
 
-pub async fn own_cors(
-    Extension(arrival): Extension<Arrival>,
-    request: Request,
-    next: Next,
-) -> Response {
+pub async fn own_cors(arrival: Box<Arrival>, next: impl Next) -> Response {
     let listed = &arrival.pipeline.settings.server.cors_origins;
-    let grant = Grant::of(&request, listed);
-    let mut response = next.run(request).await;
+    let is_on = !listed.is_empty();
+    let grant = Grant::of(&arrival.head, listed);
+    let mut response = next.run(arrival).await;
     let is_ours = response.extensions_mut().remove::<OwnReply>().is_some();
-    if is_ours && !listed.is_empty() {
+    if is_ours && is_on {
         // Also without a grant, so that no cache gives this reply to a request that has one.
         fields::extend_list(response.headers_mut(), VARY, &HeaderValue::from_static("Origin"));
         if let Some(grant) = grant {
@@ -53,11 +49,11 @@ struct Preflight {
 }
 
 impl Grant {
-    fn of(request: &Request, listed: &[WebOrigin]) -> Option<Self> {
+    fn of(request: &Parts, listed: &[WebOrigin]) -> Option<Self> {
         if listed.is_empty() {
             return None;
         }
-        let headers = request.headers();
+        let headers = &request.headers;
         let origin = headers.get(ORIGIN)?;
         let is_listed =
             |name: &[u8]| listed.iter().any(|known| known.0.as_bytes().eq_ignore_ascii_case(name));
@@ -67,7 +63,7 @@ impl Grant {
         }
         let mut grant = Self { origin: is_named.then(|| origin.clone()), preflight: None };
         // A granted preflight lets the real request through to the origin, so a stranger gets it only for reads.
-        if request.method() == Method::OPTIONS
+        if request.method == Method::OPTIONS
             && let Some(method) = headers.get(ACCESS_CONTROL_REQUEST_METHOD)
             && (is_named || method == "GET" || method == "HEAD")
         {

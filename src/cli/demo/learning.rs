@@ -82,7 +82,7 @@ async fn record(config: &ConfigFile, journal: &Path) -> Result<(), CliError> {
         let request = Request::builder().method(method).uri(path).header(HOST, "localhost");
         let request = request.header(CONTENT_TYPE, "application/json").body(body)?;
         let peer = Peer { ip: [127, 0, 0, 1].into(), tls: false };
-        let response = Arrival::new(pipeline.clone(), peer, request.method()).handle(request).await;
+        let response = Arrival::new(request, pipeline.clone(), peer).handle().await;
         to_bytes(response.into_body(), usize::MAX).await?;
     }
     recorder.flush().await;
