@@ -1,7 +1,8 @@
 //! One instance's record of purges: for each label, when it was last purged. Pure and bounded.
 
-use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
+
+use hashlink::LinkedHashMap;
 
 use serde::{Deserialize, Serialize};
 
@@ -109,8 +110,8 @@ pub struct Tombstones {
     now: Sequence,
     /// Purges up to here may have been forgotten or missed.
     floor: Sequence,
-    latest: HashMap<Label, Tombstone>,
-    oldest_first: VecDeque<(Label, Sequence)>,
+    /// Each label once, the least recently purged first.
+    latest: LinkedHashMap<Label, Tombstone>,
     capacity: usize,
     /// When a record was last made under each set of rules, the least recent first.
     by_rules: Vec<(PurgeRules, Tombstone)>,
@@ -127,8 +128,7 @@ impl Tombstones {
             base: 1,
             now: start,
             floor: start,
-            latest: HashMap::new(),
-            oldest_first: VecDeque::new(),
+            latest: LinkedHashMap::new(),
             capacity,
             by_rules: Vec::new(),
             wide_writer: None,
@@ -201,10 +201,10 @@ impl Tombstones {
 
     /// The labels purged after `sequence` that are still remembered, the newest first.
     pub fn since(&self, sequence: Sequence) -> impl Iterator<Item = Label> {
-        self.oldest_first
+        self.latest
             .iter()
             .rev()
-            .take_while(move |(_, purged_at)| *purged_at > sequence)
+            .take_while(move |(_, tombstone)| tombstone.latest() > sequence)
             .map(|(label, _)| *label)
     }
 
@@ -264,23 +264,31 @@ impl Tombstones {
 
     fn add_tombstones(&mut self, changes: &[Change]) {
         for &change in changes {
-            if let Some(rules) = change.label().as_record_rules() {
-                self.add_rules_tombstone(rules, change);
-                continue;
-            }
-            if let Some(route) = change.label().as_wide_writer() {
-                self.wide_writer = Some((route, self.now));
-                continue;
-            }
-            if self.oldest_first.len() >= self.capacity {
-                self.forget_oldest();
-            }
-            self.latest.entry(change.label()).or_default().set(change, self.now);
-            self.oldest_first.push_back((change.label(), self.now));
+            self.add_tombstone(change, self.now);
         }
     }
 
-    fn add_rules_tombstone(&mut self, rules: PurgeRules, change: Change) {
+    /// No tombstone so far is later than `at`.
+    fn add_tombstone(&mut self, change: Change, at: Sequence) {
+        let label = change.label();
+        if let Some(rules) = label.as_record_rules() {
+            self.add_rules_tombstone(rules, change, at);
+        } else if let Some(route) = label.as_wide_writer() {
+            self.wide_writer = Some((route, at));
+        } else {
+            let mut tombstone = self.latest.get(&label).copied().unwrap_or_default();
+            tombstone.set(change, at);
+            // `insert` moves a known label to the back.
+            self.latest.insert(label, tombstone);
+            if self.latest.len() > self.capacity
+                && let Some((_, forgotten)) = self.latest.pop_front()
+            {
+                self.floor = self.floor.max(forgotten.latest());
+            }
+        }
+    }
+
+    fn add_rules_tombstone(&mut self, rules: PurgeRules, change: Change, at: Sequence) {
         let known = self.by_rules.iter().position(|(known, _)| *known == rules);
         let mut tombstone = match known {
             Some(index) => self.by_rules.remove(index).1,
@@ -290,17 +298,8 @@ impl Tombstones {
             let (_, forgotten) = self.by_rules.remove(0);
             self.floor = self.floor.max(forgotten.latest());
         }
-        tombstone.set(change, self.now);
+        tombstone.set(change, at);
         self.by_rules.push((rules, tombstone));
-    }
-
-    fn forget_oldest(&mut self) {
-        let Some((label, sequence)) = self.oldest_first.pop_front() else { return };
-        // A label that has been purged again is further back in the queue as well.
-        if self.latest.get(&label).is_some_and(|tombstone| tombstone.latest() == sequence) {
-            self.latest.remove(&label);
-            self.floor = self.floor.max(sequence);
-        }
     }
 }
 

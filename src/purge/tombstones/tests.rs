@@ -121,7 +121,8 @@ proptest! {
 
     #[test]
     fn nothing_else_is_purged_while_nothing_is_lost(steps in prop::collection::vec(step(false), 0..40)) {
-        let (tombstones, entries) = play(&steps, 100);
+        // Just enough for the different labels, however often each is purged.
+        let (tombstones, entries) = play(&steps, 6);
         for entry in entries {
             prop_assert_eq!(tombstones.validity(&[label(entry.label)], entry.checked, RULES), entry.truth);
         }
