@@ -144,7 +144,7 @@ impl Cache {
         tier: &'static str,
         rules: PurgeRules,
     ) -> EntrySummary {
-        let state = match self.validity_under(rules, entry) {
+        let state = match self.fleet.purges.validity_of_idle(&entry.purge_meta, rules) {
             Validity::Purged => EntryState::Purged,
             Validity::Valid if Moment::now() < entry.expires() => EntryState::Fresh,
             _ => EntryState::Expired,

@@ -1,4 +1,6 @@
-//! Gives back the memory of purged entries. A purge itself only leaves a tombstone.
+//! Checks every entry in L1 against the latest purges. A purge itself only leaves a tombstone.
+//!
+//! That gives back the memory of purged entries, and lets idle ones outlive the table's limit.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,40 +10,48 @@ use tokio::time::sleep;
 
 use super::{Cache, ReadRequest};
 use crate::clock::Moment;
-use crate::config::{PurgeRules, RouteTable};
+use crate::config::RouteTable;
 use crate::entry::Entry;
 use crate::purge::{Label, Validity};
+
+/// How often to see whether a sweep is due.
+const TICK: Duration = Duration::from_millis(100);
 
 const LEAST_PAUSE: Duration = Duration::from_secs(1);
 
 /// The pause is this many times as long as the sweep, so sweeping takes at most 2% of a core.
+/// A table that is filling cuts it short.
 const PAUSE_PER_SWEEP: u32 = 50;
 
 impl Cache {
     pub async fn sweep_for_ever(self: Arc<Self>, routes: Arc<RouteTable>) {
-        let mut swept = self.fleet.purges.now();
-        let mut pause = LEAST_PAUSE;
+        let purges = &self.fleet.purges;
+        let mut swept = purges.now();
+        let mut next_sweep = Moment::now() + LEAST_PAUSE;
         loop {
-            sleep(pause).await;
-            let latest = self.fleet.purges.now();
+            sleep(TICK).await;
+            let latest = purges.now();
             let began = Moment::now();
-            if latest != swept {
-                swept = latest;
-                let cache = self.clone();
-                let routes = routes.clone();
-                spawn_blocking(move || cache.sweep(&routes)).await.ok();
+            if latest == swept || (began < next_sweep && !purges.is_filling_since(swept)) {
+                continue;
             }
-            pause = (Moment::now().since(began) * PAUSE_PER_SWEEP).max(LEAST_PAUSE);
+            swept = latest;
+            let cache = self.clone();
+            let routes = routes.clone();
+            spawn_blocking(move || cache.sweep(&routes)).await.ok();
+            let ended = Moment::now();
+            next_sweep = ended + (ended.since(began) * PAUSE_PER_SWEEP).max(LEAST_PAUSE);
         }
     }
 
     fn sweep(&self, routes: &RouteTable) {
-        let rules = routes.purge_rules;
+        let purges = &self.fleet.purges;
         let wide = Label::all_wide(&routes.globals);
         for (key, entry) in self.store.entries() {
+            let validity = purges.validity_of_idle(&entry.purge_meta, routes.purge_rules);
             // A purged entry with a version stays, so that an older version cannot replace it.
-            if entry.version.is_none() && self.validity_under(rules, &entry) == Validity::Purged {
-                if let Some(writer) = self.fleet.purges.wide_writer(&entry.purge_meta, &wide) {
+            if validity == Validity::Purged && entry.version.is_none() {
+                if let Some(writer) = purges.wide_writer(&entry.purge_meta, &wide) {
                     self.swept.note(&key, writer);
                 }
                 self.store.remove(key, entry.id);
@@ -66,12 +76,5 @@ impl Cache {
             None => self.swept.writer(&read.keyed.key),
         };
         writer.map(|id| globals.route_name(id))
-    }
-
-    /// Checks a copy, because a check marks the entry as checked, and the entry may belong to other
-    /// rules than these.
-    pub(super) fn validity_under(&self, rules: PurgeRules, entry: &Entry) -> Validity {
-        let purges = &self.fleet.purges;
-        purges.validity(&entry.purge_meta.clone(), purges.now(), rules)
     }
 }

@@ -10,7 +10,7 @@ use super::record::{self, Record};
 use super::server_info::{ListedReplica, ServerInfo, anonymous_replicas};
 use crate::clock::millis;
 use crate::config::{RouteTable, file};
-use crate::purge::{Change, LogPosition, PurgeTable};
+use crate::purge::{Change, LogPosition};
 
 /// Names in Redis. They are part of the stored format.
 #[derive(Clone)]
@@ -133,6 +133,8 @@ pub struct SyncRequest<'a> {
     pub id: &'a str,
     pub details: MemberDetails,
     pub member_ttl: Duration,
+    /// How many labels the log keeps.
+    pub capacity: usize,
     /// Names a new epoch or a new member list, should one be needed.
     pub spare_id: u64,
     pub term: &'a str,
@@ -165,7 +167,7 @@ impl SyncRequest<'_> {
             if self.changes.is_empty() { Vec::new() } else { record::encode(self.changes) };
         pipeline.cmd(command).arg(script).arg(self.names.keys.len()).arg(&self.names.keys);
         pipeline.arg(self.id).arg(self.details.to_string()).arg(&self.names.channels);
-        pipeline.arg(millis(self.member_ttl)).arg(PurgeTable::CAPACITY).arg(self.spare_id);
+        pipeline.arg(millis(self.member_ttl)).arg(self.capacity).arg(self.spare_id);
         pipeline
             .arg(self.term)
             .arg(self.first_run)

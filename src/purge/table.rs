@@ -11,6 +11,8 @@ use crate::config::{PurgeRules, RouteId};
 
 pub struct PurgeTable {
     tombstones: RwLock<Tombstones>,
+    /// How many different labels it remembers. The log holds as many, counting repeats.
+    pub capacity: usize,
     /// These three are copies of values in `tombstones`, to be read without the lock.
     now: AtomicU64,
     floor: AtomicU64,
@@ -52,12 +54,16 @@ impl Clone for PurgeMeta {
 }
 
 impl PurgeTable {
-    /// Labels remembered, here and in the log.
     pub const CAPACITY: usize = 100_000;
 
     pub fn new() -> Self {
-        let tombstones = Tombstones::new(Self::CAPACITY);
+        Self::with_capacity(Self::CAPACITY)
+    }
+
+    pub fn with_capacity(capacity: usize) -> Self {
+        let tombstones = Tombstones::new(capacity);
         Self {
+            capacity,
             now: tombstones.checkpoint().sequence.0.into(),
             floor: tombstones.floor().0.into(),
             unproven_before: 0.into(),
@@ -110,6 +116,20 @@ impl PurgeTable {
         } else {
             Validity::Purged
         }
+    }
+
+    /// For an entry that no request has found. A check that passes keeps it from falling below the floor.
+    pub fn validity_of_idle(&self, entry: &PurgeMeta, rules: PurgeRules) -> Validity {
+        if entry.labels.contains(&Label::entry_rules(rules)) {
+            return self.validity(entry, self.now(), rules);
+        }
+        // Its labels may be wrong under these rules, so a check must not mark it as checked.
+        self.validity(&entry.clone(), self.now(), rules)
+    }
+
+    /// True once the labels that were purged after `sequence` take up a third of the table.
+    pub fn is_filling_since(&self, sequence: Sequence) -> bool {
+        self.tombstones.read().since(sequence).nth(self.capacity / 3).is_some()
     }
 
     pub fn is_unproven(&self, entry: &PurgeMeta, arrived: Sequence) -> bool {

@@ -136,6 +136,7 @@ impl Follower {
                 config: routes.config_digest.clone(),
             },
             member_ttl: self.timing.member_ttl,
+            capacity: self.table.capacity,
             spare_id: self.rng.u64(1..),
             term,
             first_run: self.needs_script,
