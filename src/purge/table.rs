@@ -104,7 +104,8 @@ impl PurgeTable {
         let mut validity = Validity::Valid;
         if checked < arrived {
             let tombstones = self.tombstones.read();
-            validity = tombstones.validity(&entry.labels, checked, rules);
+            let since = tombstones.counts_from(checked, entry.checkpoint.position);
+            validity = tombstones.validity(&entry.labels, since, rules);
             if validity == Validity::Valid {
                 entry.checked.fetch_max(tombstones.checkpoint().sequence.0, Ordering::Relaxed);
             }
@@ -224,6 +225,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::purge::Change;
 
     fn lose_epoch(table: &PurgeTable, next: u64) {
         table.change(|tombstones| {
@@ -234,6 +236,26 @@ mod tests {
                 Duration::from_secs(15),
             );
         });
+    }
+
+    #[test]
+    fn an_entry_from_further_on_in_the_log_is_purged_only_by_what_may_be_newer() {
+        let label = Label::tag("a");
+        let purge = [Change::Purge(label)];
+        let validity_after = |change: &dyn Fn(&mut Tombstones)| {
+            let table = PurgeTable::new();
+            table.change(|tombstones| tombstones.begin_epoch(1));
+            let entry = table.adopt([label].into(), LogPosition { epoch: 1, counter: 5 });
+            table.change(change);
+            table.validity(&entry, table.now(), PurgeRules::default())
+        };
+        assert_eq!(validity_after(&|tombstones| tombstones.apply(5, &purge)), Validity::Valid);
+        assert_eq!(validity_after(&|tombstones| tombstones.apply(6, &purge)), Validity::Purged);
+        let local_then_logged = |tombstones: &mut Tombstones| {
+            tombstones.apply_locally(&purge);
+            tombstones.apply(5, &[]);
+        };
+        assert_eq!(validity_after(&local_then_logged), Validity::Purged);
     }
 
     #[test]

@@ -108,6 +108,8 @@ pub struct Tombstones {
     /// Where this epoch starts, in the high bits of a sequence number.
     base: u64,
     now: Sequence,
+    /// The last purge that was applied here without the log.
+    last_local: Sequence,
     /// Purges up to here may have been forgotten or missed.
     floor: Sequence,
     /// Each label once, the least recently purged first.
@@ -127,6 +129,7 @@ impl Tombstones {
             applied: LogPosition::default(),
             base: 1,
             now: start,
+            last_local: Sequence::default(),
             floor: start,
             latest: LinkedHashMap::new(),
             capacity,
@@ -154,6 +157,13 @@ impl Tombstones {
             return Sequence::default();
         }
         self.sequence_at(checkpoint.counter.min(self.applied.counter))
+    }
+
+    /// The sequence after which purges count for an entry. Its maker may have read further in the log
+    /// than we had when it came here, and the records up to there are older than its fetch.
+    pub fn counts_from(&self, checked: Sequence, made_at: LogPosition) -> Sequence {
+        // A local purge has no place in the log, and may be newer.
+        if self.last_local > checked { checked } else { checked.max(self.sequence_of(made_at)) }
     }
 
     fn sequence_at(&self, counter: u64) -> Sequence {
@@ -219,6 +229,7 @@ impl Tombstones {
     /// Applies a purge that is not in the log, or not yet.
     pub fn apply_locally(&mut self, changes: &[Change]) {
         self.now.0 = self.now.0.saturating_add(1);
+        self.last_local = self.now;
         if self.now.0.trailing_zeros() >= LOCAL_BITS {
             // The low bits overflowed, so each position in this epoch maps to a later sequence now.
             self.base += 1;

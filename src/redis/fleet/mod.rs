@@ -166,8 +166,9 @@ impl Fleet {
     /// Translates the log position of an entry from L2 into this instance's sequence.
     pub async fn adopt(&self, entry: &mut Entry) {
         let checkpoint = entry.purge_meta.checkpoint.position;
-        // Either its maker has read further in the log than we have, or it is from a lost epoch.
-        if !self.purges.checkpoint().position.has_reached(checkpoint) {
+        // Its epoch is lost, or so new that we have not seen it. Within our own epoch a read never
+        // waits for the log, since an exchange may be waiting for a dead replica.
+        if self.purges.checkpoint().position.epoch != checkpoint.epoch {
             self.catch_up().await;
         }
         entry.purge_meta = self.purges.adopt(entry.purge_meta.labels.clone(), checkpoint);

@@ -178,6 +178,24 @@ async fn a_dead_replica_costs_member_ttl() {
     lab.last().send(request("PUT", "/menu")).await.expect_confirmed_write();
 }
 
+#[tokio::test]
+async fn a_read_from_l2_does_not_wait_for_the_log() {
+    let config = "redis.timeout = '1m'";
+    let lab = Lab::builder().nodes(2).config(config).relayed().start_ready().await;
+    // As an exchange does that waits for a dead replica.
+    lab.last().link().hold_the_log();
+    lab.first().purge_until_confirmed("/menu").await;
+    lab.origin.on("/menu", ok("soup").max_age(600));
+    lab.first().get("/menu").await.expect_stored();
+    lab.last().get("/menu").await.expect_body("soup").expect_hit();
+
+    // That purge is older than the entry, though this node gets it later.
+    lab.last().link().restore();
+    lab.last().purge_until_confirmed("/other").await;
+    lab.last().get("/menu").await.expect_hit_in("l1");
+    lab.origin.expect_calls(1);
+}
+
 /// Two nodes that have been through a crash of the primary, and hold `/menu` from before it.
 async fn after_a_crash(config: &str) -> Lab {
     let mut lab = Lab::builder().nodes(2).topology(Topology::Sentinel).config(config).start().await;

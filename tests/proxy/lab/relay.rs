@@ -24,6 +24,7 @@ enum Fault {
     Cut,
     BlackHole,
     DropMessages,
+    HoldLog,
 }
 
 #[derive(Clone)]
@@ -32,6 +33,11 @@ pub struct Relay {
     target: watch::Sender<SocketAddr>,
     fault: watch::Sender<Fault>,
     dropped_messages: Arc<AtomicUsize>,
+}
+
+/// Only the script of an exchange is told what the channels are called.
+fn is_exchange(frame: &[u8]) -> bool {
+    memchr::memmem::find(frame, b":v1:to:\r\n").is_some()
 }
 
 impl Relay {
@@ -87,6 +93,11 @@ impl Relay {
         self.fault.send_replace(Fault::DropMessages);
     }
 
+    /// Holds back the exchanges with the purge log, and nothing else.
+    pub fn hold_the_log(&self) {
+        self.fault.send_replace(Fault::HoldLog);
+    }
+
     pub fn restore(&self) {
         self.fault.send_replace(Fault::None);
     }
@@ -133,6 +144,9 @@ impl Relay {
                     Fault::DropMessages if resp::is_published_message(&frame) => {
                         self.dropped_messages.fetch_add(1, Ordering::Relaxed);
                         continue;
+                    }
+                    Fault::HoldLog if is_exchange(&frame) => {
+                        self.until_fault(|fault| *fault != Fault::HoldLog).await
                     }
                     _ => {}
                 }
