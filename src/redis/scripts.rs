@@ -36,6 +36,8 @@ pub static PROBE: LazyLock<Script> = LazyLock::new(|| Script::even_when_full("re
 pub static LEAVE: LazyLock<Script> =
     LazyLock::new(|| Script::even_when_full(include_str!("lua/leave.lua")));
 
+pub static CHECKED: LazyLock<Script> =
+    LazyLock::new(|| Script::even_when_full(include_str!("lua/checked.lua")));
 pub static PEEK: LazyLock<Script> =
     LazyLock::new(|| Script::even_when_full(include_str!("lua/peek.lua")));
 pub static MEMBERS: LazyLock<Script> =

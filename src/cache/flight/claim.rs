@@ -60,6 +60,7 @@ impl Flight {
             return None;
         }
         let entry = self.take_from_redis(entry);
+        self.cache.fleet.note_checked(&self.variant_key, &entry, self.read.route.purge_rules);
         // Even an unusable entry tells later requests what the key varies by.
         self.cache.store.insert(self.variant_key.keyed.key, &entry, self.read.demand());
         // An entry that was fetched while we waited is served even if it expired during its download.

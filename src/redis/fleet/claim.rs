@@ -9,6 +9,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 use uuid::Uuid;
 
+use super::checked::apply_note;
 use crate::clock::{Moment, millis};
 use crate::entry::Entry;
 use crate::memory::{Memory, SMALL_BODY};
@@ -208,12 +209,16 @@ impl Claimant {
             call.arg(millis(self.lock_ttl)).arg(&backend.names.own_channel).arg(max_length);
             call.arg(&self.warmed_variant)
         });
-        let (kind, name, number, payload): (String, Vec<u8>, u64, Vec<u8>) = reply.await?;
+        let (kind, name, number, payload, checked): (String, Vec<u8>, u64, Vec<u8>, Vec<u8>) =
+            reply.await?;
         let time = Duration::from_millis(number);
         Ok(match kind.as_str() {
             "entry" => {
                 write!(self.seen, " {}", String::from_utf8_lossy(&name)).ok();
-                let entry = Entry::decode(&memory.hold(payload.into()), Moment::now() - time);
+                let mut entry = Entry::decode(&memory.hold(payload.into()), Moment::now() - time);
+                if let Some(entry) = &mut entry {
+                    apply_note(entry, &checked);
+                }
                 ClaimReply::Entry(entry.map(Box::new))
             }
             "held" => ClaimReply::Held { remaining: time },

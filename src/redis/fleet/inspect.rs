@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::checked::apply_note;
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::policy::Reason;
@@ -32,10 +33,12 @@ impl Fleet {
         let keys = backend.names.of(key);
         let reply =
             backend.link.run(RedisLane::Bulk, &scripts::PEEK, &keys, |call| call.arg(variant));
-        let (encoded, elapsed, marker): (Vec<u8>, u64, Vec<u8>) = reply.await.unwrap_or_default();
+        let (encoded, elapsed, marker, checked): (Vec<u8>, u64, Vec<u8>, Vec<u8>) =
+            reply.await.unwrap_or_default();
         let mut entry =
             Entry::decode(&encoded.into(), Moment::now() - Duration::from_millis(elapsed));
         if let Some(entry) = &mut entry {
+            apply_note(entry, &checked);
             self.adopt(entry).await;
         }
         let reason = if marker.is_empty() { None } else { Some(decode_marker(&marker).reason) };

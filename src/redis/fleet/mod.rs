@@ -1,5 +1,6 @@
 //! What the cache asks of the other instances.
 
+mod checked;
 mod claim;
 mod ended_tokens;
 mod inspect;

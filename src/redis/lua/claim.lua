@@ -19,12 +19,12 @@ local function unseen(name, stamp)
   local id, written = string.match(stamp or '', '^(%x+) (%d+)$')
   if not id or string.find(seen, id, 1, true) then return nil end
   local length = redis.call('HSTRLEN', entries, 'entry:' .. name)
-  if length > tonumber(max_length) then return { 'large', '', length, '' } end
-  local entry = redis.call('HGET', entries, 'entry:' .. name)
+  if length > tonumber(max_length) then return { 'large', '', length, '', '' } end
+  local entry, checked = unpack(redis.call('HMGET', entries, 'entry:' .. name, 'checked:' .. name))
   if not entry then return nil end
   local time = redis.call('TIME')
   local elapsed = time[1] * 1000 + math.floor(time[2] / 1000) - written
-  return { 'entry', id, math.max(elapsed, 0), entry }
+  return { 'entry', id, math.max(elapsed, 0), entry, checked or '' }
 end
 
 local stamp, latest, latest_vary = unpack(read('HMGET', entries, 'stamp:' .. variant, 'latest', 'vary'))
@@ -41,27 +41,27 @@ if found then return found end
 local ending = read('HGET', waiters, token)
 if ending == 'failed' or ending == 'unshared' then
   redis.call('HDEL', waiters, token)
-  return { ending, '', 0, redis.call('HGET', waiters, 'failure') or '' }
+  return { ending, '', 0, redis.call('HGET', waiters, 'failure') or '', '' }
 end
 
 local throttled = redis.call('PTTL', throttle)
-if throttled > 0 then return { 'throttled', '', throttled, '' } end
+if throttled > 0 then return { 'throttled', '', throttled, '', '' } end
 
-if lock_ms == '0' then return { 'nothing', '', 0, '' } end
+if lock_ms == '0' then return { 'nothing', '', 0, '', '' } end
 
 local reason = read('GET', hit_for_miss)
-if reason then return { 'pass', reason, 0, '' } end
-if redis.call('EXISTS', full) == 1 then return { 'full', '', 0, '' } end
+if reason then return { 'pass', reason, 0, '', '' } end
+if redis.call('EXISTS', full) == 1 then return { 'full', '', 0, '', '' } end
 
 if redis.call('SET', lock, token, 'NX', 'PX', lock_ms) or read('GET', lock) == token then
   redis.call('HDEL', waiters, token)
   -- If the old entries expired mid-fetch, others would forget the `Vary` and take another variant's lock.
   redis.call('PEXPIRE', entries, lock_ms, 'GT')
-  return { 'lease', '', 0, '' }
+  return { 'lease', '', 0, '', '' }
 end
 
 local remaining = redis.call('PTTL', lock)
 if remaining == -1 then redis.call('PEXPIRE', lock, lock_ms) end
 redis.call('HSET', waiters, token, channel)
 redis.call('PEXPIRE', waiters, 5000)
-return { 'held', '', math.max(remaining, 0), '' }
+return { 'held', '', math.max(remaining, 0), '', '' }

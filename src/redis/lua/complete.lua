@@ -3,23 +3,32 @@
 local entries, lock, waiters, hit_for_miss, full = unpack(KEYS)
 local token, outcome, payload, keep_ms, variant, vary, id, max_variants = unpack(ARGV)
 
-local function drop_oldest_variant()
+local function drop(name)
+  redis.call('HDEL', entries, 'stamp:' .. name, 'entry:' .. name, 'checked:' .. name)
+end
+
+local function make_room_for_variant()
+  local count = 0
   local oldest, oldest_time
   for _, field in ipairs(redis.call('HKEYS', entries)) do
     local name = string.match(field, '^stamp:(.*)')
-    local time = name and tonumber(string.match(redis.call('HGET', entries, field), ' (%d+)$') or 0)
-    if time and (not oldest or time < oldest_time) then
-      oldest = name
-      oldest_time = time
+    if name then
+      count = count + 1
+      local time = tonumber(string.match(redis.call('HGET', entries, field), ' (%d+)$') or 0)
+      if not oldest or time < oldest_time then
+        oldest = name
+        oldest_time = time
+      end
     end
   end
-  if oldest then redis.call('HDEL', entries, 'stamp:' .. oldest, 'entry:' .. oldest) end
+  if count >= tonumber(max_variants) then drop(oldest) end
 end
 
 local function store()
   local stamp = 'stamp:' .. variant
-  if redis.call('HEXISTS', entries, stamp) == 0 and redis.call('HLEN', entries) >= 2 + 2 * max_variants then
-    drop_oldest_variant()
+  -- Each variant has at least two fields.
+  if redis.call('HEXISTS', entries, stamp) == 0 and redis.call('HLEN', entries) >= 2 * max_variants then
+    make_room_for_variant()
   end
   local time = redis.call('TIME')
   local now = string.format('%d', time[1] * 1000 + math.floor(time[2] / 1000))
@@ -48,7 +57,7 @@ end
 if outcome == 'full' then redis.call('SET', full, '', 'PX', keep_ms) end
 if outcome == 'pass' then
   redis.call('SET', hit_for_miss, payload, 'PX', keep_ms)
-  if variant then redis.call('HDEL', entries, 'stamp:' .. variant, 'entry:' .. variant) end
+  if variant then drop(variant) end
 end
 redis.call('DEL', lock)
 
