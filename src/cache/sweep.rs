@@ -32,7 +32,9 @@ impl Cache {
             sleep(TICK).await;
             let latest = purges.now();
             let began = Moment::now();
-            if latest == swept || (began < next_sweep && !purges.is_filling_since(swept)) {
+            let is_due = latest != swept && (next_sweep <= began || purges.is_filling_since(swept));
+            // Until a gap is closed, every older entry looks purged.
+            if !is_due || purges.has_gap() {
                 continue;
             }
             swept = latest;

@@ -16,5 +16,5 @@ pub use label::{Hosts, Label};
 pub use repeats::Repeats;
 pub use request::PurgeRequest;
 pub use table::{PurgeMeta, PurgeTable};
-pub use tombstones::{Change, Checkpoint, LogPosition, Sequence, Tombstones, Validity};
+pub use tombstones::{Change, Checkpoint, LogPosition, Sequence, Summary, Tombstones, Validity};
 pub use write_purge::{Effect, WritePurge};

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::RwLock;
 
-use super::{Checkpoint, Label, LogPosition, Sequence, Tombstones, Validity};
+use super::{Checkpoint, Label, LogPosition, Sequence, Summary, Tombstones, Validity};
 use crate::clock::Moment;
 use crate::config::{PurgeRules, RouteId};
 
@@ -81,6 +81,15 @@ impl PurgeTable {
 
     pub fn count(&self) -> usize {
         self.tombstones.read().count()
+    }
+
+    pub fn summary(&self) -> Summary {
+        self.tombstones.read().summary()
+    }
+
+    /// True while records are missing that a summary may yet supply.
+    pub fn has_gap(&self) -> bool {
+        self.tombstones.read().has_gap()
     }
 
     /// The metadata of an entry from L2, with its log position translated into this instance's sequence.

@@ -1,11 +1,16 @@
 //! One instance's record of purges: for each label, when it was last purged. Pure and bounded.
 
+mod summary;
+
 use std::time::Duration;
 
 use hashlink::LinkedHashMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use summary::Summary;
+
+use self::summary::Gap;
 use super::Label;
 use crate::clock::Moment;
 use crate::config::{PurgeRules, RouteId};
@@ -112,6 +117,8 @@ pub struct Tombstones {
     last_local: Sequence,
     /// Purges up to here may have been forgotten or missed.
     floor: Sequence,
+    /// It raises the floor, until a summary fills it.
+    gap: Option<Gap>,
     /// Each label once, the least recently purged first.
     latest: LinkedHashMap<Label, Tombstone>,
     capacity: usize,
@@ -131,6 +138,7 @@ impl Tombstones {
             now: start,
             last_local: Sequence::default(),
             floor: start,
+            gap: None,
             latest: LinkedHashMap::new(),
             capacity,
             by_rules: Vec::new(),
@@ -144,7 +152,10 @@ impl Tombstones {
     }
 
     pub fn floor(&self) -> Sequence {
-        self.floor
+        match self.gap {
+            Some(gap) => self.floor.max(self.sequence_at(gap.through)),
+            None => self.floor,
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -172,7 +183,7 @@ impl Tombstones {
 
     /// For an entry that was known to be valid at `checked`, and was found under `rules`.
     pub fn validity(&self, labels: &[Label], checked: Sequence, rules: PurgeRules) -> Validity {
-        if checked < self.floor {
+        if checked < self.floor() {
             return Validity::Purged;
         }
         let mut worst = Validity::Valid;
@@ -232,6 +243,7 @@ impl Tombstones {
         self.last_local = self.now;
         if self.now.0.trailing_zeros() >= LOCAL_BITS {
             // The low bits overflowed, so each position in this epoch maps to a later sequence now.
+            self.close_gap(None);
             self.base += 1;
             if self.applied.epoch != 0 {
                 self.floor = self.now;
@@ -243,12 +255,14 @@ impl Tombstones {
     /// The log no longer holds the records up to `counter`.
     pub fn skip_to(&mut self, counter: u64) {
         if counter > self.applied.counter {
+            let from = self.gap.map_or(self.applied.counter, |earlier| earlier.from);
+            self.gap = Some(Gap { from, through: counter });
             self.advance(counter);
-            self.floor = self.now;
         }
     }
 
     pub fn begin_epoch(&mut self, epoch: u64) {
+        self.close_gap(None);
         self.base = (self.now.0 >> LOCAL_BITS) + 1;
         self.applied.epoch = epoch;
         self.advance(0);

@@ -28,6 +28,9 @@ pub struct LogDriver {
     changed: Notify,
     /// Wakes the tasks that ask the Sentinels.
     pub sentinels_wanted: watch::Sender<()>,
+    /// These two wake the tasks that load and store the summary.
+    pub missed_records: Notify,
+    pub summary_due: Notify,
     routes: Routes,
     metrics: Arc<Metrics>,
 }
@@ -40,6 +43,8 @@ impl LogDriver {
             next_exchange: Notify::new(),
             changed: Notify::new(),
             sentinels_wanted: watch::Sender::default(),
+            missed_records: Notify::new(),
+            summary_due: Notify::new(),
             routes,
             metrics,
         })
@@ -200,6 +205,8 @@ impl LogDriver {
                     "Redis has a new purge log; entries stored there before are dropped"
                 )
             }
+            FollowerEvent::MissedRecords => self.missed_records.notify_one(),
+            FollowerEvent::SummaryDue => self.summary_due.notify_one(),
             FollowerEvent::InboxApplied => {
                 self.metrics.inbox_applied.inc();
             }

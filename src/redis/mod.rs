@@ -13,6 +13,7 @@ mod negative_quota;
 mod room;
 mod scripts;
 mod subscription;
+mod summary;
 
 use std::sync::Arc;
 

@@ -29,6 +29,10 @@ impl KeyNames {
         format!("herdgate.{}", self.namespace.0.replace(':', "."))
     }
 
+    pub fn summary(&self) -> String {
+        format!("{{{}}}:v1:summary", self.log.inbox())
+    }
+
     pub fn writes(&self) -> String {
         format!("{}:v1:writes", self.namespace.0)
     }

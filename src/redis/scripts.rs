@@ -33,6 +33,11 @@ pub static COMMIT: LazyLock<Script> =
 /// Fails on a replica, before Redis 7, and where scripts are forbidden.
 pub static PROBE: LazyLock<Script> = LazyLock::new(|| Script::even_when_full("return 1"));
 
+pub static GET: LazyLock<Script> =
+    LazyLock::new(|| Script::even_when_full("return redis.call('GET', KEYS[1]) or ''"));
+pub static SET: LazyLock<Script> =
+    LazyLock::new(|| Script::new("", "redis.call('SET', KEYS[1], ARGV[1])"));
+
 pub static LEAVE: LazyLock<Script> =
     LazyLock::new(|| Script::even_when_full(include_str!("lua/leave.lua")));
 

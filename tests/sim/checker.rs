@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::clients::{CacheKey, ClientEvent, Entry, KEYS, PROBE};
 use super::world::{Event, MS, SECOND, Time, World};
-use crate::purge::Validity;
+use crate::purge::{Summary, Validity};
 
 const RECOVERY_LIMIT: Time = 3 * SECOND;
 
@@ -24,6 +24,8 @@ pub struct Checker {
     pub origin: [u64; KEYS],
     /// Every entry that was ever stored.
     pub l2: BTreeMap<CacheKey, Vec<Entry>>,
+    /// Every summary that was ever stored.
+    pub summaries: Vec<Summary>,
     confirmed: [u64; KEYS],
     /// When the last fault ended, and who has yet to confirm a write since.
     recovering: Option<(Time, Vec<usize>)>,
@@ -37,6 +39,10 @@ pub struct Findings {
     pub confirmed_writes: u64,
     /// Times that an instance with a lease held an old entry, and rightly refused it.
     pub refused_entries: u64,
+    /// Times that a summary brought entries back above the floor.
+    pub filled_gaps: u64,
+    /// Whether an instance's table has been full.
+    pub has_filled_a_table: bool,
     pub recovery: Time,
 }
 
@@ -63,6 +69,8 @@ impl World<'_> {
     }
 
     pub fn check(&mut self, index: usize) {
+        let table = &self.instances[index].table;
+        self.checker.findings.has_filled_a_table |= table.count() == table.capacity;
         if self.scenario.promises_fresh_reads() {
             self.look_for_old_entries(index, Violation::OldRead);
         }

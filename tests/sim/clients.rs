@@ -6,7 +6,7 @@ use super::instance::Instance;
 use super::world::{Event, MS, SECOND, Time, World};
 use crate::config::PurgeRules;
 use crate::protocol::SafetyRule;
-use crate::purge::{Change, Hosts, Label, PurgeMeta, Validity};
+use crate::purge::{Change, Hosts, Label, PurgeMeta, Sequence, Validity};
 
 pub const KEYS: usize = 4;
 
@@ -31,6 +31,12 @@ pub struct Entry {
 pub struct Cache {
     pub l1: BTreeMap<CacheKey, Entry>,
     pub writes: Vec<Write>,
+}
+
+impl Cache {
+    pub fn oldest_check(&self) -> Sequence {
+        self.l1.values().map(|entry| entry.purge_meta.checked()).min().unwrap_or_default()
+    }
 }
 
 /// One that is not confirmed yet.
@@ -87,6 +93,9 @@ impl World<'_> {
             ClientEvent::Reads => {
                 let pause = self.rng.u64(20 * MS..400 * MS);
                 self.after(pause, Event::Client(index, ClientEvent::Reads));
+                if self.rng.bool() {
+                    self.sweep(index);
+                }
                 for key in 0..PROBE {
                     if self.rng.u8(..3) > 0 {
                         self.read(index, key);
@@ -109,6 +118,11 @@ impl World<'_> {
                 let instance = &mut self.instances[index];
                 let rules = instance.routes.purge_rules;
                 let mut changes = vec![Change::Purge(label(key, rules))];
+                // Labels that no entry has. They fill the table and the log.
+                for _ in 0..self.rng.u8(..3) {
+                    let other = self.rng.u8(..12).to_string();
+                    changes.push(Change::Purge(Label::tag(&other)));
+                }
                 if SafetyRule::RecordRules.is_on() {
                     changes.push(Change::Purge(Label::record_rules(rules)));
                 }
@@ -117,6 +131,14 @@ impl World<'_> {
                 instance.cache.writes.push(Write { key, version, ticket, changes, waits_until });
                 self.advance(index);
             }
+        }
+    }
+
+    /// Removes nothing, so that the checker still sees what a sweep may have wrongly advanced.
+    fn sweep(&self, index: usize) {
+        let Instance { table, cache, routes, .. } = &self.instances[index];
+        for entry in cache.l1.values() {
+            table.validity_of_idle(&entry.purge_meta, routes.purge_rules);
         }
     }
 
@@ -135,6 +157,13 @@ impl World<'_> {
         if let Some(entry) = stored.map(|entry| instance.adopt(entry))
             && is_valid(instance, &entry)
         {
+            // The note of how far it has been checked.
+            let now = instance.table.checkpoint();
+            if now.position.has_reached(entry.purge_meta.checkpoint.position) {
+                let purge_meta = PurgeMeta::new(entry.purge_meta.labels.clone(), now);
+                let noted = Entry { version: entry.version, purge_meta };
+                self.checker.l2.entry(cache_key).or_default().push(noted);
+            }
             instance.cache.l1.insert(cache_key, entry);
             return self.check(index);
         }

@@ -13,7 +13,8 @@ use super::world::{Event, MS, SECOND, Time, World};
 use crate::clock::Moment;
 use crate::config::RouteTable;
 use crate::protocol::{
-    Follower, Health, LogKeys, SentinelAnswer, Sentinels, ServerInfo, Timing, member_id,
+    Follower, FollowerEvent, Health, LogKeys, SentinelAnswer, Sentinels, ServerInfo, Timing,
+    member_id,
 };
 use crate::purge::{PurgeTable, Sequence};
 
@@ -59,6 +60,8 @@ pub enum InstanceEvent {
         replies: Option<Vec<Value>>,
     },
     Message(String),
+    /// Redis has answered a request for the summary.
+    SummaryLoaded,
     SentinelAnswer {
         sentinel: usize,
         asked: Time,
@@ -95,7 +98,7 @@ impl World<'_> {
         };
         let [member_ttl, timeout] = [member_ttl, TIMEOUT].map(Duration::from_micros);
         let (id, timing) = (member_id("node", index as u64), Timing { member_ttl, timeout });
-        let table = Arc::new(PurgeTable::new());
+        let table = Arc::new(PurgeTable::with_capacity(self.scenario.capacity));
         self.instances.push(Instance {
             is_alive: true,
             paused_until: 0,
@@ -152,6 +155,17 @@ impl World<'_> {
                     self.disconnect(index, &error.to_string());
                 }
             }
+            InstanceEvent::SummaryLoaded => {
+                // Snapshots and replicas may bring an old one back.
+                let stored = &self.checker.summaries;
+                let summary = if self.rng.bool() { stored.last() } else { self.rng.choice(stored) };
+                let was_known = instance.table.knows_all_since(instance.cache.oldest_check());
+                instance.table.change(|tombstones| tombstones.close_gap(summary));
+                if !was_known && instance.table.knows_all_since(instance.cache.oldest_check()) {
+                    self.checker.findings.filled_gaps += 1;
+                }
+                self.check(index);
+            }
             InstanceEvent::Message(message) => instance.follower.handle_message(&message, clock),
             InstanceEvent::SentinelAnswer { sentinel, asked, answer } => {
                 instance.is_asking[sentinel] = false;
@@ -183,6 +197,16 @@ impl World<'_> {
         }
         while let Some(event) = self.instances[index].follower.poll_event() {
             self.note(format_args!("node {index}: {event:?}"));
+            match event {
+                FollowerEvent::SummaryDue => {
+                    self.checker.summaries.push(self.instances[index].table.summary());
+                }
+                FollowerEvent::MissedRecords => {
+                    let time = self.rng.u64(..50 * MS);
+                    self.after(time, Event::Instance(index, InstanceEvent::SummaryLoaded));
+                }
+                _ => {}
+            }
         }
         let health = self.instances[index].follower.health(clock);
         if std::mem::replace(&mut self.instances[index].health, health) != health {

@@ -111,12 +111,15 @@ fn no_seed_gives_an_old_read_loses_a_purge_or_fails_to_recover() {
         |count: fn(&Findings) -> u64| results.iter().map(move |(_, findings)| count(findings));
     let writes: u64 = each(|findings| findings.confirmed_writes).sum();
     let refused: u64 = each(|findings| findings.refused_entries).sum();
+    let full: u64 = each(|findings| findings.has_filled_a_table.into()).sum();
+    let gaps: u64 = each(|findings| findings.filled_gaps).sum();
     let slowest = each(|findings| findings.recovery).max().unwrap_or(0) / MS;
     println!(
         "{seeds} seeds: {writes} confirmed writes, {refused} old entries refused, \
-         the slowest recovery in {slowest} ms"
+         a full table in {full} seeds, {gaps} gaps filled, the slowest recovery in {slowest} ms"
     );
     assert!(writes > 5 * seeds && refused > 20 * seeds, "the run has shown too little");
+    assert!(full > seeds / 2 && gaps > seeds / 100, "too few tables and logs have overflowed");
 }
 
 #[test]

@@ -21,6 +21,8 @@ pub struct Scenario {
     pub refuses_info: bool,
     pub refuses_wait: bool,
     pub refuses_channels: bool,
+    /// Of the log and of each table, in labels. It is small, so that they overflow.
+    pub capacity: usize,
 }
 
 impl Scenario {
@@ -44,6 +46,7 @@ impl Scenario {
             refuses_info: is_managed && rng.u8(..4) == 0,
             refuses_wait: is_managed && rng.u8(..4) == 0,
             refuses_channels: rng.u8(..20) == 0,
+            capacity: [2, 4, 8, 16][rng.usize(..4)],
         }
     }
 

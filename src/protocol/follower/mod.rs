@@ -106,9 +106,18 @@ pub enum Health {
 /// What the follower tells its driver.
 #[derive(Debug)]
 pub enum FollowerEvent {
-    NewEpoch { memory_kept: bool },
+    NewEpoch {
+        memory_kept: bool,
+    },
+    /// The table has a gap, which the driver is to close.
+    MissedRecords,
+    /// The driver is to store the table's summary, for instances that miss records.
+    SummaryDue,
     InboxApplied,
-    InboxMalformed { id: String, problem: String },
+    InboxMalformed {
+        id: String,
+        problem: String,
+    },
 }
 
 impl Health {

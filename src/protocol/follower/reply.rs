@@ -13,6 +13,9 @@ use crate::protocol::record::RecordContent;
 use crate::protocol::rule::SafetyRule;
 use crate::purge::LogPosition;
 
+/// So many summaries are stored while the log turns over once, so that one always reaches its start.
+const SUMMARIES_PER_LOG: usize = 3;
+
 impl Follower {
     /// Takes the replies to the last `Transmit`. After an error the driver may give the connection up.
     pub fn handle_reply(
@@ -109,6 +112,8 @@ impl Follower {
     /// Returns whether a new epoch has begun.
     fn apply(&mut self, log: &LogReply) -> bool {
         let is_new_epoch = self.table.checkpoint().position.epoch != log.epoch;
+        let step = self.table.capacity.div_ceil(SUMMARIES_PER_LOG) as u64;
+        let mut is_summary_due = false;
         self.table.change(|tombstones| {
             if is_new_epoch {
                 tombstones.begin_epoch(log.epoch);
@@ -117,6 +122,9 @@ impl Follower {
             }
             tombstones.skip_to(log.floor);
             for record in &log.records {
+                // It falls to the author of the record that passes a step, so that only one does it.
+                let before = tombstones.checkpoint().position.counter;
+                is_summary_due |= record.author == self.id && record.counter / step > before / step;
                 tombstones.apply(record.counter, record.changes());
             }
             // Someone has cut records out of the log.
@@ -124,6 +132,12 @@ impl Follower {
                 tombstones.skip_to(log.head);
             }
         });
+        if self.table.has_gap() {
+            self.events.push_back(FollowerEvent::MissedRecords);
+        }
+        if is_summary_due {
+            self.events.push_back(FollowerEvent::SummaryDue);
+        }
         let authors = log.records.iter().map(|record| &record.author);
         self.owed = authors.filter(|author| **author != self.id).cloned().collect();
         is_new_epoch

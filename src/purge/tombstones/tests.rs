@@ -129,6 +129,54 @@ proptest! {
     }
 }
 
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    /// Each record is a label, whether it is soft, and whether the reader misses it.
+    #[test]
+    fn a_summary_gives_what_the_missed_records_would_have(
+        records in prop::collection::vec((0u8..6, any::<bool>(), any::<bool>()), 1..30),
+        summarized_after: prop::sample::Index,
+        capacity in 1usize..8,
+    ) {
+        let mut tables = [6, capacity, capacity].map(Tombstones::new);
+        for table in &mut tables {
+            table.begin_epoch(1);
+        }
+        let [truth, author, reader] = &mut tables;
+        let summarized_after = summarized_after.index(records.len()) as u64 + 1;
+        let mut summary = None;
+        let mut is_covered = true;
+        for (counter, &(number, soft, is_missed)) in (1..).zip(&records) {
+            let changes = [if soft { Change::Expire } else { Change::Purge }(label(number))];
+            truth.apply(counter, &changes);
+            author.apply(counter, &changes);
+            if is_missed {
+                reader.skip_to(counter);
+                is_covered &= counter <= summarized_after;
+            } else {
+                reader.apply(counter, &changes);
+            }
+            if counter == summarized_after {
+                summary = Some(author.summary());
+            }
+        }
+        reader.close_gap(summary.as_ref());
+
+        for counter in 0..=records.len() as u64 {
+            for number in 0..7 {
+                let validity =
+                    |table: &Tombstones| table.validity(&[label(number)], table.sequence_at(counter), RULES);
+                if is_covered && capacity >= 6 {
+                    prop_assert_eq!(validity(reader), validity(truth));
+                } else {
+                    prop_assert!(validity(reader) >= validity(truth));
+                }
+            }
+        }
+    }
+}
+
 #[test]
 fn a_million_local_purges_cannot_hide_a_logged_one() {
     let mut tombstones = Tombstones::new(10);

@@ -27,7 +27,7 @@ use super::link::{RedisLane, RedisLink};
 use super::log::LogDriver;
 use super::names::KeyNames;
 use super::room::Room;
-use super::{Routes, inbox, scripts, subscription, timing};
+use super::{Routes, inbox, scripts, subscription, summary, timing};
 use crate::clock::Moment;
 use crate::config::file;
 use crate::entry::Entry;
@@ -104,6 +104,9 @@ impl Fleet {
         backend.link.spawn(subscription::listen(backend.clone()));
         backend.link.spawn(inbox::watch(backend.clone()));
         log.catch_up(redis.connect_timeout()).await;
+        summary::close_gap(&backend, &purges).await;
+        backend.link.spawn(summary::close_gaps(backend.clone(), purges.clone()));
+        backend.link.spawn(summary::store_when_due(backend.clone(), purges.clone()));
         backend.link.spawn(log.log_warnings());
         let ended_tokens = Arc::default();
         backend.link.spawn(backend.clone().resend_ended(Arc::clone(&ended_tokens), purges.clone()));

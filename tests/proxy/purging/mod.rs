@@ -3,6 +3,7 @@
 mod api;
 mod cli;
 mod confirmation;
+mod idle_entries;
 mod inbox;
 mod outages;
 mod races;
