@@ -33,7 +33,7 @@ use crate::config::file;
 use crate::entry::Entry;
 use crate::memory::Memory;
 use crate::metrics::Metrics;
-use crate::protocol::{Confirmation, Follower, Health, Sentinels, member_id};
+use crate::protocol::{Confirmation, Follower, Health, LONGEST_HEARTBEAT, Sentinels, member_id};
 use crate::purge::{Change, PurgeTable};
 
 /// This instance's handle on all that it shares: L2, fetch locks and purges.
@@ -155,7 +155,7 @@ impl Fleet {
             && !log.holds_lease(asked)
             && log.health() == Health::Stalled
         {
-            log.catch_up(link.timing().timeout).await;
+            log.catch_up(link.timing().timeout.min(LONGEST_HEARTBEAT)).await;
         }
         self.holds_read_lease(asked)
     }
