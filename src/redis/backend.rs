@@ -27,8 +27,8 @@ pub struct RedisBackend {
     /// The waiters that a `wake TOKEN` message wakes, by token.
     pub wakeups: Mutex<HashMap<String, Arc<Notify>>>,
     pub negative_quota: Mutex<NegativeQuota>,
-    pub commit_room: Room,
-    pub read_room: Room,
+    pub commit_room: Arc<Room>,
+    pub read_room: Arc<Room>,
     /// The tasks that release dropped fetch locks and slots.
     pub releases: TaskTracker,
     pub metrics: Arc<Metrics>,

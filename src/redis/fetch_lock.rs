@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::error::Elapsed;
-use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::link::{LinkError, RedisLane};
+use super::room::Place;
 use super::{RedisBackend, scripts};
 use crate::clock::{Moment, millis};
 use crate::entry::{Entry, MIN_RETENTION};
@@ -190,9 +189,14 @@ impl LockOwner {
         }
     }
 
-    async fn room_for(&self, entry: &Entry) -> Result<Option<OwnedSemaphorePermit>, Elapsed> {
-        let room = self.backend.commit_room.enter(entry.content.bytes.len());
-        timeout(self.backend.link.connect_timeout(), room).await
+    /// Gives up on a link that is too narrow for all that waits, since the clients wait too.
+    async fn room_for(&self, entry: &Entry) -> Result<Option<Place>, LinkError> {
+        let RedisBackend { commit_room, link, .. } = &*self.backend;
+        tokio::select! {
+            biased;
+            place = commit_room.enter(entry.content.bytes.len()) => Ok(place),
+            () = commit_room.slow_for(link.connect_timeout()) => Err(LinkError::Full),
+        }
     }
 
     async fn commit(&self, entry: &Entry) -> Result<bool, LinkError> {

@@ -96,8 +96,8 @@ impl Fleet {
             confirm_timeout: redis.confirm_timeout.0,
             wakeups: Mutex::default(),
             negative_quota: Mutex::default(),
-            commit_room: Room::new(),
-            read_room: Room::new(),
+            commit_room: Room::new(redis.timeout.0),
+            read_room: Room::new(redis.timeout.0),
             releases: TaskTracker::new(),
             metrics: metrics.clone(),
         });

@@ -179,3 +179,16 @@ async fn a_body_that_outlasts_the_timeout_is_no_outage() {
     lab.last().link().delay_large_frames(std::time::Duration::from_secs(1));
     lab.last().get("/large").await.expect_body(&body).expect_hit_in("l2");
 }
+
+#[tokio::test]
+async fn a_distant_redis_gets_every_large_body() {
+    // One body in each round trip would take 12 s, where a body waits for 8 s at most.
+    let lab = Lab::builder().nodes(2).config("redis.timeout = '1s'").relayed().start_ready().await;
+    lab.origin.on("/*", ok(vec![b'x'; 600_000]).max_age(600));
+    lab.first().link().delay(std::time::Duration::from_millis(150));
+    let paths: Vec<_> = (0..80).map(|number| format!("/{number}")).collect();
+    futures_util::future::join_all(paths.iter().map(|path| lab.first().get(path))).await;
+    for path in &paths {
+        lab.last().get(path).await.expect_hit_in("l2");
+    }
+}
