@@ -151,3 +151,13 @@ async fn the_series_of_a_removed_route_go_with_it() {
     lab.first().reload("routes = [{ path = '/new' }]").await.expect_status(200);
     assert!(!metrics().await.contains("/old/"));
 }
+
+#[test]
+fn the_allocators_options_are_in_the_program_however_it_was_built() {
+    let mut command = crate::lab::herdgate();
+    let output = command.arg("--version").env("_RJEM_MALLOC_CONF", "confirm_conf:true").output();
+    let report = String::from_utf8(output.unwrap().stderr).unwrap();
+    let from_the_program =
+        report.lines().find(|line| line.contains("global variable malloc_conf)"));
+    assert!(from_the_program.unwrap().contains("dirty_decay_ms:20"), "{report}");
+}
