@@ -5,6 +5,7 @@
 use std::fmt;
 
 use http::Method;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::route::Request;
 
@@ -15,14 +16,31 @@ pub struct Endpoints {
     segments: Vec<Option<Box<str>>>,
     /// Any further segments may follow.
     is_prefix: bool,
+    /// What the query must have: names, each with a digest of its value or with `None` for any.
+    parameters: Vec<(Box<str>, Option<u64>)>,
 }
 
+/// Enough to tell a long poll by, and few enough to compare with each other.
+const MAX_PARAMETERS: usize = 16;
+
 impl Endpoints {
-    pub const ALL: Self = Self { method: None, segments: Vec::new(), is_prefix: true };
+    pub const ALL: Self =
+        Self { method: None, segments: Vec::new(), is_prefix: true, parameters: Vec::new() };
 
     pub fn of(request: &Request) -> Self {
         let segments = segments(request).map(|segment| Some(segment.into())).collect();
-        Self { method: Some(method(request).clone()), segments, is_prefix: false }
+        Self {
+            method: Some(method(request).clone()),
+            segments,
+            is_prefix: false,
+            parameters: Vec::new(),
+        }
+    }
+
+    /// For a timeout, since only `?wait=30` may set a long poll apart from a quick read.
+    pub fn with_query_of(request: &Request) -> Self {
+        let own = parameters(request).map(|(name, value)| (name.into(), Some(value)));
+        Self { parameters: own.collect(), ..Self::of(request) }
     }
 
     pub fn cover(&self, request: &Request) -> bool {
@@ -36,10 +54,14 @@ impl Endpoints {
                 return false;
             }
         }
-        self.is_prefix || requested.next().is_none()
+        let has = |(name, value): &(Box<str>, Option<u64>)| {
+            parameters(request)
+                .any(|sent| sent.0 == &**name && value.is_none_or(|value| value == sent.1))
+        };
+        (self.is_prefix || requested.next().is_none()) && self.parameters.iter().all(has)
     }
 
-    /// The narrowest pattern that covers both. Different paths with no word in common give `ALL`.
+    /// The narrowest pattern that covers both. Different paths with no word in common give any path.
     pub fn merged(self, other: Self) -> Self {
         let is_prefix =
             self.is_prefix || other.is_prefix || self.segments.len() != other.segments.len();
@@ -48,10 +70,16 @@ impl Endpoints {
         let segments: Vec<_> = pairs.map(|(own, other)| if_equal(own, other)).collect();
         let has_word =
             segments.iter().flatten().any(|segment| segment.contains(char::is_alphabetic));
-        if !has_word && !is_one_path {
-            return Self::ALL;
+        let mut parameters = Vec::new();
+        for (name, value) in self.parameters {
+            if let Some((_, others)) = other.parameters.iter().find(|(others, _)| *others == name) {
+                parameters.push((name, if_equal(value, *others)));
+            }
         }
-        Self { method: if_equal(self.method, other.method), segments, is_prefix }
+        if !has_word && !is_one_path {
+            return Self { parameters, ..Self::ALL };
+        }
+        Self { method: if_equal(self.method, other.method), segments, is_prefix, parameters }
     }
 }
 
@@ -68,6 +96,13 @@ fn segments(request: &Request) -> impl Iterator<Item = &str> {
     request.target.path().split('/').skip(1)
 }
 
+fn parameters(request: &Request) -> impl Iterator<Item = (&str, u64)> {
+    let pairs = request.target.query().unwrap_or_default().split('&');
+    // A parameter without `=` may itself be a secret, and names are shown.
+    let pairs = pairs.filter_map(|pair| pair.split_once('=')).take(MAX_PARAMETERS);
+    pairs.map(|(name, value)| (name, xxh3_64(value.as_bytes())))
+}
+
 impl fmt::Display for Endpoints {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(method) = &self.method {
@@ -76,7 +111,11 @@ impl fmt::Display for Endpoints {
         for segment in &self.segments {
             write!(out, "/{}", segment.as_deref().unwrap_or("*"))?;
         }
-        out.write_str(if self.is_prefix { "/**" } else { "" })
+        out.write_str(if self.is_prefix { "/**" } else { "" })?;
+        for (index, (name, _)) in self.parameters.iter().enumerate() {
+            write!(out, "{}{name}", if index == 0 { '?' } else { '&' })?;
+        }
+        Ok(())
     }
 }
 

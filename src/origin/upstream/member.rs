@@ -12,7 +12,7 @@ use super::breaker::{Admission, CircuitBreaker};
 use super::client::Client;
 use super::connect::Dialer;
 use super::endpoints::Endpoints;
-use crate::clock::Moment;
+use crate::clock::{Moment, SharedMoment};
 use crate::config::file;
 use crate::config::values::OriginUrl;
 use crate::metrics::MemberMeter;
@@ -36,6 +36,8 @@ pub struct Member {
     pub(super) breaker: Mutex<CircuitBreaker>,
     healthy: AtomicBool,
     failures: Mutex<Option<Failures>>,
+    /// When it last answered with anything but a gateway error.
+    pub(super) last_answer: SharedMoment,
     meter: MemberMeter,
 }
 
@@ -56,6 +58,7 @@ impl Member {
             breaker: CircuitBreaker::new(settings.breaker).into(),
             healthy: true.into(),
             failures: Mutex::default(),
+            last_answer: SharedMoment::default(),
             meter,
         }
     }

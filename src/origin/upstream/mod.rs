@@ -169,14 +169,14 @@ impl Upstream {
             let can_retry = other.is_some() || error_of(&attempt) == Some(OriginError::Broken);
             if can_retry && self.queue.may_retry().await {
                 if let Some(other) = other {
-                    self.record(&head, &selection, &attempt);
+                    self.record(&context, &selection, &attempt);
                     selection = other;
                 }
                 attempt = self.attempt(&context, selection.member, headers, Body::empty()).await;
             }
         }
         meter.time_origin(Moment::now().since(context.began));
-        self.record(&head, &selection, &attempt);
+        self.record(&context, &selection, &attempt);
         match attempt {
             Ok(response) => Ok(with_timed_body(response, route.timeout, turn)),
             Err(failure) => Err(failure.error),
@@ -228,12 +228,14 @@ impl Upstream {
     }
 
     /// Updates the member's failure count and breaker, the metrics and the log.
-    fn record(&self, request: &Request, selection: &Selection, attempt: &Attempt) {
+    fn record(&self, context: &AttemptContext, selection: &Selection, attempt: &Attempt) {
+        let request = context.request;
         let member = selection.member;
         member.track_failures(attempt);
         let cause = match attempt {
             Ok(response) if is_gateway_error(response.status()) => response.status().to_string(),
             Ok(_) => {
+                member.last_answer.set(Moment::now());
                 member.update_breaker(request, selection.admission, None);
                 return;
             }
@@ -249,10 +251,23 @@ impl Upstream {
         let endpoints = match error_of(attempt) {
             // Like a 500, these do not mean that the origin is down.
             Some(OriginError::Malformed | OriginError::Internal) => return,
+            Some(OriginError::Timeout) if self.may_be_long_poll(context, member) => return,
+            Some(OriginError::Timeout) => Endpoints::with_query_of(request),
             Some(OriginError::Unreachable) => Endpoints::ALL,
             _ => Endpoints::of(request),
         };
         member.update_breaker(request, selection.admission, Some((endpoints, cause)));
+    }
+
+    /// For a request that has timed out: true if that is no sign that its member hangs.
+    fn may_be_long_poll(&self, context: &AttemptContext, member: &Member) -> bool {
+        let has_answered = |member: &Member| member.last_answer.get() > context.began;
+        if has_answered(member) {
+            return true;
+        }
+        // Long polls are uncached reads. They count only if another member could take over.
+        let is_uncached_read = !context.route.cache && context.request.method.is_safe();
+        is_uncached_read && !self.members().iter().any(|other| has_answered(other))
     }
 
     fn log_failure(&self, member: &Member, cause: &str) {

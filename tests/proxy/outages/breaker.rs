@@ -111,3 +111,28 @@ async fn an_instance_with_an_open_breaker_still_serves_what_others_fetch() {
     lab.first().get("/menu").await.expect_stored();
     lab.last().get("/menu").await.expect_hit_in("l2");
 }
+
+#[tokio::test]
+async fn long_polls_that_time_out_do_not_open_it_for_quick_reads() {
+    let routes = "routes = [{ path = '/polls/{id}', cache = false }, { path = '/{*rest}' }]";
+    let config = format!("upstreams.origin.timeout = '1s'\n{routes}");
+    // On an uncached route, set apart by the query, or with an answer to another request meanwhile.
+    for (poll, quick, meanwhile) in [
+        ("/polls/#", "/polls/quick", None),
+        ("/jobs/#?wait=30", "/jobs/quick?wait=0", None),
+        ("/jobs/#", "/jobs/quick", Some("/other")),
+    ] {
+        let lab = lab("10m", &config).await;
+        let gate = lab.origin.hold("/*", ok("late"));
+        let polls = ["1", "2", "3"].map(|id| lab.first().spawn_get(&poll.replace('#', id)));
+        gate.reached_by(3).await;
+        lab.origin.on("/*", ok("soup"));
+        if let Some(path) = meanwhile {
+            lab.first().get(path).await.expect_body("soup");
+        }
+        for poll in polls {
+            poll.await.expect_problem(504);
+        }
+        lab.first().get(quick).await.expect_body("soup");
+    }
+}
