@@ -24,7 +24,8 @@ type FlightId = (Key, Variant);
 pub struct Flights(Mutex<HashMap<FlightId, ListedFlight>>);
 
 struct ListedFlight {
-    progress: watch::Receiver<FlightProgress>,
+    /// Not a receiver, so that those count the waiters.
+    progress: watch::Sender<FlightProgress>,
     target: Target,
     began: Moment,
     span: Span,
@@ -66,15 +67,21 @@ impl Flights {
         match self.0.lock().entry(id) {
             Slot::Occupied(flight) => {
                 Span::current().follows_from(&flight.get().span);
-                (flight.get().progress.clone(), None)
+                (flight.get().progress.subscribe(), None)
             }
             Slot::Vacant(slot) => {
                 let (progress, mut leader) = Leader::unlisted(new_span());
                 leader.listed = Some((self.clone(), id));
                 let target = target.clone();
                 let span = leader.span.clone();
-                let flight = ListedFlight { progress, target, began: Moment::now(), span };
-                (slot.insert(flight).progress.clone(), Some(leader))
+                let began = Moment::now();
+                slot.insert(ListedFlight {
+                    progress: leader.progress.clone(),
+                    target,
+                    began,
+                    span,
+                });
+                (progress, Some(leader))
             }
         }
     }
@@ -103,6 +110,16 @@ impl Leader {
     pub fn unlisted(span: Span) -> (watch::Receiver<FlightProgress>, Self) {
         let (progress, receiver) = watch::channel(FlightProgress::Pending);
         (receiver, Self { progress, listed: None, span })
+    }
+
+    /// Resolves once every waiter has left. Another may join at any time.
+    pub async fn deserted(&self) {
+        self.progress.closed().await;
+    }
+
+    /// Its waiters then read the body, and no longer count as waiters.
+    pub fn is_streaming(&self) -> bool {
+        matches!(*self.progress.borrow(), FlightProgress::Streaming(..))
     }
 
     pub fn stream(&self, head: Arc<Entry>, body: Arc<SharedBody>) {

@@ -25,7 +25,9 @@ use tower::{Service, ServiceBuilder};
 pub use try_hit::try_hit;
 
 use crate::route::Peer;
-use crate::service::{Arrival, Instance, Middleware, PipelineService, own_cors, request_span};
+use crate::service::{
+    Arrival, ClientLink, Instance, Middleware, PipelineService, own_cors, request_span,
+};
 use crate::trace;
 
 /// A request passes the layers from top to bottom, and its response from bottom to top.
@@ -55,8 +57,13 @@ impl Front {
         Self(router(instance))
     }
 
-    pub fn call(&self, mut request: Request<Incoming>, peer: Peer) -> RouteFuture<Infallible> {
-        request.extensions_mut().insert(peer);
+    pub fn call(
+        &self,
+        mut request: Request<Incoming>,
+        client: &Arc<ClientLink>,
+    ) -> RouteFuture<Infallible> {
+        client.begin_request();
+        request.extensions_mut().insert(client.clone());
         self.0.clone().call(request)
     }
 }
@@ -67,8 +74,10 @@ fn arrive(instance: &Instance, mut request: Request<Body>) -> Box<Arrival> {
     if let Some(upgrade) = extensions.remove::<OnUpgrade>() {
         request.extensions_mut().insert(upgrade);
     }
-    let peer = extensions.get().copied().unwrap_or(Peer::UNKNOWN);
-    let arrival = Arrival::new(request, instance.pipeline.load_full(), peer);
+    let client = extensions.remove::<Arc<ClientLink>>();
+    let peer = client.as_ref().map_or(Peer::UNKNOWN, |client| client.peer);
+    let mut arrival = Arrival::new(request, instance.pipeline.load_full(), peer);
+    arrival.client = client;
     trace::adopt(&arrival.span, &arrival.head.method, &arrival.head.headers);
     arrival
 }

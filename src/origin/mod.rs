@@ -36,6 +36,9 @@ use crate::metrics::{Metrics, RouteMeter};
 use crate::redis::Fleet;
 use crate::route::Request;
 
+/// How often a request that no one may be waiting for asks whether its slot is needed.
+pub const SHORTAGE_POLL: Duration = Duration::from_millis(200);
+
 /// Where a route's requests go: an upstream, or the application that `CacheLayer` wraps.
 #[derive(Clone)]
 pub struct Origin {
@@ -137,6 +140,15 @@ impl Origin {
             return upstream.admit(request, lane, since).await;
         }
         Ok(Turn::default())
+    }
+
+    /// True while requests find no slot, or have just found none.
+    pub fn is_short_of_slots(&self) -> bool {
+        #[cfg(feature = "cli")]
+        if let Some(upstream) = &self.upstream {
+            return upstream.is_short_of_slots();
+        }
+        false
     }
 
     /// Resolves once the response head has arrived.

@@ -32,7 +32,7 @@ use super::short_way::ShortWay;
 use super::socket::{ConnectionFlags, Socket};
 use super::streams::{ActiveStreams, StreamExecutor};
 use crate::descriptors::Use;
-use crate::service::Problem;
+use crate::service::{ClientLink, Problem};
 
 const MAX_STREAMS: u32 = 200;
 
@@ -73,6 +73,7 @@ pub struct ConnectionSettings {
 pub struct ClientConnection {
     pub settings_now: ConnectionSettings,
     pub flags: Arc<ConnectionFlags>,
+    pub client: Arc<ClientLink>,
     pub closing: CancellationToken,
     pub refuse: Refuse,
 }
@@ -93,7 +94,9 @@ impl ClientConnection {
                 )),
                 None => Either::Left(stream),
             };
-            let mut socket = Socket::new(stream, short_way, time_limit, self.flags.clone(), permit);
+            let flags = self.flags.clone();
+            let client = self.client.clone();
+            let mut socket = Socket::new(stream, short_way, time_limit, flags, client, permit);
             Some((socket.opens_with_preface().await.ok()?, socket))
         });
         match self.closing.run_until_cancelled(timeout(time_limit, open)).await {

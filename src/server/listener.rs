@@ -18,6 +18,7 @@ use super::socket::turn_away;
 use crate::clock::log_limit;
 use crate::descriptors;
 use crate::route::Peer;
+use crate::service::ClientLink;
 
 const MAX_CONNECTIONS: usize = 100_000;
 /// Each holds a descriptor of the reserve for a moment.
@@ -69,23 +70,26 @@ impl Listener {
     pub async fn serve<S: Handler>(
         self,
         settings_now: impl Fn() -> ConnectionSettings,
-        service_for: impl Fn(Peer) -> (S, Option<ShortWay>),
+        service_for: impl Fn(Arc<ClientLink>) -> (S, Option<ShortWay>),
         refuse: Refuse,
         shutdown: Shutdown,
     ) {
         let _counted = shutdown.connections.token();
         let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        let start =
-            |stream: TcpStream, peer: SocketAddr, settings_now: ConnectionSettings, permit| {
-                stream.set_nodelay(true).ok();
-                let tls = settings_now.tls.is_some();
-                let service = service_for(Peer { ip: peer.ip().to_canonical(), tls });
-                let closing = shutdown.closing.child_token();
-                let refuse = refuse.clone();
-                let connection =
-                    ClientConnection { settings_now, flags: Arc::default(), closing, refuse };
-                shutdown.connections.spawn(connection.serve(stream, permit, service));
-            };
+        let start = |stream: TcpStream,
+                     peer: SocketAddr,
+                     settings_now: ConnectionSettings,
+                     permit| {
+            stream.set_nodelay(true).ok();
+            let tls = settings_now.tls.is_some();
+            let client = ClientLink::new(Peer { ip: peer.ip().to_canonical(), tls });
+            let service = service_for(client.clone());
+            let closing = shutdown.closing.child_token();
+            let refuse = refuse.clone();
+            let connection =
+                ClientConnection { settings_now, flags: Arc::default(), client, closing, refuse };
+            shutdown.connections.spawn(connection.serve(stream, permit, service));
+        };
         let accept = async {
             let refusals = Arc::new(Semaphore::new(MAX_BEING_REFUSED));
             let log_limit = log_limit();

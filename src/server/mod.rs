@@ -21,7 +21,7 @@ pub use listener::{Listener, Shutdown};
 use crate::config::file::Server;
 use crate::descriptors::Use;
 use crate::front::Front;
-use crate::service::{Instance, Problem};
+use crate::service::{ClientLink, Instance, Problem};
 use body_files::BodyFiles;
 use connection::ConnectionSettings;
 use short_way::ShortWay;
@@ -42,9 +42,10 @@ pub async fn serve(listener: Listener, instance: Arc<Instance>, shutdown: Shutdo
     let is_short_way_on = std::env::var_os("HERDGATE_SHORT_WAY").is_none_or(|value| value != "off");
     let files = BodyFiles::start(instance.pipeline.load().cache.memory.clone());
     let front = Front::new(instance.clone());
-    let service_for = |peer| {
+    let service_for = |client: Arc<ClientLink>| {
+        let peer = client.peer;
         let front = front.clone();
-        let service = service_fn(move |request| front.call(request, peer));
+        let service = service_fn(move |request| front.call(request, &client));
         let short_way =
             is_short_way_on.then(|| ShortWay::new(instance.clone(), peer, files.clone()));
         (service, short_way)

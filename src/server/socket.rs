@@ -20,6 +20,8 @@ use super::inbound::Inbound;
 use super::outbound::{ClientStream, FLATTEN_UP_TO, Outbound};
 use super::short_way::ShortWay;
 use crate::clock::Moment;
+use crate::origin::SHORTAGE_POLL;
+use crate::service::ClientLink;
 
 const NO_DESCRIPTOR: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\n\
     cache-status: herdgate; detail=out-of-descriptors\r\ncontent-length: 0\r\nconnection: close\r\n\r\n";
@@ -56,9 +58,12 @@ pub struct Socket {
     stall: Option<Pin<Box<Sleep>>>,
     /// When the client closed its side.
     half_closed: Option<Moment>,
+    /// From then on, when to ask next whether its request is in the way.
+    next_look: Option<Pin<Box<Sleep>>>,
     /// When we closed ours, and when the client was last heard after that.
     lingering: Option<(Moment, Moment)>,
     flags: Arc<ConnectionFlags>,
+    client: Arc<ClientLink>,
     /// Held here so that a tunnel, which outlives its HTTP connection, still counts.
     _place: OwnedSemaphorePermit,
 }
@@ -80,6 +85,7 @@ impl Socket {
         short_way: Option<ShortWay>,
         time_limit: Duration,
         flags: Arc<ConnectionFlags>,
+        client: Arc<ClientLink>,
         permit: OwnedSemaphorePermit,
     ) -> Self {
         Self {
@@ -93,8 +99,10 @@ impl Socket {
             timer: Box::pin(sleep(time_limit)),
             stall: None,
             half_closed: None,
+            next_look: None,
             lingering: None,
             flags,
+            client,
             _place: permit,
         }
     }
@@ -196,6 +204,7 @@ impl Socket {
 
     /// A client that closes its side may still want its reply, so hyper does not watch for that. One
     /// that has gone for good looks the same, so it is given `client_timeout` between two writes.
+    /// A read gets less while its origin is short of slots.
     fn watch_client(&mut self, context: &mut Context) -> io::Result<()> {
         if self.half_closed.is_none()
             && self.inbound.is_between_requests()
@@ -206,11 +215,26 @@ impl Socket {
             // hyper may be waiting for just this.
             context.waker().wake_by_ref();
         }
-        let deadline = self.half_closed.map(|closed| closed.max(self.last_write) + self.time_limit);
-        match deadline.map(|deadline| self.poll_deadline(context, deadline)) {
-            Some(Poll::Ready(())) => Err(io::ErrorKind::TimedOut.into()),
-            _ => Ok(()),
+        let Some(closed) = self.half_closed else { return Ok(()) };
+        let deadline = closed.max(self.last_write) + self.time_limit;
+        if self.poll_deadline(context, deadline).is_ready() || self.is_in_the_way(context) {
+            return Err(io::ErrorKind::TimedOut.into());
         }
+        Ok(())
+    }
+
+    fn is_in_the_way(&mut self, context: &mut Context) -> bool {
+        let next_look = self.next_look.get_or_insert_with(|| Box::pin(sleep(SHORTAGE_POLL)));
+        while next_look.as_mut().poll(context).is_ready() {
+            // A client that has gone would have answered a recent write with a reset.
+            let is_taking_its_reply =
+                self.stall.is_some() || Moment::now() < self.last_write + SHORTAGE_POLL;
+            if !is_taking_its_reply && self.client.is_in_the_way() {
+                return true;
+            }
+            next_look.set(sleep(SHORTAGE_POLL));
+        }
+        false
     }
 
     fn note_write(

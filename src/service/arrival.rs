@@ -14,6 +14,7 @@ use tower::Service;
 use tracing::field::Empty;
 use tracing::{Instrument, Span, debug_span};
 
+use super::client_link::ClientLink;
 use super::middleware::Next;
 use super::pipeline::{Pipeline, Routed, drop_body};
 use super::problem::Problem;
@@ -27,6 +28,8 @@ pub struct Arrival {
     /// The request keeps this configuration, also through a reload.
     pub pipeline: Arc<Pipeline>,
     pub peer: Peer,
+    /// `None` in an application, whose connections are not ours.
+    pub client: Option<Arc<ClientLink>>,
     pub span: Span,
     /// For the access log, which needs the name even if no response comes.
     pub route_name: Option<Arc<OnceLock<String>>>,
@@ -38,15 +41,18 @@ impl Arrival {
         let method = &head.method;
         // Paths and queries stay out of it, since they may hold credentials.
         let span = debug_span!("request", otel.kind = "server", %method, route = Empty);
-        Box::new(Self { head, body, pipeline, peer, span, route_name: None })
+        Box::new(Self { head, body, pipeline, peer, client: None, span, route_name: None })
     }
 
     /// The steps of a request: route, serve, respond.
     pub async fn handle(self: Box<Self>) -> Response {
-        let Self { head, body, pipeline, peer, span, route_name } = *self;
+        let Self { head, body, pipeline, peer, client, span, route_name } = *self;
         let is_head = head.method == Method::HEAD;
         let mut response = match route(&pipeline, head, peer, &span, route_name) {
             Ok(Routed { route, request, public, upgrade }) => {
+                if let Some(client) = &client {
+                    client.note_routed(&request, route);
+                }
                 let served = pipeline.serve(route, request, body, upgrade).await;
                 pipeline.respond(served, route, &public)
             }

@@ -1,6 +1,7 @@
 //! The cache as a tower `Service`, and the two layers that both the proxy and `CacheLayer` use.
 
 mod arrival;
+mod client_link;
 mod environment;
 mod instance;
 mod middleware;
@@ -9,6 +10,8 @@ mod pipeline;
 mod problem;
 
 pub use arrival::{Arrival, PipelineService, request_span};
+#[cfg(feature = "cli")]
+pub use client_link::ClientLink;
 pub use environment::Environment;
 pub use instance::{Instance, Readiness};
 pub use middleware::Middleware;

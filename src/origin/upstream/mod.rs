@@ -194,6 +194,10 @@ impl Upstream {
         self.count_if_shed(turn)
     }
 
+    pub(super) fn is_short_of_slots(&self) -> bool {
+        self.queue.is_short_of_slots()
+    }
+
     fn count_if_shed<T>(&self, result: Result<T, OriginError>) -> Result<T, OriginError> {
         if result.is_err() {
             self.meter.shed.inc();

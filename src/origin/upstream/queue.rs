@@ -7,10 +7,10 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::timeout;
 
-use crate::clock::{Moment, whole_seconds};
+use crate::clock::{Moment, SharedMoment, whole_seconds};
 use crate::config::file;
 use crate::metrics::GaugeGuard;
-use crate::origin::{Lane, OriginError, Turn};
+use crate::origin::{Lane, OriginError, SHORTAGE_POLL, Turn};
 use crate::redis::FleetLimit;
 
 /// In each lane.
@@ -21,6 +21,8 @@ pub struct Queue {
     fleet: Option<Arc<FleetLimit>>,
     /// Indexed by `Lane`.
     lanes: [LaneQueue; 2],
+    /// Set when a request that does not wait has found no turn.
+    short_until: SharedMoment,
     time_limit: Duration,
     queued: Gauge,
 }
@@ -48,6 +50,7 @@ impl Queue {
             slots: Semaphore::new(slots).into(),
             fleet,
             lanes: [LaneQueue::new(), LaneQueue::new()],
+            short_until: SharedMoment::default(),
             time_limit: settings.queue_timeout.0,
             queued,
         }
@@ -70,9 +73,19 @@ impl Queue {
             if let Some(turn) = Box::pin(self.wait(lane, deadline, || check().is_ok())).await {
                 return Ok(turn);
             }
+        } else {
+            self.short_until.set(Moment::now() + SHORTAGE_POLL * 3);
         }
         check()?;
         Err(self.refusal())
+    }
+
+    pub fn is_short_of_slots(&self) -> bool {
+        let is_wanted_here =
+            self.lanes.iter().any(LaneQueue::has_waiters) || Moment::now() < self.short_until.get();
+        let Some(fleet) = &self.fleet else { return is_wanted_here };
+        // A free slot is of no use to a request that waits for the quota.
+        fleet.exhausted_for().is_zero() && (is_wanted_here || fleet.is_contended())
     }
 
     fn refusal(&self) -> OriginError {

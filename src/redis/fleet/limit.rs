@@ -28,6 +28,8 @@ pub struct FleetLimit {
     own: Mutex<OwnUse>,
     /// The quota has no room before this time, according to the last answer.
     exhausted_until: SharedMoment,
+    /// Set when the renewal of a slot has found instances waiting for one.
+    contended_until: SharedMoment,
     /// This instance has one place in the line, which its requests take in turn.
     place: tokio::sync::Mutex<()>,
     id: String,
@@ -76,6 +78,7 @@ impl Fleet {
             max_slots,
             own: OwnUse { slots: 0, calls, unreported: 0 }.into(),
             exhausted_until: SharedMoment::default(),
+            contended_until: SharedMoment::default(),
             place: Default::default(),
             id,
             woken,
@@ -87,6 +90,10 @@ impl FleetLimit {
     /// How long the quota is known to have no room.
     pub fn exhausted_for(&self) -> Duration {
         self.exhausted_until.get().since(Moment::now())
+    }
+
+    pub fn is_contended(&self) -> bool {
+        Moment::now() < self.contended_until.get()
     }
 
     pub async fn try_turn(self: &Arc<Self>) -> Option<FleetTurn> {
@@ -185,18 +192,19 @@ impl FleetLimit {
     async fn renew(self: Arc<Self>, token: String) {
         while let Some((backend, _)) = self.redis() {
             sleep(backend.lock_ttl / 3).await;
-            self.update_slot("renew", &token).await;
+            if self.update_slot("renew", &token).await {
+                self.contended_until.set(Moment::now() + backend.lock_ttl / 3);
+            }
         }
     }
 
-    async fn update_slot(&self, action: &str, token: &str) {
-        if let Some((backend, keys)) = self.redis() {
-            let updated =
-                backend.link.run::<()>(RedisLane::Control, &scripts::TURN, keys, |call| {
-                    call.arg(action).arg(token).arg(millis(backend.lock_ttl))
-                });
-            updated.await.ok();
-        }
+    /// True if a renewal has found instances waiting.
+    async fn update_slot(&self, action: &str, token: &str) -> bool {
+        let Some((backend, keys)) = self.redis() else { return false };
+        let updated = backend.link.run(RedisLane::Control, &scripts::TURN, keys, |call| {
+            call.arg(action).arg(token).arg(millis(backend.lock_ttl))
+        });
+        updated.await.unwrap_or(false)
     }
 
     fn redis(&self) -> Option<(&RedisBackend, &[String; 3])> {

@@ -1,6 +1,7 @@
 -- An upstream's `fleet_max_concurrent` and `quota`. A limit of 0 means none.
 -- `take` returns 1 if the call may go, and otherwise 0 and the time until the quota has room.
--- `renew` keeps a slot, or adds it again if Redis has lost it. `release` gives it back.
+-- `renew` keeps a slot, or adds it again if Redis has lost it. It returns 1 if any instance waits.
+-- `release` gives a slot back.
 local slots, calls, line = unpack(KEYS)
 local action, token, lease_ms, max_slots, quota, counts_ms, step_ms, unreported, me, channel = unpack(ARGV)
 local PLACE_MS = 400
@@ -64,11 +65,11 @@ end
 
 if action == 'renew' then
   hold_slot()
-  return { 1, 0 }
+  return waiting()[1] and 1 or 0
 elseif action == 'release' then
   redis.call('ZREM', slots, token)
   wake_first()
-  return { 1, 0 }
+  return 0
 end
 
 local room = math.huge

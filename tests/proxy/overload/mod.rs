@@ -2,6 +2,7 @@
 
 mod descriptors;
 mod fleet_limits;
+mod gone_clients;
 mod memory;
 mod queue;
 mod throttling;

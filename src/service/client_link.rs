@@ -1,0 +1,40 @@
+//! What the pipeline and a client's connection know of each other.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use crate::cache::LiveRoute;
+use crate::route::{Peer, Request};
+
+/// One for each connection to the proxy.
+pub struct ClientLink {
+    pub peer: Peer,
+    /// The route of the current request, if that changes nothing.
+    read_route: Mutex<Weak<LiveRoute>>,
+}
+
+impl ClientLink {
+    #[cfg(feature = "cli")]
+    pub fn new(peer: Peer) -> Arc<Self> {
+        Arc::new(Self { peer, read_route: Mutex::default() })
+    }
+
+    #[cfg(feature = "cli")]
+    pub fn begin_request(&self) {
+        *self.read_route.lock() = Weak::new();
+    }
+
+    pub(super) fn note_routed(&self, request: &Request, route: &Arc<LiveRoute>) {
+        if request.method.is_safe() && !request.is_write_on(&route.settings) {
+            *self.read_route.lock() = Arc::downgrade(route);
+        }
+    }
+
+    /// For a client that has closed its side: true if others need the slot that its request takes.
+    #[cfg(feature = "cli")]
+    pub fn is_in_the_way(&self) -> bool {
+        let route = self.read_route.lock().upgrade();
+        route.is_some_and(|route| route.origin.is_short_of_slots())
+    }
+}
