@@ -1,15 +1,15 @@
 //! One client's connection: TLS if there is any, and then HTTP/1 or HTTP/2.
 
 use std::convert::Infallible;
-use std::future::ready;
-use std::pin::pin;
+use std::future::{poll_fn, ready};
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::task::Poll;
 use std::time::Duration;
 
 use axum::body::Body;
 use futures_util::future::Either::{Left, Right};
-use futures_util::future::select;
 use futures_util::{FutureExt, TryFutureExt};
 use http::header::{CONNECTION, HeaderValue, UPGRADE};
 use http::{Request, Response, StatusCode};
@@ -107,7 +107,7 @@ impl ClientConnection {
     }
 
     async fn serve_http1(self, socket: Socket, service: impl Handler) {
-        let flags = self.flags;
+        let flags = self.flags.clone();
         let refuse = self.refuse;
         let service = service_fn(move |request: Request<Incoming>| {
             if let Some(&Refusal { status, code, detail }) = flags.refusal.get()
@@ -131,17 +131,31 @@ impl ClientConnection {
             .half_close(true)
             .max_headers(MAX_FIELDS)
             .max_buf_size(MAX_BUFFER);
-        let mut connection =
-            pin!(http.serve_connection(TokioIo::new(socket), service).with_upgrades());
+        let mut connection = http.serve_connection(TokioIo::new(socket), service).with_upgrades();
         // A `oneshot` is polled without a lock, unlike the token, and this is polled for every request.
-        let (close, closing) = oneshot::channel();
+        let (close, mut closing) = oneshot::channel();
         let _relay = AbortOnDropHandle::new(tokio::spawn(
             self.closing.cancelled_owned().map(|()| close.send(())),
         ));
-        if let Right(_) = select(&mut connection, closing).await {
-            connection.as_mut().graceful_shutdown();
-            connection.await.ok();
+        loop {
+            let idle = poll_fn(|_| {
+                let is_idle = self.flags.has_idle_buffer.load(Ordering::Relaxed);
+                // No waker: only the connection sets this, and it has just been polled.
+                if is_idle { Poll::Ready(()) } else { Poll::Pending }
+            });
+            tokio::select! {
+                biased;
+                _ = &mut connection => return,
+                _ = &mut closing => break,
+                () = idle => {}
+            }
+            // hyper never shrinks the buffer of an idle connection, so it starts anew.
+            let Some(mut parts) = connection.into_parts() else { return };
+            parts.io.inner_mut().free_buffers();
+            connection = http.serve_connection(parts.io, parts.service).with_upgrades();
         }
+        Pin::new(&mut connection).graceful_shutdown();
+        connection.await.ok();
     }
 
     async fn serve_http2(self, socket: Socket, service: impl Handler) {

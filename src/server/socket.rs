@@ -28,6 +28,9 @@ const NO_DESCRIPTOR: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 
 
 const READ_SIZE: usize = 2048;
 
+/// hyper enlarges its buffer whenever a read fills it, and this is the size at which it starts.
+const HYPER_BUFFER: usize = 8192;
+
 /// How long a client may go on sending after its reply, and how long it may be silent meanwhile.
 const LINGER: Duration = Duration::from_secs(30);
 const LINGER_SILENCE: Duration = Duration::from_secs(2);
@@ -40,6 +43,8 @@ pub struct ConnectionFlags {
     pub is_uploading: AtomicBool,
     pub is_tunnel: AtomicBool,
     pub wrote: AtomicBool,
+    /// hyper has nothing to do, and still holds a buffer that a large request has made grow.
+    pub has_idle_buffer: AtomicBool,
 }
 
 pub struct Socket {
@@ -49,6 +54,9 @@ pub struct Socket {
     outbound: Outbound,
     /// hyper has written since it last flushed, so it may hold more of a response.
     is_unflushed: bool,
+    /// hyper's last read was for a new request, and found nothing.
+    awaits_request: bool,
+    has_grown_buffer: bool,
     time_limit: Duration,
     /// When the last bytes were written, or the connection began.
     last_write: Moment,
@@ -91,6 +99,8 @@ impl Socket {
         Self {
             outbound: Outbound::new(&stream),
             is_unflushed: false,
+            awaits_request: false,
+            has_grown_buffer: false,
             short_way,
             stream,
             inbound: Inbound::new(),
@@ -121,6 +131,19 @@ impl Socket {
             self.inbound.stop_parsing();
         }
         Ok(is_http2)
+    }
+
+    /// For a socket that has been taken back from hyper, because of `has_idle_buffer`.
+    pub fn free_buffers(&mut self) {
+        self.inbound.unread = Default::default();
+        self.has_grown_buffer = false;
+        self.note_idleness();
+    }
+
+    /// With `half_close`, hyper reads for a new request only once it has the last response whole.
+    fn note_idleness(&self) {
+        let is_idle = self.awaits_request && !self.is_unflushed && self.inbound.unread.is_empty();
+        self.flags.has_idle_buffer.store(is_idle && self.has_grown_buffer, Ordering::Relaxed);
     }
 
     fn poll_fill(&mut self, context: &mut Context) -> Poll<io::Result<usize>> {
@@ -242,6 +265,7 @@ impl Socket {
         context: &mut Context,
         written: Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
+        self.note_idleness();
         if written.is_ready() {
             self.last_write = Moment::now();
             self.flags.wrote.store(true, Ordering::Relaxed);
@@ -295,6 +319,9 @@ impl AsyncRead for Socket {
             self.inbound.stop_parsing();
         }
         let read = self.poll_request(context, buffer);
+        self.has_grown_buffer |= buffer.filled().len() >= HYPER_BUFFER;
+        self.awaits_request = read.is_pending() && self.inbound.is_between_requests();
+        self.note_idleness();
         self.flags.is_uploading.store(!self.inbound.is_between_requests(), Ordering::Relaxed);
         read
     }
@@ -339,6 +366,7 @@ impl AsyncWrite for Socket {
         if !self.flags.is_tunnel.load(Ordering::Relaxed) {
             self.watch_client(context)?;
         }
+        self.note_idleness();
         // A plain socket is always flushed, which says nothing about a write that is stuck.
         if let Either::Left(_) = self.stream {
             return Poll::Ready(Ok(()));
