@@ -68,6 +68,11 @@ impl Memory {
         self.charged() >= self.limit()
     }
 
+    /// Large bodies stop at the limit, so only what cannot be refused takes the account this far.
+    pub fn is_overdrawn(&self) -> bool {
+        self.charged() > self.limit().saturating_add(self.headroom() / 8)
+    }
+
     fn limit(&self) -> u64 {
         self.max_size.load(Ordering::Relaxed).saturating_add(self.headroom())
     }
@@ -140,9 +145,12 @@ impl Charge {
 impl Drop for Charge {
     fn drop(&mut self) {
         let memory = &self.memory;
-        memory.charged.fetch_sub(self.bytes as u64, Ordering::Relaxed);
-        if self.bytes > SMALL_BODY {
-            if memory.charged() <= memory.limit() - memory.headroom() / 2 {
+        let before = memory.charged.fetch_sub(self.bytes as u64, Ordering::Relaxed);
+        let half_free = memory.limit() - memory.headroom() / 2;
+        let is_half_free = before - self.bytes as u64 <= half_free;
+        // Small charges come and go too often to wake anyone, until they have made room together.
+        if self.bytes > SMALL_BODY || (is_half_free && before > half_free) {
+            if is_half_free {
                 memory.is_stuck.store(false, Ordering::Relaxed);
             }
             memory.freed.notify_waiters();

@@ -8,8 +8,8 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::response::Response;
 use futures_util::future::BoxFuture;
-use http::Method;
 use http::request::Parts;
+use http::{Method, Version};
 use tower::Service;
 use tracing::field::Empty;
 use tracing::{Instrument, Span, debug_span};
@@ -48,12 +48,21 @@ impl Arrival {
     pub async fn handle(self: Box<Self>) -> Response {
         let Self { head, body, pipeline, peer, client, span, route_name } = *self;
         let is_head = head.method == Method::HEAD;
+        let is_http2 = head.version == Version::HTTP_2;
         let mut response = match route(&pipeline, head, peer, &span, route_name) {
             Ok(Routed { route, request, public, upgrade }) => {
-                if let Some(client) = &client {
-                    client.note_routed(&request, route);
+                let is_read = request.method.is_safe() && !request.is_write_on(&route.settings);
+                if is_read && let Some(client) = &client {
+                    client.note_read(route);
                 }
-                let served = pipeline.serve(route, request, body, upgrade).await;
+                let mut served = pipeline.serve(route, request, body, upgrade).await;
+                if is_http2
+                    && !is_head
+                    && let Some(client) = &client
+                    && let Ok(response) = &mut served
+                {
+                    client.backlog.admit(response, is_read, &pipeline.cache.memory).await;
+                }
                 pipeline.respond(served, route, &public)
             }
             Err(problem) => pipeline.refuse(&problem),

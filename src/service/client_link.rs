@@ -4,12 +4,14 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+use super::backlog::Backlog;
 use crate::cache::LiveRoute;
-use crate::route::{Peer, Request};
+use crate::route::Peer;
 
 /// One for each connection to the proxy.
 pub struct ClientLink {
     pub peer: Peer,
+    pub(super) backlog: Backlog,
     /// The route of the current request, if that changes nothing.
     read_route: Mutex<Weak<LiveRoute>>,
 }
@@ -17,7 +19,7 @@ pub struct ClientLink {
 impl ClientLink {
     #[cfg(feature = "cli")]
     pub fn new(peer: Peer) -> Arc<Self> {
-        Arc::new(Self { peer, read_route: Mutex::default() })
+        Arc::new(Self { peer, backlog: Backlog::default(), read_route: Mutex::default() })
     }
 
     #[cfg(feature = "cli")]
@@ -25,10 +27,8 @@ impl ClientLink {
         *self.read_route.lock() = Weak::new();
     }
 
-    pub(super) fn note_routed(&self, request: &Request, route: &Arc<LiveRoute>) {
-        if request.method.is_safe() && !request.is_write_on(&route.settings) {
-            *self.read_route.lock() = Arc::downgrade(route);
-        }
+    pub(super) fn note_read(&self, route: &Arc<LiveRoute>) {
+        *self.read_route.lock() = Arc::downgrade(route);
     }
 
     /// For a client that has closed its side: true if others need the slot that its request takes.

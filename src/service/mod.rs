@@ -1,6 +1,7 @@
 //! The cache as a tower `Service`, and the two layers that both the proxy and `CacheLayer` use.
 
 mod arrival;
+mod backlog;
 mod client_link;
 mod environment;
 mod instance;
