@@ -16,8 +16,11 @@ use crate::policy::Reason;
 use crate::purge::{Label, PurgeMeta, PurgeTable, Sequence};
 use crate::route::Claims;
 
-/// Room for some 60,000 tokens. The least recently used is forgotten, and verified again if it returns.
-const MAX_BYTES: u64 = 32 << 20;
+/// Room for some 35,000 tokens. The least recently used is forgotten, and verified again if it returns.
+const MAX_BYTES: u64 = 24 << 20;
+
+/// Measured bytes besides the claims: moka's bookkeeping, `Verified`, and the allocator's rounding.
+const PER_TOKEN: usize = 620;
 
 /// What is needed at run time for one `[auth.NAME] jwt`.
 pub struct Verifier {
@@ -56,7 +59,6 @@ impl Verifier {
             (KeySource::Jwks(url), _) => Keys::Published(Jwks::start(name, url.clone())?.into()),
         };
         let weight = |_: &_, token: &Arc<Verified>| {
-            const PER_TOKEN: usize = 450;
             u32::try_from(PER_TOKEN + token.claims.weight()).unwrap_or(u32::MAX)
         };
         let verified = Cache::builder()

@@ -7,8 +7,8 @@ use std::time::SystemTime;
 
 use arc_swap::ArcSwap;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
+use hashlink::LruCache;
+use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
 use crate::auth::Verifier;
@@ -16,7 +16,7 @@ use crate::purge::{Change, Label};
 use crate::redis::Fleet;
 use crate::route::credentials;
 
-const MAX_REMEMBERED: u64 = 100_000;
+const MAX_REMEMBERED: usize = 100_000;
 
 /// Limits the purges for credentials that this instance has never seen accepted. Anyone can make those
 /// up, and each purge takes a place in the log.
@@ -30,8 +30,8 @@ pub struct Revoker {
     /// The verifiers of the current configuration.
     verifiers: ArcSwap<Vec<Arc<Verifier>>>,
     /// Credentials with an entry or a verified token here. A 401 to one of these always purges.
-    accepted: Cache<Label, ()>,
-    purged: Cache<Label, ()>,
+    accepted: Mutex<LruCache<Label, ()>>,
+    purged: Mutex<LruCache<Label, ()>>,
     /// Two budgets, so that a client that keeps sending a dead token cannot delay another's purge.
     for_strangers: DefaultDirectRateLimiter,
     for_repeats: DefaultDirectRateLimiter,
@@ -39,15 +39,12 @@ pub struct Revoker {
 
 impl Revoker {
     pub fn new(fleet: Fleet, tasks: TaskTracker) -> Self {
-        let set = |size| {
-            Cache::builder().max_capacity(size).eviction_policy(EvictionPolicy::lru()).build()
-        };
         Self {
             fleet,
             tasks,
             verifiers: ArcSwap::default(),
-            accepted: set(MAX_REMEMBERED),
-            purged: set(MAX_REMEMBERED / 10),
+            accepted: LruCache::new(MAX_REMEMBERED).into(),
+            purged: LruCache::new(MAX_REMEMBERED / 10).into(),
             for_strangers: RateLimiter::direct(BUDGET),
             for_repeats: RateLimiter::direct(BUDGET),
         }
@@ -55,7 +52,7 @@ impl Revoker {
 
     pub fn note_accepted(&self, labels: &[Label]) {
         for &label in labels {
-            self.accepted.insert(label, ());
+            self.accepted.lock().insert(label, ());
         }
     }
 
@@ -85,7 +82,7 @@ impl Revoker {
             return;
         }
         for &label in &labels {
-            self.purged.insert(label, ());
+            self.purged.lock().insert(label, ());
         }
         self.list_ended_tokens(&values).await;
         let fleet = self.fleet.clone();
@@ -97,10 +94,10 @@ impl Revoker {
     fn may_purge(&self, labels: &[Label]) -> bool {
         let mut was_accepted = false;
         for label in labels {
-            was_accepted |= self.accepted.remove(label).is_some();
+            was_accepted |= self.accepted.lock().remove(label).is_some();
         }
         // A repeat purges too, since another instance may have accepted the credential again.
-        let is_repeat = labels.iter().all(|label| self.purged.contains_key(label));
+        let is_repeat = labels.iter().all(|label| self.purged.lock().contains_key(label));
         let budget = if is_repeat { &self.for_repeats } else { &self.for_strangers };
         was_accepted || budget.check().is_ok()
     }

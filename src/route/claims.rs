@@ -36,7 +36,8 @@ pub type Members<'a> = BTreeMap<String, &'a RawValue>;
 /// The claims that the configuration names, and those that name the application.
 #[derive(Debug, Default)]
 pub struct Claims {
-    named: BTreeMap<String, Box<RawValue>>,
+    /// Sorted by name. A map would take 500 bytes for each remembered token.
+    named: Box<[(String, Box<RawValue>)]>,
     /// A digest of what sort of token it is. An origin may take only one sort, so it is in the key.
     pub kind: [u8; 16],
     /// A digest of `sub` and of all else that stays the same from one of its tokens to the next.
@@ -52,7 +53,11 @@ impl Claims {
                 number::plain(value.get()).and_then(|plain| RawValue::from_string(plain).ok());
             named.insert(name.into(), number.unwrap_or_else(|| value.to_owned()));
         }
-        Self { named, ..Self::default() }
+        Self::of(named)
+    }
+
+    fn of(named: BTreeMap<String, Box<RawValue>>) -> Self {
+        Self { named: named.into_iter().collect(), ..Self::default() }
     }
 
     /// `client_id` and `azp` as JSON. A missing one is an empty string.
@@ -70,7 +75,7 @@ impl Claims {
 
     /// As JSON, so that `1` and `"1"` differ.
     pub fn json(&self, name: &str) -> Option<&str> {
-        self.named.get(name).map(|value| value.get())
+        self.iter().find(|(own, _)| *own == name).map(|(_, value)| value.get())
     }
 
     /// The claim as text for a tag. `None` for a list or an object.
@@ -87,17 +92,17 @@ impl Claims {
 
     /// Approximate bytes of memory.
     pub fn weight(&self) -> usize {
-        const PER_CLAIM: usize = 96;
+        const PER_CLAIM: usize = 64;
         self.named.iter().map(|(name, value)| PER_CLAIM + name.len() + value.get().len()).sum()
     }
 
     /// The body of a check's entry, and so part of the stored format.
     pub fn encode(&self) -> Vec<u8> {
-        serde_json::to_vec(&self.named).unwrap_or_default()
+        serde_json::to_vec(&BTreeMap::from_iter(self.iter())).unwrap_or_default()
     }
 
     pub fn decode(encoded: &[u8]) -> Option<Self> {
-        Some(Self { named: serde_json::from_slice(encoded).ok()?, ..Self::default() })
+        serde_json::from_slice(encoded).ok().map(Self::of)
     }
 }
 
