@@ -11,11 +11,12 @@
 /private/N/...  the same with `no-store`
 any other     100 bytes, fresh for an hour
 
-A write, which must have no body, gets 204.
+A write gets 204. Any body must have a `Content-Length`.
 """
 
 import asyncio
 import gzip
+import re
 import time
 from functools import cache
 
@@ -23,6 +24,7 @@ from client import LOOPBACK
 
 SLOW_SECONDS = 0.3
 FRESH = b"200 OK\r\nCache-Control: max-age=3600"
+CONTENT_LENGTH = re.compile(rb"\ncontent-length: (\d+)", re.IGNORECASE)
 JSON = b"\r\nContent-Type: application/json"
 
 
@@ -46,8 +48,8 @@ class Origin(asyncio.Protocol):
         self._unread = b""
 
     def data_received(self, data: bytes) -> None:
-        *heads, self._unread = (self._unread + data).split(b"\r\n\r\n")
-        for head in heads:
+        self._unread += data
+        while head := self._next_head():
             method, path, _ = head.split(b" ", 2)
             if method != b"GET":
                 self._transport.write(b"HTTP/1.1 204 No Content\r\n\r\n")
@@ -56,6 +58,16 @@ class Origin(asyncio.Protocol):
             else:
                 Origin.calls += 1
                 self._read(path, b"gzip" in head)
+
+    def _next_head(self) -> bytes | None:
+        """Takes one whole request out of what has been received."""
+        head, end, rest = self._unread.partition(b"\r\n\r\n")
+        stated = None if head.startswith(b"GET") else CONTENT_LENGTH.search(head)
+        length = int(stated[1]) if stated else 0
+        if not end or len(rest) < length:
+            return None
+        self._unread = rest[length:]
+        return head
 
     def _read(self, path: bytes, accepts_gzip: bool) -> None:
         match path.split(b"/")[1:]:

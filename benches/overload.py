@@ -3,7 +3,7 @@
 
 import json
 import random
-import socket
+import resource
 import sys
 import time
 from collections import Counter, OrderedDict
@@ -13,6 +13,8 @@ from contextlib import ExitStack, closing, contextmanager
 from itertools import accumulate
 from pathlib import Path
 
+import crowd
+import tokens
 from client import LOOPBACK, Client, require
 from parts import parser_for, run_parts, verdict
 from rig import HERE, MIB, Instance, fleet, herdgate, running, scratch
@@ -21,7 +23,12 @@ SIZES = [1 << power for power in range(10, 23, 2)]
 CODINGS = ["", "", "Accept-Encoding: gzip\r\n", "Accept-Encoding: gzip, br\r\n"]
 CLIENTS = 16
 SLOW_CLIENTS = 60
+HTTP2_CONNECTIONS = 20
+STREAMS = 200
+IDLE_CONNECTIONS = 5000
+TOKENS = 100_000
 IDLE_SECONDS = 15
+MIN_SPARE = 0.1
 
 
 def mixed_paths(total_bytes: int) -> list[str]:
@@ -39,6 +46,8 @@ def mixed_config(max_mib: int) -> str:
     return f"""
         memory.max_size = '{max_mib}MiB'
         upstreams.origin.preserve_host = false
+        server.client_timeout = '10m'
+        auth.users.{tokens.JWT}
         [[routes]]
         path = '/{{*rest}}'
         keep_warm = {json.dumps(warm[:10_000])}
@@ -49,16 +58,20 @@ def mixed_config(max_mib: int) -> str:
         [[routes]]
         path = '/private-page/{{size}}/{{id}}'
         compose.report.path = '/private/{{size}}/{{id}}'
+        [[routes]]
+        path = '/tenant'
+        ttl = '1h'
+        auth = 'users'
+        share_by = ['tenant']
     """
 
 
-def stall(port: int, path: str) -> socket.socket:
-    """A client that asks, and never reads."""
-    connection = socket.socket()
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-    connection.connect((LOOPBACK, port))
-    connection.sendall(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
-    return connection
+def formula_mib(max_mib: int) -> float:
+    """That of docs/overload.md, for all that `memory` does at once."""
+    moving = CLIENTS + SLOW_CLIENTS + HTTP2_CONNECTIONS
+    requests = CLIENTS + SLOW_CLIENTS + HTTP2_CONNECTIONS * STREAMS
+    kib = 16 * (IDLE_CONNECTIONS + moving) + 8 * requests + 256 * moving
+    return 1.5 * max_mib + 64 + 32 + 32 + kib / 1024
 
 
 def read_all(port: int, paths: list[str]) -> Counter[int]:
@@ -77,21 +90,27 @@ def memory(binary: Path, max_mib: int) -> bool:
     with fleet(binary, 1, mixed_config(max_mib)) as running_fleet:
         (instance,) = running_fleet.instances
         port, statuses = instance.proxy_port, Counter[int]()
+        crowd.show_tokens(port, "/tenant", TOKENS)
         with ExitStack() as slow, ThreadPoolExecutor(CLIENTS) as pool:
+            slow.enter_context(crowd.idle_after_upload(port, IDLE_CONNECTIONS, 60_000))
             for with_slow_clients in (False, True):
                 dice.shuffle(paths)
                 shares = [pool.submit(read_all, port, paths[n::CLIENTS]) for n in range(CLIENTS)]
                 large = [path for path in paths if int(path.split("/")[2]) >= MIB]
                 for path in large[:SLOW_CLIENTS] if with_slow_clients else []:
-                    slow.enter_context(stall(port, path))
+                    slow.enter_context(crowd.stall(port, path))
+                for number in range(HTTP2_CONNECTIONS if with_slow_clients else 0):
+                    streams = [f"/sized/200000/{number}-{stream}" for stream in range(STREAMS)]
+                    slow.enter_context(crowd.stall_streams(port, streams))
                 statuses += sum((share.result() for share in shares), Counter[int]())
         require(set(statuses) <= {200, 503}, f"the statuses were {statuses}")
         peak = instance.process.peak_resident_mib()
         time.sleep(IDLE_SECONDS)
         idle = instance.process.resident_mib()
         print(f"  statuses {dict(statuses)}; {idle:.0f} MiB when idle with L1 full")
-    target = 1.5 * max_mib + 64
-    return verdict(peak <= target and idle < peak, f"peak {peak:.0f} MiB, target {target:.0f} MiB")
+    formula = formula_mib(max_mib)
+    is_met = peak <= formula * (1 - MIN_SPARE) and idle < peak
+    return verdict(is_met, f"peak {peak:.0f} MiB, where the formula gives {formula:.0f} MiB")
 
 
 @contextmanager
@@ -130,6 +149,8 @@ def main() -> int:
     parser = parser_for(__doc__, ["memory", "zipf"])
     parser.add_argument("--max-size", type=int, default=64, help="of L1, in MiB")
     given = parser.parse_args()
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     parts = {
         "memory": lambda: memory(given.binary, given.max_size),
         "zipf": lambda: sum(zipf(given.binary, given.max_size, power) for power in (0.8, 1)) == 2,

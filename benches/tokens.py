@@ -1,4 +1,4 @@
-"""JSON Web Tokens for the `token` workload."""
+"""JSON Web Tokens for the `token` workload, and for the overload."""
 
 import base64
 import hmac
@@ -15,14 +15,14 @@ def _encode(data: bytes) -> str:
     return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
 
 
-def bearer(length: int) -> str:
+def bearer(length: int, subject: str = "7") -> str:
     """A header line whose token has about this many bytes."""
 
     def token(padding: str) -> str:
         claims = {
             "iss": "https://id.example",
             "aud": "api",
-            "sub": "7",
+            "sub": subject,
             "tenant": "north",
             "exp": int(time.time()) + 86_400,
             "jti": padding,
