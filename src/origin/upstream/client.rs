@@ -14,6 +14,7 @@ use futures_util::FutureExt;
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{HeaderMap, Request, Response, StatusCode};
 use http_body::{Body as _, Frame, SizeHint};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
@@ -81,7 +82,7 @@ impl Client {
         self: &Arc<Self>,
         mut request: Request<Body>,
     ) -> Result<Response<OriginBody>, AttemptError> {
-        let is_upload = !request.body().is_end_stream();
+        let upload = upload_token(request.body_mut());
         loop {
             let idle = self.take_idle();
             let is_reused = idle.is_some();
@@ -90,7 +91,10 @@ impl Client {
                 None => Box::pin(self.connect()).await?,
             };
             match connection.sender.try_send_request(request).await {
-                Ok(response) => return Ok(self.received(response, connection, is_upload)),
+                Ok(response) => {
+                    let is_early = upload.strong_count() > 0;
+                    return Ok(self.received(response, connection, is_early));
+                }
                 Err(mut error) => match error.take_message() {
                     Some(unsent) if is_reused => request = unsent,
                     _ => return Err(AttemptError::of(&error.into_error())),
@@ -131,16 +135,20 @@ impl Client {
         self: &Arc<Self>,
         response: Response<Incoming>,
         mut connection: OriginConnection,
-        is_upload: bool,
+        is_early: bool,
     ) -> Response<OriginBody> {
         let status = response.status();
+        // A server that answers before the end of an upload may not find the next request's start.
+        if is_early {
+            connection.retire_at = Some(Moment::default());
+        }
         // The server's idle timer may start now, however long we take to read the body.
         let idle_end = Moment::now() + self.idle_time(status, response.headers());
         connection.usable_until = connection.retire_at.map_or(idle_end, |end| end.min(idle_end));
         let mut response = response.map(|incoming| OriginBody {
             incoming,
             connection: Some((connection, self.clone())),
-            is_upload_refused: is_upload && status.as_u16() >= 400,
+            is_upload_refused: is_early && status.as_u16() >= 400,
         });
         if response.body().is_end_stream() {
             response.body_mut().release();
@@ -175,6 +183,20 @@ fn keep_alive_timeout(headers: &HeaderMap) -> Option<Duration> {
         }
     }
     None
+}
+
+/// Returns a token that is alive until hyper has sent the whole body and dropped it.
+fn upload_token(body: &mut Body) -> Weak<()> {
+    if body.is_end_stream() {
+        return Weak::new();
+    }
+    let token = Arc::new(());
+    let watcher = Arc::downgrade(&token);
+    let watched = std::mem::take(body).inspect_frame(move |_| {
+        let _owned_by_body = &token;
+    });
+    *body = Body::new(watched);
+    watcher
 }
 
 fn lifetime(url: &OriginUrl) -> Option<Duration> {
