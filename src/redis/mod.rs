@@ -12,6 +12,7 @@ mod names;
 mod negative_quota;
 mod room;
 mod scripts;
+mod sealed;
 mod subscription;
 mod summary;
 

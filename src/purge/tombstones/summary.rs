@@ -27,7 +27,7 @@ pub(super) struct Gap {
 
 impl Summary {
     /// False if so few labels were repeated that the log reaches back nearly as far.
-    pub fn is_shorter_than_its_records(&self) -> bool {
+    pub fn is_worth_storing(&self) -> bool {
         self.changes.len() as u64 * 5 <= self.through.saturating_sub(self.from) * 4
     }
 }
@@ -35,7 +35,8 @@ impl Summary {
 impl Tombstones {
     pub fn summary(&self) -> Summary {
         let from = self.floor().0.div_ceil(1 << LOCAL_BITS).saturating_sub(self.base);
-        // A local purge counts as the record before it, which is no earlier than any that it hides.
+        // A local purge may have overwritten the label's tombstone from the log. So it is kept, as if
+        // it had been in the record before it.
         let counter_of = |at: Sequence| (at.0 >> LOCAL_BITS).saturating_sub(self.base);
         let changes = self.history().map(|(at, change)| (counter_of(at), change));
         Summary {

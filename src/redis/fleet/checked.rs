@@ -5,7 +5,7 @@ use crate::config::PurgeRules;
 use crate::entry::Entry;
 use crate::purge::Validity;
 use crate::redis::link::RedisLane;
-use crate::redis::{Fleet, VariantKey, scripts};
+use crate::redis::{Fleet, VariantKey, scripts, sealed};
 
 /// A note costs a call, so it is renewed only once the log has moved by this part of its length.
 const LAG_DIVISOR: u64 = 20;
@@ -24,28 +24,25 @@ impl Fleet {
             return;
         }
         let [entries, ..] = backend.names.of(key);
-        let arguments = (entry.variant.to_string(), id_of(entry), now.position.counter);
+        let variant = entry.variant.to_string();
+        let id = format!("{:016x}", entry.id);
+        let note = sealed::seal(&(entry.id, now.position.counter));
         let link = backend.link.clone();
         backend.link.spawn(async move {
             let keys = [entries];
-            let noted = link
-                .run::<()>(RedisLane::Bulk, &scripts::CHECKED, &keys, |call| call.arg(&arguments));
+            let noted = link.run::<()>(RedisLane::Bulk, &scripts::CHECKED, &keys, |call| {
+                call.arg(&variant).arg(&id).arg(&note)
+            });
             noted.await.ok();
         });
     }
 }
 
-/// `note` is `ID COUNTER`. It may be left from the entry that this one has replaced.
+/// The note may be left from an entry that this one has replaced.
 pub(super) fn apply_note(entry: &mut Entry, note: &[u8]) {
-    if let Ok(note) = str::from_utf8(note)
-        && let Some((id, counter)) = note.split_once(' ')
-        && id == id_of(entry)
-        && let Ok(counter) = counter.parse()
+    if let Some((id, counter)) = sealed::open::<(u64, u64)>(note)
+        && id == entry.id
     {
         entry.purge_meta.checkpoint.position.counter = counter;
     }
-}
-
-fn id_of(entry: &Entry) -> String {
-    format!("{:016x}", entry.id)
 }
