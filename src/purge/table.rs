@@ -83,6 +83,10 @@ impl PurgeTable {
         self.tombstones.read().count()
     }
 
+    pub fn may_be_new(&self, epoch: u64) -> bool {
+        self.tombstones.read().may_be_new(epoch)
+    }
+
     pub fn summary(&self) -> Summary {
         self.tombstones.read().summary()
     }
@@ -265,6 +269,28 @@ mod tests {
             tombstones.apply(5, &[]);
         };
         assert_eq!(validity_after(&local_then_logged), Validity::Purged);
+        let in_an_epoch_between = |tombstones: &mut Tombstones| {
+            tombstones.begin_epoch(2);
+            tombstones.apply(1, &purge);
+            tombstones.begin_epoch(1);
+        };
+        assert_eq!(validity_after(&in_an_epoch_between), Validity::Purged);
+    }
+
+    #[test]
+    fn different_labels_call_for_a_sweep_well_before_the_table_is_full() {
+        let table = PurgeTable::with_capacity(30);
+        let swept = table.now();
+        let purge = |number: usize| {
+            let changes = [Change::Purge(Label::tag(&number.to_string()))];
+            table.change(|tombstones| tombstones.apply_locally(&changes));
+        };
+        for number in 0..100 {
+            purge(number % 10);
+        }
+        assert!(!table.is_filling_since(swept));
+        purge(10);
+        assert!(table.is_filling_since(swept));
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod summary;
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use hashlink::LinkedHashMap;
@@ -37,6 +38,8 @@ const LOCAL_BITS: u32 = 20;
 
 /// How many sets of purge rules have their last use remembered.
 const MAX_RULES: usize = 16;
+
+const MAX_LOST_EPOCHS: usize = 16;
 
 /// Which purges an instance had applied at some moment: as a place in the log, and in its own sequence.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -110,6 +113,8 @@ pub struct UnprovenWindow {
 
 pub struct Tombstones {
     applied: LogPosition,
+    /// Epochs that entries in L2 may still name, and that the log has left. The latest is first.
+    lost_epochs: VecDeque<u64>,
     /// Where this epoch starts, in the high bits of a sequence number.
     base: u64,
     now: Sequence,
@@ -134,6 +139,7 @@ impl Tombstones {
         let start = Sequence(1 << LOCAL_BITS);
         Self {
             applied: LogPosition::default(),
+            lost_epochs: VecDeque::new(),
             base: 1,
             now: start,
             last_local: Sequence::default(),
@@ -173,8 +179,23 @@ impl Tombstones {
     /// The sequence after which purges count for an entry. Its maker may have read further in the log
     /// than we had when it came here, and the records up to there are older than its fetch.
     pub fn counts_from(&self, checked: Sequence, made_at: LogPosition) -> Sequence {
-        // A local purge has no place in the log, and may be newer.
-        if self.last_local > checked { checked } else { checked.max(self.sequence_of(made_at)) }
+        // A local purge, or one from another epoch, has no place in this log and may be newer.
+        if checked < self.last_local.max(self.sequence_at(0)) {
+            return checked;
+        }
+        checked.max(self.sequence_of(made_at))
+    }
+
+    /// True for an epoch that may have begun since the last exchange.
+    pub fn may_be_new(&self, epoch: u64) -> bool {
+        epoch != self.applied.epoch && !self.lost_epochs.contains(&epoch)
+    }
+
+    pub fn note_not_new(&mut self, epoch: u64) {
+        if self.may_be_new(epoch) {
+            self.lost_epochs.push_front(epoch);
+            self.lost_epochs.truncate(MAX_LOST_EPOCHS);
+        }
     }
 
     fn sequence_at(&self, counter: u64) -> Sequence {
@@ -264,7 +285,8 @@ impl Tombstones {
     pub fn begin_epoch(&mut self, epoch: u64) {
         self.close_gap(None);
         self.base = (self.now.0 >> LOCAL_BITS) + 1;
-        self.applied.epoch = epoch;
+        let left = std::mem::replace(&mut self.applied.epoch, epoch);
+        self.note_not_new(left);
         self.advance(0);
     }
 

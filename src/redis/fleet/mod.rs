@@ -33,7 +33,7 @@ use crate::config::file;
 use crate::entry::Entry;
 use crate::memory::Memory;
 use crate::metrics::Metrics;
-use crate::protocol::{Confirmation, Follower, Health, LONGEST_HEARTBEAT, Sentinels, member_id};
+use crate::protocol::{Confirmation, Follower, Health, Sentinels, member_id};
 use crate::purge::{Change, PurgeTable};
 
 /// This instance's handle on all that it shares: L2, fetch locks and purges.
@@ -155,7 +155,7 @@ impl Fleet {
             && !log.holds_lease(asked)
             && log.health() == Health::Stalled
         {
-            log.catch_up(link.timing().timeout.min(LONGEST_HEARTBEAT)).await;
+            log.catch_up(link.timing().timeout.min(link.timing().heartbeat())).await;
         }
         self.holds_read_lease(asked)
     }
@@ -170,10 +170,10 @@ impl Fleet {
     /// Translates the log position of an entry from L2 into this instance's sequence.
     pub async fn adopt(&self, entry: &mut Entry) {
         let checkpoint = entry.purge_meta.checkpoint.position;
-        // Its epoch is lost, or so new that we have not seen it. Within our own epoch a read never
-        // waits for the log, since an exchange may be waiting for a dead replica.
-        if self.purges.checkpoint().position.epoch != checkpoint.epoch {
+        // Otherwise a read never waits for the log, since an exchange may be waiting for a dead replica.
+        if self.purges.may_be_new(checkpoint.epoch) {
             self.catch_up().await;
+            self.purges.change(|tombstones| tombstones.note_not_new(checkpoint.epoch));
         }
         entry.purge_meta = self.purges.adopt(entry.purge_meta.labels.clone(), checkpoint);
     }

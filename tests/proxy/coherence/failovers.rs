@@ -196,6 +196,19 @@ async fn a_read_from_l2_does_not_wait_for_the_log() {
     lab.origin.expect_calls(1);
 }
 
+#[tokio::test]
+async fn nor_does_one_that_finds_an_entry_of_a_lost_epoch() {
+    let config = "redis.timeout = '1m'";
+    let lab = Lab::builder().nodes(2).config(config).relayed().start_ready().await;
+    lab.origin.on("/menu", ok("old").max_age(600));
+    lab.first().get("/menu").await.expect_stored();
+    lab.origin.on("/menu", ok("new").max_age(600));
+    let () = lab.redis().query("DEL", crate::lab::STATE).await;
+    lab.last().purge_until_confirmed("/other").await;
+    lab.last().link().hold_the_log();
+    lab.last().get("/menu").await.expect_body("new");
+}
+
 /// Two nodes that have been through a crash of the primary, and hold `/menu` from before it.
 async fn after_a_crash(config: &str) -> Lab {
     let mut lab = Lab::builder().nodes(2).topology(Topology::Sentinel).config(config).start().await;
