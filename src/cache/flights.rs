@@ -117,9 +117,9 @@ impl Leader {
         self.progress.closed().await;
     }
 
-    /// Its waiters then read the body, and no longer count as waiters.
-    pub fn is_streaming(&self) -> bool {
-        matches!(*self.progress.borrow(), FlightProgress::Streaming(..))
+    /// Whoever reads a body that is still arriving no longer counts as a waiter.
+    pub fn has_readers(&self) -> bool {
+        matches!(&*self.progress.borrow(), FlightProgress::Streaming(_, body) if body.has_readers())
     }
 
     pub fn stream(&self, head: Arc<Entry>, body: Arc<SharedBody>) {

@@ -52,6 +52,8 @@ pub struct Origin {
     background: Arc<Semaphore>,
     /// Refreshes that only make up for missed purges get a sixteenth, or none under a `quota`.
     degraded: Arc<Semaphore>,
+    /// Fetches that no client waits for any more may keep half of the slots when those run short.
+    deserted: Arc<Semaphore>,
 }
 
 /// A request on its way to the origin.
@@ -89,6 +91,7 @@ impl Origin {
             queue_timeout: settings.queue_timeout.0,
             background: Semaphore::new(background).into(),
             degraded: Semaphore::new(degraded).into(),
+            deserted: Semaphore::new((slots as usize / 2).min(background)).into(),
         }
     }
 
@@ -174,6 +177,10 @@ impl Origin {
 
     pub fn try_degraded_permit(&self) -> Option<OwnedSemaphorePermit> {
         self.degraded.clone().try_acquire_owned().ok()
+    }
+
+    pub fn try_deserted_permit(&self) -> Option<OwnedSemaphorePermit> {
+        self.deserted.clone().try_acquire_owned().ok()
     }
 
     /// The application has none.

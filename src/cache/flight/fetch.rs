@@ -41,7 +41,12 @@ impl Flight {
         if let Some(check) = &route.settings.check {
             return Box::pin(self.fetch_claims(check)).await;
         }
-        let turn = match self.wait_for_turn().await {
+        let turn = tokio::select! {
+            biased;
+            turn = self.wait_for_turn() => turn,
+            () = self.until_in_the_way(leader) => return self.one_more_tries().into(),
+        };
+        let turn = match turn {
             Ok(turn) => turn,
             Err(refusal) => return *refusal,
         };
@@ -51,7 +56,15 @@ impl Flight {
         }
         self.cache.swept.forget(&self.read.keyed.key);
 
-        let deadline = Instant::now() + route.origin.timeout;
+        tokio::select! {
+            biased;
+            fill = self.ask_and_receive(turn, leader) => fill,
+            () = self.until_dropped(leader) => self.one_more_tries().into(),
+        }
+    }
+
+    async fn ask_and_receive(&self, turn: Turn, leader: &Leader) -> Fill {
+        let deadline = Instant::now() + self.read.route.origin.timeout;
         // Taken before the origin is asked, because its response may not reflect any later purge.
         let checkpoint = self.cache.fleet.purges.checkpoint();
         match self.ask_origin(checkpoint, turn).await {

@@ -7,6 +7,7 @@
 mod check;
 mod claim;
 mod complete;
+mod deserted;
 mod fetch;
 mod fill;
 mod receive;
@@ -14,7 +15,6 @@ mod receive;
 use std::sync::Arc;
 
 use tokio::sync::watch;
-use tokio::time::sleep;
 use tracing::{Instrument, debug_span};
 
 use self::fill::Fill;
@@ -24,7 +24,6 @@ use super::{Cache, ReadRequest};
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::metrics::GaugeGuard;
-use crate::origin::SHORTAGE_POLL;
 use crate::policy::{ForwardReason, Reason, Sent, Vary, Verdict, Waiters};
 use crate::redis::{Claim, FetchLock, VariantKey};
 use crate::store::ThrottleKey;
@@ -130,11 +129,7 @@ impl Flight {
         let _counted = GaugeGuard::within(&self.cache.metrics.flights);
         let (fill, lock) = match self.claim().instrument(debug_span!("lock")).await {
             Ok(Claim::Lock(lock)) => {
-                let fill = tokio::select! {
-                    biased;
-                    fill = Box::pin(self.fetch(&leader).instrument(debug_span!("fetch"))) => fill,
-                    () = self.until_in_the_way(&leader) => self.one_more_tries().into(),
-                };
+                let fill = Box::pin(self.fetch(&leader).instrument(debug_span!("fetch"))).await;
                 (fill, lock)
             }
             Ok(Claim::Found(outcome)) => (outcome.into(), FetchLock::local()),
@@ -142,20 +137,6 @@ impl Flight {
             Err(error) => (Outcome::Failed(error.into()).into(), FetchLock::local()),
         };
         self.complete(fill, lock, leader).await;
-    }
-
-    /// Resolves once no client waits for this fetch, and others need its slot.
-    async fn until_in_the_way(&self, leader: &Leader) {
-        loop {
-            leader.deserted().await;
-            if self.mode == FlightMode::Refresh || leader.is_streaming() {
-                return std::future::pending().await;
-            }
-            if self.read.route.origin.is_short_of_slots() {
-                return;
-            }
-            sleep(SHORTAGE_POLL).await;
-        }
     }
 
     /// For a verdict that gives the waiters nothing.

@@ -43,6 +43,10 @@ impl SharedBody {
         Some(BodyReader::new(id, self.clone()).into_body())
     }
 
+    pub fn has_readers(&self) -> bool {
+        !self.buffer.borrow().offsets.is_empty()
+    }
+
     /// Changes the buffer without waking the readers.
     fn update<T: Default>(&self, change: impl FnOnce(&mut Buffer) -> T) -> T {
         let mut result = T::default();
