@@ -98,8 +98,9 @@ fn segments(request: &Request) -> impl Iterator<Item = &str> {
 
 fn parameters(request: &Request) -> impl Iterator<Item = (&str, u64)> {
     let pairs = request.target.query().unwrap_or_default().split('&');
-    // A parameter without `=` may itself be a secret, and names are shown.
-    let pairs = pairs.filter_map(|pair| pair.split_once('=')).take(MAX_PARAMETERS);
+    // Names are shown, and one without a value may be a secret, perhaps with base64's padding.
+    let pairs = pairs.filter_map(|pair| pair.trim_end_matches('=').split_once('='));
+    let pairs = pairs.take(MAX_PARAMETERS);
     pairs.map(|(name, value)| (name, xxh3_64(value.as_bytes())))
 }
 
@@ -143,6 +144,17 @@ mod tests {
         ] {
             assert_eq!(common_to(paths.split(' ')).to_string(), expected);
         }
+    }
+
+    #[test]
+    fn timeouts_cover_the_query_that_they_share_and_show_only_its_names() {
+        let read = |target| Request::get(target, "");
+        let failed = ["/a?wait=30&c2VjcmV0==&at=1", "/a?at=2&wait=30&c2VjcmV0==&other=1"];
+        let [first, second] = failed.map(|target| Endpoints::with_query_of(&read(target)));
+        let common = first.merged(second);
+        assert_eq!(common.to_string(), "GET /a?wait&at");
+        let covered = ["/a?wait=30&at=9", "/a?wait=0&at=9", "/a"].map(|it| common.cover(&read(it)));
+        assert_eq!(covered, [true, false, false]);
     }
 
     proptest! {

@@ -115,13 +115,14 @@ async fn an_instance_with_an_open_breaker_still_serves_what_others_fetch() {
 #[tokio::test]
 async fn long_polls_that_time_out_do_not_open_it_for_quick_reads() {
     let routes = "routes = [{ path = '/polls/{id}', cache = false }, { path = '/{*rest}' }]";
-    let config = format!("upstreams.origin.timeout = '1s'\n{routes}");
+    let config = format!("upstreams.origin.timeout = '4s'\n{routes}");
     // On an uncached route, set apart by the query, or with an answer to another request meanwhile.
-    for (poll, quick, meanwhile) in [
+    let cases = [
         ("/polls/#", "/polls/quick", None),
         ("/jobs/#?wait=30", "/jobs/quick?wait=0", None),
         ("/jobs/#", "/jobs/quick", Some("/other")),
-    ] {
+    ];
+    let run = async |(poll, quick, meanwhile): (&str, &str, Option<&str>)| {
         let lab = lab("10m", &config).await;
         let gate = lab.origin.hold("/*", ok("late"));
         let polls = ["1", "2", "3"].map(|id| lab.first().spawn_get(&poll.replace('#', id)));
@@ -134,5 +135,6 @@ async fn long_polls_that_time_out_do_not_open_it_for_quick_reads() {
             poll.await.expect_problem(504);
         }
         lab.first().get(quick).await.expect_body("soup");
-    }
+    };
+    futures_util::future::join_all(cases.map(|case| run(case))).await;
 }
