@@ -73,6 +73,10 @@ impl Memory {
         self.charged() > self.limit().saturating_add(self.headroom() / 8)
     }
 
+    pub fn is_far_overdrawn(&self) -> bool {
+        self.charged() > self.limit().saturating_add(self.headroom() / 2)
+    }
+
     fn limit(&self) -> u64 {
         self.max_size.load(Ordering::Relaxed).saturating_add(self.headroom())
     }

@@ -6,15 +6,19 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use axum::body::Body;
 use bytes::Bytes;
+use http::Response;
 use http_body::{Body as _, Frame, SizeHint};
+use tokio::time::sleep;
 
 use crate::cache::{CacheError, CacheResponse};
+use crate::clock::{Moment, SharedMoment};
 use crate::memory::{Charge, Memory, SMALL_BODY};
-use crate::policy::{CacheStatus, ForwardReason, HitDetail};
+use crate::policy::{CacheStatus, ForwardReason, HitDetail, fields};
 
 /// What any connection may hold, as an HTTP/1 connection does.
 const ALLOWANCE: usize = 256 << 10;
@@ -22,13 +26,49 @@ const ALLOWANCE: usize = 256 << 10;
 /// A body of up to this size is less than its stream costs anyway.
 const TINY_BODY: u64 = 4096;
 
-/// In bytes, for one connection.
-#[derive(Clone, Default)]
-pub struct Backlog(Arc<AtomicUsize>);
+/// A reply waits for its client to take the earlier ones, unless that has taken nothing for this long.
+const STALL: Duration = Duration::from_secs(1);
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(10);
+
+/// For one connection.
+#[derive(Default)]
+pub struct Backlog {
+    bytes: AtomicUsize,
+    /// When it last shrank, or began.
+    last_progress: SharedMoment,
+}
+
+/// Bytes in a backlog, and on the account. Dropping it takes them off both.
+struct Share {
+    backlog: Arc<Backlog>,
+    bytes: usize,
+    _charge: Option<Charge>,
+}
+
+struct CountedBody {
+    body: Body,
+    backlog: Arc<Backlog>,
+    /// `None` if the body is on the account already.
+    memory: Option<Arc<Memory>>,
+    /// Stands for the first piece until that arrives. Otherwise late bodies would all be admitted.
+    advance: Option<Share>,
+}
+
+/// It lives until the socket has taken its last byte.
+struct CountedPiece {
+    data: Bytes,
+    share: Share,
+}
 
 impl Backlog {
     /// Has the response's body counted, or puts a refusal in its place. Only a read is refused.
-    pub async fn admit(&self, response: &mut CacheResponse, is_read: bool, memory: &Arc<Memory>) {
+    pub async fn admit(
+        self: &Arc<Self>,
+        response: &mut CacheResponse,
+        is_read: bool,
+        memory: &Arc<Memory>,
+    ) {
         let Ok(reply) = &mut response.result else { return };
         let size = reply.body().size_hint().exact();
         let is_charged = size.is_some() && response.status.is_cached();
@@ -39,42 +79,56 @@ impl Backlog {
         }
         // A large entry has waited for its room already.
         let has_reserved = is_charged && size > Some(SMALL_BODY as u64);
-        if is_read && !has_reserved && self.is_over_allowance() && memory.is_overdrawn() {
-            // A body that is still with the origin can wait there. One in memory only adds to the lack.
-            if is_charged || Box::pin(memory.reserve(ALLOWANCE, 0)).await.is_none() {
-                *response = CacheResponse::failed(CacheError::MemoryBusy, ForwardReason::Bypass);
-                return;
-            }
+        if is_read && !has_reserved && !self.wait_for_room(is_charged, memory).await {
+            *response = CacheResponse::failed(CacheError::MemoryBusy, ForwardReason::Bypass);
+            return;
         }
-        let body = std::mem::take(reply.body_mut());
         let memory = (!is_charged).then(|| memory.clone());
-        *reply.body_mut() = Body::new(CountedBody { body, backlog: self.clone(), memory });
+        let advance = Some(self.add(expected_bytes(reply), memory.as_ref()));
+        let body = std::mem::take(reply.body_mut());
+        *reply.body_mut() = Body::new(CountedBody { body, backlog: self.clone(), memory, advance });
     }
 
-    fn is_over_allowance(&self) -> bool {
-        self.0.load(Ordering::Relaxed) > ALLOWANCE
+    async fn wait_for_room(&self, is_in_memory: bool, memory: &Memory) -> bool {
+        let began = Moment::now();
+        while self.bytes.load(Ordering::Relaxed) > ALLOWANCE && memory.is_overdrawn() {
+            let give_up_at = (self.last_progress.get() + STALL).min(began + LONGEST_WAIT);
+            // A body that is still with the origin can wait there. One in memory adds to the lack.
+            if give_up_at <= Moment::now() || (is_in_memory && memory.is_far_overdrawn()) {
+                return false;
+            }
+            sleep(POLL).await;
+        }
+        true
+    }
+
+    fn add(self: &Arc<Self>, bytes: usize, memory: Option<&Arc<Memory>>) -> Share {
+        if self.bytes.fetch_add(bytes, Ordering::Relaxed) == 0 {
+            self.last_progress.set(Moment::now());
+        }
+        Share { backlog: self.clone(), bytes, _charge: memory.map(|memory| memory.charge(bytes)) }
     }
 }
 
-struct CountedBody {
-    body: Body,
-    backlog: Backlog,
-    /// `None` if the body is on the account already.
-    memory: Option<Arc<Memory>>,
+fn expected_bytes(reply: &Response<Body>) -> usize {
+    // It may be silent for a long time.
+    if fields::is_event_stream(reply.headers()) {
+        return 0;
+    }
+    let length = fields::content_length(reply.headers()).or(reply.body().size_hint().exact());
+    length.unwrap_or(u64::MAX).min(SMALL_BODY as u64) as usize
 }
 
-/// It lives until the socket has taken its last byte.
-struct CountedPiece {
-    data: Bytes,
-    backlog: Backlog,
-    _charge: Option<Charge>,
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.backlog.bytes.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
 }
 
 impl CountedBody {
     fn count(&self, data: Bytes) -> Bytes {
-        self.backlog.0.fetch_add(data.len(), Ordering::Relaxed);
-        let charge = self.memory.as_ref().map(|memory| memory.charge(data.len()));
-        Bytes::from_owner(CountedPiece { data, backlog: self.backlog.clone(), _charge: charge })
+        let share = self.backlog.add(data.len(), self.memory.as_ref());
+        Bytes::from_owner(CountedPiece { data, share })
     }
 }
 
@@ -86,8 +140,9 @@ impl http_body::Body for CountedBody {
         mut self: Pin<&mut Self>,
         context: &mut Context,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        let frame = Pin::new(&mut self.body).poll_frame(context);
-        frame.map_ok(|frame| frame.map_data(|data| self.count(data)))
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
+        self.advance = None;
+        Poll::Ready(frame).map_ok(|frame| frame.map_data(|data| self.count(data)))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -107,6 +162,6 @@ impl AsRef<[u8]> for CountedPiece {
 
 impl Drop for CountedPiece {
     fn drop(&mut self) {
-        self.backlog.0.fetch_sub(self.data.len(), Ordering::Relaxed);
+        self.share.backlog.last_progress.set(Moment::now());
     }
 }

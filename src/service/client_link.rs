@@ -11,7 +11,7 @@ use crate::route::Peer;
 /// One for each connection to the proxy.
 pub struct ClientLink {
     pub peer: Peer,
-    pub(super) backlog: Backlog,
+    pub(super) backlog: Arc<Backlog>,
     /// The route of the current request, if that changes nothing.
     read_route: Mutex<Weak<LiveRoute>>,
 }
@@ -19,7 +19,7 @@ pub struct ClientLink {
 impl ClientLink {
     #[cfg(feature = "cli")]
     pub fn new(peer: Peer) -> Arc<Self> {
-        Arc::new(Self { peer, backlog: Backlog::default(), read_route: Mutex::default() })
+        Arc::new(Self { peer, backlog: Arc::default(), read_route: Mutex::default() })
     }
 
     #[cfg(feature = "cli")]

@@ -1,49 +1,73 @@
 //! What a connection holds in memory is bounded, and given back.
 
 use futures_util::future::join_all;
+use http::Response;
 use http_body_util::{BodyExt, Empty};
+use hyper::body::Incoming;
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::TcpStream;
 
-use crate::lab::{Lab, Wire, ok};
+use crate::lab::{Gate, Lab, Wire, ok, until};
 
 const MIB: usize = 1 << 20;
+const CHARGED: &str = "herdgate_memory_charged_bytes";
+
+/// Its account's limit is 36 MiB.
+async fn small_lab(slots: usize, route: &str) -> Lab {
+    let limits = format!("memory.max_size = '4MiB'\nupstreams.origin.max_concurrent = {slots}");
+    Lab::builder().without_redis().config(&limits).catch_all(route).start().await
+}
+
+/// Asks for so many new URLs on one connection. It takes `window` bytes of a body that no one reads.
+async fn streams(lab: &Lab, count: usize, window: u32) -> Vec<Response<Incoming>> {
+    let socket = TcpStream::connect(lab.first().proxy_address()).await.unwrap();
+    let port = socket.local_addr().unwrap().port();
+    let mut builder = http2::Builder::new(TokioExecutor::new());
+    builder.initial_stream_window_size(window).initial_connection_window_size(1 << 30);
+    let (mut sender, driver) = builder.handshake(TokioIo::new(socket)).await.unwrap();
+    tokio::spawn(driver);
+    let replies = (0..count).map(|stream| {
+        let request = http::Request::get(format!("http://api.test/{port}-{stream}"));
+        sender.send_request(request.body(Empty::<&[u8]>::new()).unwrap())
+    });
+    join_all(replies).await.into_iter().map(Result::unwrap).collect()
+}
+
+/// Opens connections with 200 slow streams each, until one of them has some refused.
+async fn overdraw(lab: &Lab) -> Vec<Response<Incoming>> {
+    let mut replies = Vec::new();
+    while replies.iter().all(|reply: &Response<_>| reply.status() == 200) {
+        assert!(replies.len() < 1000, "every body is held");
+        replies.extend(streams(lab, 200, 1000).await);
+    }
+    replies
+}
 
 #[tokio::test]
-async fn slow_http2_streams_stay_within_the_account_and_hold_up_no_other_connection() {
-    // Stored and large, stored and small, and passed through.
-    for (size, connections, route) in
-        [(400_000, 2, ""), (60_000, 6, ""), (100_000, 4, "cache = false")]
-    {
-        let limits = "memory.max_size = '4MiB'\nupstreams.origin.max_concurrent = 32";
-        let lab = Lab::builder().without_redis().config(limits).catch_all(route).start().await;
+async fn slow_http2_streams_stay_within_the_account_and_hold_up_no_quick_connection() {
+    for size in [400_000, 60_000] {
+        let lab = small_lab(32, "").await;
         let body = vec![b'x'; size];
         lab.origin.on("/*", ok(&body).max_age(600));
-        let mut replies = Vec::new();
-        for connection in 0..connections {
-            let socket = TcpStream::connect(lab.first().proxy_address()).await.unwrap();
-            let mut builder = http2::Builder::new(TokioExecutor::new());
-            builder.initial_stream_window_size(1000);
-            let (mut sender, driver) = builder.handshake(TokioIo::new(socket)).await.unwrap();
-            tokio::spawn(driver);
-            for stream in 0..200 {
-                let url = format!("http://api.test/{connection}-{stream}");
-                let request = http::Request::get(url).body(Empty::<&[u8]>::new()).unwrap();
-                replies.push(sender.send_request(request));
-            }
-        }
-        let replies = join_all(replies).await.into_iter().map(Result::unwrap);
-        let (mut served, refused): (Vec<_>, Vec<_>) =
-            replies.partition(|reply| reply.status() == 200);
+        let mut slow = overdraw(&lab).await;
+        until("the rest to be given back", async || lab.first().metric(CHARGED).await < 48 * MIB)
+            .await;
 
-        assert!(!refused.is_empty(), "every body of {size} bytes is held");
-        let charged = lab.first().metric("herdgate_memory_charged_bytes").await;
-        assert!((24 * MIB..56 * MIB).contains(&charged), "{charged} bytes for {size}");
-        let first = served.swap_remove(0).into_body();
+        assert!(streams(&lab, 50, 1 << 20).await.iter().all(|reply| reply.status() == 200));
+        let first = slow.swap_remove(0).into_body();
         assert_eq!(first.collect().await.unwrap().to_bytes(), body);
-        lab.first().get("/other").await.expect_body(&body);
     }
+}
+
+#[tokio::test]
+async fn bodies_that_come_after_their_heads_count_from_the_start() {
+    let lab = small_lab(1000, "cache = false").await;
+    lab.origin.on("/*", ok("").wait_at(&Gate::default()).body([b'x'; 100_000]));
+    let slow = overdraw(&lab).await;
+    assert!((36 * MIB..48 * MIB).contains(&lab.first().metric(CHARGED).await));
+    drop(slow);
+    until("all to be given back", async || lab.first().metric(CHARGED).await < MIB).await;
 }
 
 #[tokio::test]
