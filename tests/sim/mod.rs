@@ -28,16 +28,16 @@ const SEEDS: u64 = 2000;
 /// For each rule, a seed that fails without it. A change to the protocol or the simulator moves
 /// them, and the test then names new ones.
 const WITNESSES: [(SafetyRule, u64, Violation); 10] = [
-    (SafetyRule::LeaseFromSending, 640, Violation::OldRead),
+    (SafetyRule::LeaseFromSending, 68, Violation::OldRead),
     (SafetyRule::WaitForMembers, 2, Violation::OldRead),
-    (SafetyRule::CheckAfterWaiting, 697, Violation::OldRead),
-    (SafetyRule::NewListWaits, 19, Violation::OldRead),
-    (SafetyRule::Fence, 26, Violation::OldRead),
-    (SafetyRule::RestartKeepsFence, 1619, Violation::OldRead),
-    (SafetyRule::SentinelQuorum, 644, Violation::OldRead),
-    (SafetyRule::UnprovenEntries, 857, Violation::OldRead),
-    (SafetyRule::AppendAgain, 43, Violation::LostPurge),
-    (SafetyRule::RecordRules, 23, Violation::OldRead),
+    (SafetyRule::CheckAfterWaiting, 1871, Violation::OldRead),
+    (SafetyRule::NewListWaits, 21, Violation::OldRead),
+    (SafetyRule::Fence, 892, Violation::OldRead),
+    (SafetyRule::RestartKeepsFence, 1833, Violation::OldRead),
+    (SafetyRule::SentinelQuorum, 1372, Violation::OldRead),
+    (SafetyRule::UnprovenEntries, 2080, Violation::OldRead),
+    (SafetyRule::AppendAgain, 108, Violation::LostPurge),
+    (SafetyRule::RecordRules, 2, Violation::OldRead),
 ];
 
 fn setting(name: &str) -> Option<u64> {
