@@ -131,7 +131,14 @@ fn tag<'a>(
         }
         let pair = shared.pairs().find(|&(in_read, _)| in_read == parameter);
         match pair.and_then(|(in_read, in_write)| name(in_read, in_write)) {
-            Some(name) => tag += &format!("/{{{name}}}"),
+            Some(name) => {
+                let hole = format!("{{{name}}}");
+                tag += "/";
+                tag += &match segment {
+                    Segment::Parameter(_, affixes) => affixes.around(&hole),
+                    _ => hole,
+                };
+            }
             None => tag += "/*",
         }
         parameter += 1;
@@ -219,7 +226,7 @@ fn is_fixed(tag: &str) -> bool {
 /// True if the tag is this path, with `*` for some of the parameters.
 fn is_learnt_for(path: &str, tag: &str) -> bool {
     let fits = |(in_path, in_tag): (&str, &str)| {
-        in_path == in_tag || (in_path.starts_with('{') && in_tag == "*")
+        in_path == in_tag || (in_path.contains('{') && in_tag == "*")
     };
     path.split('/').count() == tag.split('/').count()
         && path.split('/').zip(tag.split('/')).all(fits)

@@ -184,7 +184,7 @@ fn places<'a>(pattern: &'a Pattern) -> impl Iterator<Item = ((&'a str, usize), &
             place = (word.as_str(), 0);
             None
         }
-        Segment::Parameter(name) | Segment::Rest(name) => {
+        Segment::Parameter(name, _) | Segment::Rest(name) => {
             place.1 += 1;
             Some((place, name.as_str()))
         }

@@ -142,7 +142,12 @@ fn sample_path(new: &Pattern, other: &Pattern) -> String {
     for (index, segment) in new.segments().iter().enumerate() {
         path.push('/');
         match (segment, other.segments().get(index)) {
-            (Segment::Literal(word), _) | (_, Some(Segment::Literal(word))) => path.push_str(word),
+            (Segment::Literal(word), _) => path.push_str(word),
+            (Segment::Parameter(_, affixes), _) if *affixes != Default::default() => {
+                path.push_str(&affixes.around("0"));
+            }
+            (_, Some(Segment::Literal(word))) => path.push_str(word),
+            (_, Some(Segment::Parameter(_, affixes))) => path.push_str(&affixes.around("0")),
             _ => path.push('0'),
         }
     }

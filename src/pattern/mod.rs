@@ -1,5 +1,6 @@
-//! Path patterns, such as `/albums/{id}` and `/files/{*rest}`.
+//! Path patterns, such as `/albums/{id}`, `/issues/{id}.json` and `/files/{*rest}`.
 
+mod affixes;
 pub mod normal;
 mod shape;
 mod template;
@@ -9,6 +10,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
+pub use affixes::Affixes;
 pub use shape::Shape;
 pub use template::{Hole, Template};
 pub use tree::Tree;
@@ -19,8 +21,8 @@ const MAX_SEGMENTS: usize = 64;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Segment {
     Literal(String),
-    /// One segment that is not empty.
-    Parameter(String),
+    /// A segment, or the part of it between some text. That is never empty.
+    Parameter(String, Affixes),
     /// All that remains, which may be nothing.
     Rest(String),
 }
@@ -57,8 +59,13 @@ impl Pattern {
     pub fn in_lower_case(&self) -> Self {
         let mut lower = self.clone();
         for segment in &mut lower.segments {
-            if let Segment::Literal(text) = segment {
-                text.make_ascii_lowercase();
+            match segment {
+                Segment::Literal(text) => text.make_ascii_lowercase(),
+                Segment::Parameter(_, affixes) => {
+                    affixes.before.make_ascii_lowercase();
+                    affixes.after.make_ascii_lowercase();
+                }
+                Segment::Rest(_) => {}
             }
         }
         lower
@@ -72,7 +79,9 @@ impl Pattern {
     /// A parameter's decoded value in a path that this pattern matches.
     pub fn capture<'a>(&self, path: &'a str, name: &str) -> Option<Cow<'a, str>> {
         let value = self.segments.iter().enumerate().find_map(|(index, segment)| match segment {
-            Segment::Parameter(own) if own == name => path.split('/').nth(index + 1),
+            Segment::Parameter(own, affixes) if own == name => {
+                affixes.strip_in_any_case(path.split('/').nth(index + 1)?)
+            }
             Segment::Rest(own) if own == name => path.splitn(index + 2, '/').nth(index + 1),
             _ => None,
         });
@@ -87,10 +96,10 @@ impl Pattern {
     ) -> String {
         let mut parts: Vec<_> = path.split('/').map(Cow::Borrowed).collect();
         for (segment, part) in self.segments.iter().zip(parts.iter_mut().skip(1)) {
-            if let Segment::Parameter(name) = segment
+            if let Segment::Parameter(name, affixes) = segment
                 && let Some(value) = value(name)
             {
-                *part = value;
+                *part = affixes.around(&value).into();
             }
         }
         parts.join("/")
@@ -100,12 +109,19 @@ impl Pattern {
     pub fn kind_of(&self, path: &str, key: &Template) -> PathKind {
         let is_in_key = |segment: &Segment| match segment {
             Segment::Literal(_) => false,
-            Segment::Parameter(own) | Segment::Rest(own) => key.names().any(|name| name == own),
+            Segment::Parameter(own, _) | Segment::Rest(own) => key.names().any(|name| name == own),
         };
         let Some(last) = self.segments.iter().rposition(is_in_key) else {
             return PathKind::Elsewhere;
         };
-        let mut parts = path.split('/').skip(1);
+        let no_affixes = Affixes::default();
+        let affixes = match &self.segments[last] {
+            Segment::Parameter(_, affixes) => affixes,
+            _ => &no_affixes,
+        };
+        // The collection of `/albums/{id}.json` is `/albums.json`.
+        let bare_path = path.strip_suffix(&affixes.after).filter(|_| path.matches('/').count() == last);
+        let mut parts = bare_path.unwrap_or(path).split('/').skip(1);
         for segment in &self.segments[..last] {
             let Some(part) = parts.next() else { return PathKind::Elsewhere };
             if let Segment::Literal(own) = segment
@@ -115,8 +131,13 @@ impl Pattern {
             }
         }
         match parts.next() {
-            None | Some("") => PathKind::Collection,
-            Some(_) => PathKind::Item,
+            None => PathKind::Collection,
+            Some(part) if affixes.strip_in_any_case(part).is_some() => PathKind::Item,
+            // `/Users` for `/Users({id})`, or an item in a spelling whose id we cannot read.
+            Some(part) if affixes.before.starts_with(part) || part.starts_with(&affixes.before) => {
+                PathKind::Collection
+            }
+            Some(_) => PathKind::Elsewhere,
         }
     }
 
@@ -132,7 +153,7 @@ impl Pattern {
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.segments.iter().filter_map(|segment| match segment {
             Segment::Literal(_) => None,
-            Segment::Parameter(name) | Segment::Rest(name) => Some(name.as_str()),
+            Segment::Parameter(name, _) | Segment::Rest(name) => Some(name.as_str()),
         })
     }
 }
@@ -168,27 +189,41 @@ fn is_parameter_name(name: &str) -> bool {
 }
 
 fn parse_segment(text: &str) -> Result<Segment, String> {
-    if let Some(inner) = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
+    if let Some((before, rest)) = text.split_once('{')
+        && let Some((inner, after)) = rest.split_once('}')
+    {
+        if after.contains('{') {
+            return Err(format!("`{text}`: a segment takes one parameter, which may hold all of it"));
+        }
+        let affixes = Affixes { before: parse_text(before)?, after: parse_text(after)? };
         return match inner.strip_prefix('*') {
+            Some(_) if affixes != Affixes::default() => {
+                Err(format!("`{text}`: `{{{inner}}}` takes whole segments; remove the text beside it"))
+            }
             Some(name) if is_parameter_name(name) => Ok(Segment::Rest(name.into())),
-            None if is_parameter_name(inner) => Ok(Segment::Parameter(inner.into())),
+            None if is_parameter_name(inner) => Ok(Segment::Parameter(inner.into(), affixes)),
             _ => Err(format!("`{text}` is not one parameter; write it like `{{id}}`")),
         };
     }
     if let Some(name) = text.strip_prefix(':') {
         return Err(format!("parameters go in braces; write `{{{name}}}`"));
     }
+    let text = parse_text(text)?;
+    if text == "." || text == ".." {
+        return Err("`.` and `..` are resolved before matching; leave them out".into());
+    }
+    Ok(Segment::Literal(text))
+}
+
+fn parse_text(text: &str) -> Result<String, String> {
     if text.contains('*') {
         return Err("`*` is not a wildcard; write `{*rest}` as the last segment".into());
     }
     if text.contains(['{', '}']) {
-        return Err(format!("`{text}`: a parameter fills a whole segment, like `/{{id}}/`"));
+        return Err(format!("`{text}` has a brace without its partner; write it like `{{id}}`"));
     }
-    match normal::escapes(text) {
-        Some(text) if text != "." && text != ".." => Ok(Segment::Literal(text.into_owned())),
-        Some(_) => Err("`.` and `..` are resolved before matching; leave them out".into()),
-        None => Err("`%` starts an escape; write `%25` for the sign itself".into()),
-    }
+    let normal = normal::escapes(text).ok_or("`%` starts an escape; write `%25` for the sign itself")?;
+    Ok(normal.into_owned())
 }
 
 impl fmt::Display for Pattern {
@@ -202,12 +237,29 @@ mod tests {
     use super::*;
 
     #[test]
+    fn text_beside_a_parameter_is_no_part_of_its_value() {
+        let key = "{id}".parse().unwrap();
+        for (text, item, collection, elsewhere) in [
+            ("/albums/{id}.json", "/albums/007.json", "/albums.json", "/users.json"),
+            ("/Users({id})", "/Users(007)", "/Users", "/Albums(1)"),
+        ] {
+            let pattern: Pattern = text.parse().unwrap();
+            assert_eq!(pattern.capture(item, "id").unwrap(), "007");
+            assert_eq!(pattern.replace(item, |_| Some("7".into())), item.replace("007", "7"));
+            let kinds = [item, collection, elsewhere].map(|path| pattern.kind_of(path, &key));
+            assert_eq!(kinds, [PathKind::Item, PathKind::Collection, PathKind::Elsewhere]);
+        }
+    }
+
+    #[test]
     fn other_routers_spellings_get_the_mend() {
         for (text, hint) in [
             ("albums", "\"/albums\""),
             ("/albums/:id", "`{id}`"),
             ("/files/*", "`{*rest}`"),
-            ("/a/{id}.json", "whole segment"),
+            ("/a/{id}.{format}", "one parameter"),
+            ("/a/{*rest}.json", "whole segments"),
+            ("/a/{id", "its partner"),
             ("/{*a}/b", "put it last"),
             ("/{a}/{a}", "twice"),
             ("/a?b=1", "path alone"),

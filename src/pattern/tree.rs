@@ -1,21 +1,23 @@
 //! Finds the most specific pattern for a path, in time that does not grow with their number.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use super::{Pattern, Segment};
+use super::{Affixes, Pattern, Segment};
 
 #[derive(Debug)]
 pub struct Tree<T> {
     // Only configured text is inserted, so a fast unkeyed hash cannot be flooded.
     literals: HashMap<String, Self, xxhash_rust::xxh3::Xxh3DefaultBuilder>,
-    parameter: Option<Box<Self>>,
+    /// The most specific first, so a bare parameter is last.
+    parameters: Vec<(Affixes, Self)>,
     rest: Option<T>,
     end: Option<T>,
 }
 
 impl<T> Default for Tree<T> {
     fn default() -> Self {
-        Self { literals: HashMap::default(), parameter: None, rest: None, end: None }
+        Self { literals: HashMap::default(), parameters: Vec::new(), rest: None, end: None }
     }
 }
 
@@ -26,14 +28,24 @@ impl<T> Tree<T> {
         for segment in &pattern.segments {
             node = match segment {
                 Segment::Literal(text) => node.literals.entry(text.clone()).or_default(),
-                Segment::Parameter(_) => node.parameter.get_or_insert_default(),
+                Segment::Parameter(_, affixes) => node.parameter(affixes),
                 Segment::Rest(_) => return node.rest.replace(value),
             };
         }
         node.end.replace(value)
     }
 
-    /// From the left, a literal beats a parameter, and a parameter beats the rest.
+    fn parameter(&mut self, affixes: &Affixes) -> &mut Self {
+        let rank = |affixes: &Affixes| (Reverse(affixes.specificity()), affixes.clone());
+        let found = self.parameters.binary_search_by_key(&rank(affixes), |(own, _)| rank(own));
+        let index = found.unwrap_or_else(|index| {
+            self.parameters.insert(index, (affixes.clone(), Self::default()));
+            index
+        });
+        &mut self.parameters[index].1
+    }
+
+    /// From the left, a literal beats a parameter with text, that a bare one, and that the rest.
     pub fn find(&self, path: &str) -> Option<&T> {
         self.search(path, None, false)
     }
@@ -69,11 +81,13 @@ impl<T> Tree<T> {
         {
             return Some(found);
         }
-        if !segment.is_empty()
-            && let Some(child) = &self.parameter
-            && let Some(found) = child.search(remainder, ignores_case, is_folded)
-        {
-            return Some(found);
+        for (affixes, child) in &self.parameters {
+            let is_folded = is_folded || !affixes.have_same_case_in(segment);
+            if affixes.strip_in_any_case(segment).is_some()
+                && let Some(found) = child.search(remainder, ignores_case, is_folded)
+            {
+                return Some(found);
+            }
         }
         self.rest.as_ref().filter(fits)
     }
@@ -85,7 +99,7 @@ mod tests {
 
     use super::*;
 
-    const PATTERNS: &[&str] = &["/a/new", "/a/{id}", "/a/{id}/b", "/{x}/new/c", "/a/{*rest}", "/"];
+    const PATTERNS: &[&str] = &["/a/new", "/a/{id}", "/a/{id}/b", "/{x}/new/c", "/a/{*rest}", "/", "/a/{id}.json", "/a/v{id}.json", "/a/{id}0"];
 
     proptest! {
         #![proptest_config(crate::seeded())]
@@ -99,6 +113,13 @@ mod tests {
             for (path, expected) in [
                 ("/a/new", Some("/a/new")),
                 ("/a/7", Some("/a/{id}")),
+                ("/a/7.json", Some("/a/{id}.json")),
+                ("/a/v7.json", Some("/a/v{id}.json")),
+                ("/a/v.json", Some("/a/{id}.json")),
+                ("/a/.json", Some("/a/{id}")),
+                ("/a/7.JSON", Some("/a/{id}")),
+                ("/a/7%20", Some("/a/{id}")),
+                ("/a/7.json/b", Some("/a/{id}/b")),
                 ("/a/new/b", Some("/a/{id}/b")),
                 ("/a/new/c", Some("/a/{*rest}")),
                 ("/z/new/c", Some("/{x}/new/c")),
