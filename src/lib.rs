@@ -26,6 +26,8 @@ mod memory;
 
 mod entry;
 
+mod body;
+
 mod metrics;
 
 mod store;

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::explanation::{Explanation, KeyExplanation, PurgeExplanation};
+use super::explain_write::trace_write;
+use super::explanation::{Explanation, KeyExplanation};
 use super::question::ExplainRequest;
 use crate::cache::{Bypass, EntryState, EntrySummary, LiveRoute, RequestSource};
 use crate::config::Route;
 use crate::config::file::Scope;
 use crate::config::values::Url;
 use crate::policy::{ProblemCode, Reason};
-use crate::purge::{Effect, WritePurge};
 use crate::route::{KeyReport, Request, Role, params, redact, report, role, role_on};
 use crate::service::{
     Dispatch, Pipeline, Problem, ReadBody, for_parts, protocol_wanted, read_body,
@@ -89,9 +89,11 @@ async fn trace(
         }
         (_, Some(_)) => explanation.say_uncached(Reason::Upgrade),
         (Dispatch::PassThrough, _) => explanation.say_method(&request, "goes to the origin"),
-        (Dispatch::Write, _) => trace_write(pipeline, route, &request, explanation).await,
+        (Dispatch::Write, _) => {
+            trace_write(pipeline, route, &request, &asked.body, explanation).await
+        }
         (Dispatch::Read, _) => {
-            match read_body(&request, asked.body.into(), &pipeline.cache.memory).await? {
+            match read_body(&request, asked.body.clone().into(), &pipeline.cache.memory).await? {
                 ReadBody::Keyed(body) => {
                     trace_read(pipeline, route, request, body, asked.fetch, explanation).await?;
                     let unmatched = pipeline.settings.routes.unmatched;
@@ -101,11 +103,11 @@ async fn trace(
                 }
                 ReadBody::Uncached(_, reason) => explanation.say_uncached(reason),
                 ReadBody::Mutation(_) => {
-                    trace_write(pipeline, route, &request, explanation).await;
+                    trace_write(pipeline, route, &request, &asked.body, explanation).await;
                     explanation.hint = None;
                 }
                 ReadBody::PossibleWrite(_, reason) => {
-                    trace_write(pipeline, route, &request, explanation).await;
+                    trace_write(pipeline, route, &request, &asked.body, explanation).await;
                     explanation.say_uncached(reason);
                 }
             }
@@ -148,27 +150,6 @@ async fn trace_page(
         format!("It is made of parts, and these are not cached: `{names}`. {}", first.summary);
     explanation.say("composed", summary, first.hint.as_deref());
     explanation.reason = first.reason;
-}
-
-async fn trace_write(
-    pipeline: &Pipeline,
-    route: &Arc<LiveRoute>,
-    request: &Request,
-    explanation: &mut Explanation,
-) {
-    let settings = &route.settings;
-    let effect = if settings.invalidate_on_write {
-        "is a write: it goes to the origin, and purges"
-    } else {
-        "is a write: it goes to the origin, and does not purge its path"
-    };
-    explanation.say_method(request, effect);
-    let claims = pipeline.cache.claims_for_purge(route, request).await;
-    let WritePurge { paths, tags, is_wide, .. } =
-        WritePurge::of(settings, request, claims.as_deref(), Effect::Done);
-    let tags = tags.tags.into_iter().chain(tags.unfilled.iter().map(ToString::to_string)).collect();
-    explanation.purges =
-        Some(PurgeExplanation { paths, tags, wide: is_wide, credential: settings.logout });
 }
 
 async fn trace_read(

@@ -31,7 +31,11 @@ pub struct Explanation {
 #[derive(Serialize)]
 pub(super) struct PurgeExplanation {
     pub(super) paths: Vec<String>,
-    /// `{}` stands for any value.
+    /// The keys in `invalidates` that it goes by, other than `*`.
+    pub(super) rules: Vec<String>,
+    /// The names in its body. `None` if that cannot be read.
+    pub(super) fields: Option<Vec<String>>,
+    /// `{}` stands for any value, and `{reply…}` for those in the origin's reply.
     pub(super) tags: Vec<String>,
     /// Also every entry whose lifetime herdgate has supplied.
     pub(super) wide: bool,

@@ -3,6 +3,7 @@
 mod changes;
 mod dashboard;
 mod explain;
+mod explain_write;
 mod explanation;
 mod guard;
 mod input;

@@ -37,6 +37,7 @@ mod tests;
 mod verify;
 mod waiter;
 mod write;
+mod write_bodies;
 mod write_reply;
 
 use std::sync::Arc;

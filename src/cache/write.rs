@@ -12,6 +12,7 @@ use http_body_util::BodyExt;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
+use super::write_bodies::{self, SentBody};
 use super::write_reply::{HeldReply, ReplyEnd, WriteReply};
 use super::{Cache, CacheError, CacheResponse, LiveRoute, ReadRequest, RequestSource, created};
 use crate::config::RouteId;
@@ -19,7 +20,7 @@ use crate::config::file::Scope;
 use crate::origin::{OriginError, OriginRequest, Purpose};
 use crate::policy::{ForwardDetail, ForwardReason, Forwarded, fields};
 use crate::protocol::Confirmation;
-use crate::purge::{Change, Effect, Label, WritePurge};
+use crate::purge::{Change, Effect, Label, WritePurge, rules_of};
 use crate::route::{Claims, Location, Request, Role, credentials, role_on};
 
 /// If a reply takes longer than this after its head, the write purges again at the reply's end.
@@ -59,10 +60,11 @@ impl Cache {
         self: Arc<Self>,
         route: Arc<LiveRoute>,
         request: Request,
-        body: Body,
+        mut body: Body,
     ) -> CacheResponse {
         // Before the write, which may be the logout that ends the credential.
         let claims = self.claims_for_purge(&route, &request).await;
+        let sent = SentBody::watch(&route.settings, &request, &mut body, &self.memory);
         let outgoing = origin_request(&route, &request, body, claims.as_ref());
         let longest = route.origin.time_with_queue();
         // Until it is dropped, `verify` knows that this write may still purge.
@@ -70,7 +72,7 @@ impl Cache {
         let (head, mut reply) = self.send_write(&route, outgoing).await;
 
         let Outdated { changes, to_repeat } =
-            self.find_outdated(&route, &request, claims.as_deref(), &head, &mut reply).await;
+            self.find_outdated(&route, &request, claims.as_deref(), sent, &head, &mut reply).await;
         reply.read_ahead(WAIT_FOR_END).await;
         let confirmed = self.purge_for(&route, changes.clone()).await;
         self.repeat_for(&route, to_repeat);
@@ -123,6 +125,7 @@ impl Cache {
         route: &LiveRoute,
         request: &Request,
         claims: Option<&Claims>,
+        sent: SentBody,
         head: &ReplyHead,
         reply: &mut WriteReply,
     ) -> Outdated {
@@ -131,7 +134,15 @@ impl Cache {
             Err(error) if error.may_have_reached_origin() => Effect::Unknown,
             Err(_) => Effect::None,
         };
-        let mut purge = WritePurge::of(&route.settings, request, claims, effect);
+        let mut bodies = sent.values(&self.memory).await;
+        if let Ok(head) = head {
+            // Only a write whose own rule asks for it waits for its reply.
+            let (rules, _) = rules_of(&route.settings, request, &bodies);
+            bodies
+                .found
+                .extend(write_bodies::in_reply(head, reply, &rules, &self.memory).await.found);
+        }
+        let mut purge = WritePurge::of(&route.settings, request, claims, &bodies, effect);
         let mut locations = Vec::new();
         if let Ok(head) = head {
             locations = paths_named(route, request, &head.headers);
@@ -172,8 +183,9 @@ impl Cache {
         route: &Arc<LiveRoute>,
         request: &Request,
     ) -> Option<Arc<Claims>> {
-        let mut tags = request.invalidates_on(&route.settings).into_iter().flatten().flatten();
-        let needs_claims = tags.any(|tag| tag.claims().next().is_some());
+        let methods = request.writing_methods(&route.settings);
+        let needs_claims =
+            methods.iter().any(|method| route.settings.invalidates.may_need_claims(method));
         if !needs_claims {
             return None;
         }

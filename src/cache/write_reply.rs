@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::read_body::{BodyRead, BodySink, read_start};
-use crate::memory::SMALL_BODY;
+use crate::memory::{Charge, Memory, SMALL_BODY};
 
 const MAX_FRAMES_AHEAD: usize = 256;
 
@@ -30,7 +31,11 @@ pub struct WriteReply {
 
 /// Frames that have come from the origin, and have not yet gone to the client.
 #[derive(Default)]
-struct FramesAhead(VecDeque<FrameResult>);
+struct FramesAhead {
+    frames: VecDeque<FrameResult>,
+    /// Without it, no more than a small body is read ahead.
+    room: Option<Charge>,
+}
 
 /// A streamed reply whose last frame waits for the second purge.
 ///
@@ -65,15 +70,33 @@ impl WriteReply {
             Ok(BodyRead::Complete) => self.rest = None,
             Err(error) => {
                 // The client gets the error after the frames that came before it.
-                self.ahead.0.push_back(Err(error));
+                self.ahead.frames.push_back(Err(error));
                 self.rest = None;
             }
         }
     }
 
+    /// A copy of its data, if all of that comes in time and is no larger than `max_size`.
+    pub async fn read_whole(
+        &mut self,
+        max_size: usize,
+        time_limit: Duration,
+        memory: &Arc<Memory>,
+    ) -> Option<Bytes> {
+        let deadline = Instant::now() + time_limit;
+        self.read_ahead(time_limit).await;
+        let size = self.size_hint();
+        if self.rest.is_some() && Instant::now() < deadline && size.lower() <= max_size as u64 {
+            let room = size.upper().map_or(max_size, |upper| upper as usize).max(SMALL_BODY);
+            self.ahead.room = Some(memory.try_reserve(room, 0)?);
+            self.read_ahead(deadline.duration_since(Instant::now())).await;
+        }
+        self.is_whole().then(|| memory.hold(Vec::from_iter(self.data_read()).concat().into()))
+    }
+
     /// True if all of it has been read, without an error.
     pub fn is_whole(&self) -> bool {
-        self.rest.is_none() && self.ahead.0.iter().all(Result::is_ok)
+        self.rest.is_none() && self.ahead.frames.iter().all(Result::is_ok)
     }
 
     pub fn data_read(&self) -> impl Iterator<Item = &[u8]> {
@@ -82,7 +105,7 @@ impl WriteReply {
 
     /// Ready once there is a frame for the client, or the reply has ended.
     fn poll_fill(&mut self, context: &mut Context) -> Poll<()> {
-        if self.ahead.0.is_empty()
+        if self.ahead.frames.is_empty()
             && let Some(rest) = &mut self.rest
         {
             let next = ready!(Pin::new(&mut *rest).poll_frame(context));
@@ -91,14 +114,14 @@ impl WriteReply {
                 self.rest = None;
             }
             if let Some(frame) = next {
-                self.ahead.0.push_back(frame);
+                self.ahead.frames.push_back(frame);
             }
         }
         Poll::Ready(())
     }
 
     fn is_at_last_frame(&self) -> bool {
-        self.rest.is_none() && self.ahead.0.len() <= 1
+        self.rest.is_none() && self.ahead.frames.len() <= 1
     }
 }
 
@@ -109,7 +132,7 @@ fn is_last(frame: &Frame<Bytes>, rest: &Body) -> bool {
 
 impl FramesAhead {
     fn data(&self) -> impl Iterator<Item = &[u8]> {
-        self.0.iter().flatten().filter_map(Frame::data_ref).map(|data| &data[..])
+        self.frames.iter().flatten().filter_map(Frame::data_ref).map(|data| &data[..])
     }
 
     fn data_length(&self) -> u64 {
@@ -117,19 +140,20 @@ impl FramesAhead {
     }
 
     fn has_only_data(&self) -> bool {
-        self.0.iter().all(|frame| frame.as_ref().is_ok_and(Frame::is_data))
+        self.frames.iter().all(|frame| frame.as_ref().is_ok_and(Frame::is_data))
     }
 }
 
 impl BodySink for FramesAhead {
     fn would_overflow(&self, to_come: u64) -> bool {
-        self.0.len() >= MAX_FRAMES_AHEAD
-            || to_come.saturating_add(self.data_length()) > SMALL_BODY as u64
+        let limit = self.room.as_ref().map_or(SMALL_BODY, Charge::bytes);
+        self.frames.len() >= MAX_FRAMES_AHEAD * limit.div_ceil(SMALL_BODY)
+            || to_come.saturating_add(self.data_length()) > limit as u64
     }
 
     async fn keep(&mut self, frame: Frame<Bytes>, rest: &mut Body) -> ControlFlow<BodyRead> {
         let is_complete = is_last(&frame, rest);
-        self.0.push_back(Ok(frame));
+        self.frames.push_back(Ok(frame));
         if is_complete { ControlFlow::Break(BodyRead::Complete) } else { ControlFlow::Continue(()) }
     }
 }
@@ -140,11 +164,11 @@ impl http_body::Body for WriteReply {
 
     fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<FrameResult>> {
         ready!(self.poll_fill(context));
-        Poll::Ready(self.ahead.0.pop_front())
+        Poll::Ready(self.ahead.frames.pop_front())
     }
 
     fn is_end_stream(&self) -> bool {
-        self.rest.is_none() && self.ahead.0.is_empty()
+        self.rest.is_none() && self.ahead.frames.is_empty()
     }
 
     fn size_hint(&self) -> SizeHint {
@@ -200,7 +224,7 @@ impl http_body::Body for HeldReply {
                 self.second_purge = None;
             }
         }
-        Poll::Ready(self.reply.ahead.0.pop_front())
+        Poll::Ready(self.reply.ahead.frames.pop_front())
     }
 
     fn is_end_stream(&self) -> bool {

@@ -73,6 +73,8 @@ fn details(answer: &Value) -> LabelledLines {
 }
 
 fn describe_purges(report: &mut LabelledLines, purges: &Value) {
+    report.line("sends", text(&purges["fields"]));
+    report.line("goes by", Vec::from_iter(items(&purges["rules"]).iter().map(text)).join("; "));
     report.line("purges path", text(&purges["paths"]));
     report.line("purges tags", text(&purges["tags"]));
     if purges["wide"] == true {

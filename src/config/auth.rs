@@ -215,8 +215,9 @@ fn missing(key: &'static str, claim: &str) -> Mistake {
 }
 
 fn check_path(check: &file::Check, from: &Field) -> Result<PathAndQuery, Mistake> {
-    let mut names = check.tags.iter().flat_map(Template::names);
-    if let Some(name) = names.find(|name| !matches!(Hole::of(name), Hole::Claim(_))) {
+    let mut holes = check.tags.iter().flat_map(|tag| tag.names().zip(tag.holes()));
+    if let Some((name, _)) = holes.find(|(_, hole)| !matches!(hole, Hole::Claim(_))) {
+        let name = name.strip_prefix("reply.").unwrap_or(name);
         let hint = format!("only the reply's members can fill these; write `{{claim.{name}}}`");
         return Err(("check.tags", hint));
     }

@@ -40,9 +40,9 @@ fn labelling(route: &Route) -> Vec<String> {
     if let Some(tags) = &route.invalidates.otherwise {
         settings.extend(tags.iter().map(|tag| format!("invalidates {tag}")));
     }
-    for (method, tags) in &route.invalidates.by_method {
-        settings.push(format!("method {method}"));
-        settings.extend(tags.iter().map(|tag| format!("method {method} {tag}")));
+    for (writes, tags) in &route.invalidates.by_writes {
+        settings.push(format!("method {writes}"));
+        settings.extend(tags.iter().map(|tag| format!("method {writes} {tag}")));
     }
     settings.extend(key.ignore_query.iter().map(|glob| format!("ignore {}", glob.0.pattern())));
     if let Some(globs) = &key.only_query {
@@ -126,6 +126,8 @@ mod tests {
             "tags = ['x']",
             "tags = ['y']",
             "invalidates = ['x']",
+            "invalidates = { PUT = ['x'] }",
+            "invalidates = { 'PUT a' = ['x'] }",
             "key.ignore_query = ['x']",
             "key.only_query = ['x']",
             "key.only_query = []",

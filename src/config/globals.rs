@@ -73,6 +73,11 @@ impl Globals {
         }
     }
 
+    /// True for a text like `user:{}`, which an entry shows for a template that it has not filled in.
+    pub fn is_open_tag(&self, text: &str) -> bool {
+        text.contains("{}") && self.open_tags.iter().any(|shape| shape.to_string() == text)
+    }
+
     /// Another instance may have routes that this one lacks.
     pub fn route_name(&self, id: RouteId) -> &str {
         self.route_names.get(&id).map_or("unknown", String::as_str)

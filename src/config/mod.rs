@@ -35,7 +35,7 @@ pub use error::ConfigError;
 pub use file::File;
 pub use filter::{Filter, Source};
 pub use globals::{Globals, RouteId};
-pub use invalidates::Invalidates;
+pub use invalidates::{Invalidates, WriteRule};
 pub use route::{Fallback, Route};
 pub use route_table::RouteTable;
 
@@ -141,6 +141,9 @@ impl Settings {
                 .load(folder)
                 .map_err(|(key, message)| ConfigError::new(format!("server.tls.{key}"), message))?;
             tls = Some(Arc::new(config));
+        }
+        for route in &mut file.routes {
+            route.prefer_parameters();
         }
         let routes = RouteTable::compile(&file)?;
         let mut auth = BTreeMap::new();

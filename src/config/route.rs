@@ -14,7 +14,7 @@ use super::file::{
 use super::rules::{HeaderRules, KeyRules};
 use super::values::{Field, HostName, Identities};
 use super::{Check, Globals, Invalidates, Part, RouteAuth, SharedBy};
-use crate::pattern::{Pattern, Template};
+use crate::pattern::{JsonQuery, Pattern, Template};
 use crate::policy::roles::{Role, role};
 use crate::policy::{CacheRules, Vary};
 
@@ -183,6 +183,11 @@ impl Route {
             return self.invalidates.takes_get_as_write();
         }
         !method.is_safe() && !self.cache_methods.contains(method)
+    }
+
+    /// What its `tags` ask of a reply's body.
+    pub fn tag_queries(&self) -> impl Iterator<Item = &JsonQuery> {
+        self.tags.iter().flat_map(Template::queries)
     }
 
     /// True if it may store or share more than the origin asked for, so `Vary` may be incomplete.

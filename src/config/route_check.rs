@@ -7,7 +7,7 @@ use super::error::suggest;
 use super::file::{self, File, Scope};
 use super::route::rules;
 use super::values::{Field, Identity};
-use crate::pattern::{Hole, Template};
+use crate::pattern::{BodySide, Hole, Template};
 use crate::policy::roles::{Role, role};
 
 /// Leaves room for an entry's headers under Redis's 512 MiB limit on a value.
@@ -119,6 +119,11 @@ pub(super) fn check(keys: &file::Route, file: &File) -> Result<(), (&'static str
     }
     for tag in &keys.tags {
         check_holes(tag, keys).map_err(|message| ("tags", message))?;
+        if let Some(query) = tag.queries().find(|query| query.side == BodySide::Sent) {
+            let message =
+                format!("`{{{}}}` reads a write, so it belongs in `invalidates`", query.text);
+            return Err(("tags", message));
+        }
     }
     for tag in keys.invalidates.all() {
         check_holes(tag, keys).map_err(|message| ("invalidates", message))?;
@@ -128,8 +133,9 @@ pub(super) fn check(keys: &file::Route, file: &File) -> Result<(), (&'static str
 
 /// Checks that the route can fill each `{name}` in a tag.
 fn check_holes(tag: &Template, keys: &file::Route) -> Result<(), String> {
-    for name in tag.names() {
-        match Hole::of(name) {
+    for (name, hole) in tag.names().zip(tag.holes()) {
+        match hole {
+            Hole::Body(query) => drop(query.path.clone()?),
             Hole::Path(name) => check_parameter(name, keys)?,
             Hole::Claim(_) if keys.auth_name().is_none() => {
                 return Err(format!("`{{{name}}}` needs `auth` on this route; add it"));

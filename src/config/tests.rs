@@ -19,9 +19,36 @@ pub fn route(keys: &str) -> std::sync::Arc<Route> {
 }
 
 #[test]
+fn a_parameter_may_be_called_reply_or_sent() {
+    let keys = "path = '/a/{reply}/{sent}'\ntags = ['a:{reply}:{sent}']";
+    let routes = parse(&format!("{UPSTREAM}[[routes]]\n{keys}")).unwrap().routes;
+    assert!(routes.all.iter().flat_map(|route| &route.tags).all(|tag| !tag.is_open()));
+}
+
+#[test]
 fn mistakes_name_line_field_and_mend() {
     let route = "[[routes]]\npath = \"/a\"\n";
     for (rest, expected) in [
+        (
+            format!("{route}tags = ['a:{{reply.items[*.id}}']"),
+            "h.toml:5: routes[0].tags: `{reply.items[*.id}` is not a JSONPath: it goes wrong after",
+        ),
+        (
+            format!("{route}tags = ['a:{{sent.id}}']"),
+            "h.toml:5: routes[0].tags: `{sent.id}` reads a write",
+        ),
+        (
+            format!("{route}invalidates = {{ 'PATCH a b' = [] }}"),
+            "h.toml:5: routes[0].invalidates: `a b` is not a field",
+        ),
+        (
+            format!("{route}invalidates = {{ 'PUT PATCH' = [] }}"),
+            "h.toml:5: routes[0].invalidates: `PATCH` is not a field",
+        ),
+        (
+            format!("{route}invalidates = {{ 'PUT a,b' = [], 'put b, a,' = [] }}"),
+            "h.toml:5: routes[0].invalidates: `put b, a,` is there twice",
+        ),
         (
             format!("{route}tll = \"1s\""),
             "h.toml:5: routes[0].tll: unknown key; did you mean `ttl`?",

@@ -14,7 +14,7 @@ use super::codec;
 use crate::memory::{Memory, SMALL_BODY};
 use crate::policy::Coding;
 
-/// Compression may take half the cores. The rest are for requests.
+/// Compression and parsing may take half the cores. The rest are for requests.
 static WORKERS: LazyLock<Semaphore> = LazyLock::new(|| {
     Semaphore::new(std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2)))
 });
@@ -169,7 +169,7 @@ impl Content {
     }
 }
 
-async fn on_worker<T: Send + 'static>(
+pub async fn on_worker<T: Send + 'static>(
     work: impl FnOnce() -> Option<T> + Send + 'static,
 ) -> Option<T> {
     let worker = WORKERS.acquire().await.ok()?;

@@ -13,7 +13,7 @@ use std::time::Duration;
 use http::StatusCode;
 use http::header::{AGE, CONTENT_LENGTH, HeaderMap};
 
-pub use content::{Content, Representation};
+pub use content::{Content, Representation, on_worker};
 pub use headers::PackedHeaders;
 #[cfg(feature = "cli")]
 pub use headers::write_lines;

@@ -8,6 +8,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::route::BodyValues;
+
 pub const VERSION: u32 = 1;
 
 /// Begins each recording. Times are microseconds since 1970.
@@ -65,6 +67,9 @@ pub struct JournalExchange {
     pub body: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changed: Option<Changed>,
+    /// A write's fields, and what the recording route's templates have read from the two bodies.
+    #[serde(default, skip_serializing_if = "BodyValues::is_unknown")]
+    pub values: BodyValues,
 }
 
 /// How a JSON body differs from the last one that this instance saw for the same request.

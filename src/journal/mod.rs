@@ -5,7 +5,6 @@ mod digester;
 mod line;
 mod recorder;
 mod recording;
-mod tee;
 mod writer;
 
 pub use line::{Gap, JournalExchange, RunHeader, VERSION};

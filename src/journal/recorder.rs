@@ -11,6 +11,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use super::digester::Digester;
 use super::line::{Gap, JournalExchange};
 use super::writer::{Message, Writer};
+use crate::memory::Memory;
 
 const MAX_QUEUED_LINES: usize = 16_384;
 
@@ -22,6 +23,8 @@ const FLUSH_TIME_LIMIT: Duration = Duration::from_secs(5);
 
 pub struct Recorder {
     pub(super) digester: Digester,
+    /// For the copies of bodies. Nothing is cached while recording, so it has an account of its own.
+    pub(super) memory: Arc<Memory>,
     queue: SyncSender<Message>,
     room: Arc<Semaphore>,
     lost: Arc<Mutex<Option<Gap>>>,
@@ -38,7 +41,13 @@ impl Recorder {
         writer
             .and_then(|writer| thread.spawn(move || writer.run(&messages)))
             .map_err(|error| format!("{}: {error}", path.display()))?;
-        Ok(Self { digester, queue, room: Semaphore::new(MAX_QUEUED_BYTES).into(), lost })
+        Ok(Self {
+            digester,
+            memory: Memory::new(0),
+            queue,
+            room: Semaphore::new(MAX_QUEUED_BYTES).into(),
+            lost,
+        })
     }
 
     pub(super) fn queue(&self, exchange: JournalExchange, json: Option<Vec<u8>>) {

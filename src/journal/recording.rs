@@ -12,12 +12,14 @@ use http_body::Body as _;
 use super::digester::text_of;
 use super::line::{self, JournalExchange};
 use super::recorder::Recorder;
-use super::tee::Tee;
+use crate::body::{self, BodyReading, Tee};
 use crate::config::Route;
 use crate::origin::{OriginError, OriginRequest};
+use crate::pattern::BodySide;
 use crate::policy::graphql::{self, Operation};
 use crate::policy::{fields, validators};
-use crate::route::{Claims, Request, credentials};
+use crate::purge::Effect;
+use crate::route::{BodyValues, Claims, Request, credentials};
 
 /// Larger JSON bodies are compared only as a whole.
 const MAX_COMPARED: usize = 256 << 10;
@@ -32,11 +34,17 @@ pub struct Recording {
     /// As the client sent it.
     pub request: Request,
     exchange: JournalExchange,
-    /// The digest of the request's body, and whether that may hold a mutation.
-    sent: Arc<OnceLock<(String, bool)>>,
+    sent: Arc<OnceLock<SentFacts>>,
     /// The reply's headers, once it has come.
     response: Option<HeaderMap>,
     json: Option<Vec<u8>>,
+}
+
+/// What is known of the request's body once it has been sent.
+struct SentFacts {
+    digest: String,
+    may_mutate: bool,
+    values: BodyValues,
 }
 
 impl Recording {
@@ -50,28 +58,18 @@ impl Recording {
                 name == IF_NONE_MATCH || name == IF_MODIFIED_SINCE
             });
         }
+        let mut values = BodyValues::default();
         if !outgoing.body.is_end_stream() {
-            let body = std::mem::take(&mut outgoing.body);
-            let sent = sent.clone();
-            let is_post = request.method == Method::POST;
-            let query = request.target.query().map(String::from);
-            let max_copied = if is_post { MAX_COMPARED } else { 0 };
-            outgoing.body =
-                Tee::around(body, recorder.digester.hasher(), max_copied, move |seen| {
-                    let mutates = |body: &Vec<u8>| {
-                        graphql::in_body(&query.unwrap_or_default(), body)
-                            >= Some(Operation::Unknown)
-                    };
-                    // A POST that was too large to copy may hold a mutation too.
-                    let may_mutate = is_post && seen.copy.as_ref().is_none_or(mutates);
-                    sent.get_or_init(|| (text_of(&seen.hasher), may_mutate));
-                });
+            watch_upload(recorder, outgoing, sent.clone());
+        } else if request.is_write_on(&outgoing.route) {
+            values = body::no_fields();
         }
         let expiry = credentials::expiry(&outgoing.route, &request);
         let exchange = JournalExchange {
             at: line::now(),
             expired: expiry.is_some_and(|expiry| expiry <= SystemTime::now()),
             status: StatusCode::BAD_GATEWAY.as_u16(),
+            values,
             ..JournalExchange::default()
         };
         let recorder = recorder.clone();
@@ -104,13 +102,20 @@ impl Recording {
         let mut hasher = self.recorder.digester.hasher();
         // Two redirects may differ in nothing but their `Location`.
         hasher.update(&fields::joined(&head.headers, LOCATION, ","));
-        let max_copied = if is_json { MAX_COMPARED } else { 0 };
-        let mut body = Tee::around(body, hasher, max_copied, move |seen| {
+        let reading = self.reading_of_reply(head.status, &head.headers);
+        let max_copied = if is_json || reading.is_some() { MAX_COMPARED } else { 0 };
+        let memory = self.recorder.memory.clone();
+        let mut body = Tee::around(body, hasher, (max_copied, &memory), move |seen| {
             let mut recording = self;
             recording.exchange.bytes = seen.bytes;
             if seen.is_whole && shows_resource {
-                recording.exchange.body = Some(text_of(&seen.hasher));
-                recording.json = seen.copy.take();
+                recording.exchange.body = Some(text_of(&seen.writer));
+                let Some(copy) = &seen.copy else { return };
+                if let Some(reading) = reading {
+                    let found = reading.read_here(copy, &recording.recorder.memory).found;
+                    recording.exchange.values.found = found;
+                }
+                recording.json = is_json.then(|| copy.to_vec());
             }
         });
         if is_not_modified {
@@ -122,6 +127,37 @@ impl Recording {
         }
         Response::from_parts(head, body)
     }
+
+    fn reading_of_reply(&self, status: StatusCode, headers: &HeaderMap) -> Option<BodyReading> {
+        if !self.request.is_write_on(&self.route) {
+            return BodyReading::of_reply(headers, self.route.tag_queries());
+        }
+        let reading =
+            BodyReading::of_reply(headers, self.route.invalidates.queries(BodySide::Reply));
+        reading.filter(|_| Effect::reply_names_what_changed(status))
+    }
+}
+
+fn watch_upload(recorder: &Recorder, outgoing: &mut OriginRequest, sent: Arc<OnceLock<SentFacts>>) {
+    let OriginRequest { route, head, body, .. } = outgoing;
+    let is_post = head.method == Method::POST;
+    let query = head.target.query().unwrap_or_default().to_owned();
+    let reading = BodyReading::of_sent(&head.headers, route.invalidates.queries(BodySide::Sent));
+    let max_copied = if is_post || reading.is_some() { MAX_COMPARED } else { 0 };
+    let memory = recorder.memory.clone();
+    let hasher = recorder.digester.hasher();
+    *body =
+        Tee::around(std::mem::take(body), hasher, (max_copied, &recorder.memory), move |seen| {
+            let copy = seen.copy.as_deref();
+            let mutates = |body| graphql::in_body(&query, body) >= Some(Operation::Unknown);
+            // A POST that was too large to copy may hold a mutation too.
+            let may_mutate = is_post && copy.is_none_or(mutates);
+            let values = match (reading, copy) {
+                (Some(reading), Some(copy)) if seen.is_whole => reading.read_here(copy, &memory),
+                _ => BodyValues::default(),
+            };
+            sent.get_or_init(|| SentFacts { digest: text_of(&seen.writer), may_mutate, values });
+        });
 }
 
 impl Drop for Recording {
@@ -133,6 +169,11 @@ impl Drop for Recording {
         if self.response.is_none() {
             exchange.us = line::now().saturating_sub(exchange.at);
         }
+        let sent = self.sent.get();
+        if let Some(SentFacts { values, .. }) = sent {
+            exchange.values.fields.clone_from(&values.fields);
+            exchange.values.found.extend(values.found.clone());
+        }
         let no_headers = HeaderMap::new();
         let response = self.response.as_ref().unwrap_or(&no_headers);
         let claims = request.extensions.get::<Arc<Claims>>().map(Arc::as_ref);
@@ -142,8 +183,8 @@ impl Drop for Recording {
             host: request.target.host().to_str().unwrap_or_default().into(),
             url: hide(request.target.resource().as_str()),
             headers: digester.request_headers(route, &request.headers, response),
-            sent: self.sent.get().map(|(digest, _)| digest.clone()),
-            mutates: self.sent.get().is_some_and(|(_, mutates)| *mutates),
+            sent: sent.map(|sent| sent.digest.clone()),
+            mutates: sent.is_some_and(|sent| sent.may_mutate),
             claims: digester.claims(route, request, claims),
             reply: digester.response_headers(route, response),
             locations: exchange.locations.iter().map(|path| hide(path)).collect(),

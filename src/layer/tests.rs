@@ -32,6 +32,22 @@ async fn expect(app: &Router, target: &str, body: &str, said: &str) {
 }
 
 #[tokio::test]
+async fn tags_and_rules_read_the_bodies_of_an_application() {
+    let rules = "tags = ['user:{reply.author}']\ninvalidates = { 'PUT id' = ['user:{sent.id}'] }";
+    let post = async |Path(id): Path<u32>| axum::Json(serde_json::json!({ "author": id }));
+    let app = Router::new()
+        .route("/posts/{id}", get(post))
+        .route("/user", axum::routing::put(async |_: String| ()))
+        .layer(cache(rules).await);
+    expect(&app, "/posts/1", r#"{"author":1}"#, "stored").await;
+    expect(&app, "/posts/2", r#"{"author":2}"#, "stored").await;
+    let write = Request::put("/user").header("content-type", "application/json");
+    send(&app, write, r#"{"id":1}"#.into()).await;
+    expect(&app, "/posts/1", r#"{"author":1}"#, "stored").await;
+    expect(&app, "/posts/2", r#"{"author":2}"#, "detail=l1").await;
+}
+
+#[tokio::test]
 async fn nested_routers_are_keyed_by_the_url_that_the_client_sent() {
     let cache = cache("").await;
     let version = |name: &'static str| {

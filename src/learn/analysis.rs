@@ -1,5 +1,6 @@
 //! The second pass: every read, between the writes before and after it.
 
+use std::collections::{BTreeSet, HashSet};
 use std::sync::mpsc::sync_channel;
 
 use super::cache_model::{CacheModel, Served};
@@ -12,6 +13,7 @@ use super::traffic::RecordedTraffic;
 use super::writes::Writes;
 use crate::config::RouteTable;
 use crate::journal::JournalExchange;
+use crate::pattern::Template;
 
 /// Lines that are handed from one thread to the other at a time.
 const BATCH: usize = 1024;
@@ -22,6 +24,8 @@ pub struct Analysis<'a> {
     pub model: CacheModel,
     pub evidence: Evidence,
     pub sameness: Sameness,
+    /// The holes, such as `reply.id`, that the journals have values for.
+    recorded_holes: HashSet<String>,
 }
 
 impl<'a> Analysis<'a> {
@@ -37,6 +41,7 @@ impl<'a> Analysis<'a> {
             model: CacheModel::new(routes),
             evidence: Evidence::new(routes),
             sameness: Sameness::new(routes),
+            recorded_holes: HashSet::new(),
         };
         let (batches, parsed) = sync_channel(4);
         std::thread::scope(|scope| {
@@ -60,6 +65,11 @@ impl<'a> Analysis<'a> {
     }
 
     fn observe(&mut self, exchange: &JournalExchange, journal: u64) {
+        for hole in exchange.values.found.keys() {
+            if !self.recorded_holes.contains(hole) {
+                self.recorded_holes.insert(hole.clone());
+            }
+        }
         let Some(recorded) = Recorded::new(exchange, self.table) else { return };
         let Some(read) = RecordedRead::new(recorded, journal) else { return };
         self.sameness.observe(&read, &self.writes);
@@ -68,6 +78,20 @@ impl<'a> Analysis<'a> {
         if let Served::Wrong = served {
             self.evidence.blame(read.recorded.route, change);
         }
+    }
+
+    /// A warning, if templates read bodies in ways that the journals have no values for.
+    pub fn unrecorded_holes(&self) -> Option<String> {
+        let routes = self.table.all.iter();
+        let templates = routes.flat_map(|route| route.tags.iter().chain(route.invalidates.all()));
+        let holes = templates.flat_map(Template::queries).map(|query| &query.text);
+        let unrecorded = holes.filter(|hole| !self.recorded_holes.contains(*hole));
+        let names: BTreeSet<_> = unrecorded.map(|hole| format!("`{{{hole}}}`")).collect();
+        let names = names.into_iter().reduce(|all, name| all + ", " + &name)?;
+        Some(format!(
+            "the journals have no values for {names}, so those stand for any value here; record with \
+             this configuration to see what they win"
+        ))
     }
 
     /// Like `PATCH /albums/{id}`.

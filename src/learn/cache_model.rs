@@ -157,7 +157,7 @@ fn store(
         return Err(Reason::Expired);
     }
     let mut filled =
-        FilledTags::of(&settings.tags, settings, &request.target, read.claims.as_ref());
+        FilledTags::of_read(settings, &request.target, read.claims.as_ref(), &exchange.values);
     filled.tags.extend(tags::of_response(headers));
     let mut labels =
         entry_labels(settings, rules, (request, &keyed), &filled, *status, is_lifetime_ours)

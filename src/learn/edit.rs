@@ -211,12 +211,21 @@ impl From<&Table> for Inherited {
         let invalidates = match defaults.get("invalidates").and_then(Item::as_table_like) {
             Some(methods) => methods
                 .iter()
-                .map(|(method, list)| (method.to_uppercase(), narrow(Some(list))))
+                .map(|(method, list)| (in_upper_case(method), narrow(Some(list))))
                 .collect(),
             None => [("*".into(), narrow(defaults.get("invalidates")))].into(),
         };
         Self { tags, invalidates, is_second_run }
     }
+}
+
+/// True for a key like `PATCH title`. Those are the user's own, and stay as they are.
+fn names_fields(key: &str) -> bool {
+    key.trim().contains(char::is_whitespace)
+}
+
+fn in_upper_case(key: &str) -> String {
+    if names_fields(key) { key.into() } else { key.to_uppercase() }
 }
 
 fn is_fixed(tag: &str) -> bool {
@@ -283,7 +292,7 @@ fn set_invalidates(
         document::list(&mut methods, method, for_all.clone());
     }
 
-    for (mut method, list) in methods.iter_mut() {
+    for (mut method, list) in methods.iter_mut().filter(|(key, _)| !names_fields(key)) {
         let Some(list) = list.as_array_mut() else { continue };
         let is_from_earlier_run = list.iter().any(|tag| tag.as_str() == Some(UNLEARNT));
         let is_own = |tag: &str| for_all.iter().any(|own| own == tag);

@@ -48,7 +48,8 @@ pub struct Cause {
 }
 
 impl Report {
-    pub(super) fn of(analysis: &Analysis, warnings: Vec<String>) -> Self {
+    pub(super) fn of(analysis: &Analysis, mut warnings: Vec<String>) -> Self {
+        warnings.extend(analysis.unrecorded_holes());
         let were_read =
             (0..analysis.table.all.len()).filter(|&route| analysis.model.routes[route].reads > 0);
         let routes: Vec<_> = were_read.map(|route| RouteReport::of(analysis, route)).collect();

@@ -106,7 +106,13 @@ fn purged_by(recorded: &Recorded, is_write: bool) -> Vec<(Label, Duration)> {
     let mut purged: Vec<_> =
         ended.iter().map(|value| (Label::credential(value), Duration::ZERO)).collect();
     if is_write {
-        let mut purge = WritePurge::of(settings, request, claims.as_ref(), Effect::of(*status));
+        let mut purge = WritePurge::of(
+            settings,
+            request,
+            claims.as_ref(),
+            &exchange.values,
+            Effect::of(*status),
+        );
         purge.add_reply(request, response, &exchange.locations);
         purged.extend(purge.changes().iter().map(|change| (change.label(), Duration::ZERO)));
         for change in purge.to_repeat() {

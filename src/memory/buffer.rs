@@ -48,6 +48,17 @@ impl ChargedBuffer {
         self.data.extend_from_slice(data);
     }
 
+    /// Appends `data`, unless it would have to grow while the account is full.
+    pub fn try_push(&mut self, data: &[u8]) -> bool {
+        if let Some(size) = self.size_for(data.len()) {
+            let room = self.charge.memory.try_reserve(size, self.allocated());
+            let Some(room) = room else { return false };
+            self.move_to(room);
+        }
+        self.data.extend_from_slice(data);
+        true
+    }
+
     /// Makes room for `more` bytes. `false` if the account is full.
     pub async fn reserve(&mut self, more: usize) -> bool {
         let Some(size) = self.size_for(more) else { return true };

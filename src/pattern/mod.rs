@@ -1,6 +1,7 @@
 //! Path patterns, such as `/albums/{id}`, `/issues/{id}.json` and `/files/{*rest}`.
 
 mod affixes;
+mod json_query;
 pub mod normal;
 mod shape;
 mod template;
@@ -11,6 +12,7 @@ use std::fmt;
 use std::str::FromStr;
 
 pub use affixes::Affixes;
+pub use json_query::{BodySide, JsonQuery};
 pub use shape::Shape;
 pub use template::{Hole, Template};
 pub use tree::Tree;
@@ -120,7 +122,8 @@ impl Pattern {
             _ => &no_affixes,
         };
         // The collection of `/albums/{id}.json` is `/albums.json`.
-        let bare_path = path.strip_suffix(&affixes.after).filter(|_| path.matches('/').count() == last);
+        let bare_path =
+            path.strip_suffix(&affixes.after).filter(|_| path.matches('/').count() == last);
         let mut parts = bare_path.unwrap_or(path).split('/').skip(1);
         for segment in &self.segments[..last] {
             let Some(part) = parts.next() else { return PathKind::Elsewhere };
@@ -193,13 +196,15 @@ fn parse_segment(text: &str) -> Result<Segment, String> {
         && let Some((inner, after)) = rest.split_once('}')
     {
         if after.contains('{') {
-            return Err(format!("`{text}`: a segment takes one parameter, which may hold all of it"));
+            return Err(format!(
+                "`{text}`: a segment takes one parameter, which may hold all of it"
+            ));
         }
         let affixes = Affixes { before: parse_text(before)?, after: parse_text(after)? };
         return match inner.strip_prefix('*') {
-            Some(_) if affixes != Affixes::default() => {
-                Err(format!("`{text}`: `{{{inner}}}` takes whole segments; remove the text beside it"))
-            }
+            Some(_) if affixes != Affixes::default() => Err(format!(
+                "`{text}`: `{{{inner}}}` takes whole segments; remove the text beside it"
+            )),
             Some(name) if is_parameter_name(name) => Ok(Segment::Rest(name.into())),
             None if is_parameter_name(inner) => Ok(Segment::Parameter(inner.into(), affixes)),
             _ => Err(format!("`{text}` is not one parameter; write it like `{{id}}`")),
@@ -222,7 +227,8 @@ fn parse_text(text: &str) -> Result<String, String> {
     if text.contains(['{', '}']) {
         return Err(format!("`{text}` has a brace without its partner; write it like `{{id}}`"));
     }
-    let normal = normal::escapes(text).ok_or("`%` starts an escape; write `%25` for the sign itself")?;
+    let normal =
+        normal::escapes(text).ok_or("`%` starts an escape; write `%25` for the sign itself")?;
     Ok(normal.into_owned())
 }
 

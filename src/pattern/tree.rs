@@ -99,7 +99,17 @@ mod tests {
 
     use super::*;
 
-    const PATTERNS: &[&str] = &["/a/new", "/a/{id}", "/a/{id}/b", "/{x}/new/c", "/a/{*rest}", "/", "/a/{id}.json", "/a/v{id}.json", "/a/{id}0"];
+    const PATTERNS: &[&str] = &[
+        "/a/new",
+        "/a/{id}",
+        "/a/{id}/b",
+        "/{x}/new/c",
+        "/a/{*rest}",
+        "/",
+        "/a/{id}.json",
+        "/a/v{id}.json",
+        "/a/{id}0",
+    ];
 
     proptest! {
         #![proptest_config(crate::seeded())]

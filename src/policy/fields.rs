@@ -104,6 +104,11 @@ pub fn media_type(headers: &HeaderMap) -> &[u8] {
     value.map_or(&[], |value| bare(value.as_bytes()))
 }
 
+pub fn is_json(headers: &HeaderMap) -> bool {
+    let media_type = media_type(headers).to_ascii_lowercase();
+    media_type.ends_with(b"/json") || media_type.ends_with(b"+json")
+}
+
 /// Not a type such as `application/hal+json`, which a client may have to ask for by name.
 pub fn is_plain_json(headers: &HeaderMap) -> bool {
     media_type(headers).eq_ignore_ascii_case(b"application/json")

@@ -128,9 +128,6 @@ reasons! {
     NoReadLease "no-read-lease"
         "This instance may have missed a purge, and the route says `when_degraded = \"bypass\"`."
         "See `herdgate status` for what is wrong with Redis.",
-    TooManyTags "too-many-tags"
-        "The reply has over 256 tags, and dropping one would let a purge miss."
-        "Have the origin send fewer.",
     OlderVersion "older-version"
         "The reply's `version_header` is lower than that of the entry it would replace."
         "Wait for the origin's replica to catch up, or remove `version_header`.",

@@ -17,4 +17,4 @@ pub use repeats::Repeats;
 pub use request::PurgeRequest;
 pub use table::{PurgeMeta, PurgeTable};
 pub use tombstones::{Change, Checkpoint, LogPosition, Sequence, Summary, Tombstones, Validity};
-pub use write_purge::{Effect, WritePurge};
+pub use write_purge::{Effect, WritePurge, rules_of};

@@ -8,9 +8,6 @@ use crate::pattern::Shape;
 use crate::policy::fields;
 use crate::route::FilledTags;
 
-/// A response with more is not stored: dropping a tag would let its purge miss.
-pub const MAX_TAGS: usize = 256;
-
 /// The labels of an entry with these tags.
 pub fn entry_labels(filled: &FilledTags, route: &Route) -> Vec<Label> {
     let open = route.globals.open_invalidates.iter().filter(|shape| may_name(filled, shape));

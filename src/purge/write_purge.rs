@@ -3,9 +3,9 @@
 use http::{HeaderMap, Method, StatusCode};
 
 use super::{Change, Hosts, Label, tags};
-use crate::config::{Route, RouteId};
+use crate::config::{Route, RouteId, WriteRule};
 use crate::pattern::{Hole, Template};
-use crate::route::{Claims, FilledTags, Request, credentials};
+use crate::route::{BodyValues, Claims, FilledTags, Request, credentials, params};
 
 /// What the origin's answer to a write says about its effect.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,6 +27,8 @@ pub enum Effect {
 pub struct WritePurge<'a> {
     route: &'a Route,
     effect: Effect,
+    /// The lists of `invalidates` that it goes by.
+    pub rules: Vec<WriteRule<'a>>,
     pub tags: FilledTags,
     /// Each is purged with all its queries.
     pub paths: Vec<String>,
@@ -52,6 +54,11 @@ impl Effect {
         !matches!(self, Self::None | Self::Rejected)
     }
 
+    /// The id in a 202 is usually that of a job, and the id in an error that of the error.
+    pub fn reply_names_what_changed(status: StatusCode) -> bool {
+        status.is_success() && Self::of(status) == Self::Done
+    }
+
     fn is_in_doubt(self) -> bool {
         matches!(self, Self::Failed | Self::Unknown)
     }
@@ -62,12 +69,14 @@ impl<'a> WritePurge<'a> {
         route: &'a Route,
         request: &Request,
         claims: Option<&Claims>,
+        bodies: &BodyValues,
         effect: Effect,
     ) -> Self {
         let path = request.target.path();
         let mut purge = Self {
             route,
             effect,
+            rules: Vec::new(),
             tags: FilledTags::default(),
             paths: Vec::new(),
             is_wide: false,
@@ -76,15 +85,17 @@ impl<'a> WritePurge<'a> {
         let mut purges_own_path = effect == Effect::Rejected;
 
         if effect.may_have_changed_data() {
-            let lists = request.invalidates_on(route);
-            let templates: Vec<_> = lists.iter().copied().flatten().flatten().cloned().collect();
-            purge.tags = FilledTags::of(&templates, route, &request.target, claims);
-            purge.is_wide = route.invalidate_on_write && lists.contains(&None);
+            let (rules, lacks_rule) = rules_of(route, request, bodies);
+            purge.rules = rules;
+            let templates = purge.rules.iter().flat_map(|rule| rule.tags);
+            purge.tags = FilledTags::of_write(templates, (route, &request.target), claims, bodies);
+            purge.is_wide = route.invalidate_on_write && lacks_rule;
 
-            let is_confined = |list: &Option<&[Template]>| {
-                list.is_some_and(|list| list.iter().any(|tag| confines_to_caller(tag, route)))
-            };
-            purges_own_path = !purge.tags.unfilled.is_empty() || !lists.iter().all(is_confined);
+            let is_confined =
+                |rule: &WriteRule| rule.tags.iter().any(|tag| confines_to_caller(tag, route));
+            purges_own_path = lacks_rule
+                || !purge.tags.unfilled.is_empty()
+                || !purge.rules.iter().all(is_confined);
             if route.logout {
                 let ended = credentials::identifying(&route.globals, request);
                 purge.others.extend(ended.iter().map(|value| Label::credential(value)));
@@ -171,10 +182,30 @@ impl<'a> WritePurge<'a> {
     }
 }
 
+/// The rules for each method that a write counts as, and whether one of those methods has none.
+pub fn rules_of<'a>(
+    route: &'a Route,
+    request: &Request,
+    bodies: &BodyValues,
+) -> (Vec<WriteRule<'a>>, bool) {
+    let mut fields = bodies.fields.clone();
+    if let Some(fields) = &mut fields {
+        fields.extend(params::names_in_query(&request.target).map(String::from));
+    }
+    let mut rules = Vec::new();
+    let mut lacks_rule = false;
+    for method in request.writing_methods(route) {
+        let of_method = route.invalidates.rules_for(&method, fields.as_ref());
+        lacks_rule |= of_method.is_empty();
+        rules.extend(of_method);
+    }
+    (rules, lacks_rule)
+}
+
 /// True if the route both sets and purges this tag, and the tag holds a claim. The write then changes
 /// only the entries of callers with that claim. The tag covers those, so the path need not be purged.
 fn confines_to_caller(template: &Template, route: &Route) -> bool {
     template.claims().next().is_some()
-        && template.names().all(|name| !matches!(Hole::of(name), Hole::Query(_)))
+        && template.holes().all(|hole| matches!(hole, Hole::Path(_) | Hole::Claim(_)))
         && route.tags.contains(template)
 }

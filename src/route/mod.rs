@@ -1,5 +1,6 @@
 //! From a client's request to what the cache needs: its target, its credentials and its key.
 
+mod body_values;
 mod claims;
 mod classify;
 pub mod cookies;
@@ -9,7 +10,7 @@ mod key;
 mod key_report;
 mod left_out;
 mod location;
-mod number;
+pub mod number;
 pub mod params;
 pub mod query;
 pub mod redact;
@@ -17,6 +18,7 @@ mod request;
 mod tags;
 
 pub use crate::policy::roles::{Role, role};
+pub use body_values::BodyValues;
 pub use claims::{Claims, Members};
 pub use classify::role_on;
 pub use key::{Audience, Key, KeyedRead, RequestKey, key_read};
@@ -24,4 +26,4 @@ pub use key_report::{KeyReport, report};
 pub use left_out::LeftOut;
 pub use location::Location;
 pub use request::{Peer, Request, RequestError, Target};
-pub use tags::FilledTags;
+pub use tags::{FilledTags, MAX_TAGS};

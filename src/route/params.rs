@@ -26,6 +26,10 @@ pub fn value<'a>(route: &Route, target: &'a Target, name: &str) -> Option<Cow<'a
     route.parameter(target.path(), name).or_else(|| in_query(target, name).next())
 }
 
+pub fn names_in_query(target: &Target) -> impl Iterator<Item = Cow<'_, str>> {
+    url::form_urlencoded::parse(target.query().unwrap_or_default().as_bytes()).map(|(name, _)| name)
+}
+
 pub(super) fn in_query<'a>(target: &'a Target, name: &str) -> impl Iterator<Item = Cow<'a, str>> {
     let pairs = url::form_urlencoded::parse(target.query().unwrap_or_default().as_bytes());
     pairs.filter(move |(own, _)| own == name).map(|(_, value)| value)

@@ -11,7 +11,7 @@ use http::{Extensions, Method, Uri, Version};
 use super::params;
 use crate::config::Route;
 use crate::config::values::Url;
-use crate::pattern::{Template, normal};
+use crate::pattern::normal;
 use crate::policy::fields;
 use crate::policy::roles::{METHOD_OVERRIDES, METHOD_PARAMETER};
 
@@ -97,11 +97,6 @@ impl Request {
 
     pub fn is_write_on(&self, route: &Route) -> bool {
         self.methods().any(|method| route.is_write(&method))
-    }
-
-    /// The route's `invalidates` for each of `writing_methods`, or `None` where it has no list.
-    pub fn invalidates_on<'a>(&self, route: &'a Route) -> Vec<Option<&'a [Template]>> {
-        self.writing_methods(route).iter().map(|method| route.invalidates.of(method)).collect()
     }
 
     /// The methods that make this request a write. If none does, as for a GraphQL mutation, its own.

@@ -97,6 +97,7 @@ function present(answer) {
     ["Route", route],
     ["Upstream", upstream],
     ...parts.map(([name, path]) => /** @type {Fact} */ (["Part", `${name} from ${path}`])),
+    ["Goes by", purges?.rules.join("; ") || null],
     ["Purges path", purges?.paths.join(", ") ?? null],
     ["Purges tags", purges?.tags.join(", ") ?? null],
     ["Purges too", purges?.wide ? "All that the origin gave no lifetime" : null],

@@ -104,7 +104,13 @@ export interface Explanation {
   key: Key | null;
   entry: Entry | null;
   parts: [name: string, path: string][];
-  purges: { paths: string[]; tags: string[]; wide: boolean; credential: boolean } | null;
+  purges: {
+    paths: string[];
+    rules: string[];
+    tags: string[];
+    wide: boolean;
+    credential: boolean;
+  } | null;
 }
 
 export interface Key {

@@ -22,6 +22,7 @@ use crate::policy::{
     fields, validators,
 };
 use crate::purge::{Checkpoint, Validity};
+use crate::route::MAX_TAGS;
 
 /// The origin's response, with the verdict on its head.
 pub(super) struct JudgedResponse {
@@ -189,6 +190,8 @@ impl Flight {
         };
         let may_revalidate = is_unchanged
             && entry.status == StatusCode::OK
+            // Each 304 can add tags to those that the entry has.
+            && entry.tags.len() <= 2 * MAX_TAGS
             && self.read.body.is_none()
             && self.cache.fleet.holds_read_lease(Moment::now());
         may_revalidate.then_some(entry)

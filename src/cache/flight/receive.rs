@@ -33,7 +33,7 @@ const TOO_SLOW: Result<BodyRead, OriginError> = Ok(BodyRead::Stopped(Reason::Too
 impl Flight {
     pub(super) async fn receive(
         &self,
-        mut answer: JudgedResponse,
+        answer: JudgedResponse,
         checkpoint: Checkpoint,
         deadline: Instant,
         leader: &Leader,
@@ -42,20 +42,19 @@ impl Flight {
             Ok(terms) => terms,
             Err(reason) => return self.receive_unstored(*reason, answer, checkpoint).await,
         };
-        let earlier_tags = answer.revalidated.as_ref().map_or(&[][..], |entry| &entry.tags);
-        let entry = match self.read.new_entry(&answer.response, terms, checkpoint, earlier_tags) {
-            Ok(entry) => entry,
-            Err(reason) => {
-                answer.verdict = Verdict::refuse(&answer.facts, answer.response.status(), reason);
-                return self.receive_unstored(reason, answer, checkpoint).await;
-            }
-        };
+        let mut earlier_tags =
+            answer.revalidated.as_ref().map_or(Vec::new(), |entry| entry.tags.clone());
+        // An unfilled template is only shown there, and is worked out anew.
+        earlier_tags.retain(|tag| !self.read.route.settings.globals.is_open_tag(tag));
+        let entry = self.read.new_entry(&answer.response, terms, checkpoint, &earlier_tags);
         let withheld = withheld_fields(answer.response.headers(), terms);
 
         let Some(earlier) = &answer.revalidated else {
             return self.receive_body(entry, withheld, answer, deadline, leader).await;
         };
-        let entry = self.read.with_body_of(entry, earlier, &self.cache).await;
+        let mut entry = self.read.with_body_of(entry, earlier, &self.cache).await;
+        let head = (answer.response.headers(), terms);
+        self.read.tag_by_body(&mut entry, head, &earlier_tags, &self.cache).await;
         let outcome = Outcome::fetched(entry, StatusCode::NOT_MODIFIED);
         Fill { withheld, ..Fill::new(answer.verdict, outcome) }
     }
@@ -70,7 +69,7 @@ impl Flight {
     ) -> Fill {
         let status = entry.status;
         let length = fields::content_length(answer.response.headers());
-        let mut body = answer.response.into_body();
+        let (head, mut body) = answer.response.into_parts();
         let mut writer = BodyWriter::new(length, status, self.read.clone(), &self.cache);
         // Only the whole reply shows whether it reports errors.
         let is_graphql = self.read.is_graphql();
@@ -93,6 +92,11 @@ impl Flight {
         let (fill, rest) = match read {
             Ok(BodyRead::Complete) => {
                 let mut entry = self.read.with_body(entry, writer.whole(), &self.cache).await;
+                if let Ok(terms) = &answer.verdict.store {
+                    self.read
+                        .tag_by_body(&mut entry, (&head.headers, terms), &[], &self.cache)
+                        .await;
+                }
                 let fill = if is_graphql && graphql::has_errors(&entry) {
                     entry.headers.extend(withheld);
                     let reason = Reason::GraphqlErrors;
@@ -129,10 +133,8 @@ impl Flight {
             return self.unshared(verdict).with_leader_response(response);
         }
         if let Waiters::ShareFailure(terms) | Waiters::ShareWithCaller(terms) = &verdict.waiters {
-            let page = match terms {
-                Some(terms) => self.read.new_entry(&response, terms, checkpoint, &[]).ok(),
-                None => None,
-            };
+            let page =
+                terms.as_ref().map(|terms| self.read.new_entry(&response, terms, checkpoint, &[]));
             return self.receive_failure(reason, verdict, page, response).await;
         }
         if verdict.waiters == Waiters::EachAlone && self.leader_asks_again(reason, verdict.marker) {

@@ -68,8 +68,12 @@ impl ReadRequest {
         let Some(caller) = &self.caller else { return false };
         let Some(Authenticator::Check(check)) = &self.route.authenticator else { return false };
         let check = &check.settings;
-        let filled =
-            FilledTags::of(&check.tags, check, &self.request.target, Some(&*caller.claims));
+        let filled = FilledTags::of_read(
+            check,
+            &self.request.target,
+            Some(&*caller.claims),
+            &Default::default(),
+        );
         let labels = tags::entry_labels(&filled, check);
         labels
             .into_iter()

@@ -8,6 +8,7 @@ use http::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue, VARY};
 use http::{Response, StatusCode};
 
 use super::ReadRequest;
+use crate::body::BodyReading;
 use crate::cache::Cache;
 use crate::clock::Moment;
 use crate::config::Check;
@@ -15,30 +16,21 @@ use crate::config::file::Scope;
 use crate::entry::{Content, Entry, PackedHeaders, PackedMeta, Representation, storable_headers};
 use crate::policy::{CacheMeta, Coding, Reason, Terms, coding, fields};
 use crate::purge::{Checkpoint, Label, PurgeMeta, entry_labels, tags};
-use crate::route::{Claims, FilledTags};
+use crate::route::{BodyValues, Claims, FilledTags};
 
 impl ReadRequest {
-    /// An entry that still lacks its body. `earlier_tags` are those of an entry that it renews.
+    /// An entry that still lacks its body, and so counts as having any tag that a body could give.
+    /// `earlier_tags` are those of an entry that it renews.
     pub fn new_entry(
         &self,
         response: &Response<Body>,
         terms: &Terms,
         checkpoint: Checkpoint,
         earlier_tags: &[String],
-    ) -> Result<Entry, Reason> {
+    ) -> Entry {
         let status = response.status();
         let received = response.headers();
         let route = &self.route.settings;
-        let claims = self.caller.as_ref().map(|caller| &*caller.claims);
-        let mut filled = FilledTags::of(&route.tags, route, &self.request.target, claims);
-        let tags = &mut filled.tags;
-        tags.extend(tags::of_response(received));
-        tags.extend_from_slice(earlier_tags);
-        tags.sort_unstable();
-        tags.dedup();
-        if tags.len() > tags::MAX_TAGS {
-            return Err(Reason::TooManyTags);
-        }
         let version = if let Some(name) = &route.version_header
             && let Some(value) = received.get(name)
             && let Ok(text) = value.to_str()
@@ -56,22 +48,54 @@ impl ReadRequest {
             variant: Default::default(),
             generated: Moment::now() - terms.meta.age_on_arrival,
             meta: PackedMeta::of(&terms.meta),
-            purge_meta: PurgeMeta::new(
-                self.labels(&filled, status, terms.is_lifetime_ours),
-                checkpoint,
-            ),
-            tags: filled.tags,
+            purge_meta: PurgeMeta::new(Arc::default(), checkpoint),
+            tags: Vec::new(),
             url: self.shown_url().into(),
             version: version.map(Box::new),
             next_refresh: Default::default(),
         };
-        self.tie_to_credentials(&mut entry);
+        self.tag(&mut entry, (received, terms), earlier_tags, &BodyValues::default());
         let mut headers = storable_headers(received, &terms.withheld);
         // A response with such fields gets this far only under `set_cookie = "strip"`.
         fields::remove_where(&mut headers, |name| route.rules.hands_out_credential(name));
         let will_compress = is_compressible(status, &headers, fields::content_length(received));
         self.set_headers(&mut entry, headers, will_compress);
-        Ok(entry)
+        entry
+    }
+
+    /// Gives an entry that now has its body the tags from that. Its checkpoint stays, so a purge of
+    /// one of them during the fetch still counts.
+    pub async fn tag_by_body(
+        &self,
+        entry: &mut Entry,
+        (received, terms): (&HeaderMap, &Terms),
+        earlier_tags: &[String],
+        cache: &Cache,
+    ) {
+        if let Some(reading) = BodyReading::of_reply(received, self.route.settings.tag_queries()) {
+            let found = Box::pin(reading.read(entry.content.bytes.clone(), &cache.memory)).await;
+            self.tag(entry, (received, terms), earlier_tags, &found);
+        }
+    }
+
+    fn tag(
+        &self,
+        entry: &mut Entry,
+        (received, terms): (&HeaderMap, &Terms),
+        earlier_tags: &[String],
+        found: &BodyValues,
+    ) {
+        let claims = self.caller.as_ref().map(|caller| &*caller.claims);
+        let mut filled =
+            FilledTags::of_read(&self.route.settings, &self.request.target, claims, found);
+        filled.tags.extend(tags::of_response(received));
+        filled.tags.extend_from_slice(earlier_tags);
+        filled.tags.sort_unstable();
+        filled.tags.dedup();
+        let labels = self.labels(&filled, entry.status, terms.is_lifetime_ours);
+        entry.purge_meta = PurgeMeta::new(labels, entry.purge_meta.checkpoint);
+        entry.tags = filled.into_texts();
+        self.tie_to_credentials(entry);
     }
 
     /// The answer of a check. It holds the claims that are needed, and nothing else of the response.
@@ -82,7 +106,8 @@ impl ReadRequest {
         checkpoint: Checkpoint,
     ) -> Result<Entry, Reason> {
         let route = &self.route.settings;
-        let filled = FilledTags::of(&route.tags, route, &self.request.target, Some(claims));
+        let filled =
+            FilledTags::of_read(route, &self.request.target, Some(claims), &BodyValues::default());
         // Some origins answer a stranger with 200 and an empty object.
         let has_none =
             !check.claims.is_empty() && check.claims.iter().all(|name| claims.json(name).is_none());

@@ -148,6 +148,15 @@ impl Default for Route {
 }
 
 impl Route {
+    /// Makes `{reply}` and `{sent}` parameters where the path has them.
+    pub fn prefer_parameters(&mut self) {
+        let is_parameter =
+            |name: &str| self.path.0.iter().any(|path| path.names().any(|own| own == name));
+        for tag in self.tags.iter_mut().chain(self.invalidates.all_mut()) {
+            tag.prefer_parameters(is_parameter);
+        }
+    }
+
     /// The keys that requests matching no route inherit from these defaults.
     pub fn for_unmatched(&self) -> Self {
         // Such requests have no parameters or claims, so only tags without holes can apply.

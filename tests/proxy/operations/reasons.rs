@@ -113,8 +113,7 @@ async fn the_reason_while_recording() {
 #[tokio::test]
 async fn reasons_in_the_reply() {
     let lab = Lab::builder().config(ROUTES).start().await;
-    let (fresh, tags) =
-        (ok("soup").max_age(60), Vec::from_iter((0..300).map(|tag| tag.to_string())));
+    let fresh = ok("soup").max_age(60);
     for (reason, reply) in [
         ("status", status(400)),
         ("no-store", ok("").cache_control("no-store")),
@@ -125,7 +124,6 @@ async fn reasons_in_the_reply() {
         ("no-freshness", ok("")),
         ("expired", ok("").max_age(0)),
         ("too-large", fresh.clone()),
-        ("too-many-tags", fresh.header("Cache-Tag", &tags.join(","))),
     ] {
         lab.origin.on("/*", reply);
         expect_agreement(&lab, reason, &lab.first().get(&format!("/{reason}")).await, json!({}))

@@ -37,16 +37,17 @@ async fn tags_come_from_the_route_and_from_three_headers() {
 }
 
 #[tokio::test]
-async fn a_response_is_stored_with_all_its_tags_or_not_at_all() {
+async fn a_response_is_stored_with_all_the_tags_in_its_headers() {
     on_each_backend("", async |lab| {
-        for count in [256, 257] {
+        for count in [256, 9000] {
             let tags = (1..=count).map(|tag| format!("t{tag}")).collect::<Vec<_>>().join(" ");
             let script = move |call: &Call| numbered(call).header("Surrogate-Key", &tags);
             lab.origin.on(&format!("/{count}"), script);
         }
         assert_eq!(lab.purged_by(&["/256"], &json!({ "tags": ["t257"] })).await, [""; 0]);
         assert_eq!(lab.purged_by(&["/256"], &json!({ "tags": ["t256"] })).await, ["/256"]);
-        lab.first().get("/257").await.expect_status(200).expect_not_stored("too-many-tags");
+        assert_eq!(lab.purged_by(&["/9000"], &json!({ "tags": ["t9001"] })).await, [""; 0]);
+        assert_eq!(lab.purged_by(&["/9000"], &json!({ "tags": ["t9000"] })).await, ["/9000"]);
     })
     .await;
 }

@@ -1,43 +1,50 @@
-//! A body that is hashed on its way through.
+//! A body that is copied on its way through, and is neither held up nor changed.
 
+use std::io::Write;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use axum::body::Body;
 use bytes::Bytes;
 use http_body::{Body as _, Frame, SizeHint};
 
-/// What has passed through so far.
-pub struct Seen {
-    pub hasher: blake3::Hasher,
+use crate::memory::{ChargedBuffer, Memory};
+
+/// What has passed through.
+pub struct Seen<W> {
+    /// It has been given every byte.
+    pub writer: W,
     pub bytes: u64,
     pub is_whole: bool,
-    /// `None` unless it was asked for and stayed small.
-    pub copy: Option<Vec<u8>>,
+    /// `None` if it has outgrown its limit, or the memory account.
+    pub copy: Option<ChargedBuffer>,
 }
 
-type OnEnd = Box<dyn FnOnce(&mut Seen) + Send>;
+type OnEnd<W> = Box<dyn FnOnce(&mut Seen<W>) + Send>;
 
-pub struct Tee {
+pub struct Tee<W> {
     body: Body,
-    seen: Seen,
+    seen: Seen<W>,
     max_copied: usize,
-    on_end: Option<OnEnd>,
+    on_end: Option<OnEnd<W>>,
 }
 
-impl Tee {
+impl<W: Write + Send + Unpin + 'static> Tee<W> {
     /// Calls `on_end` once, when the body has ended, has failed or is dropped.
     pub fn around(
         body: Body,
-        hasher: blake3::Hasher,
-        max_copied: usize,
-        on_end: impl FnOnce(&mut Seen) + Send + 'static,
+        writer: W,
+        (max_copied, memory): (usize, &Arc<Memory>),
+        on_end: impl FnOnce(&mut Seen<W>) + Send + 'static,
     ) -> Body {
-        let seen =
-            Seen { hasher, bytes: 0, is_whole: false, copy: (max_copied > 0).then(Vec::new) };
+        let copy = (max_copied > 0).then(|| ChargedBuffer::new(memory));
+        let seen = Seen { writer, bytes: 0, is_whole: false, copy };
         Body::new(Self { body, seen, max_copied, on_end: Some(Box::new(on_end)) })
     }
+}
 
+impl<W> Tee<W> {
     fn end(&mut self, is_whole: bool) {
         self.seen.is_whole = is_whole;
         if let Some(on_end) = self.on_end.take() {
@@ -46,7 +53,7 @@ impl Tee {
     }
 }
 
-impl http_body::Body for Tee {
+impl<W: Write + Unpin> http_body::Body for Tee<W> {
     type Data = Bytes;
     type Error = axum::Error;
 
@@ -59,13 +66,12 @@ impl http_body::Body for Tee {
         if let Some(Ok(frame)) = &frame
             && let Some(data) = frame.data_ref()
         {
-            seen.hasher.update(data);
+            seen.writer.write_all(data).ok();
             seen.bytes += data.len() as u64;
-            match &mut seen.copy {
-                Some(copy) if copy.len() + data.len() <= *max_copied => {
-                    copy.extend_from_slice(data)
-                }
-                _ => seen.copy = None,
+            if let Some(copy) = &mut seen.copy
+                && (seen.bytes > *max_copied as u64 || !copy.try_push(data))
+            {
+                seen.copy = None;
             }
         }
         match &frame {
@@ -85,7 +91,7 @@ impl http_body::Body for Tee {
     }
 }
 
-impl Drop for Tee {
+impl<W> Drop for Tee<W> {
     fn drop(&mut self) {
         self.end(self.body.is_end_stream());
     }

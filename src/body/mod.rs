@@ -1,0 +1,129 @@
+//! Reads the values that tags need out of a JSON body or a form.
+//!
+//! Whatever cannot be read is left unknown, which makes tags and purges wider and never wrong.
+
+mod form;
+mod json;
+mod tee;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use serde_json::Value;
+
+pub use tee::Tee;
+
+use crate::entry::{codec, on_worker};
+use crate::memory::{Charge, Memory, SMALL_BODY};
+use crate::pattern::JsonQuery;
+use crate::policy::{Coding, fields};
+use crate::route::BodyValues;
+
+/// The most that is read of a write's body, and of its reply.
+pub const MAX_WRITE_BODY: usize = 1 << 20;
+
+/// The most that is read of any body, once it is decoded.
+const MAX_BODY: usize = 8 << 20;
+
+/// What to read out of a body with certain headers.
+pub struct BodyReading {
+    format: Format,
+    coding: Coding,
+    queries: Vec<JsonQuery>,
+    wants_fields: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Json,
+    Form,
+}
+
+impl BodyReading {
+    /// `None` if there is nothing to ask, or the reply is not JSON.
+    pub fn of_reply<'a>(
+        headers: &HeaderMap,
+        queries: impl Iterator<Item = &'a JsonQuery>,
+    ) -> Option<Self> {
+        let queries: Vec<_> = queries.cloned().collect();
+        if queries.is_empty() || !fields::is_json(headers) {
+            return None;
+        }
+        let coding = Coding::of_response(headers)?;
+        Some(Self { format: Format::Json, coding, queries, wants_fields: false })
+    }
+
+    /// `None` if it is neither JSON nor a form.
+    pub fn of_sent<'a>(
+        headers: &HeaderMap,
+        queries: impl Iterator<Item = &'a JsonQuery>,
+    ) -> Option<Self> {
+        let format = if fields::is_json(headers) {
+            Format::Json
+        } else if fields::media_type(headers).eq_ignore_ascii_case(form::MEDIA_TYPE) {
+            Format::Form
+        } else {
+            return None;
+        };
+        let coding = Coding::of_response(headers)?;
+        Some(Self { format, coding, queries: queries.cloned().collect(), wants_fields: true })
+    }
+
+    /// Off the request threads, unless the body is small.
+    pub async fn read(self, body: Bytes, memory: &Arc<Memory>) -> BodyValues {
+        if self.coding == Coding::Identity && body.len() <= SMALL_BODY {
+            return self.read_here(&body, memory);
+        }
+        let memory = memory.clone();
+        on_worker(move || Some(self.read_here(&body, &memory))).await.unwrap_or_default()
+    }
+
+    pub fn read_here(&self, body: &[u8], memory: &Arc<Memory>) -> BodyValues {
+        let Some((document, _charge)) = self.parse(body, memory) else {
+            return BodyValues::default();
+        };
+        let mut read = BodyValues::default();
+        if self.wants_fields {
+            read.fields = values::fields(&document);
+        }
+        for query in &self.queries {
+            if let Ok(path) = &query.path
+                && !read.found.contains_key(&query.text)
+                && let Some(found) = values::texts(path.query(&document))
+            {
+                read.found.insert(query.text.clone(), found);
+            }
+        }
+        read
+    }
+
+    fn parse(&self, body: &[u8], memory: &Arc<Memory>) -> Option<(Value, Vec<Charge>)> {
+        if self.coding == Coding::Identity {
+            return self.parse_plain(body, memory);
+        }
+        // The size is needed first, since a small body may decode to a large one.
+        let length = codec::decoded_length(body, self.coding, MAX_BODY as u64)?;
+        let _room = memory.try_reserve(usize::try_from(length).ok()?, 0)?;
+        self.parse_plain(&codec::decode(body, self.coding, length)?, memory)
+    }
+
+    fn parse_plain(&self, body: &[u8], memory: &Arc<Memory>) -> Option<(Value, Vec<Charge>)> {
+        if body.len() > MAX_BODY {
+            return None;
+        }
+        if self.format == Format::Form {
+            return Some((form::parse(body)?, Vec::new()));
+        }
+        let names: Option<Vec<_>> = self.queries.iter().map(JsonQuery::last_name).collect();
+        json::parse(body, names.as_deref().filter(|_| !self.wants_fields), memory)
+    }
+}
+
+/// For a write without a body.
+pub fn no_fields() -> BodyValues {
+    BodyValues { fields: Some(Default::default()), ..BodyValues::default() }
+}

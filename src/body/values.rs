@@ -1,0 +1,97 @@
+//! From a parsed body to texts: the values that a query has selected, and the names of its fields.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Number, Value};
+
+use crate::config::file::ParamType;
+use crate::route::{MAX_TAGS, number};
+
+const MAX_VALUE_BYTES: usize = 256;
+const MAX_FIELDS: usize = 256;
+const MAX_FIELD_BYTES: usize = 256;
+
+/// From here on, a number with a fraction or an exponent may have been rounded to another integer.
+const EXACT_BELOW: f64 = (1u64 << 53) as f64;
+
+/// The different values. A list stands for its items, and null for none.
+/// `None` if one is an object or too long, or if there are too many.
+pub fn texts<'a>(selected: impl IntoIterator<Item = &'a Value>) -> Option<Vec<String>> {
+    let mut texts = Vec::new();
+    for value in selected {
+        add_texts(value, &mut texts)?;
+        // Repeats are dropped now and then, so that the list stays bounded.
+        if texts.len() > 2 * MAX_TAGS {
+            drop_repeats(&mut texts)?;
+        }
+    }
+    drop_repeats(&mut texts)?;
+    Some(texts)
+}
+
+fn drop_repeats(texts: &mut Vec<String>) -> Option<()> {
+    texts.sort_unstable();
+    texts.dedup();
+    (texts.len() <= MAX_TAGS).then_some(())
+}
+
+fn add_texts(value: &Value, texts: &mut Vec<String>) -> Option<()> {
+    match value {
+        Value::Null => {}
+        Value::Bool(flag) => texts.push(flag.to_string()),
+        Value::Number(number) => texts.push(text_of_number(number)?),
+        Value::String(text) if text.len() <= MAX_VALUE_BYTES => {
+            texts.extend(usual_spelling(text));
+            texts.push(text.clone());
+        }
+        Value::Array(items) => texts.extend(self::texts(items)?),
+        Value::String(_) | Value::Object(_) => return None,
+    }
+    Some(())
+}
+
+fn text_of_number(number: &Number) -> Option<String> {
+    let Some(float) = number.as_f64().filter(|_| number.is_f64()) else {
+        return Some(number.to_string());
+    };
+    if float.abs() < EXACT_BELOW { number::plain(&number.to_string()) } else { None }
+}
+
+/// `7` for `"007"`, and a UUID in lower case. The origin may read it either way, so both count.
+fn usual_spelling(text: &str) -> Option<String> {
+    let trimmed = text.trim();
+    let usual = match ParamType::Uuid.canonical(trimmed) {
+        Some(uuid) => uuid.into_owned(),
+        None if trimmed.parse::<f64>().is_ok() => number::plain(trimmed.trim_start_matches('+'))?,
+        None => return None,
+    };
+    (usual != text).then_some(usual)
+}
+
+/// The dotted names of the leaves. The items of a list go by the list's name. `None` for too many.
+pub fn fields(document: &Value) -> Option<BTreeSet<String>> {
+    let mut fields = BTreeSet::new();
+    if !document.as_object().is_some_and(|members| members.is_empty()) {
+        add_fields(document, "", &mut fields)?;
+    }
+    Some(fields)
+}
+
+fn add_fields(value: &Value, name: &str, fields: &mut BTreeSet<String>) -> Option<()> {
+    match value {
+        _ if name.len() > MAX_FIELD_BYTES => return None,
+        Value::Object(members) if !members.is_empty() => {
+            let dot = if name.is_empty() { "" } else { "." };
+            for (member, value) in members {
+                add_fields(value, &[name, dot, member].concat(), fields)?;
+            }
+        }
+        Value::Array(items) if !items.is_empty() => {
+            for item in items {
+                add_fields(item, name, fields)?;
+            }
+        }
+        _ => drop(fields.insert(name.into())),
+    }
+    (fields.len() <= MAX_FIELDS).then_some(())
+}

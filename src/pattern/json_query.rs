@@ -1,0 +1,83 @@
+//! A hole that reads a body, such as `{reply..author.id}`: a JSONPath (RFC 9535) with a word for its `$`.
+
+use std::sync::Arc;
+
+use serde_json_path::JsonPath;
+
+/// Which of an exchange's two bodies is meant.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum BodySide {
+    Sent,
+    Reply,
+}
+
+#[derive(Clone)]
+pub struct JsonQuery {
+    /// As it stands between the braces.
+    pub text: String,
+    pub side: BodySide,
+    /// An error is reported only for a tag. In the path of a page's part, `reply` may name a part.
+    pub path: Result<Arc<JsonPath>, String>,
+}
+
+impl JsonQuery {
+    /// The side that a hole's text starts with, and the rest of that text.
+    pub(super) fn split(text: &str) -> Option<(BodySide, &str)> {
+        let (side, rest) = match text.strip_prefix("reply") {
+            Some(rest) => (BodySide::Reply, rest),
+            None => (BodySide::Sent, text.strip_prefix("sent")?),
+        };
+        let is_whole_word =
+            !rest.starts_with(|next: char| next.is_alphanumeric() || "_-".contains(next));
+        is_whole_word.then_some((side, rest))
+    }
+
+    pub(super) fn of(text: &str) -> Option<Self> {
+        let (side, rest) = Self::split(text)?;
+        let path = JsonPath::parse(&format!("${rest}")).map_err(|error| {
+            // The position counts bytes, from the `$`.
+            let (good, bad) =
+                rest.split_at_checked(error.position().saturating_sub(1)).unwrap_or((rest, ""));
+            let good = &text[..text.len() - rest.len() + good.len()];
+            let hint = if bad.starts_with('-') { "; write such a name like ['a-b']" } else { "" };
+            format!(
+                "`{{{text}}}` is not a JSONPath: it goes wrong after `{good}` ({}){hint}",
+                error.message()
+            )
+        });
+        Some(Self { text: text.into(), side, path: path.map(Arc::new) })
+    }
+
+    /// The name of the members whose values it selects, if no other scalar can matter to it.
+    pub fn last_name(&self) -> Option<&str> {
+        let (_, name) = self.text.rsplit_once('.')?;
+        let is_name = name.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+        let has_filter = self.text.contains('?');
+        (is_name && !has_filter).then_some(name)
+    }
+
+    /// True if `name` is one of the words in its path.
+    pub fn mentions(&self, name: &str) -> bool {
+        let mut words = self.text.split(['.', '[', ']', '\'', '"']).skip(1);
+        !name.is_empty() && words.any(|word| word == name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mistake_is_named_with_its_place() {
+        for (text, expected) in [
+            ("reply.items[*.id", "after `reply.items[*`"),
+            ("sent.created-by", "after `sent.created`"),
+            ("sent.created-by", "['a-b']"),
+            ("reply.é[", "is not a JSONPath"),
+        ] {
+            let message = JsonQuery::of(text).unwrap().path.unwrap_err();
+            assert!(message.contains(expected), "{message}");
+        }
+        assert!(JsonQuery::of("reply_id").is_none() && JsonQuery::of("sentence").is_none());
+    }
+}
