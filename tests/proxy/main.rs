@@ -8,6 +8,7 @@
 mod lab;
 
 mod auth;
+mod body_tags;
 mod coalescing;
 mod coherence;
 mod compose;

@@ -14,13 +14,13 @@ use tempfile::TempDir;
 use crate::lab::{Node, Origin, herdgate};
 
 /// A folder with a configuration that `init` has made.
-struct Project {
+pub struct Project {
     folder: TempDir,
-    origin: Origin,
+    pub origin: Origin,
 }
 
 impl Project {
-    fn new(options: &[&str]) -> Self {
+    pub fn new(options: &[&str]) -> Self {
         let project = Self { folder: TempDir::new().unwrap(), origin: Origin::start() };
         let output =
             project.run(&[&["init", "--upstream", &project.origin.url()], options].concat());
@@ -28,7 +28,7 @@ impl Project {
         project
     }
 
-    fn file(&self, name: &str) -> PathBuf {
+    pub fn file(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
@@ -36,7 +36,7 @@ impl Project {
         herdgate().args(arguments).current_dir(&self.folder).output().unwrap()
     }
 
-    async fn serve(&self, config: &str, journal: Option<&str>) -> Node {
+    pub async fn serve(&self, config: &str, journal: Option<&str>) -> Node {
         let (config, journal) = (self.file(config), journal.map(|name| self.file(name)));
         let mut arguments = vec!["serve", "--config", config.to_str().unwrap()];
         arguments.extend(journal.iter().flat_map(|path| ["--record", path.to_str().unwrap()]));
@@ -44,7 +44,7 @@ impl Project {
     }
 
     /// The report, and whether the command succeeded.
-    fn replay(&self, config: &str, journals: &[&str]) -> (Value, bool) {
+    pub fn replay(&self, config: &str, journals: &[&str]) -> (Value, bool) {
         let output = self.run(&[&["replay", "--json", "--config", config], journals].concat());
         let report = serde_json::from_slice(&output.stdout);
         (report.unwrap_or_else(|_| panic!("{output:?}")), output.status.success())
