@@ -93,7 +93,7 @@ impl<'a> Waiter<'a> {
             let response = match delivery {
                 Delivery::Response(response) => Some(response),
                 Delivery::Outcome { outcome, is_leader } => {
-                    self.response_from(outcome, is_leader).await
+                    Box::pin(self.response_from(outcome, is_leader)).await
                 }
             };
             if let Some(response) = response {
@@ -235,7 +235,7 @@ impl<'a> Waiter<'a> {
         let has_failed = response.is_origin_failure()
             || matches!(response.result, Err(CacheError::RateLimited { .. }));
         if has_failed && let Some(stale) = self.usable_stale() {
-            return self.cache.hit(stale, &self.read, HitDetail::StaleIfError).await;
+            return Box::pin(self.cache.hit(stale, &self.read, HitDetail::StaleIfError)).await;
         }
         response
     }

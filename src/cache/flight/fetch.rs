@@ -59,7 +59,7 @@ impl Flight {
 
         tokio::select! {
             biased;
-            fill = self.ask_and_receive(turn, leader) => fill,
+            fill = Box::pin(self.ask_and_receive(turn, leader)) => fill,
             () = self.until_dropped(leader) => self.one_more_tries().into(),
         }
     }

@@ -28,6 +28,9 @@ use crate::policy::{ForwardReason, Reason, Sent, Vary, Verdict, Waiters};
 use crate::redis::{Claim, FetchLock, VariantKey};
 use crate::store::ThrottleKey;
 
+/// Measured, for a flight in the origin's queue together with its leader's request.
+const FLIGHT_BYTES: usize = 14 << 10;
+
 /// One attempt to get an entry, on behalf of all the requests in this process that wait for it.
 pub struct Flight {
     cache: Arc<Cache>,
@@ -125,9 +128,11 @@ impl Flight {
         Subscription { progress, is_leader }
     }
 
+    /// Each step is boxed, so that a flight in the origin's queue holds only what it needs there.
     async fn run(mut self, leader: Leader) {
+        let _charge = self.cache.memory.charge(FLIGHT_BYTES);
         let _counted = GaugeGuard::within(&self.cache.metrics.flights);
-        let (fill, lock) = match self.claim().instrument(debug_span!("lock")).await {
+        let (fill, lock) = match Box::pin(self.claim().instrument(debug_span!("lock"))).await {
             Ok(Claim::Lock(lock)) => {
                 let fill = Box::pin(self.fetch(&leader).instrument(debug_span!("fetch"))).await;
                 (fill, lock)
@@ -136,7 +141,7 @@ impl Flight {
             Ok(Claim::Declined(reason)) => (self.declined(reason).await, FetchLock::local()),
             Err(error) => (Outcome::Failed(error.into()).into(), FetchLock::local()),
         };
-        self.complete(fill, lock, leader).await;
+        Box::pin(self.complete(fill, lock, leader)).await;
     }
 
     /// For a verdict that gives the waiters nothing.

@@ -130,7 +130,7 @@ impl Queue {
                 return None;
             }
             let fleet = match &self.fleet {
-                Some(fleet) => Some(fleet.turn_before(deadline).await?),
+                Some(fleet) => Some(Box::pin(fleet.turn_before(deadline)).await?),
                 None => None,
             };
             Some(Turn::new(slot, fleet))
