@@ -32,7 +32,7 @@ use crate::policy::fields;
 /// Connections to a host name are replaced this often. Otherwise a busy one would never see a DNS change.
 const NAME_LIFETIME: Duration = Duration::from_secs(10);
 
-/// The buffer of each connection, and so also the limit on a response head.
+/// The limit on a response head, and on what is buffered of an upload.
 const MAX_BUFFER: usize = 128 << 10;
 const MAX_FIELDS: usize = 1000;
 

@@ -12,7 +12,7 @@ use http::uri::Scheme;
 use hyper_util::client::legacy::connect::HttpConnector;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf, Take};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -22,6 +22,9 @@ use super::failure::AttemptError;
 use crate::config::values::OriginUrl;
 use crate::descriptors::{self, Use};
 use crate::origin::OriginError;
+
+/// hyper doubles a connection's buffer whenever a read fills it, and keeps it. This stops it at 32 KiB.
+const MAX_READ: usize = (32 << 10) - 1;
 
 #[derive(Clone)]
 pub struct Dialer {
@@ -37,7 +40,7 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin> Transport for S {}
 
 /// A socket that hides write errors. An origin may reject an upload and close without reading it,
 /// and its reply must still be read. If there is no reply, the read reports the error.
-pub struct OriginSocket(Box<dyn Transport>);
+pub struct OriginSocket(Take<Box<dyn Transport>>);
 
 impl Dialer {
     pub fn new(tls: ClientConfig, time_limit: Duration) -> Self {
@@ -51,7 +54,7 @@ impl Dialer {
 
     pub async fn connect(&self, url: &OriginUrl) -> Result<OriginSocket, AttemptError> {
         match timeout(self.time_limit, self.open(url)).await {
-            Ok(stream) => stream.map(OriginSocket),
+            Ok(stream) => stream.map(|stream| OriginSocket(stream.take(0))),
             Err(_) => {
                 Err(AttemptError::because(OriginError::Unreachable, "connect_timeout is over"))
             }
@@ -99,6 +102,7 @@ impl AsyncRead for OriginSocket {
         context: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
+        self.0.set_limit(MAX_READ as u64);
         Pin::new(&mut self.0).poll_read(context, buffer)
     }
 }
@@ -109,7 +113,7 @@ impl AsyncWrite for OriginSocket {
         context: &mut Context,
         data: &[u8],
     ) -> Poll<io::Result<usize>> {
-        pending_if_failed(Pin::new(&mut self.0).poll_write(context, data))
+        pending_if_failed(Pin::new(self.0.get_mut()).poll_write(context, data))
     }
 
     fn poll_write_vectored(
@@ -120,19 +124,19 @@ impl AsyncWrite for OriginSocket {
         match data {
             // Usually a head without a body. A plain write is cheaper than a vectored one.
             [only] => self.poll_write(context, only),
-            _ => pending_if_failed(Pin::new(&mut self.0).poll_write_vectored(context, data)),
+            _ => pending_if_failed(Pin::new(self.0.get_mut()).poll_write_vectored(context, data)),
         }
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.0.is_write_vectored()
+        self.0.get_ref().is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        pending_if_failed(Pin::new(&mut self.0).poll_flush(context))
+        pending_if_failed(Pin::new(self.0.get_mut()).poll_flush(context))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
+        Pin::new(self.0.get_mut()).poll_shutdown(context)
     }
 }
