@@ -70,10 +70,6 @@ impl Memory {
 
     /// Large bodies stop at the limit, so only what cannot be refused takes the account this far.
     pub fn is_overdrawn(&self) -> bool {
-        self.charged() > self.limit().saturating_add(self.headroom() / 8)
-    }
-
-    pub fn is_far_overdrawn(&self) -> bool {
         self.charged() > self.limit().saturating_add(self.headroom() / 2)
     }
 

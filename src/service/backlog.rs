@@ -1,7 +1,7 @@
 //! The replies that an HTTP/2 client has yet to take.
 //!
 //! An HTTP/1 connection holds one reply at a time, and an HTTP/2 connection 200. So these are on the
-//! memory account, and while that is overdrawn a connection with a backlog gets no more of them.
+//! memory account, and while that is full a connection with a backlog gets no more of them.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -91,10 +91,10 @@ impl Backlog {
 
     async fn wait_for_room(&self, is_in_memory: bool, memory: &Memory) -> bool {
         let began = Moment::now();
-        while self.bytes.load(Ordering::Relaxed) > ALLOWANCE && memory.is_overdrawn() {
+        while self.bytes.load(Ordering::Relaxed) > ALLOWANCE && memory.is_full() {
             let give_up_at = (self.last_progress.get() + STALL).min(began + LONGEST_WAIT);
             // A body that is still with the origin can wait there. One in memory adds to the lack.
-            if give_up_at <= Moment::now() || (is_in_memory && memory.is_far_overdrawn()) {
+            if give_up_at <= Moment::now() || (is_in_memory && memory.is_overdrawn()) {
                 return false;
             }
             sleep(POLL).await;

@@ -134,9 +134,11 @@ impl BodyWriter {
 
     /// Waits until there is room for more. `false` when no reader is left.
     async fn wait_for_readers(&self) -> Result<bool, OriginError> {
+        // While memory is short, nothing is read ahead. A reader may have to leave the last byte.
+        let most_ahead = if self.memory.is_full() { 1 } else { CHUNK as u64 - 1 };
         let fastest_is_near = |buffer: &Buffer| {
             let fastest = buffer.offsets.values().max();
-            fastest.is_none_or(|&offset| buffer.end_offset() - offset < CHUNK as u64)
+            fastest.is_none_or(|&offset| buffer.end_offset() - offset <= most_ahead)
         };
         let time_limit = self.shared.read.route.origin.timeout;
         timeout(time_limit, self.until(fastest_is_near)).await.map_err(|_| OriginError::Timeout)?;
