@@ -6,6 +6,8 @@
 /slow/...     after 300 ms, the monotonic clock at the moment of the reply, fresh for an hour
 /sized/N/...  N bytes, fresh for an hour
 /json/N/...   a JSON object of about N bytes, fresh for an hour
+/ids/N/...    a JSON list of the numbers below N, fresh for an hour
+/list/N/...   a JSON list of 200 items in about N bytes, each with four ids, fresh for an hour
 /gzip/N/...   the same in gzip, to a request that accepts it
 /chunked/N/...  the same in chunks
 /private/N/...  the same with `no-store`
@@ -16,6 +18,7 @@ A write gets 204. Any body must have a `Content-Length`.
 
 import asyncio
 import gzip
+import json
 import re
 import time
 from functools import cache
@@ -32,6 +35,25 @@ JSON = b"\r\nContent-Type: application/json"
 def document(size: int) -> bytes:
     rows = (b'{"id":%7d,"title":"%016x"}' % (row, row**5 % 2**64) for row in range(size // 42))
     return b'{"owner":7,"rows":[%b]}' % b",".join(rows)
+
+
+@cache
+def listing(size: int) -> bytes:
+    """Its items have 200 ids, their authors 100 and their labels 200."""
+
+    def item(number: int, text: str) -> dict[str, object]:
+        return {
+            "id": number,
+            "title": text,
+            "created_at": "2026-01-01T00:00:00Z",
+            "author": {"id": number // 2, "login": f"user{number // 2}", "admin": False},
+            "labels": [{"id": (number + n) % 200, "name": "bug", "color": "f00"} for n in (0, 1)],
+        }
+
+    def encode(text: str) -> bytes:
+        return json.dumps([item(n, text) for n in range(200)], separators=(",", ":")).encode()
+
+    return encode("t" * max(0, (size - len(encode(""))) // 200))
 
 
 @cache
@@ -83,6 +105,10 @@ class Origin(asyncio.Protocol):
                 self._reply(FRESH + JSON + b"\r\nContent-Encoding: gzip", zipped(int(size)))
             case [b"json" | b"gzip", size, *_]:
                 self._reply(FRESH + JSON, document(int(size)))
+            case [b"ids", count, *_]:
+                self._reply(FRESH + JSON, json.dumps(list(range(int(count)))).encode())
+            case [b"list", size, *_]:
+                self._reply(FRESH + JSON, listing(int(size)))
             case [b"private", size, *_]:
                 self._reply(b"200 OK\r\nCache-Control: no-store" + JSON, document(int(size)))
             case [b"chunked", size, *_]:
