@@ -14,6 +14,7 @@ mod receive;
 
 use std::sync::Arc;
 
+use http::Version;
 use tokio::sync::watch;
 use tracing::{Instrument, debug_span};
 
@@ -130,7 +131,9 @@ impl Flight {
 
     /// Each step is boxed, so that a flight in the origin's queue holds only what it needs there.
     async fn run(mut self, leader: Leader) {
-        let _charge = self.cache.memory.charge(FLIGHT_BYTES);
+        // An HTTP/1 connection brings one request at a time, which counts as its own memory.
+        let is_stream = self.read.request.version == Version::HTTP_2;
+        let _charge = is_stream.then(|| self.cache.memory.charge(FLIGHT_BYTES));
         let _counted = GaugeGuard::within(&self.cache.metrics.flights);
         let (fill, lock) = match Box::pin(self.claim().instrument(debug_span!("lock"))).await {
             Ok(Claim::Lock(lock)) => {
