@@ -54,6 +54,7 @@ pub struct Origin {
     degraded: Arc<Semaphore>,
     /// Fetches that no client waits for any more may keep half of the slots when those run short.
     deserted: Arc<Semaphore>,
+    has_fleet_slots: bool,
 }
 
 /// A request on its way to the origin.
@@ -91,6 +92,7 @@ impl Origin {
             queue_timeout: settings.queue_timeout.0,
             background: Semaphore::new(background).into(),
             degraded: Semaphore::new(degraded).into(),
+            has_fleet_slots: settings.fleet_max_concurrent.is_some(),
             deserted: Semaphore::new((slots as usize / 2).min(background)).into(),
         }
     }
@@ -179,8 +181,10 @@ impl Origin {
         self.degraded.clone().try_acquire_owned().ok()
     }
 
-    pub fn try_deserted_permit(&self) -> Option<OwnedSemaphorePermit> {
-        self.deserted.clone().try_acquire_owned().ok()
+    pub fn try_deserted_permit(&self, fleet: &Fleet) -> Option<OwnedSemaphorePermit> {
+        // Where the slots are the fleet's, every other instance may keep as many as this one.
+        let weight = if self.has_fleet_slots { fleet.instances() } else { 1 };
+        self.deserted.clone().try_acquire_many_owned(u32::try_from(weight).ok()?).ok()
     }
 
     /// The application has none.

@@ -28,7 +28,7 @@ impl Flight {
     pub(super) async fn until_dropped(&self, leader: &Leader) {
         self.until_in_the_way(leader).await;
         if self.mode.is_joinable()
-            && let Some(_spared) = self.read.route.origin.try_deserted_permit()
+            && let Some(_spared) = self.read.route.origin.try_deserted_permit(&self.cache.fleet)
         {
             pending().await
         }

@@ -40,7 +40,11 @@ impl Flight {
         }
         let route = &self.read.route;
         if let Some(check) = &route.settings.check {
-            return Box::pin(self.fetch_claims(check)).await;
+            return tokio::select! {
+                biased;
+                fill = Box::pin(self.fetch_claims(check)) => fill,
+                () = self.until_dropped(leader) => self.one_more_tries().into(),
+            };
         }
         let turn = tokio::select! {
             biased;

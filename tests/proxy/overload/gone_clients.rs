@@ -58,6 +58,20 @@ async fn half_of_the_slots_may_go_on_filling_the_cache() {
 }
 
 #[tokio::test]
+async fn that_is_half_of_the_fleets_slots_and_not_half_for_each_instance() {
+    let lab = lab("fleet_max_concurrent = 2").await;
+    let gate = lab.origin.hold("/*", ok("late").max_age(600));
+    lab.origin.on("/quick", ok("soup"));
+    for (number, node) in lab.nodes.iter().enumerate() {
+        node.until_metric("herdgate_instances", 2).await;
+        let client = node.spawn_get(&format!("/{number}"));
+        gate.reached_by(number + 1).await;
+        client.disconnect().await;
+    }
+    lab.first().get("/quick").await.expect_body("soup");
+}
+
+#[tokio::test]
 async fn a_writer_that_has_closed_only_its_own_side_gets_its_reply() {
     let lab = lab("max_concurrent = 1").await;
     let gate = lab.origin.hold("/written", ok("late"));
