@@ -23,7 +23,7 @@ pub enum CacheError {
     Throttled {
         retry_after: u32,
     },
-    /// A page has no room for an uncached part.
+    /// There is no room for a page's uncached part, or for one more reply to a slow HTTP/2 client.
     MemoryBusy,
     /// The `check` of an `[auth]` table has not said who the caller is.
     NoClaims(Reason),

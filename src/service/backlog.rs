@@ -34,7 +34,10 @@ const POLL: Duration = Duration::from_millis(10);
 /// For one connection.
 #[derive(Default)]
 pub struct Backlog {
-    bytes: AtomicUsize,
+    /// Bytes that are ready for the client.
+    ready: AtomicUsize,
+    /// Bytes that are still to come from the origin, for replies whose head has gone out.
+    expected: AtomicUsize,
     /// When it last shrank, or began.
     last_progress: SharedMoment,
 }
@@ -42,6 +45,7 @@ pub struct Backlog {
 /// Bytes in a backlog, and on the account. Dropping it takes them off both.
 struct Share {
     backlog: Arc<Backlog>,
+    is_ready: bool,
     bytes: usize,
     _charge: Option<Charge>,
 }
@@ -84,14 +88,14 @@ impl Backlog {
             return;
         }
         let memory = (!is_charged).then(|| memory.clone());
-        let advance = Some(self.add(expected_bytes(reply), memory.as_ref()));
+        let advance = Some(self.add(false, expected_bytes(reply), memory.as_ref()));
         let body = std::mem::take(reply.body_mut());
         *reply.body_mut() = Body::new(CountedBody { body, backlog: self.clone(), memory, advance });
     }
 
     async fn wait_for_room(&self, is_in_memory: bool, memory: &Memory) -> bool {
         let began = Moment::now();
-        while self.bytes.load(Ordering::Relaxed) > ALLOWANCE && memory.is_full() {
+        while self.holds_too_much(memory) {
             let give_up_at = (self.last_progress.get() + STALL).min(began + LONGEST_WAIT);
             // A body that is still with the origin can wait there. One in memory adds to the lack.
             if give_up_at <= Moment::now() || (is_in_memory && memory.is_overdrawn()) {
@@ -102,11 +106,23 @@ impl Backlog {
         true
     }
 
-    fn add(self: &Arc<Self>, bytes: usize, memory: Option<&Arc<Memory>>) -> Share {
-        if self.bytes.fetch_add(bytes, Ordering::Relaxed) == 0 {
+    fn holds_too_much(&self, memory: &Memory) -> bool {
+        let ready = self.ready.load(Ordering::Relaxed);
+        // A slow origin is no fault of the client's, so what it owes counts only as a last resort.
+        let all = ready + self.expected.load(Ordering::Relaxed);
+        (ready > ALLOWANCE && memory.is_full()) || (all > ALLOWANCE && memory.is_overdrawn())
+    }
+
+    fn count(&self, is_ready: bool) -> &AtomicUsize {
+        if is_ready { &self.ready } else { &self.expected }
+    }
+
+    fn add(self: &Arc<Self>, is_ready: bool, bytes: usize, memory: Option<&Arc<Memory>>) -> Share {
+        if self.count(is_ready).fetch_add(bytes, Ordering::Relaxed) == 0 {
             self.last_progress.set(Moment::now());
         }
-        Share { backlog: self.clone(), bytes, _charge: memory.map(|memory| memory.charge(bytes)) }
+        let charge = memory.map(|memory| memory.charge(bytes));
+        Share { backlog: self.clone(), is_ready, bytes, _charge: charge }
     }
 }
 
@@ -121,13 +137,13 @@ fn expected_bytes(reply: &Response<Body>) -> usize {
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.backlog.bytes.fetch_sub(self.bytes, Ordering::Relaxed);
+        self.backlog.count(self.is_ready).fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }
 
 impl CountedBody {
     fn count(&self, data: Bytes) -> Bytes {
-        let share = self.backlog.add(data.len(), self.memory.as_ref());
+        let share = self.backlog.add(true, data.len(), self.memory.as_ref());
         Bytes::from_owner(CountedPiece { data, share })
     }
 }

@@ -156,7 +156,7 @@ impl From<CacheError> for Problem {
                 ..Self::new(
                     StatusCode::SERVICE_UNAVAILABLE,
                     ProblemCode::MemoryBusy,
-                    "There is no memory to assemble this page just now.",
+                    "There is no memory for this reply just now.",
                 )
             },
             CacheError::NoClaims(reason) => Self::new(

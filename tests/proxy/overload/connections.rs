@@ -47,7 +47,7 @@ async fn overdraw(lab: &Lab) -> Vec<Response<Incoming>> {
 #[tokio::test]
 async fn slow_http2_streams_stay_within_the_account_and_hold_up_no_quick_connection() {
     for size in [400_000, 60_000] {
-        let lab = small_lab(32, "").await;
+        let lab = small_lab(100, "").await;
         let body = vec![b'x'; size];
         lab.origin.on("/*", ok(&body).max_age(600));
         let mut slow = overdraw(&lab).await;
@@ -65,7 +65,7 @@ async fn bodies_that_come_after_their_heads_count_from_the_start() {
     let lab = small_lab(1000, "cache = false").await;
     lab.origin.on("/*", ok("").wait_at(&Gate::default()).body([b'x'; 100_000]));
     let slow = overdraw(&lab).await;
-    assert!((36 * MIB..48 * MIB).contains(&lab.first().metric(CHARGED).await));
+    assert!((36 * MIB..56 * MIB).contains(&lab.first().metric(CHARGED).await));
     drop(slow);
     until("all to be given back", async || lab.first().metric(CHARGED).await < MIB).await;
 }
