@@ -211,7 +211,13 @@ impl From<&Table> for Inherited {
         let invalidates = match defaults.get("invalidates").and_then(Item::as_table_like) {
             Some(methods) => methods
                 .iter()
-                .map(|(method, list)| (in_upper_case(method), narrow(Some(list))))
+                .map(|(key, list)| {
+                    if names_fields(key) {
+                        (key.into(), strings(Some(list)))
+                    } else {
+                        (key.to_uppercase(), narrow(Some(list)))
+                    }
+                })
                 .collect(),
             None => [("*".into(), narrow(defaults.get("invalidates")))].into(),
         };
@@ -222,10 +228,6 @@ impl From<&Table> for Inherited {
 /// True for a key like `PATCH title`. Those are the user's own, and stay as they are.
 fn names_fields(key: &str) -> bool {
     key.trim().contains(char::is_whitespace)
-}
-
-fn in_upper_case(key: &str) -> String {
-    if names_fields(key) { key.into() } else { key.to_uppercase() }
 }
 
 fn is_fixed(tag: &str) -> bool {
@@ -319,4 +321,17 @@ fn set_invalidates(
 fn as_spelled(methods: &Table, method: &str) -> String {
     let mut keys = methods.iter().map(|(key, _)| key);
     keys.find(|key| key.eq_ignore_ascii_case(method)).unwrap_or(method).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_rule_in_the_defaults_is_inherited_whole() {
+        let text = "tags = ['site']\ninvalidates = { 'PATCH myTitle' = ['site', 'all'] }";
+        let defaults: toml_edit::DocumentMut = text.parse().unwrap();
+        let inherited = Inherited::from(defaults.as_table());
+        assert_eq!(inherited.invalidates["PATCH myTitle"], ["site", "all"]);
+    }
 }
