@@ -18,7 +18,7 @@ use crate::config::Route;
 use crate::policy::roles::METHOD_OVERRIDES;
 use crate::policy::{fields, negotiation, range, secrets, set_cookie};
 use crate::route::redact::Redaction;
-use crate::route::{Claims, Members, Request, Role, cookies, credentials, role_on};
+use crate::route::{BodyValues, Claims, Members, Request, Role, cookies, credentials, role_on};
 
 const KEY_VARIABLE: &str = "HERDGATE_JOURNAL_KEY";
 const KEY_FILE: &str = ".herdgate-journal-key";
@@ -58,6 +58,9 @@ const ABOUT_CACHING: &[&str] = &[
 /// A shorter credential could be found in a URL by chance.
 const SHORTEST_CREDENTIAL: usize = 8;
 const MAX_CREDENTIALS: usize = 32;
+
+/// A longer word in a field's name, like one with a digit, may be a key of the user's own.
+const LONGEST_FIELD_WORD: usize = 32;
 
 /// Without the key, nobody can test a guess against a digest.
 #[derive(Clone)]
@@ -170,6 +173,31 @@ impl Digester {
             stand_in: &|secret| self.of(secret.as_bytes()),
         };
         redaction.apply(url)
+    }
+
+    /// Hides values as they would be hidden in a URL, and the names of fields that could be data.
+    pub fn body_values(&self, values: BodyValues, route: &Route, request: &Request) -> BodyValues {
+        let BodyValues { fields, mut found } = values;
+        let is_plain = |word: &str| {
+            word.len() <= LONGEST_FIELD_WORD
+                && word.chars().all(|letter| letter.is_alphabetic() || "_-".contains(letter))
+        };
+        let hide_name = |name: String| {
+            let is_shown =
+                name.split(['.', '[', ']']).all(is_plain) || route.invalidates.lists(&name);
+            if is_shown { name } else { self.of(name.as_bytes()) }
+        };
+        for (hole, values) in &mut found {
+            let is_secret = hole.split(['.', '[', ']', '\'', '"']).any(secrets::may_be_in_query);
+            for value in values.iter_mut().filter(|value| !value.is_empty()) {
+                *value = if is_secret {
+                    self.of(value.as_bytes())
+                } else {
+                    self.url(value, route, request)
+                };
+            }
+        }
+        BodyValues { fields: fields.map(|names| names.into_iter().map(hide_name).collect()), found }
     }
 
     /// A digest of each lasting claim of a JWT. Those that the configuration names may fill tags, so

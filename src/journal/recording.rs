@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use axum::body::Body;
 use futures_util::StreamExt;
-use http::header::{ACCEPT_ENCODING, IF_MODIFIED_SINCE, IF_NONE_MATCH, LOCATION};
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, IF_MODIFIED_SINCE, IF_NONE_MATCH, LOCATION};
 use http::{HeaderMap, Method, Response, StatusCode};
 use http_body::Body as _;
 
@@ -130,7 +130,7 @@ impl Recording {
 
     fn reading_of_reply(&self, status: StatusCode, headers: &HeaderMap) -> Option<BodyReading> {
         if !self.request.is_write_on(&self.route) {
-            return BodyReading::of_reply(headers, self.route.tag_queries());
+            return BodyReading::for_tags(status, headers, &self.route);
         }
         let reading =
             BodyReading::of_reply(headers, self.route.invalidates.queries(BodySide::Reply));
@@ -143,6 +143,8 @@ fn watch_upload(recorder: &Recorder, outgoing: &mut OriginRequest, sent: Arc<Onc
     let is_post = head.method == Method::POST;
     let query = head.target.query().unwrap_or_default().to_owned();
     let reading = BodyReading::of_sent(&head.headers, route.invalidates.queries(BodySide::Sent));
+    // It is read on the request's thread, and a small body may decode to a large one.
+    let reading = reading.filter(|_| !head.headers.contains_key(CONTENT_ENCODING));
     let max_copied = if is_post || reading.is_some() { MAX_COMPARED } else { 0 };
     let memory = recorder.memory.clone();
     let hasher = recorder.digester.hasher();
@@ -188,6 +190,7 @@ impl Drop for Recording {
             claims: digester.claims(route, request, claims),
             reply: digester.response_headers(route, response),
             locations: exchange.locations.iter().map(|path| hide(path)).collect(),
+            values: digester.body_values(exchange.values, route, request),
             ..exchange
         };
         recorder.queue(exchange, json);
