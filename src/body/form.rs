@@ -8,8 +8,11 @@ const MAX_PAIRS: usize = 1000;
 
 /// Each name has the list of its values.
 pub fn parse(body: &[u8]) -> Option<Value> {
-    // `curl -d` labels JSON as a form, and many origins read it as JSON all the same.
-    if matches!(body.trim_ascii_start().first(), Some(b'{' | b'[')) {
+    // `curl -d` labels anything as a form, and many origins read it as what it is.
+    let lacks_value = |pair: &[u8]| !pair.is_empty() && !pair.contains(&b'=');
+    if matches!(body.trim_ascii_start().first(), Some(b'{' | b'[' | b'<'))
+        || body.split(|&byte| byte == b'&').any(lacks_value)
+    {
         return None;
     }
     let mut form = Map::new();

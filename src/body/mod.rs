@@ -12,11 +12,12 @@ mod values;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, StatusCode};
 use serde_json::Value;
 
 pub use tee::Tee;
 
+use crate::config::Route;
 use crate::entry::{codec, on_worker};
 use crate::memory::{Charge, Memory, SMALL_BODY};
 use crate::pattern::JsonQuery;
@@ -44,6 +45,11 @@ enum Format {
 }
 
 impl BodyReading {
+    /// An error is not read: a 404 mentions no id, and yet any write of one may end it.
+    pub fn for_tags(status: StatusCode, headers: &HeaderMap, route: &Route) -> Option<Self> {
+        Self::of_reply(headers, route.tag_queries()).filter(|_| status.is_success())
+    }
+
     /// `None` if there is nothing to ask, or the reply is not JSON.
     pub fn of_reply<'a>(
         headers: &HeaderMap,
@@ -73,9 +79,10 @@ impl BodyReading {
         Some(Self { format, coding, queries: queries.cloned().collect(), wants_fields: true })
     }
 
-    /// Off the request threads, unless the body is small.
+    /// Off the request threads, unless the body is small and the queries are simple.
     pub async fn read(self, body: Bytes, memory: &Arc<Memory>) -> BodyValues {
-        if self.coding == Coding::Identity && body.len() <= SMALL_BODY {
+        let is_small = self.coding == Coding::Identity && body.len() <= SMALL_BODY;
+        if is_small && self.queries.iter().all(JsonQuery::takes_one_pass) {
             return self.read_here(&body, memory);
         }
         let memory = memory.clone();
@@ -88,12 +95,17 @@ impl BodyReading {
         };
         let mut read = BodyValues::default();
         if self.wants_fields {
+            if values::has_ambiguous_names(&document) {
+                return read;
+            }
             read.fields = values::fields(&document);
         }
         for query in &self.queries {
             if let Ok(path) = &query.path
                 && !read.found.contains_key(&query.text)
-                && let Some(found) = values::texts(path.query(&document))
+                && let selected = path.query(&document)
+                && !(self.wants_fields && query.passes_over_some(&document, selected.len()))
+                && let Some(found) = values::texts(selected)
             {
                 read.found.insert(query.text.clone(), found);
             }

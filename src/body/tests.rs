@@ -25,7 +25,7 @@ fn each_value_has_one_text() {
     for (hole, body, expected) in [
         ("reply[*].id", r#"[{"id":7},{"id":7.0},{"id":"7"},{"id":0.7e1}]"#, Some("7")),
         ("reply.id", r#"{"id":"007"}"#, Some("007 7")),
-        ("reply.id", r#"{"\u0069d":[1,null,true]}"#, Some("1 true")),
+        ("reply.id", r#"{"\u0069d":[1,null,true]}"#, Some(" 1 true")),
         ("reply.id", "\u{feff}{\"id\":18446744073709551615}\r\n", Some("18446744073709551615")),
         ("reply", "7", Some("7")),
         ("reply[?@.kind == 'a'].id", r#"[{"id":1,"kind":"a"},{"id":2}]"#, Some("1")),
@@ -36,6 +36,7 @@ fn each_value_has_one_text() {
         ("reply.id", r#"{"id":{"a":1}}"#, None),
         ("reply.id", r#"{"id":1,"id":2}"#, None),
         ("reply.id", r#"{"id":18446744073709551616}"#, None),
+        ("reply.id", r#"{"id":9007199254740991.0}"#, None),
         ("reply.id", r#"{"id":1} {"id":2}"#, None),
         ("reply.id", "", None),
         ("reply.id", &deep, None),
@@ -51,6 +52,8 @@ fn fields_are_the_names_of_leaves() {
         (JSON, r#"{"a":{"b":1,"c":{}},"d":[{"e":null},2],"f":[]}"#, Some("a.b,a.c,d,d.e,f")),
         (JSON, "{}", Some("")),
         (JSON, "{", None),
+        (JSON, r#"{"post":1,"Post":3}"#, None),
+        (FORM, "not a form", None),
         (FORM, "b%5Bc%5D=1&a+b=2&_method=PUT&b[c]=3", Some("_method,a b,b[c]")),
         (FORM, r#"{"a":"&b=1"}"#, None),
     ] {

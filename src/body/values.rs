@@ -12,9 +12,9 @@ const MAX_FIELDS: usize = 256;
 const MAX_FIELD_BYTES: usize = 256;
 
 /// From here on, a number with a fraction or an exponent may have been rounded to another integer.
-const EXACT_BELOW: f64 = (1u64 << 53) as f64;
+const EXACT_BELOW: f64 = 1e14;
 
-/// The different values. A list stands for its items, and null for none.
+/// The different values. A list stands for its items, and null is the empty text.
 /// `None` if one is an object or too long, or if there are too many.
 pub fn texts<'a>(selected: impl IntoIterator<Item = &'a Value>) -> Option<Vec<String>> {
     let mut texts = Vec::new();
@@ -37,7 +37,7 @@ fn drop_repeats(texts: &mut Vec<String>) -> Option<()> {
 
 fn add_texts(value: &Value, texts: &mut Vec<String>) -> Option<()> {
     match value {
-        Value::Null => {}
+        Value::Null => texts.push(String::new()),
         Value::Bool(flag) => texts.push(flag.to_string()),
         Value::Number(number) => texts.push(text_of_number(number)?),
         Value::String(text) if text.len() <= MAX_VALUE_BYTES => {
@@ -66,6 +66,18 @@ fn usual_spelling(text: &str) -> Option<String> {
         None => return None,
     };
     (usual != text).then_some(usual)
+}
+
+/// True if two names in one object differ only in case. Some origins take them for one.
+pub fn has_ambiguous_names(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(has_ambiguous_names),
+        Value::Object(members) => {
+            let folded: BTreeSet<_> = members.keys().map(|name| name.to_lowercase()).collect();
+            folded.len() < members.len() || members.values().any(has_ambiguous_names)
+        }
+        _ => false,
+    }
 }
 
 /// The dotted names of the leaves. The items of a list go by the list's name. `None` for too many.

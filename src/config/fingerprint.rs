@@ -56,6 +56,7 @@ pub fn of(route: &Route, upstream: &Upstream) -> [u8; 16] {
         ("strip-credentials", rules.strip_credentials),
         ("identity-address", route.identity.address),
         ("ignore-case", key.ignore_case),
+        ("folded-tags", route.folds_tags_from_body()),
         ("only-query", key.only_query.is_some()),
     ];
     print.add("switch", switches.into_iter().filter(|(_, on)| *on).map(|(name, _)| name));

@@ -68,6 +68,14 @@ impl Invalidates {
         tags.any(|tag| tag.claims().next().is_some())
     }
 
+    #[cfg(feature = "cli")]
+    pub fn lists(&self, field: &str) -> bool {
+        self.by_writes
+            .keys()
+            .flat_map(|selector| &selector.fields)
+            .any(|fields| fields.contains(field))
+    }
+
     pub fn takes_get_as_write(&self) -> bool {
         self.by_writes.keys().any(|selector| selector.method == Method::GET.as_str())
     }
@@ -99,7 +107,9 @@ impl WriteSelector {
             return None;
         }
         let Some(listed) = &self.fields else { return Some((is_any, usize::MAX)) };
-        sent?.is_subset(listed).then_some((is_any, listed.len()))
+        // A write with no field, such as a DELETE, does something other than set those.
+        let sent = sent.filter(|sent| !sent.is_empty())?;
+        sent.is_subset(listed).then_some((is_any, listed.len()))
     }
 
     fn parse(typed: &str) -> Result<Self, String> {
@@ -117,6 +127,9 @@ impl WriteSelector {
             return Err(format!(
                 "`{bad}` is not a field; write one method, and then fields between commas, like \"PATCH title, author.name\""
             ));
+        }
+        if let Some(name) = fields.clone().find_map(|field| field.strip_prefix("sent.")) {
+            return Err(format!("a field is named without `sent.`; write `{name}`"));
         }
         Ok(Self { method, fields: Some(fields.map(String::from).collect()) })
     }

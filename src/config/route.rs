@@ -190,6 +190,11 @@ impl Route {
         self.tags.iter().flat_map(Template::queries)
     }
 
+    /// A reply may say `Alice` where a write on a route with `ignore_case` says `alice`.
+    pub fn folds_tags_from_body(&self) -> bool {
+        self.globals.ignores_case && self.tag_queries().next().is_some()
+    }
+
     /// True if it may store or share more than the origin asked for, so `Vary` may be incomplete.
     pub fn distrusts_vary(&self) -> bool {
         self.keys_unknown_headers() || self.rules.guess_lifetime

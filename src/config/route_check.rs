@@ -120,8 +120,10 @@ pub(super) fn check(keys: &file::Route, file: &File) -> Result<(), (&'static str
     for tag in &keys.tags {
         check_holes(tag, keys).map_err(|message| ("tags", message))?;
         if let Some(query) = tag.queries().find(|query| query.side == BodySide::Sent) {
-            let message =
-                format!("`{{{}}}` reads a write, so it belongs in `invalidates`", query.text);
+            let message = format!(
+                "`{{{}}}` is only for `invalidates`; take the id from `{{reply…}}`",
+                query.text
+            );
             return Err(("tags", message));
         }
     }
@@ -136,6 +138,11 @@ fn check_holes(tag: &Template, keys: &file::Route) -> Result<(), String> {
     for (name, hole) in tag.names().zip(tag.holes()) {
         match hole {
             Hole::Body(query) => drop(query.path.clone()?),
+            Hole::Path(name) if name.contains(['$', '.', '[']) => {
+                return Err(format!(
+                    "`{{{name}}}` has no source; begin it with `reply`, `sent`, `query` or `claim`, like `{{reply.id}}`"
+                ));
+            }
             Hole::Path(name) => check_parameter(name, keys)?,
             Hole::Claim(_) if keys.auth_name().is_none() => {
                 return Err(format!("`{{{name}}}` needs `auth` on this route; add it"));

@@ -30,12 +30,16 @@ fn mistakes_name_line_field_and_mend() {
     let route = "[[routes]]\npath = \"/a\"\n";
     for (rest, expected) in [
         (
+            format!("{route}tags = ['a:{{$.id}}']"),
+            "h.toml:5: routes[0].tags: `{$.id}` has no source",
+        ),
+        (
             format!("{route}tags = ['a:{{reply.items[*.id}}']"),
             "h.toml:5: routes[0].tags: `{reply.items[*.id}` is not a JSONPath: it goes wrong after",
         ),
         (
             format!("{route}tags = ['a:{{sent.id}}']"),
-            "h.toml:5: routes[0].tags: `{sent.id}` reads a write",
+            "h.toml:5: routes[0].tags: `{sent.id}` is only for",
         ),
         (
             format!("{route}invalidates = {{ 'PATCH a b' = [] }}"),

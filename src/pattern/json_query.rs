@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
 use serde_json_path::JsonPath;
 
 /// Which of an exchange's two bodies is meant.
@@ -18,6 +19,8 @@ pub struct JsonQuery {
     pub side: BodySide,
     /// An error is reported only for a tag. In the path of a page's part, `reply` may name a part.
     pub path: Result<Arc<JsonPath>, String>,
+    /// `$.items[*]` for `sent.items[*].id`.
+    parents: Option<Arc<JsonPath>>,
 }
 
 impl JsonQuery {
@@ -45,7 +48,14 @@ impl JsonQuery {
                 error.message()
             )
         });
-        Some(Self { text: text.into(), side, path: path.map(Arc::new) })
+        let parents =
+            rest.rsplit_once('.').and_then(|(start, _)| JsonPath::parse(&format!("${start}")).ok());
+        Some(Self {
+            text: text.into(),
+            side,
+            path: path.map(Arc::new),
+            parents: parents.map(Arc::new),
+        })
     }
 
     /// The name of the members whose values it selects, if no other scalar can matter to it.
@@ -56,11 +66,25 @@ impl JsonQuery {
         (is_name && !has_filter).then_some(name)
     }
 
-    /// True if `name` is one of the words in its path.
-    pub fn mentions(&self, name: &str) -> bool {
-        let mut words = self.text.split(['.', '[', ']', '\'', '"']).skip(1);
-        !name.is_empty() && words.any(|word| word == name)
+    /// True if it has selected `count` values where more objects should have had one.
+    pub fn passes_over_some(&self, document: &Value, count: usize) -> bool {
+        self.parents.as_ref().is_some_and(|parents| parents.query(document).len() > count)
     }
+
+    /// False if its time may grow faster than the body, or a filter may compile a pattern for each item.
+    pub fn takes_one_pass(&self) -> bool {
+        !self.text.contains('?') && self.text.matches("..").count() < 2
+    }
+
+    /// True if a name such as `comment[post]` has a word in common with its path, in any case.
+    pub fn mentions(&self, name: &str) -> bool {
+        let mut own = words(&self.text).skip(1);
+        own.any(|own| words(name).any(|word| word.eq_ignore_ascii_case(own)))
+    }
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(['.', '[', ']', '\'', '"']).filter(|word| !word.is_empty())
 }
 
 #[cfg(test)]

@@ -121,10 +121,13 @@ impl Pattern {
             Segment::Parameter(_, affixes) => affixes,
             _ => &no_affixes,
         };
-        // The collection of `/albums/{id}.json` is `/albums.json`.
-        let bare_path =
-            path.strip_suffix(&affixes.after).filter(|_| path.matches('/').count() == last);
-        let mut parts = bare_path.unwrap_or(path).split('/').skip(1);
+        // The collection of `/albums/{id}.json` is `/albums.json`, in that format or another.
+        let is_at_collection = affixes.after.starts_with('.') && path.matches('/').count() == last;
+        let bare_path = match path.rsplit_once('.') {
+            Some((bare, format)) if is_at_collection && !format.contains('/') => bare,
+            _ => path,
+        };
+        let mut parts = bare_path.split('/').skip(1);
         for segment in &self.segments[..last] {
             let Some(part) = parts.next() else { return PathKind::Elsewhere };
             if let Segment::Literal(own) = segment
@@ -247,6 +250,7 @@ mod tests {
         let key = "{id}".parse().unwrap();
         for (text, item, collection, elsewhere) in [
             ("/albums/{id}.json", "/albums/007.json", "/albums.json", "/users.json"),
+            ("/albums/{id}.json", "/albums/007.json", "/albums.xml", "/users.xml"),
             ("/Users({id})", "/Users(007)", "/Users", "/Albums(1)"),
         ] {
             let pattern: Pattern = text.parse().unwrap();

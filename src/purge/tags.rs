@@ -11,7 +11,7 @@ use crate::route::FilledTags;
 /// The labels of an entry with these tags.
 pub fn entry_labels(filled: &FilledTags, route: &Route) -> Vec<Label> {
     let open = route.globals.open_invalidates.iter().filter(|shape| may_name(filled, shape));
-    let tags = of_tags(filled, route.key.ignore_case);
+    let tags = of_tags(filled, route.key.ignore_case || route.folds_tags_from_body());
     let unfilled = filled.unfilled.iter().map(Label::unfilled_tag);
     tags.chain(open.map(Label::any_tag)).chain(unfilled).collect()
 }

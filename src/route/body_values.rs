@@ -11,7 +11,8 @@ pub struct BodyValues {
     /// The names of the fields in a write's body.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fields: Option<BTreeSet<String>>,
-    /// By the text of a hole, such as `reply.id`. An empty list means that the body has no match.
+    /// By the text of a hole, such as `reply.id`. An empty list means that the body has no match,
+    /// and an empty text stands for null too.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub found: BTreeMap<String, Vec<String>>,
 }

@@ -99,7 +99,7 @@ impl<'a> TagSources<'a> {
         {
             return None;
         }
-        Some(found.iter().map(Cow::from).collect())
+        Some(found.iter().filter(|value| !value.is_empty()).map(Cow::from).collect())
     }
 }
 

@@ -72,7 +72,7 @@ impl ReadRequest {
         earlier_tags: &[String],
         cache: &Cache,
     ) {
-        if let Some(reading) = BodyReading::of_reply(received, self.route.settings.tag_queries()) {
+        if let Some(reading) = BodyReading::for_tags(entry.status, received, &self.route.settings) {
             let found = Box::pin(reading.read(entry.content.bytes.clone(), &cache.memory)).await;
             self.tag(entry, (received, terms), earlier_tags, &found);
         }

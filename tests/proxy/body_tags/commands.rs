@@ -32,6 +32,23 @@ async fn explain_names_the_rule_and_show_the_tags() {
 }
 
 #[tokio::test]
+async fn no_secret_in_a_body_reaches_the_journal() {
+    let project = Project::new(&[]);
+    let route = "routes = [{ path = '/a', invalidates = ['a:{sent.token}', 'b:{sent.id}'] }]";
+    let config = format!("upstreams.origin.url = '{}'\n{route}", project.origin.url());
+    std::fs::write(project.file("tags.toml"), config).unwrap();
+    project.origin.on("/*", blog);
+    let mut node = project.serve("tags.toml", Some("journal")).await;
+    let sent = json!({ "token": "hush-1", "id": "hush-own-key", "keys": { "hush2": true } });
+    node.send(json_write("PUT", "/a", &sent).header("Authorization", "Bearer hush-own-key")).await;
+    let as_form = request("PUT", "/a").header("Content-Type", "application/x-www-form-urlencoded");
+    node.send(as_form.body("hush")).await;
+    assert!(node.terminate().await.success());
+    let journal = std::fs::read_to_string(project.file("journal")).unwrap();
+    assert!(journal.contains("sent.id") && !journal.contains("hush"), "{journal}");
+}
+
+#[tokio::test]
 async fn replay_goes_by_recorded_values_and_says_when_it_has_none() {
     let project = Project::new(&[]);
     let config = format!("upstreams.origin.url = '{}'\n{ROUTES}", project.origin.url());

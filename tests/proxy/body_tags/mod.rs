@@ -27,6 +27,10 @@ const ROUTES: &str = r#"
     invalidates = ["post:{sent.post}"]
 
     [[routes]]
+    path = "/batch"
+    invalidates = ["post:{sent[*].post}"]
+
+    [[routes]]
     path = "/me.json"
     invalidates = ["user:{reply.id}"]
 "#;

@@ -68,6 +68,27 @@ async fn a_reply_that_cannot_be_read_is_stored_and_has_every_tag_of_the_template
 }
 
 #[tokio::test]
+async fn a_404_may_end_with_a_write_of_any_id() {
+    let lab = blog_lab().await;
+    lab.origin
+        .on(POST_1, status(404).max_age(600).header("Content-Type", "application/json").body("{}"));
+    lab.first().get(POST_1).await.expect_stored();
+    purge_tag(&lab, "user:7").await;
+    lab.first().get(POST_1).await.expect_stored();
+}
+
+#[tokio::test]
+async fn a_name_in_a_reply_is_purged_in_any_case_if_a_route_ignores_case() {
+    let users =
+        "[[routes]]\npath = '/users/{name}'\nkey.ignore_case = true\ninvalidates = ['user:{name}']";
+    let lab = Lab::builder().config(&format!("{ROUTES}\n{users}")).start_ready().await;
+    lab.origin.on("/*", json_reply(&json!({ "author": { "id": "Alice" } })));
+    lab.first().get(POST_1).await.expect_stored();
+    lab.first().send(crate::lab::request("PATCH", "/users/alice")).await;
+    lab.first().get(POST_1).await.expect_stored();
+}
+
+#[tokio::test]
 async fn a_purge_during_the_fetch_catches_it_by_a_tag_that_is_still_to_come() {
     for (tag, is_caught) in [("user:11", true), ("user:12", false)] {
         let (lab, gate) = (blog_lab().await, Gate::default());

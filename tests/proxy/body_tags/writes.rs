@@ -39,6 +39,7 @@ async fn a_write_that_sends_only_listed_fields_takes_their_rule() {
     for write in [
         patch(json!({ "title": "t", "status": "draft" })),
         patch(json!({ "meta": { "pinned": true } })),
+        request("PATCH", POST_1),
         patch(json!({ "title": "t".repeat(2 << 20) })),
         patch(json!({})).body(r#"{"title":"#),
         json_write("PATCH", "/posts/1.json?force=1", &json!({ "title": "t" })),
@@ -65,6 +66,8 @@ async fn a_write_names_ids_by_what_it_sends_and_all_if_it_lacks_them() {
     for write in [
         comment(json!({})),
         comment(json!({ "post": null })),
+        comment(json!({ "post": [3, null] })),
+        json_write("POST", "/comments.json?Post[]=1", &json!({ "post": 3 })),
         comment(json!({ "post": { "id": 3 } })),
         form("POST", "/comments.json", "post="),
         json_write("POST", "/comments.json?post=1", &json!({ "post": 3 })),
@@ -72,6 +75,17 @@ async fn a_write_names_ids_by_what_it_sends_and_all_if_it_lacks_them() {
     ] {
         assert_eq!(purged_by(&lab, write).await, READS);
     }
+}
+
+#[tokio::test]
+async fn a_batch_lacks_its_ids_if_one_item_does() {
+    let lab = blog_lab().await;
+    let batch = |body| json_write("POST", "/batch", &body);
+    assert_eq!(
+        purged_by(&lab, batch(json!([{ "post": 3 }, { "post": 4 }]))).await,
+        [PAGE_2, POST_3]
+    );
+    assert_eq!(purged_by(&lab, batch(json!([{ "post": 3 }, { "slug": "one" }]))).await, READS);
 }
 
 #[tokio::test]
