@@ -4,6 +4,7 @@
 
 mod form;
 mod json;
+mod scan;
 mod tee;
 #[cfg(test)]
 mod tests;
@@ -13,13 +14,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
-use serde_json::Value;
 
 pub use tee::Tee;
 
+use self::json::Budget;
+use self::scan::Scan;
+use self::values::Texts;
 use crate::config::Route;
 use crate::entry::{codec, on_worker};
-use crate::memory::{Charge, Memory, SMALL_BODY};
+use crate::memory::{Memory, SMALL_BODY};
 use crate::pattern::JsonQuery;
 use crate::policy::{Coding, fields};
 use crate::route::BodyValues;
@@ -90,48 +93,57 @@ impl BodyReading {
     }
 
     pub fn read_here(&self, body: &[u8], memory: &Arc<Memory>) -> BodyValues {
-        let Some((document, _charge)) = self.parse(body, memory) else {
-            return BodyValues::default();
+        let read = match self.coding {
+            Coding::Identity => self.read_plain(body, memory),
+            _ => self.read_coded(body, memory),
         };
-        let mut read = BodyValues::default();
-        if self.wants_fields {
-            if values::has_ambiguous_names(&document) {
-                return read;
-            }
-            read.fields = values::fields(&document);
-        }
-        for query in &self.queries {
-            if let Ok(path) = &query.path
-                && !read.found.contains_key(&query.text)
-                && let selected = path.query(&document)
-                && !(self.wants_fields && query.passes_over_some(&document, selected.len()))
-                && let Some(found) = values::texts(selected)
-            {
-                read.found.insert(query.text.clone(), found);
-            }
-        }
-        read
+        read.unwrap_or_default()
     }
 
-    fn parse(&self, body: &[u8], memory: &Arc<Memory>) -> Option<(Value, Vec<Charge>)> {
-        if self.coding == Coding::Identity {
-            return self.parse_plain(body, memory);
-        }
+    fn read_coded(&self, body: &[u8], memory: &Arc<Memory>) -> Option<BodyValues> {
         // The size is needed first, since a small body may decode to a large one.
         let length = codec::decoded_length(body, self.coding, MAX_BODY as u64)?;
         let _room = memory.try_reserve(usize::try_from(length).ok()?, 0)?;
-        self.parse_plain(&codec::decode(body, self.coding, length)?, memory)
+        self.read_plain(&codec::decode(body, self.coding, length)?, memory)
     }
 
-    fn parse_plain(&self, body: &[u8], memory: &Arc<Memory>) -> Option<(Value, Vec<Charge>)> {
+    fn read_plain(&self, body: &[u8], memory: &Arc<Memory>) -> Option<BodyValues> {
         if body.len() > MAX_BODY {
             return None;
         }
-        if self.format == Format::Form {
-            return Some((form::parse(body)?, Vec::new()));
+        if !self.wants_fields
+            && let Some(scan) = Scan::new(&self.queries, memory)
+        {
+            let mut read = BodyValues::default();
+            for (query, texts) in self.queries.iter().zip(scan.run(body)?) {
+                read.found.extend(texts.finish().map(|texts| (query.text.clone(), texts)));
+            }
+            return Some(read);
         }
-        let names: Option<Vec<_>> = self.queries.iter().map(JsonQuery::last_name).collect();
-        json::parse(body, names.as_deref().filter(|_| !self.wants_fields), memory)
+        let mut budget = Budget::new(memory);
+        let document = match self.format {
+            Format::Json => json::read(body, &mut budget)?,
+            Format::Form => form::parse(body)?,
+        };
+        self.read_document(&document)
+    }
+
+    fn read_document(&self, document: &serde_json::Value) -> Option<BodyValues> {
+        let mut read = BodyValues::default();
+        if self.wants_fields {
+            if values::has_ambiguous_names(document) {
+                return None;
+            }
+            read.fields = values::fields(document);
+        }
+        for query in &self.queries {
+            let selected = query.path.as_ref().ok()?.query(document);
+            let has_gaps = self.wants_fields && query.passes_over_some(document, selected.len());
+            if !has_gaps && let Some(texts) = Texts::of(selected).finish() {
+                read.found.insert(query.text.clone(), texts);
+            }
+        }
+        Some(read)
     }
 }
 

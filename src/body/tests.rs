@@ -1,5 +1,5 @@
 use proptest::prelude::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::*;
 use crate::pattern::Template;
@@ -34,7 +34,8 @@ fn each_value_has_one_text() {
         ("reply.id", "{}", Some("")),
         ("reply[*]", &repeated, Some("7")),
         ("reply.id", r#"{"id":{"a":1}}"#, None),
-        ("reply.id", r#"{"id":1,"id":2}"#, None),
+        ("reply.id", r#"{"id":1,"id":2}"#, Some("1 2")),
+        ("reply['id']", r#"{"id":1,"id":2}"#, None),
         ("reply.id", r#"{"id":18446744073709551616}"#, None),
         ("reply.id", r#"{"id":9007199254740991.0}"#, None),
         ("reply.id", r#"{"id":1} {"id":2}"#, None),
@@ -67,12 +68,13 @@ fn fields_are_the_names_of_leaves() {
 fn a_large_document_needs_room_and_gives_it_back() {
     let memory = Memory::new(0);
     let body = json!(vec![json!({ "id": 7 }); 10_000]).to_string();
-    let (document, charges) = json::parse(body.as_bytes(), None, &memory).unwrap();
+    let mut budget = Budget::new(&memory);
+    json::read(body.as_bytes(), &mut budget).unwrap();
     assert!(memory.charged() > 10_000 * 600);
-    drop((document, charges));
+    drop(budget);
     assert_eq!(memory.charged(), 0);
     let _all = memory.charge(32 << 20);
-    assert!(json::parse(body.as_bytes(), None, &memory).is_none());
+    assert!(json::read(body.as_bytes(), &mut Budget::new(&memory)).is_none());
 }
 
 fn any_document() -> impl Strategy<Value = Value> {
@@ -90,13 +92,15 @@ proptest! {
     #![proptest_config(crate::seeded())]
 
     #[test]
-    fn leaving_out_what_is_not_wanted_changes_no_result(
+    fn a_scan_selects_what_the_jsonpath_crate_does(
         document in any_document(),
-        hole in r"reply(\.a|\.\.b|\[\*\]|\.\.\*|\[1\]|\[-1\]|\[1:\]|\.id){0,2}(\.id|\.\.id)",
+        holes in r"(\{reply(\.a|\.\.b|\[\*\]|\.\*|\.\.\*|\.\.\[\*\]|\.id|\.\.id){1,3}\}){1,3}",
     ) {
-        let template = template(&hole);
-        let path = template.queries().next().unwrap().path.clone().unwrap();
-        let expected = values::texts(path.query(&document)).map(|values| values.join(" "));
-        prop_assert_eq!(in_reply(&hole, &document.to_string()), expected);
+        let template: Template = holes.parse().unwrap();
+        let reading = BodyReading::of_reply(&fields::parse(JSON), template.queries()).unwrap();
+        let memory = Memory::new(0);
+        prop_assert!(Scan::new(&reading.queries, &memory).is_some());
+        let scanned = reading.read_plain(document.to_string().as_bytes(), &memory);
+        prop_assert_eq!(scanned, reading.read_document(&document));
     }
 }

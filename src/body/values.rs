@@ -14,19 +14,37 @@ const MAX_FIELD_BYTES: usize = 256;
 /// From here on, a number with a fraction or an exponent may have been rounded to another integer.
 const EXACT_BELOW: f64 = 1e14;
 
-/// The different values. A list stands for its items, and null is the empty text.
-/// `None` if one is an object or too long, or if there are too many.
-pub fn texts<'a>(selected: impl IntoIterator<Item = &'a Value>) -> Option<Vec<String>> {
-    let mut texts = Vec::new();
-    for value in selected {
-        add_texts(value, &mut texts)?;
-        // Repeats are dropped now and then, so that the list stays bounded.
-        if texts.len() > 2 * MAX_TAGS {
-            drop_repeats(&mut texts)?;
+/// The values that a query has selected so far. A list stands for its items, and null is the empty text.
+/// It holds `None` once one is an object or too long, or there are too many.
+pub struct Texts(Option<Vec<String>>);
+
+impl Texts {
+    pub fn new() -> Self {
+        Self(Some(Vec::new()))
+    }
+
+    pub fn of<'a>(selected: impl IntoIterator<Item = &'a Value>) -> Self {
+        let mut texts = Self::new();
+        for value in selected {
+            texts.add(value);
+        }
+        texts
+    }
+
+    pub fn add(&mut self, value: &Value) {
+        if let Some(texts) = &mut self.0
+            && add_texts(value, texts).is_none()
+        {
+            self.0 = None;
         }
     }
-    drop_repeats(&mut texts)?;
-    Some(texts)
+
+    /// Sorted, and each once.
+    pub fn finish(self) -> Option<Vec<String>> {
+        let mut texts = self.0?;
+        drop_repeats(&mut texts)?;
+        Some(texts)
+    }
 }
 
 fn drop_repeats(texts: &mut Vec<String>) -> Option<()> {
@@ -44,8 +62,16 @@ fn add_texts(value: &Value, texts: &mut Vec<String>) -> Option<()> {
             texts.extend(usual_spelling(text));
             texts.push(text.clone());
         }
-        Value::Array(items) => texts.extend(self::texts(items)?),
+        Value::Array(items) => {
+            for item in items {
+                add_texts(item, texts)?;
+            }
+        }
         Value::String(_) | Value::Object(_) => return None,
+    }
+    // Repeats are dropped now and then, so that the list stays bounded.
+    if texts.len() > 2 * MAX_TAGS {
+        drop_repeats(texts)?;
     }
     Some(())
 }

@@ -12,6 +12,14 @@ pub enum BodySide {
     Reply,
 }
 
+/// `.name`, `[*]`, or either after `..`.
+#[derive(Clone)]
+pub struct PathStep {
+    /// `None` takes every member and item.
+    pub name: Option<String>,
+    pub at_any_depth: bool,
+}
+
 #[derive(Clone)]
 pub struct JsonQuery {
     /// As it stands between the braces.
@@ -19,6 +27,8 @@ pub struct JsonQuery {
     pub side: BodySide,
     /// An error is reported only for a tag. In the path of a page's part, `reply` may name a part.
     pub path: Result<Arc<JsonPath>, String>,
+    /// The same path, if it has only such steps. Most have.
+    pub steps: Option<Arc<[PathStep]>>,
     /// `$.items[*]` for `sent.items[*].id`.
     parents: Option<Arc<JsonPath>>,
 }
@@ -50,20 +60,14 @@ impl JsonQuery {
         });
         let parents =
             rest.rsplit_once('.').and_then(|(start, _)| JsonPath::parse(&format!("${start}")).ok());
+        let steps = steps_in(rest).filter(|_| path.is_ok()).map(Arc::from);
         Some(Self {
             text: text.into(),
             side,
+            steps,
             path: path.map(Arc::new),
             parents: parents.map(Arc::new),
         })
-    }
-
-    /// The name of the members whose values it selects, if no other scalar can matter to it.
-    pub fn last_name(&self) -> Option<&str> {
-        let (_, name) = self.text.rsplit_once('.')?;
-        let is_name = name.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
-        let has_filter = self.text.contains('?');
-        (is_name && !has_filter).then_some(name)
     }
 
     /// True if it has selected `count` values where more objects should have had one.
@@ -81,6 +85,28 @@ impl JsonQuery {
         let mut own = words(&self.text).skip(1);
         own.any(|own| words(name).any(|word| word.eq_ignore_ascii_case(own)))
     }
+}
+
+/// For the part of a valid JSONPath that follows its `$`.
+fn steps_in(mut rest: &str) -> Option<Vec<PathStep>> {
+    let mut steps = Vec::new();
+    while !rest.is_empty() {
+        let at_any_depth = rest.starts_with("..");
+        rest = rest.trim_start_matches('.');
+        if let Some(after) = rest.strip_prefix("[*]").or(rest.strip_prefix('*')) {
+            steps.push(PathStep { name: None, at_any_depth });
+            rest = after;
+            continue;
+        }
+        let (name, after) = rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len()));
+        if name.is_empty() || !name.chars().all(|letter| letter.is_alphanumeric() || letter == '_')
+        {
+            return None;
+        }
+        steps.push(PathStep { name: Some(name.into()), at_any_depth });
+        rest = after;
+    }
+    (!steps.is_empty()).then_some(steps)
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {

@@ -12,7 +12,7 @@ use std::fmt;
 use std::str::FromStr;
 
 pub use affixes::Affixes;
-pub use json_query::{BodySide, JsonQuery};
+pub use json_query::{BodySide, JsonQuery, PathStep};
 pub use shape::Shape;
 pub use template::{Hole, Template};
 pub use tree::Tree;
