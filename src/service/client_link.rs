@@ -6,10 +6,12 @@ use parking_lot::Mutex;
 
 use super::backlog::Backlog;
 use crate::cache::LiveRoute;
+#[cfg(feature = "cli")]
 use crate::route::Peer;
 
 /// One for each connection to the proxy.
 pub struct ClientLink {
+    #[cfg(feature = "cli")]
     pub peer: Peer,
     pub(super) backlog: Arc<Backlog>,
     /// The route of the current request, if that changes nothing.

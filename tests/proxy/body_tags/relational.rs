@@ -159,7 +159,7 @@ async fn no_read_is_old_while_reads_and_writes_race() {
             );
         }
     };
-    join_all((0..CLIENTS).map(|number| client(number))).await;
+    join_all((0..CLIENTS).map(&client)).await;
     assert!(
         confirmed.lock().len() > 100 && hits.into_inner() > 600,
         "the run has shown too little"

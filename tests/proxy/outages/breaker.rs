@@ -136,5 +136,5 @@ async fn long_polls_that_time_out_do_not_open_it_for_quick_reads() {
         }
         lab.first().get(quick).await.expect_body("soup");
     };
-    futures_util::future::join_all(cases.map(|case| run(case))).await;
+    futures_util::future::join_all(cases.map(&run)).await;
 }
