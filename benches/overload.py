@@ -79,7 +79,10 @@ def read_all(port: int, paths: list[str]) -> Counter[int]:
     with closing(Client(port)) as client:
         for path in paths:
             client.ask("GET", path, lines=dice.choice(CODINGS))
-            statuses[client.answer().status] += 1
+            response = client.answer()
+            statuses[response.status] += 1
+            if response.status not in (200, 503):
+                print(f"  {path}: {response.cache_status}: {response.body[:300]!r}")
     return statuses
 
 
@@ -103,13 +106,12 @@ def memory(binary: Path, max_mib: int) -> bool:
                     streams = [f"/sized/200000/{number}-{stream}" for stream in range(STREAMS)]
                     slow.enter_context(crowd.stall_streams(port, streams))
                 statuses += sum((share.result() for share in shares), Counter[int]())
-        require(set(statuses) <= {200, 503}, f"the statuses were {statuses}")
         peak = instance.process.peak_resident_mib()
         time.sleep(IDLE_SECONDS)
         idle = instance.process.resident_mib()
         print(f"  statuses {dict(statuses)}; {idle:.0f} MiB when idle with L1 full")
     formula = formula_mib(max_mib)
-    is_met = peak <= formula * (1 - MIN_SPARE) and idle < peak
+    is_met = peak <= formula * (1 - MIN_SPARE) and idle < peak and set(statuses) <= {200, 503}
     return verdict(is_met, f"peak {peak:.0f} MiB, where the formula gives {formula:.0f} MiB")
 
 
