@@ -18,7 +18,7 @@ use tokio::time::sleep;
 use crate::cache::{CacheError, CacheResponse};
 use crate::clock::{Moment, SharedMoment};
 use crate::memory::{Charge, Memory, SMALL_BODY};
-use crate::policy::{CacheStatus, ForwardReason, HitDetail, fields};
+use crate::policy::{CacheStatus, ForwardReason, Forwarded, HitDetail, Reason, fields};
 
 /// What any connection may hold, as an HTTP/1 connection does.
 const ALLOWANCE: usize = 256 << 10;
@@ -83,7 +83,10 @@ impl Backlog {
         }
         // A large entry has waited for its room already.
         let has_reserved = is_charged && size > Some(SMALL_BODY as u64);
-        if is_read && !has_reserved && !self.wait_for_room(is_charged, memory).await {
+        if is_read
+            && !has_reserved
+            && !self.wait_for_room(response.status, is_charged, memory).await
+        {
             *response = CacheResponse::failed(CacheError::MemoryBusy, ForwardReason::Bypass);
             return;
         }
@@ -93,24 +96,35 @@ impl Backlog {
         *reply.body_mut() = Body::new(CountedBody { body, backlog: self.clone(), memory, advance });
     }
 
-    async fn wait_for_room(&self, is_in_memory: bool, memory: &Memory) -> bool {
+    async fn wait_for_room(
+        &self,
+        status: CacheStatus,
+        is_in_memory: bool,
+        memory: &Memory,
+    ) -> bool {
+        // Such a body holds a slot at the origin until its client has taken it, so it must not slip
+        // in whenever the account dips below its limit.
+        let has_lacked_room = matches!(
+            status,
+            CacheStatus::Forwarded(Forwarded { reason: Some(Reason::MemoryBusy), .. })
+        );
         let began = Moment::now();
-        while self.holds_too_much(memory) {
-            let give_up_at = (self.last_progress.get() + STALL).min(began + LONGEST_WAIT);
+        loop {
+            let ready = self.ready.load(Ordering::Relaxed);
+            let all = ready + self.expected.load(Ordering::Relaxed);
+            if all <= ALLOWANCE || !(has_lacked_room || memory.is_full()) {
+                return true;
+            }
             // A body that is still with the origin can wait there. One in memory adds to the lack.
-            if give_up_at <= Moment::now() || (is_in_memory && memory.is_overdrawn()) {
+            if is_in_memory && memory.is_overdrawn() {
                 return false;
+            }
+            if (self.last_progress.get() + STALL).min(began + LONGEST_WAIT) <= Moment::now() {
+                // A silent origin is no fault of the client's.
+                return ready <= ALLOWANCE && !memory.is_overdrawn();
             }
             sleep(POLL).await;
         }
-        true
-    }
-
-    fn holds_too_much(&self, memory: &Memory) -> bool {
-        let ready = self.ready.load(Ordering::Relaxed);
-        // A slow origin is no fault of the client's, so what it owes counts only as a last resort.
-        let all = ready + self.expected.load(Ordering::Relaxed);
-        (ready > ALLOWANCE && memory.is_full()) || (all > ALLOWANCE && memory.is_overdrawn())
     }
 
     fn count(&self, is_ready: bool) -> &AtomicUsize {
