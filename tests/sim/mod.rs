@@ -1,7 +1,8 @@
 //! A fleet on virtual time: the real `protocol` and purge table, the real sync script on a fake
 //! Redis, and faults drawn from a seed.
 //!
-//! `HERDGATE_SIM_SEEDS` sets how many seeds are run. `HERDGATE_SIM_SEED` runs one and prints its
+//! `HERDGATE_SIM_SEEDS` sets how many seeds are run, and `HERDGATE_SIM_FIRST` the first of them.
+//! `HERDGATE_SIM_SEED` runs one and prints its
 //! history, and `HERDGATE_SIM_WITHOUT` names a rule to switch off for it.
 
 mod checker;
@@ -103,7 +104,8 @@ fn no_seed_gives_an_old_read_loses_a_purge_or_fails_to_recover() {
         return assert_eq!(run(seed, &FakeRedis::new()).violation, None);
     }
     let seeds = seeds();
-    let results = run_all(0..seeds, None, |findings| findings.violation.is_some());
+    let first = setting("HERDGATE_SIM_FIRST").unwrap_or(0);
+    let results = run_all(first..first + seeds, None, |findings| findings.violation.is_some());
     if let Some((seed, _)) = results.iter().find(|(_, findings)| findings.violation.is_some()) {
         panic!("{}\nRepeat it with HERDGATE_SIM_SEED={seed}", history(*seed));
     }

@@ -128,13 +128,18 @@ impl World<'_> {
         match event {
             ServerEvent::Call(call) => self.execute(index, call),
             ServerEvent::Replicate { from, data } => {
+                let is_primary_alive = self.deployment.servers[from].is_alive;
+                let server = &mut self.deployment.servers[index];
                 let is_news =
                     server.data.database != data.database || server.data.length <= data.length;
                 let is_linked = server.follows == Some(from) && server.replication_cut_until <= now;
                 if server.is_alive && is_linked && is_news {
                     server.data = data;
                     server.bytes_replicated += 1;
-                    server.in_sync_since.get_or_insert(now);
+                    // What was still on its way from a dead primary is no sign of keeping up.
+                    if is_primary_alive {
+                        server.in_sync_since.get_or_insert(now);
+                    }
                     let (lag, event) =
                         (server.lag, ServerEvent::Acknowledge { replica: index, data });
                     self.after(lag, Event::Server(from, event));
