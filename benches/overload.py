@@ -15,7 +15,7 @@ from pathlib import Path
 
 import crowd
 import tokens
-from client import LOOPBACK, Client, require
+from client import LOOPBACK, Client
 from parts import parser_for, run_parts, verdict
 from rig import HERE, MIB, Instance, fleet, herdgate, running, scratch
 
@@ -70,7 +70,7 @@ def formula_mib(max_mib: int) -> float:
     """That of docs/overload.md, for all that `memory` does at once."""
     moving = CLIENTS + SLOW_CLIENTS + HTTP2_CONNECTIONS
     requests = CLIENTS + SLOW_CLIENTS + HTTP2_CONNECTIONS * STREAMS
-    kib = 16 * (IDLE_CONNECTIONS + moving) + 8 * requests + 256 * moving
+    kib = 20 * (IDLE_CONNECTIONS + moving) + 14 * requests + 256 * moving
     return 1.5 * max_mib + 64 + 32 + 32 + kib / 1024
 
 
