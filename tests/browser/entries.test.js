@@ -4,6 +4,9 @@ import assert from "node:assert/strict";
 import { after, test } from "node:test";
 import { launchBrowser, openTab, startInstance, until } from "./rig.js";
 
+// A header that is not in the key, so that only the origin's `Vary` tells its values apart.
+const SCHEME = "sec-ch-prefers-color-scheme";
+
 const browser = await launchBrowser();
 after(() => browser.close());
 
@@ -45,9 +48,9 @@ test("a row's Purge takes one entry, follows Soft, and keeps the keyboard's plac
 
 test("a URL can be found, explained, shown and purged as the table spells it", async (t) => {
   const instance = await startInstance(t, {
-    origin: ({ headers }, reply) => reply.setHeader("Vary", "Accept").end(`${headers.accept} cup`),
+    origin: ({ headers }, reply) => reply.setHeader("Vary", SCHEME).end(`${headers[SCHEME]} cup`),
   });
-  for (const size of ["small", "large"]) await instance.isHit("/café", { Accept: size });
+  for (const scheme of ["light", "dark"]) await instance.isHit("/café", { [SCHEME]: scheme });
   const { page, errors } = await openTab(t, browser, instance.dashboard);
   for (const text of ["café", `http://${instance.address()}/caf%C3%A9`]) {
     await page.getByLabel("Search entries").fill(text);
@@ -60,8 +63,8 @@ test("a URL can be found, explained, shown and purged as the table spells it", a
   await page.keyboard.press("Enter");
   await until(page, "#explanation", "/{*rest}");
   await page.locator("#explain-show").click();
-  await until(page, "#stored", /vary: Accept.*small cup/s);
-  await until(page, "#stored", "large cup");
+  await until(page, "#stored", /vary: sec-ch-.*light cup/s);
+  await until(page, "#stored", "dark cup");
   await page.keyboard.press("Escape");
   await page.getByLabel("What to purge").fill(spelled);
   await page.keyboard.press("Enter");
@@ -94,7 +97,7 @@ test("a long URL or many tags squeeze no other row, and a phone shows the URL wi
 
 test("explain is dimmed without contact, forgets a restart's entries, and speaks plainly", async (t) => {
   const instance = await startInstance(t, {
-    origin: (_, reply) => reply.setHeader("Vary", "Accept").end(),
+    origin: (_, reply) => reply.setHeader("Vary", SCHEME).end(),
   });
   await instance.isHit("/a");
   const { page } = await openTab(t, browser, instance.dashboard);
@@ -103,7 +106,7 @@ test("explain is dimmed without contact, forgets a restart's entries, and speaks
     await page.getByLabel("Path or URL").fill("/a");
     await page.keyboard.press("Enter");
   };
-  await ask("Accept: text/html");
+  await ask(`${SCHEME}: dark`);
   await until(page, "#explanation", "Give the request headers that the client sends.");
   await page.getByLabel("What to purge").fill("albums");
   await page.keyboard.press("Enter");
