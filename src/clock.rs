@@ -31,6 +31,7 @@ pub fn log_limit() -> DefaultDirectRateLimiter {
 pub struct Moment(i64);
 
 impl Moment {
+    pub const NEVER: Self = Self(i64::MAX);
     pub fn now() -> Self {
         let time = clock_gettime(CLOCK);
         Self(time.tv_sec * 1_000_000 + time.tv_nsec / 1000)
@@ -39,6 +40,19 @@ impl Moment {
     /// Zero if `earlier` is later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(u64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(0))
+    }
+}
+
+/// For a moment that goes to another process and comes back. It means nothing there.
+impl From<Moment> for i64 {
+    fn from(moment: Moment) -> Self {
+        moment.0
+    }
+}
+
+impl From<i64> for Moment {
+    fn from(micros: i64) -> Self {
+        Self(micros)
     }
 }
 

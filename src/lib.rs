@@ -42,6 +42,9 @@ mod auth;
 
 mod guard;
 
+#[cfg_attr(not(feature = "database"), path = "database/left_out.rs")]
+mod database;
+
 #[cfg(feature = "cli")]
 mod journal;
 

@@ -2,6 +2,7 @@
 
 mod changes;
 mod dashboard;
+mod databases;
 mod explain;
 mod explain_write;
 mod explanation;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::databases::{self, DatabaseStatus};
 use crate::clock::{Moment, millis};
 use crate::metrics::{RouteMeter, TrafficReport};
 use crate::route::redact;
@@ -21,12 +22,16 @@ pub async fn status(instance: &Instance) -> Value {
     let (members, lost) = cache.fleet.members(digest, pipeline.report()).await;
     let now = Moment::now();
     // What a silent member last said is not its traffic now.
-    let heard = members.iter().filter(|member| member.silent_ms < millis(REPORT_LASTS));
+    let heard: Vec<_> =
+        members.iter().filter(|member| member.silent_ms < millis(REPORT_LASTS)).collect();
+    let databases = databases::of(&heard);
     let traffic = heard
+        .iter()
         .filter_map(|member| member.report.traffic)
         .fold(Default::default(), TrafficReport::plus);
     let warnings = cache.fleet.warnings(&members).into_iter().map(String::from);
-    let warnings: Vec<_> = warnings.chain(pipeline.origin_warnings()).collect();
+    let mut warnings: Vec<_> = warnings.chain(pipeline.origin_warnings()).collect();
+    warnings.extend(databases.iter().flat_map(DatabaseStatus::warnings));
     sample(pipeline);
     let routes = meters(pipeline).map(|(name, meter)| {
         json!({ "route": name, "outcomes": meter.outcomes(), "reasons": meter.reasons(), "origin_requests": meter.origin_requests.get(), "verified": meter.verified() })
@@ -55,6 +60,7 @@ pub async fn status(instance: &Instance) -> Value {
         "memory": { "entries": metrics.memory_entries.get(), "bytes": metrics.memory_bytes.get(), "max_bytes": metrics.memory_limit_bytes.get() },
         "routes": Value::from_iter(routes),
         "upstreams": sample_upstreams(pipeline),
+        "databases": databases,
         "filters": Value::from_iter(filters),
         "flights": { "count": metrics.flights.get(), "waiting": metrics.waiting_requests.get(), "oldest": Value::from_iter(flights) },
     })

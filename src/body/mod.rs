@@ -16,6 +16,8 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 
 pub use tee::Tee;
+#[cfg(feature = "database")]
+pub use values::{MAX_VALUE_BYTES, usual_spelling};
 
 use self::json::Budget;
 use self::scan::Scan;

@@ -7,7 +7,7 @@ use serde_json::{Number, Value};
 use crate::config::file::ParamType;
 use crate::route::{MAX_TAGS, number};
 
-const MAX_VALUE_BYTES: usize = 256;
+pub const MAX_VALUE_BYTES: usize = 256;
 const MAX_FIELDS: usize = 256;
 const MAX_FIELD_BYTES: usize = 256;
 
@@ -84,7 +84,7 @@ fn text_of_number(number: &Number) -> Option<String> {
 }
 
 /// `7` for `"007"`, and a UUID in lower case. The origin may read it either way, so both count.
-fn usual_spelling(text: &str) -> Option<String> {
+pub fn usual_spelling(text: &str) -> Option<String> {
     let trimmed = text.trim();
     let usual = match ParamType::Uuid.canonical(trimmed) {
         Some(uuid) => uuid.into_owned(),

@@ -163,6 +163,8 @@ impl Cache {
         metrics.purge_marks.set(fleet.purges.count() as i64);
         metrics.instances.set(fleet.instances() as i64);
         metrics.degraded.set(fleet.is_degraded().into());
+        #[cfg(feature = "database")]
+        metrics.databases.sample(&self.databases.reports());
         metrics.memory_bytes.set(self.store.bytes().cast_signed());
         metrics.memory_charged_bytes.set(self.memory.charged().cast_signed());
         metrics.memory_limit_bytes.set(self.store.max_size.cast_signed());

@@ -60,6 +60,7 @@ pub use response::{CacheResponse, PackedHead};
 pub use revoker::Revoker;
 
 use crate::clock::Moment;
+use crate::database::Databases;
 use crate::entry::Entry;
 use crate::memory::Memory;
 use crate::metrics::Metrics;
@@ -92,6 +93,7 @@ pub struct Cache {
     /// Cuts that work short. A flight then releases its lock, and a write still purges.
     abandon: CancellationToken,
     pub fleet: Fleet,
+    pub databases: Arc<Databases>,
     pub revoker: Arc<Revoker>,
     pub metrics: Arc<Metrics>,
 }
@@ -110,6 +112,7 @@ impl Cache {
             flights: Arc::default(),
             memory: fleet.memory.clone(),
             revoker: Revoker::new(fleet.clone(), tasks.clone()).into(),
+            databases: Databases::new(fleet.clone(), metrics.clone()),
             tasks,
             fleet,
             metrics,
@@ -130,6 +133,7 @@ impl Cache {
         self.abandon.cancel();
         self.tasks.close();
         tokio::time::timeout(HANDOVER, self.tasks.wait()).await.ok();
+        self.databases.stop().await;
         self.fleet.leave().await;
     }
 

@@ -60,6 +60,9 @@ impl Cache {
             let still = self.fleet.writes_under_way().await?;
             writes.retain(|id| still.contains(id));
         }
+        if !self.databases.catch_up().await {
+            return None;
+        }
         self.fleet.catch_up().await;
         let validity = self.validity_at(entry, read, self.fleet.purges.now());
         let is_still_served =

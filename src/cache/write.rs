@@ -89,7 +89,7 @@ impl Cache {
         }
 
         // The origin may change more until its reply ends, so the last frame waits for a second purge.
-        let drains = should_drain(&head, &changes);
+        let drains = should_drain(&head, !changes.is_empty() || !self.databases.is_empty());
         let (end_sender, end) = oneshot::channel();
         let cache = self.clone();
         let second_purge = self.tasks.spawn(async move {
@@ -160,9 +160,13 @@ impl Cache {
         Outdated { changes, to_repeat: purge.to_repeat() }
     }
 
-    /// True if the fleet has confirmed the purge, or there is nothing to purge.
+    /// True if the fleet has confirmed the purge, and all that the databases' logs have for the write.
     async fn purge_for(&self, route: &LiveRoute, changes: Vec<Change>) -> bool {
-        changes.is_empty() || self.fleet.purge(&with_rules(changes, route)).await.complete
+        let by_rules = async {
+            changes.is_empty() || self.fleet.purge(&with_rules(changes, route)).await.complete
+        };
+        let (is_purged, has_caught_up) = tokio::join!(by_rules, self.databases.catch_up());
+        is_purged && has_caught_up
     }
 
     fn repeat_for(&self, route: &LiveRoute, changes: Vec<Change>) {
@@ -234,9 +238,9 @@ fn origin_request(
 
 /// True if the rest of the reply is to be read when the client leaves. Many origins carry on without
 /// their client, and the second purge must come after they are done.
-fn should_drain(head: &ReplyHead, changes: &[Change]) -> bool {
+fn should_drain(head: &ReplyHead, may_purge: bool) -> bool {
     // Hanging up is how a client cancels an event stream, so the origin must see it.
-    !changes.is_empty() && head.as_ref().is_ok_and(|head| !fields::is_event_stream(&head.headers))
+    may_purge && head.as_ref().is_ok_and(|head| !fields::is_event_stream(&head.headers))
 }
 
 /// Returns when the origin has ended its reply, or when nobody is going to read the rest.

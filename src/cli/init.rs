@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::Args;
 
 use super::{CliError, caution, print};
-use crate::config::values::{OriginUrl, Url};
+use crate::config::values::{DatabaseUrl, OriginUrl, Url};
 use crate::learn::{Api, starter};
 use crate::origin::Download;
 
@@ -22,14 +22,22 @@ pub struct InitArguments {
     /// Its Swagger 2.0 or OpenAPI 3 document, in JSON or YAML
     #[arg(long, value_name = "FILE|URL")]
     openapi: Option<String>,
+    /// The PostgreSQL, MySQL or MariaDB database that it reads, or '${VARIABLE}'
+    #[arg(long, value_name = "URL")]
+    database: Option<String>,
     /// Store replies, for each user, even if they say private, no-store or no-cache
     #[arg(long)]
     ignore_origin: bool,
 }
 
 pub fn run(
-    InitArguments { upstream, openapi, ignore_origin }: InitArguments,
+    InitArguments { upstream, openapi, database, ignore_origin }: InitArguments,
 ) -> Result<ExitCode, CliError> {
+    let database = database.as_deref().map(str::trim);
+    // Not left to clap, whose message would repeat the password.
+    if let Some(url) = database.filter(|url| !url.contains("${")) {
+        url.parse::<DatabaseUrl>().map_err(|cause| format!("--database: {cause}"))?;
+    }
     let api = match openapi {
         Some(source) => {
             // The message leaves out the query, which may hold an API key.
@@ -44,7 +52,7 @@ pub fn run(
             api.skipped
         ));
     }
-    Ok(print(starter(&upstream, &api, ignore_origin).trim_end()))
+    Ok(print(starter(&upstream, &api, ignore_origin, database).trim_end()))
 }
 
 fn load(source: &str, upstream: &OriginUrl) -> Result<Api, CliError> {

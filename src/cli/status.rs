@@ -26,6 +26,9 @@ pub async fn run(remote: Remote) -> Result<ExitCode, CliError> {
     for server in items(&status["upstreams"]) {
         report.line("upstream", upstream_server(server));
     }
+    for database in items(&status["databases"]) {
+        describe_database(&mut report, database);
+    }
     for filter in items(&status["filters"]) {
         let state = if filter["active"] == true { "active" } else { "admits everything" };
         report.line("filter", format!("{}: {state}", text(&filter["filter"])));
@@ -78,6 +81,20 @@ fn describe_member(report: &mut LabelledLines, member: &Value) {
         for warning in items(&member["warnings"]) {
             report.line("", format!("warning: {}", text(warning)));
         }
+    }
+}
+
+fn describe_database(report: &mut LabelledLines, database: &Value) {
+    let state = match database["follower"].as_str() {
+        Some(follower) => format!("followed by {follower}, {} ms behind", database["lag_ms"]),
+        None => "nobody follows it".into(),
+    };
+    report.line("database", format!("{}: {state}", text(&database["database"])));
+    for table in items(&database["tables"]) {
+        let [everything, any_tag, tags] =
+            ["everything", "any_tag", "tags"].map(|reach| &table[reach]);
+        let name = text(&table["table"]);
+        report.line("", format!("{name}: {everything} changes purged everything, {any_tag} all tags of a kind, {tags} their own tags"));
     }
 }
 

@@ -1,6 +1,6 @@
 //! Digests by which the instances of a fleet tell that their configurations differ.
 
-use super::file::{File, ParamType};
+use super::file::{Database, File, ParamType};
 use super::globals::UNMATCHED;
 use super::{Route, RouteTable};
 
@@ -15,6 +15,9 @@ impl PurgeRules {
         for (name, auth) in &file.auth {
             let tags = auth.check.iter().flat_map(|check| &check.tags);
             rules.push((name, tags.map(|tag| format!("check tag {tag}")).collect()));
+        }
+        for (name, database) in &file.databases {
+            rules.push((name, labelling_of_rows(database)));
         }
         if rules.iter().all(|(_, labelling)| labelling.is_empty()) {
             return Self::default();
@@ -63,6 +66,17 @@ fn labelling(route: &Route) -> Vec<String> {
     settings
 }
 
+fn labelling_of_rows(database: &Database) -> Vec<String> {
+    let mut settings: Vec<_> =
+        database.ignore.iter().map(|name| format!("ignore {name}")).collect();
+    for (rows, tags) in &database.invalidates {
+        settings.push(format!("table {rows}"));
+        settings.extend(tags.iter().map(|tag| format!("table {rows} {tag}")));
+    }
+    settings.sort_unstable();
+    settings
+}
+
 /// A digest of the settings that all instances should agree on, without addresses, sizes or
 /// secrets. It is only displayed, so it may change between versions.
 pub(super) fn of_configuration(file: &File, routes: &RouteTable) -> String {
@@ -74,6 +88,9 @@ pub(super) fn of_configuration(file: &File, routes: &RouteTable) -> String {
         }
     }
     parts.extend(routes.keep_warm.iter().map(|(_, url)| format!("{url:?}")));
+    for (name, database) in &file.databases {
+        parts.push(format!("{name} {:?}", labelling_of_rows(database)));
+    }
     let timings = file.redis.as_ref().map(|redis| (redis.member_ttl, redis.lease_ttl));
     parts.push(format!(
         "{:?}",

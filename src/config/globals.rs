@@ -53,8 +53,12 @@ pub struct Globals {
 
 impl Globals {
     pub(super) fn of(file: &File) -> Self {
-        let open_invalidates =
+        let mut open_invalidates =
             open_shapes(file.routes.iter().flat_map(|route| route.invalidates.all()));
+        // Any column of a row may fail to arrive.
+        let of_rows = file.databases.values().flat_map(file::Database::tags);
+        open_invalidates
+            .extend(of_rows.filter(|tag| tag.names().next().is_some()).map(Template::shape));
         let routes = file.routes.iter().chain([&file.defaults]);
         Self {
             auth: file.auth.clone(),

@@ -32,6 +32,8 @@ pub use config_file::ConfigFile;
 pub use config_file::Overrides;
 pub use digests::PurgeRules;
 pub use error::ConfigError;
+#[cfg(feature = "database")]
+pub use error::suggest;
 pub use file::File;
 pub use filter::{Filter, Source};
 pub use globals::{Globals, RouteId};
@@ -49,6 +51,8 @@ pub struct Settings {
     pub telemetry: file::Telemetry,
     pub redis: Option<file::Redis>,
     pub upstreams: BTreeMap<String, file::Upstream>,
+    #[cfg(feature = "database")]
+    pub databases: BTreeMap<String, file::Database>,
     pub routes: Arc<RouteTable>,
     pub filters: Vec<Arc<Filter>>,
     pub auth: BTreeMap<String, Auth>,
@@ -135,6 +139,9 @@ impl Settings {
         if let Some(redis) = &mut file.redis {
             redis.prepare(folder)?;
         }
+        for (name, database) in &mut file.databases {
+            database.prepare(name, folder)?;
+        }
         let mut tls = None;
         if let Some(keys) = &mut file.server.tls {
             let config = keys
@@ -166,6 +173,8 @@ impl Settings {
             telemetry: file.telemetry,
             redis: file.redis,
             upstreams: file.upstreams,
+            #[cfg(feature = "database")]
+            databases: file.databases,
         })
     }
 }

@@ -16,12 +16,7 @@ pub(super) fn of(file: &File) -> Vec<ConfigError> {
     let mut warn = |field, message| warnings.push(ConfigError::new(field, message));
     let tags = KnownTags::of(file);
     for (index, route) in file.routes.iter().enumerate() {
-        for unset in route.invalidates.all().filter(|tag| !tags.may_include(tag)) {
-            let note = if has_star(unset) { " (`*` is no wildcard here)" } else { "" };
-            let message = format!(
-                "no route's `tags` gives `{unset}`{note}, so it purges only what the origin has \
-                 tagged itself; add it to the `tags` of the routes that this write changes"
-            );
+        for message in tags.complaints(route.invalidates.all()) {
             warn(format!("routes[{index}].invalidates"), message);
         }
         for host in route.hosts() {
@@ -45,6 +40,17 @@ pub(super) fn of(file: &File) -> Vec<ConfigError> {
                 name.0
             );
             warn(format!("routes[{index}].request_headers"), message);
+        }
+    }
+    for (name, database) in &file.databases {
+        for message in tags.complaints(database.tags()) {
+            warn(format!("databases.{name}.invalidates"), message);
+        }
+        for parameter in &database.url.ignored {
+            warn(
+                format!("databases.{name}.url"),
+                format!("the parameter `{parameter}` is ignored"),
+            );
         }
     }
     for (name, upstream) in &file.upstreams {
@@ -89,6 +95,18 @@ impl KnownTags {
             };
         }
         tags
+    }
+
+    /// A warning for each of the `purged` tags that no entry gets.
+    fn complaints<'a>(&self, purged: impl Iterator<Item = &'a Template>) -> Vec<String> {
+        let complain = |unset| {
+            let note = if has_star(unset) { " (`*` is no wildcard here)" } else { "" };
+            format!(
+                "no route's `tags` gives `{unset}`{note}, so it purges only what the origin has \
+                 tagged itself; add it to the `tags` of the routes that this write changes"
+            )
+        };
+        purged.filter(|tag| !self.may_include(tag)).map(complain).collect()
     }
 
     /// True if `tag` could name one of these tags.

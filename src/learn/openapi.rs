@@ -182,7 +182,7 @@ mod tests {
         fn any_paths_give_a_file_that_passes_check(paths in prop::collection::vec(r#"[/a{}$.*:%?"\\é ]{0,8}"#, 0..6)) {
             let paths = serde_json::Map::from_iter(paths.into_iter().map(|path| (path, Value::Null)));
             let api = Api::parse(&serde_json::json!({ "openapi": "3.0.0", "paths": paths }).to_string(), "").unwrap();
-            let text = crate::learn::starter(&"http://127.0.0.1:1".parse().unwrap(), &api, false);
+            let text = crate::learn::starter(&"http://127.0.0.1:1".parse().unwrap(), &api, false, None);
             let settings = crate::config::Settings::parse("h.toml", &text, &|_| None);
             prop_assert!(settings.is_ok(), "{text}\n{settings:?}");
         }

@@ -7,7 +7,12 @@ use super::fixed_tags::ALL;
 use super::openapi::Api;
 use crate::config::values::OriginUrl;
 
-pub fn starter(upstream: &OriginUrl, api: &Api, ignore_origin: bool) -> String {
+pub fn starter(
+    upstream: &OriginUrl,
+    api: &Api,
+    ignore_origin: bool,
+    database: Option<&str>,
+) -> String {
     let mut text = format!(
         "# Safe as it stands: any write purges everything, and no user gets another's reply.
 # For more hits, record traffic with `herdgate serve --record`, and run `herdgate learn` on it.
@@ -20,11 +25,28 @@ url = {}
     if upstream.scheme == Scheme::HTTPS {
         text += "# The origin is asked under its own name, and not under the client's.\npreserve_host = false\n";
     }
+    let mut unseen = "does not pass through herdgate";
+    let mut ttl = "5m";
+    if let Some(url) = database {
+        unseen = "is neither in the database nor made through herdgate";
+        ttl = "1h";
+        text += &format!(
+            "
+# Any change to it purges everything. `herdgate check` says if a right or a setting is missing.
+[databases.main]
+# To keep a password out of this file, write \"${{DATABASE_URL}}\".
+url = {}
+# Tables and columns that no reply depends on. `herdgate status` shows which tables purge most.
+ignore = []
+",
+            Value::from(url)
+        );
+    }
     text += &format!(
         "
 [defaults]
-# A change that does not pass through herdgate shows after this time.
-ttl = \"5m\"
+# A change that {unseen} shows after this time.
+ttl = \"{ttl}\"
 # A copy for each credential, and one for all requests without any.
 scope = \"user\"
 cache_anonymous = true

@@ -69,7 +69,7 @@ fn learn(config: &str, journal: &Journal) -> String {
 }
 
 fn first_config() -> String {
-    starter(&"http://127.0.0.1:1".parse().unwrap(), &Api::default(), false)
+    starter(&"http://127.0.0.1:1".parse().unwrap(), &Api::default(), false, None)
 }
 
 fn counts(report: &Report) -> (u64, u64, u64) {

@@ -1,5 +1,8 @@
 //! Prometheus metrics. Handles are looked up once, because a label look-up takes a lock.
 
+#[cfg(feature = "database")]
+mod database;
+mod database_report;
 mod route;
 mod traffic;
 
@@ -9,6 +12,9 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
+#[cfg(feature = "database")]
+pub use database::{DatabaseMeter, Reach, TableMeter};
+pub use database_report::DatabaseReport;
 pub use route::{Comparison, RouteMeter};
 pub use traffic::TrafficReport;
 
@@ -23,6 +29,8 @@ type Labels<const N: usize> = [(&'static str, String); N];
 pub struct Metrics {
     registry: Registry,
     pub traffic: traffic::TrafficCounters,
+    #[cfg(feature = "database")]
+    pub databases: database::DatabaseSeries,
     requests: Family<Labels<2>, Counter>,
     uncached: Family<Labels<2>, Counter>,
     problems: Family<Labels<2>, Counter>,
@@ -138,6 +146,8 @@ impl Metrics {
                 "Fetches that a wide purge has caused, by the route of its write",
             ),
             traffic: Default::default(),
+            #[cfg(feature = "database")]
+            databases: database::DatabaseSeries::new(to),
             fetches_saved: add(
                 to,
                 "fetches_saved",

@@ -14,13 +14,17 @@ pub struct Shape {
 impl Shape {
     /// Whether some values in the holes give this text.
     pub fn matches(&self, text: &str) -> bool {
-        let Some(rest) = text.strip_prefix(&self.head) else { return false };
-        let Some(mut rest) = rest.strip_suffix(&self.tail) else { return false };
+        let Some(mut rest) = self.between_ends(text) else { return false };
         for piece in &self.middle {
             let Some((_, after)) = rest.split_once(piece.as_str()) else { return false };
             rest = after;
         }
         true
+    }
+
+    /// For a shape with one hole, that is the hole's value.
+    pub fn between_ends<'a>(&self, text: &'a str) -> Option<&'a str> {
+        text.strip_prefix(&self.head)?.strip_suffix(&self.tail)
     }
 
     /// Whether some text matches both. Only the ends count, since a hole can hold the other's middle.

@@ -20,7 +20,7 @@ use std::time::Duration;
 pub use exchange::LogKeys;
 pub use follower::{Follower, FollowerEvent, Health, Transmit};
 pub use membership::{MemberDetails, member_id};
-pub use pending::Confirmation;
+pub use pending::{Confirmation, Ticket};
 #[cfg(test)]
 pub use rule::SafetyRule;
 pub use sentinels::{HostPort, SentinelAnswer, Sentinels};

@@ -12,7 +12,9 @@ use tracing::{info, warn};
 use super::Routes;
 use crate::clock::{Moment, SharedMoment};
 use crate::metrics::Metrics;
-use crate::protocol::{Confirmation, Follower, FollowerEvent, Health, LONGEST_HEARTBEAT, Transmit};
+use crate::protocol::{
+    Confirmation, Follower, FollowerEvent, Health, LONGEST_HEARTBEAT, Ticket, Transmit,
+};
 use crate::purge::Change;
 
 /// How long a stopping instance waits for Redis, if it has purges to hand over.
@@ -125,10 +127,14 @@ impl LogDriver {
         timeout(limit, tried).await.ok();
     }
 
+    pub fn queue(&self, changes: &[Change]) -> Ticket {
+        self.request(|follower| follower.purge(changes))
+    }
+
     /// Returns when the purge is confirmed, or cannot be, or after `limit`.
     /// In every case this instance has applied it.
     pub async fn purge(&self, changes: &[Change], limit: Duration) -> Confirmation {
-        let ticket = self.request(|follower| follower.purge(changes));
+        let ticket = self.queue(changes);
         let ended = self.until(|follower| {
             follower.is_confirmed(ticket) || follower.health(Moment::now()).is_degraded()
         });

@@ -21,7 +21,9 @@ use std::sync::Arc;
 pub use fetch_lock::{FetchLock, LockLost, Unlock};
 #[cfg(feature = "cli")]
 pub use fleet::FleetLimit;
-pub use fleet::{Claim, Declined, Fleet, FleetTurn, MemberReport, VariantKey};
+#[cfg(feature = "database")]
+pub use fleet::{Asks, BarrierLine, BarrierMessage, QueuedPurges};
+pub use fleet::{Claim, Declined, Fleet, FleetTurn, MemberReport, MemberStatus, VariantKey};
 
 use crate::config::{RouteTable, file};
 use crate::protocol::Timing;

@@ -53,6 +53,14 @@ impl KeyNames {
             .map(|part| format!("{}:v1:{{upstream:{digest}}}:{part}", self.namespace.0))
     }
 
+    /// The lock of a database's follower, the asks that it has yet to take, and its answers.
+    #[cfg(feature = "database")]
+    pub fn barriers(&self, identity: &str) -> [String; 3] {
+        let digest = &blake3::hash(identity.as_bytes()).to_hex()[..16];
+        ["follower", "asks", "answers"]
+            .map(|part| format!("{}:v1:{{database:{digest}}}:{part}", self.namespace.0))
+    }
+
     /// In the Cluster slot of the key's entries.
     pub fn throttle(&self, ThrottleKey { key, caller }: ThrottleKey) -> String {
         format!("{}:v1:{{{key}}}:throttle:{caller:x}", self.namespace.0)

@@ -41,6 +41,10 @@ pub static SET: LazyLock<Script> =
 pub static LEAVE: LazyLock<Script> =
     LazyLock::new(|| Script::even_when_full(include_str!("lua/leave.lua")));
 
+#[cfg(feature = "database")]
+pub static BARRIERS: LazyLock<Script> =
+    LazyLock::new(|| Script::even_when_full(include_str!("lua/barriers.lua")));
+
 pub static CHECKED: LazyLock<Script> =
     LazyLock::new(|| Script::even_when_full(include_str!("lua/checked.lua")));
 pub static PEEK: LazyLock<Script> =

@@ -33,7 +33,7 @@ pub struct Instance {
 pub enum Readiness {
     Starting,
     Ready,
-    /// Without Redis an instance still serves, so this counts as ready.
+    /// Without Redis or a database's log an instance still serves, so this counts as ready.
     Degraded,
     Stopping,
 }
@@ -127,8 +127,10 @@ impl Instance {
             Readiness::Stopping
         } else if fleet.is_degraded() {
             Readiness::Degraded
-        } else if fleet.is_starting() {
+        } else if fleet.is_starting() || pipeline.cache.databases.is_starting() {
             Readiness::Starting
+        } else if fleet.lags_behind_a_database(Moment::now()) {
+            Readiness::Degraded
         } else {
             Readiness::Ready
         }

@@ -12,6 +12,7 @@ mod body_tags;
 mod coalescing;
 mod coherence;
 mod compose;
+mod databases;
 mod defaults;
 mod guards;
 mod history;

@@ -29,7 +29,7 @@ pub async fn run(backend: SocketAddr) -> Result<ExitCode, CliError> {
     let journals = [folder.join("traffic.jsonl")];
 
     say(format_args!("$ herdgate init --upstream {upstream} > first.toml"));
-    let text = learn::starter(&upstream.parse()?, &Api::default(), false);
+    let text = learn::starter(&upstream.parse()?, &Api::default(), false, None);
     let first = save("first.toml", &text)?;
     say(format_args!(
         "$ herdgate serve --config first.toml --record traffic.jsonl    # {REQUESTS} made-up requests"

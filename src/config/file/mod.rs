@@ -1,6 +1,7 @@
 //! The keys of the configuration file, and their defaults.
 
 mod auth;
+mod database;
 mod filter;
 mod param;
 mod redis;
@@ -16,6 +17,7 @@ use serde::Deserialize;
 
 pub use self::redis::*;
 pub use auth::*;
+pub use database::*;
 pub use filter::*;
 pub use param::*;
 pub use route::*;
@@ -42,6 +44,8 @@ pub struct File {
     pub redis: Option<Redis>,
     /// Origins, by name.
     pub upstreams: BTreeMap<String, Upstream>,
+    /// Databases whose changes purge, by name.
+    pub databases: BTreeMap<String, Database>,
     /// Ways to tell who is asking, by name.
     pub auth: BTreeMap<String, Auth>,
     /// Route keys for every route that does not set them itself.

@@ -1,6 +1,7 @@
 //! Single values as people type them, in the file or in a flag. Each error shows a right spelling.
 
 mod amounts;
+mod database_url;
 mod identity;
 mod pem;
 mod places;
@@ -15,6 +16,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, Deserialize, Deserializer, IntoDeserializer};
 
 pub use amounts::*;
+pub use database_url::*;
 pub use identity::*;
 pub use pem::*;
 pub use places::*;
@@ -86,6 +88,7 @@ typed! {
     OriginUrl: "a URL, like \"http://127.0.0.1:3000\"",
     WebOrigin: "a scheme and a host, like \"https://app.example.com\", or \"*\"",
     RedisUrl: "a URL, like \"redis://127.0.0.1:6379\"",
+    DatabaseUrl: "a URL, like \"postgres://user:password@127.0.0.1/shop\"",
     Namespace: "a name, like \"herdgate\"",
     Field: "\"header:NAME\" or \"cookie:NAME\"",
     Identity: "\"header:NAME\", \"cookie:NAME\", \"query:NAME\" or \"address\"",
@@ -106,6 +109,7 @@ typed! {
     LogFormat: "\"text\" or \"json\"",
     Status | "integer": "a status, like 200",
     Certificates: "a file, like \"ca.pem\"",
+    PrivateKey: "a file, like \"key.pem\"",
     PublicKey: "a file, like \"issuer.pem\", or the PEM text itself",
     TextOrFalse | "boolean": "text in quotes, or false",
 }

@@ -39,6 +39,41 @@ impl Certificates {
     }
 }
 
+#[derive(Clone, PartialEq)]
+pub struct PrivateKey {
+    path: PathBuf,
+    /// Empty until `load` is called.
+    pub pem: Vec<u8>,
+}
+
+impl FromStr for PrivateKey {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(Self { path: text.into(), pem: Vec::new() })
+    }
+}
+
+impl std::fmt::Debug for PrivateKey {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.path.fmt(out)
+    }
+}
+
+impl PrivateKey {
+    pub fn load(&mut self, folder: &Path) -> Result<(), String> {
+        self.pem = read(&folder.join(&self.path))?;
+        self.parsed().map(drop)
+    }
+
+    pub fn parsed(&self) -> Result<PrivateKeyDer<'static>, String> {
+        PrivateKeyDer::from_pem_slice(&self.pem).map_err(|_| {
+            let path = self.path.display();
+            format!("{path} holds no private key that is in PEM and not encrypted")
+        })
+    }
+}
+
 /// A file's name, or PEM text. The latter may be a private key by mistake, so it is never shown.
 #[derive(Clone, PartialEq)]
 pub struct PublicKey(String);
@@ -91,18 +126,15 @@ pub struct Tls {
     /// The certificate, followed by its chain.
     cert: Certificates,
     /// Its private key, not encrypted.
-    key: PathBuf,
+    key: PrivateKey,
 }
 
 impl Tls {
     /// An error is the key to change, and the message.
     pub fn load(&mut self, folder: &Path) -> Result<ServerConfig, (&'static str, String)> {
         self.cert.load(folder).map_err(|message| ("cert", message))?;
-        let key = read(&folder.join(&self.key)).map_err(|message| ("key", message))?;
-        let key = PrivateKeyDer::from_pem_slice(&key).map_err(|_| {
-            let path = self.key.display();
-            ("key", format!("{path} holds no private key that is in PEM and not encrypted"))
-        })?;
+        let key = self.key.load(folder).and_then(|()| self.key.parsed());
+        let key = key.map_err(|message| ("key", message))?;
         let provider = rustls::crypto::aws_lc_rs::default_provider();
         let builder = ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions();

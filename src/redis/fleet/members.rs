@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::{Moment, millis};
-use crate::metrics::TrafficReport;
+use crate::metrics::{DatabaseReport, TrafficReport};
 use crate::protocol::{Follower, MemberDetails};
 use crate::redis::link::RedisLane;
 use crate::redis::{Fleet, RedisBackend, scripts};
@@ -23,6 +23,7 @@ pub struct MemberReport {
     /// Absent for a version that does not report.
     pub traffic: Option<TrafficReport>,
     pub warnings: Vec<String>,
+    pub databases: Vec<DatabaseReport>,
 }
 
 #[derive(Serialize)]
@@ -73,7 +74,7 @@ impl Fleet {
             id: self.instance.clone(),
             this: true,
             silent_ms: 0,
-            holds_read_lease: self.holds_read_lease(Moment::now()),
+            holds_read_lease: self.has_every_purge(Moment::now()),
             version: env!("CARGO_PKG_VERSION").into(),
             config: Some(config_digest.into()),
             report: own,

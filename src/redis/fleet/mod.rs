@@ -1,5 +1,7 @@
 //! What the cache asks of the other instances.
 
+#[cfg(feature = "database")]
+mod barriers;
 mod checked;
 mod claim;
 mod ended_tokens;
@@ -16,11 +18,13 @@ use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
+#[cfg(feature = "database")]
+pub use barriers::{Asks, BarrierLine, BarrierMessage, QueuedPurges};
 pub use claim::{Claim, Declined, VariantKey};
 #[cfg(feature = "cli")]
 pub use limit::FleetLimit;
 pub use limit::FleetTurn;
-pub use members::MemberReport;
+pub use members::{MemberReport, MemberStatus};
 
 use super::backend::RedisBackend;
 use super::link::{RedisLane, RedisLink};
@@ -28,7 +32,7 @@ use super::log::LogDriver;
 use super::names::KeyNames;
 use super::room::Room;
 use super::{Routes, inbox, scripts, subscription, summary, timing};
-use crate::clock::Moment;
+use crate::clock::{Moment, SharedMoment};
 use crate::config::file;
 use crate::entry::Entry;
 use crate::memory::Memory;
@@ -46,6 +50,8 @@ pub struct Fleet {
     pub purges: Arc<PurgeTable>,
     /// Entries from L2 are charged to it.
     pub memory: Arc<Memory>,
+    /// Until this time, every followed database is known to be purged up to a moment ago.
+    pub databases_current_until: Arc<SharedMoment>,
     own_writes: writes::OwnWrites,
     ended_tokens: Arc<Mutex<ended_tokens::EndedTokens>>,
     metrics: Arc<Metrics>,
@@ -66,6 +72,8 @@ impl Fleet {
         let instance = member_id(&gethostname::gethostname().to_string_lossy(), random);
         let purges = Arc::new(PurgeTable::new());
         let metrics = metrics.clone();
+        let databases_current_until = Arc::new(SharedMoment::default());
+        databases_current_until.set(Moment::NEVER);
         let Some(redis) = redis else {
             return Self {
                 backend: None,
@@ -73,6 +81,7 @@ impl Fleet {
                 instance,
                 purges,
                 memory,
+                databases_current_until,
                 own_writes: Arc::default(),
                 ended_tokens: Arc::default(),
                 metrics,
@@ -117,6 +126,7 @@ impl Fleet {
             instance,
             purges,
             memory,
+            databases_current_until,
             own_writes: Arc::default(),
             metrics,
         }
@@ -142,8 +152,17 @@ impl Fleet {
         confirmation
     }
 
-    /// Whether every confirmed purge is known to have been applied here.
+    /// Whether this instance may answer without saying `degraded`.
     pub fn holds_read_lease(&self, now: Moment) -> bool {
+        self.has_every_purge(now) && !self.lags_behind_a_database(now)
+    }
+
+    pub fn lags_behind_a_database(&self, now: Moment) -> bool {
+        self.databases_current_until.get() <= now
+    }
+
+    /// Whether every confirmed purge is known to have been applied here.
+    fn has_every_purge(&self, now: Moment) -> bool {
         self.backend.as_ref().is_none_or(|backend| backend.log.holds_lease(now))
     }
 

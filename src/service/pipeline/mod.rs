@@ -107,6 +107,7 @@ impl Pipeline {
         pipeline.cache.memory.set_max_size(pipeline.settings.memory.max_size.0);
         pipeline
             .in_background(pipeline.cache.clone().sweep_for_ever(pipeline.settings.routes.clone()));
+        pipeline.cache.databases.configure(&pipeline.settings);
         pipeline.start_filter_builders();
         pipeline.keep_warm();
         for warning in &pipeline.settings.warnings {

@@ -17,6 +17,7 @@ impl Pipeline {
             address: self.environment.address.map(as_others_know_it),
             traffic: Some(self.cache.metrics.traffic.report(Moment::now())),
             warnings: self.origin_warnings(),
+            databases: self.cache.databases.reports(),
         }
     }
 

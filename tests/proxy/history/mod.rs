@@ -6,7 +6,7 @@
 
 mod backend;
 mod faults;
-mod record;
+pub mod record;
 mod traffic;
 
 use std::time::{Duration, Instant};

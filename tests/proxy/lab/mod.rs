@@ -3,6 +3,7 @@
 mod builder;
 mod call;
 mod client;
+mod database;
 mod deployment;
 mod gate;
 mod node;
@@ -23,6 +24,7 @@ mod wire;
 pub use self::builder::Builder;
 pub use self::call::Call;
 pub use self::client::{Pending, Request, get, request};
+pub use self::database::{Database, Engine, Sql, real_mysql};
 pub use self::deployment::{Deployment, Topology};
 pub use self::gate::Gate;
 pub use self::node::{Node, herdgate};

@@ -68,6 +68,12 @@ impl Process {
         .await
     }
 
+    /// Blocks until it has exited.
+    pub fn end_with(&mut self, signal: Signal) {
+        let _ = kill_process(self.pid(), signal);
+        let _ = self.child.wait();
+    }
+
     pub fn kill(&mut self) {
         // This also runs during a panic, where a second one would abort every test.
         let _ = self.child.kill();

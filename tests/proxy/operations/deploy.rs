@@ -3,7 +3,7 @@
 use regex_lite::Regex;
 use tempfile::TempDir;
 
-use crate::lab::{Lab, get, herdgate, ok};
+use crate::lab::{Database, Engine, Lab, get, herdgate, ok, request};
 
 const ALERTS: &str = include_str!("../../../deploy/alerts.yml");
 const GRAFANA: &str = include_str!("../../../deploy/grafana.json");
@@ -11,8 +11,11 @@ const KUBERNETES: &str = include_str!("../../../deploy/kubernetes.yaml");
 
 #[tokio::test]
 async fn every_metric_that_grafana_and_the_alerts_name_exists() {
+    let database = Database::start(Engine::Postgres).await;
+    database.sql("CREATE TABLE sessions (token text)");
     let lab = Lab::builder()
         .nodes(1)
+        .config(&format!("databases.main.url = '{}'", database.url()))
         .catch_all("params.n.type = 'int'\nverify = 0.01")
         .start_ready()
         .await;
@@ -20,6 +23,8 @@ async fn every_metric_that_grafana_and_the_alerts_name_exists() {
     lab.origin.on("/uncached", ok("no freshness"));
     lab.first().get("/uncached").await.expect_status(200);
     lab.first().get("/refused?n=x").await.expect_status(400);
+    database.sql("INSERT INTO sessions VALUES ('a')");
+    lab.first().send(request("POST", "/uncached")).await.expect_confirmed_write();
     let metrics = lab.first().admin(get("/metrics")).await.text();
 
     serde_json::from_str::<serde_json::Value>(GRAFANA).unwrap();

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::status::printed;
-use crate::lab::{Authority, herdgate};
+use crate::lab::{Authority, ClosedPort, herdgate};
 
 fn files_in(folder: &str, extension: &str) -> Vec<PathBuf> {
     let files = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).read_dir().unwrap();
@@ -20,7 +20,9 @@ fn expect_valid(config: &str, place: &Path) {
     std::fs::write(&file, config).unwrap();
     let variables = ["HERDGATE_ADMIN_TOKEN", "REDIS_PASSWORD", "API_TOKEN", "JWT_SECRET"]
         .map(|name| (name, "secret"));
-    let output = herdgate().arg("check").arg(file).envs(variables).output().unwrap();
+    let nowhere = ClosedPort::reserve();
+    let database = [("DATABASE_URL", format!("postgres://user@{}/shop", nowhere.address()))];
+    let output = herdgate().arg("check").arg(file).envs(variables).envs(database).output().unwrap();
     assert!(
         output.status.success(),
         "{}:\n{config}\n{}",
@@ -66,6 +68,7 @@ fn every_key_is_described() {
     let manual = [
         include_str!("../../../docs/configuration.md"),
         include_str!("../../../docs/authentication.md"),
+        include_str!("../../../docs/databases.md"),
         include_str!("../../../docs/guards.md"),
         include_str!("../../../docs/composition.md"),
     ]
