@@ -21,6 +21,22 @@ groups:
           summary: "{{ $labels.instance }} has no read lease from Redis."
           description: It still serves, but may miss purges and cannot confirm its own. `herdgate status` says why.
 
+      - alert: HerdgateDatabaseNotFollowed
+        expr: herdgate_database_current == 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is behind the database {{ $labels.database }}."
+          description: Its replies say degraded, and its writes are not confirmed. `herdgate status` says why.
+
+      - alert: HerdgateTablePurgesEverything
+        expr: sum by (job, database, table) (rate(herdgate_database_changes_total{purged="everything"}[10m])) > 0.1
+        for: 15m
+        labels: { severity: info }
+        annotations:
+          summary: "Changes to {{ $labels.table }} keep emptying the cache."
+          description: List the table under `ignore` if no reply depends on it, or give it a rule.
+
       - alert: HerdgateWrongHits
         expr: sum by (job, route) (increase(herdgate_verified_total{result="wrong"}[15m])) > 0
         labels: { severity: warning }

@@ -2,6 +2,7 @@
 
 import * as api from "./api.js";
 import { showChart } from "./chart.js";
+import { showDatabases } from "./databases.js";
 import { badge, notice, show } from "./dom.js";
 import { setUpEntries } from "./entries.js";
 import { setUpExplain } from "./explain.js";
@@ -40,6 +41,7 @@ async function refresh() {
     showChart(samples, now);
     showRoutes(status);
     showFleet(status);
+    showDatabases(status);
     showFlights(status);
     show("trouble");
     explanation.recheck();

@@ -29,6 +29,7 @@ const FILES: &[(&str, &str, &str)] = &[
     asset!("entries.css", "text/css; charset=utf-8"),
     asset!("api.js", SCRIPT),
     asset!("chart.js", SCRIPT),
+    asset!("databases.js", SCRIPT),
     asset!("dom.js", SCRIPT),
     asset!("entries.js", SCRIPT),
     asset!("explain.js", SCRIPT),

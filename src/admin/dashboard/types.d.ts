@@ -19,8 +19,18 @@ export interface Status {
     failing: boolean;
     breaker_open: boolean;
   }[];
+  databases: Database[];
   filters: { filter: string; active: boolean; bytes: number }[];
   flights: { count: number; waiting: number; oldest: { url: string; age_ms: number }[] };
+}
+
+export interface Database {
+  database: string;
+  follower: string | null;
+  follower_address: string | null;
+  current: boolean;
+  lag_ms: number;
+  tables: { table: string; everything: number; any_tag: number; tags: number }[];
 }
 
 export interface Member {
