@@ -36,8 +36,11 @@ roster = tonumber(roster)
 applied = tonumber(applied)
 
 -- Without INFO, a server shows that it is new by not knowing this script: scripts are neither saved
--- nor replicated.
-if term == '' then term = first_run == '0' and primary or spare_id end
+-- nor replicated. One that has only lost keys keeps its term, and with that the replicas that it must wait for.
+if term == '' then
+  local known = primary or redis.call('HGET', replicas, 'term') or (replicas_term ~= '' and replicas_term)
+  term = first_run == '0' and known or spare_id
+end
 
 -- The epoch. A promoted replica or a restored file may lack the log's end, so it starts a new one.
 if not (intact and tonumber(epoch) and head and since and roster) or primary ~= term

@@ -141,6 +141,11 @@ fn each_rule_is_needed() {
 }
 
 #[test]
+fn an_eviction_just_before_a_failover_keeps_the_fence_where_info_is_refused() {
+    assert_eq!(run(197_036, &FakeRedis::new()).violation, None);
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     for seed in 0..10 {
         assert_eq!(history(seed), history(seed));
