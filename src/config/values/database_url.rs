@@ -16,7 +16,7 @@ pub enum Engine {
 }
 
 /// libpq's `sslmode`, and MySQL's `ssl-mode`.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TlsMode {
     Disable,
     Prefer,
@@ -83,24 +83,32 @@ impl FromStr for DatabaseUrl {
             channel_binding: None,
             ignored: Vec::new(),
         };
+        let mut tls_modes = Vec::new();
         for pair in url.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty()) {
             let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-            parsed.set(&decode(name), decode(value))?;
+            parsed.set(&decode(name), decode(value), &mut tls_modes)?;
         }
+        // The strictest counts, so that a later `ssl=true` does not undo `verify-full`.
+        parsed.tls = tls_modes.into_iter().max().unwrap_or(TlsMode::Prefer);
         parsed.complete()
     }
 }
 
 impl DatabaseUrl {
-    fn set(&mut self, name: &str, value: String) -> Result<(), String> {
+    fn set(
+        &mut self,
+        name: &str,
+        value: String,
+        tls_modes: &mut Vec<TlsMode>,
+    ) -> Result<(), String> {
         match plain(name).as_str() {
             "host" | "socket" | "unixsocket" => self.host = value,
             "port" => self.port = value.parse().map_err(|_| "`port` is not a port's number")?,
             "user" => self.user = value,
             "password" => self.password = Some(Secret(value)),
             "dbname" => self.database = value,
-            "sslmode" | "ssl" => self.tls = value.parse()?,
-            "sslrootcert" if value == "system" => self.tls = TlsMode::VerifyFull,
+            "sslmode" | "ssl" => tls_modes.push(value.parse()?),
+            "sslrootcert" if value == "system" => tls_modes.push(TlsMode::VerifyFull),
             "sslrootcert" | "sslca" => self.ca = Some(value.parse()?),
             "sslcert" => self.client_certificate = Some(value.parse()?),
             "sslkey" => self.client_key = Some(value.parse()?),
@@ -222,6 +230,14 @@ mod tests {
             let url: DatabaseUrl = text.parse().unwrap();
             assert_eq!((url.to_string().as_str(), url.tls), (place, tls), "{text}");
             assert_eq!((url.user.as_str(), url.password.unwrap().0.as_str()), ("u", "p/"));
+        }
+    }
+
+    #[test]
+    fn a_later_parameter_does_not_weaken_tls() {
+        for query in ["sslmode=verify-full&ssl=true", "sslrootcert=system&sslmode=require"] {
+            let url: DatabaseUrl = format!("postgres://u@h/d?{query}").parse().unwrap();
+            assert_eq!(url.tls, TlsMode::VerifyFull, "{query}");
         }
     }
 
