@@ -1,6 +1,7 @@
 //! MySQL and MariaDB, by the binlog of rows.
 
 mod catalog;
+mod grants;
 mod log;
 mod login;
 mod rows;
@@ -124,7 +125,8 @@ impl Driver for MySql {
     async fn unfinished(&mut self, commits: &Commits) -> Result<HashSet<String>> {
         if self.is_mariadb {
             let (_, visible) = self.last_visible().await?;
-            return Ok((visible < commits.last).then(String::new).into_iter().collect());
+            let is_hidden = visible < commits.last;
+            return Ok(if is_hidden { ["the last commit".into()].into() } else { HashSet::new() });
         }
         // MySQL names no such place, but it lists who is between the log and the end of a commit.
         if self.has_gtids {
@@ -162,16 +164,9 @@ impl MySql {
         let [account] = self.connection.row("SELECT CURRENT_USER()").await?;
         let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
         let grants = self.connection.rows("SHOW GRANTS").await?;
-        let grants: Vec<_> =
-            grants.iter().map(|[line]| line.replace(['\\', '"', '`'], "")).collect();
         let lacks = |rights: &[&str], on: &str| {
-            let gives = |line: &String| {
-                let Some((listed, target)) = line.split_once(" ON ") else { return false };
-                (target.starts_with("*.* ")
-                    || target.starts_with(&format!("{} ", on.replace('`', ""))))
-                    && listed.starts_with("GRANT ")
-                    && rights.iter().chain(&["ALL PRIVILEGES"]).any(|right| listed.contains(right))
-            };
+            let database = (on != "*.*").then_some(self.database.as_str());
+            let gives = |[line]: &[String; 1]| grants::gives(line, rights, database);
             let mend = format!(
                 "a right is missing; run: GRANT {} ON {on} TO '{user}'@'{host}';",
                 rights[0]
