@@ -62,7 +62,9 @@ fn reword(message: &str) -> String {
         }
         (Some("missing field"), Some(key)) => format!("`{key}` is missing; add it"),
         _ if message.ends_with("map, expected a sequence") => {
-            "this is a list of tables; write its header in double brackets, like [[routes]]".into()
+            "a list is expected here; a list of tables has its header in double brackets, like \
+             [[routes]], and a name with a dot goes in quotes"
+                .into()
         }
         _ => message
             .replace("expected a sequence", "expected a list; put it in [square brackets]")

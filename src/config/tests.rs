@@ -81,7 +81,7 @@ fn mistakes_name_line_field_and_mend() {
         ),
         (format!("{route}jitter = 10"), "h.toml:5: routes[0].jitter: `10` is not a share"),
         ("[[routes]]\nttl = \"1s\"".into(), "h.toml:3: routes[0].path: is missing"),
-        ("[routes]\npath = \"/a\"".into(), "h.toml:3: routes: this is a list of tables"),
+        ("[routes]\npath = \"/a\"".into(), "h.toml:3: routes: a list is expected here"),
         ("[defaults]\npath = \"/a\"".into(), "h.toml:4: defaults.path: this cannot have a default"),
         ("[defaults]\nttl = 1".into(), "h.toml:4: defaults.ttl: a duration needs a unit"),
         (
