@@ -22,6 +22,7 @@ pub fn run(file: &ConfigFile, as_json: bool) -> ExitCode {
                 Err(DatabaseError::Refused(problems)) => {
                     mistakes.extend(problems.into_iter().map(finding))
                 }
+                Err(DatabaseError::Handshake(problem)) => mistakes.push(finding(problem)),
                 // The file may be checked far from its database, or while that is down.
                 Err(DatabaseError::Unavailable(cause)) => {
                     warnings.push(finding(format!("{} was not checked: {cause}", keys.url)));

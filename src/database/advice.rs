@@ -1,6 +1,8 @@
-//! Where the rules do not fit the database. None of this makes following unsafe.
+//! What `check` and the log have to say about a database and its rules.
 
 use super::catalog::{Catalog, Names, Spelling, Table};
+#[cfg(feature = "cli")]
+use super::driver::{Driver, Result};
 use super::rules::{Ignored, TableRules, columns_in, is_named};
 use crate::config::file::{Database, RowSelector};
 use crate::config::suggest;
@@ -11,6 +13,24 @@ const MAX_LINES: usize = 20;
 /// With more names than this, a hint does not list them.
 const MAX_LISTED: usize = 12;
 
+/// It changes nothing in the database.
+#[cfg(feature = "cli")]
+pub async fn examine(keys: &Database) -> Result<Vec<String>> {
+    use crate::config::values::Engine;
+
+    async fn with<D: Driver>(keys: &Database) -> Result<Vec<String>> {
+        let mut driver = D::connect(&keys.url).await?;
+        let mut lines = driver.inspect().await?;
+        lines.extend(on_rules(keys, &driver.catalog().await?));
+        Ok(lines)
+    }
+    match keys.url.engine {
+        Engine::Postgres => with::<super::postgres::Postgres>(keys).await,
+        Engine::MySql => with::<super::mysql::MySql>(keys).await,
+    }
+}
+
+/// Where the rules do not fit the database.
 pub fn on_rules(keys: &Database, catalog: &Catalog) -> Vec<String> {
     let names = Names::of(catalog);
     let tables: Vec<_> = catalog.tables.iter().map(|table| (table, names.all(table))).collect();
@@ -20,6 +40,9 @@ pub fn on_rules(keys: &Database, catalog: &Catalog) -> Vec<String> {
     for (table, shown) in catalog.tables.iter().zip(&shown) {
         let rules = TableRules::new(keys, &names, table.clone());
         if rules.is_ignored {
+            if !rules.rules.is_empty() {
+                lines.push(format!("`ignore` takes in `{shown}`, so its rules purge nothing"));
+            }
             continue;
         }
         if table.is_unlogged {

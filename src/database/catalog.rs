@@ -63,6 +63,8 @@ pub struct Cascade {
     pub column: String,
     pub on_delete: bool,
     pub on_update: bool,
+    /// Also on an update that leaves `column` alone.
+    pub on_any_update: bool,
 }
 
 /// The names by which the configuration may call tables.
@@ -111,7 +113,7 @@ impl Names {
 
     pub fn all(&self, table: &Table) -> Vec<String> {
         let own_and_inherited = [&table.name].into_iter().chain(&table.ancestors);
-        let is_in_catalog = !table.columns.is_empty();
+        let is_in_catalog = table.is_in_catalog();
         own_and_inherited
             .flat_map(|name| [name.qualified(), self.shortest(name, is_in_catalog)])
             .collect()
@@ -119,11 +121,15 @@ impl Names {
 
     /// A partition goes by the name of its whole.
     pub fn shown(&self, table: &Table) -> String {
-        self.shortest(table.ancestors.last().unwrap_or(&table.name), !table.columns.is_empty())
+        self.shortest(table.ancestors.last().unwrap_or(&table.name), table.is_in_catalog())
     }
 }
 
 impl Table {
+    /// The log may name a table that the catalog lacks. Such a one has no columns.
+    pub fn is_in_catalog(&self) -> bool {
+        !self.columns.is_empty()
+    }
     /// Letter case counts only where two columns differ in nothing else.
     pub fn column(&self, name: &str) -> Option<usize> {
         let exact = self.columns.iter().position(|column| column.name == name);

@@ -165,7 +165,7 @@ impl Collector {
         if self.open.has_rows {
             self.open.labels.add(Label::ALL);
         }
-        if self.batch.commits.last != Position::default() {
+        if self.batch.has_commits() {
             self.batch.labels.add(Label::ALL);
         }
     }
@@ -177,6 +177,9 @@ impl Collector {
 }
 
 impl Batch {
+    pub fn has_commits(&self) -> bool {
+        self.commits.last != Position::default()
+    }
     fn empty(position: Position) -> Self {
         let commits = Commits { last: Position::default(), ids: Some(Vec::new()) };
         Self { labels: Labels::default(), may_change_schema: false, commits, position }

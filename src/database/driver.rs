@@ -28,6 +28,9 @@ pub enum DatabaseError {
     /// Each is a missing right or setting, with its mend.
     #[error("{}", .0.join(". "))]
     Refused(Vec<String>),
+    /// A refusal that the server holds against this host. MySQL blocks a host after a hundred.
+    #[error("{0}")]
+    Handshake(String),
 }
 
 pub type Result<T> = std::result::Result<T, DatabaseError>;
@@ -52,8 +55,8 @@ pub trait Driver: Sized + Send + 'static {
     /// A place that lies after every commit so far, and that the log is about to reach.
     fn mark(&mut self, reached: Position) -> impl Future<Output = Result<Position>> + Send;
 
-    /// Names for whatever may still keep readers from seeing these commits. They are visible once
-    /// each name of one call has been absent from a later one.
+    /// Names the transactions or sessions that may still hide these commits from readers. The
+    /// commits are visible once later calls have stopped naming all that the first call named.
     fn unfinished(
         &mut self,
         commits: &Commits,
@@ -77,6 +80,18 @@ pub trait Log: Send + 'static {
 impl DatabaseError {
     pub fn unavailable(cause: impl ToString) -> Self {
         Self::Unavailable(cause.to_string())
+    }
+
+    /// `settings` are the parameters of the URL that may be wrong.
+    pub fn of_tls(cause: &str, settings: &str) -> Self {
+        let problem = if cause.contains("UnsupportedCertVersion") {
+            "TLS: the server's or the client's certificate is X.509 version 1; issue it again as \
+             version 3, as by giving it a subjectAltName"
+                .into()
+        } else {
+            format!("TLS: {cause}; check {settings}")
+        };
+        Self::Refused(vec![problem])
     }
 
     pub fn unexpected(what: &str) -> Self {

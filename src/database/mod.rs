@@ -32,9 +32,9 @@ use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
 #[cfg(feature = "cli")]
-pub use driver::DatabaseError;
+pub use advice::examine;
 #[cfg(feature = "cli")]
-pub use session::examine;
+pub use driver::DatabaseError;
 
 use crate::clock::Moment;
 use crate::config::Settings;

@@ -54,8 +54,9 @@ pub struct RowTag {
 }
 
 /// An item of `ignore`. With a dot it may be `schema.table` or `table.column`, and counts as both.
+/// But `*.views` names only columns.
 pub struct Ignored {
-    whole: WildMatch,
+    whole: Option<WildMatch>,
     has_dot: bool,
     table_and_column: Option<(Box<Self>, WildMatch)>,
 }
@@ -147,7 +148,7 @@ impl TableRules {
             return Vec::new();
         }
         let changed = (change.action == Action::Update).then(|| self.changed_columns(change));
-        if changed.as_ref().is_some_and(BTreeSet::is_empty) && !self.table.columns.is_empty() {
+        if changed.as_ref().is_some_and(BTreeSet::is_empty) && self.table.is_in_catalog() {
             return Vec::new();
         }
         let rules = self.narrowest_rules(changed.as_ref());
@@ -208,6 +209,7 @@ impl TableRules {
         let cascades = self.table.cascades.iter().filter(|cascade| match change.action {
             Action::Insert => false,
             Action::Delete => cascade.on_delete,
+            Action::Update if cascade.on_any_update => true,
             Action::Update => {
                 cascade.on_update
                     && self
@@ -253,15 +255,16 @@ impl Ignored {
         let split =
             |(table, column)| (Self::new(table).into(), WildMatch::new_case_insensitive(column));
         Self {
-            whole: WildMatch::new_case_insensitive(typed),
+            whole: (!typed.starts_with("*.")).then(|| WildMatch::new_case_insensitive(typed)),
             has_dot: typed.contains('.'),
             table_and_column: typed.rsplit_once('.').map(split),
         }
     }
 
     pub fn is_table(&self, names: &[String]) -> bool {
+        let Some(whole) = &self.whole else { return false };
         // `log*` is not to take in all of a schema named `logistics`.
-        names.iter().any(|name| name.contains('.') == self.has_dot && self.whole.matches(name))
+        names.iter().any(|name| name.contains('.') == self.has_dot && whole.matches(name))
     }
 
     pub fn columns(&self, names: &[String], table: &Table) -> Vec<usize> {

@@ -24,6 +24,8 @@ use crate::redis::{Asks, Fleet, QueuedPurges};
 /// Commits gather for this long between purges, unless a barrier is waiting.
 const GATHER: Duration = Duration::from_millis(4);
 
+const LONG_WAIT: Duration = Duration::from_secs(1);
+
 const TEND_EVERY: Duration = Duration::from_millis(250);
 
 /// The pauses between looks at a commit that is not yet visible.
@@ -38,8 +40,10 @@ pub struct Session {
 }
 
 pub enum SessionEvent {
-    /// The log is open, or the schema has changed.
-    Advised(Vec<String>),
+    /// The log is slow to open.
+    Waiting,
+    /// The log is open, with this advice. It comes again when the schema has changed.
+    Following(Vec<String>),
     Answered(Asks),
     Failed(DatabaseError),
 }
@@ -86,21 +90,6 @@ async fn joined(task: &mut AbortOnDropHandle<Result<Infallible>>) -> Result<Infa
     task.await.unwrap_or_else(|_| Err(DatabaseError::unexpected("event, which cannot be read")))
 }
 
-/// What `check` has to say about a database. It changes nothing there.
-#[cfg(feature = "cli")]
-pub async fn examine(keys: &crate::config::file::Database) -> Result<Vec<String>> {
-    async fn with<D: Driver>(keys: &crate::config::file::Database) -> Result<Vec<String>> {
-        let mut driver = D::connect(&keys.url).await?;
-        let mut lines = driver.inspect().await?;
-        lines.extend(advice::on_rules(keys, &driver.catalog().await?));
-        Ok(lines)
-    }
-    match keys.url.engine {
-        Engine::Postgres => with::<Postgres>(keys).await,
-        Engine::MySql => with::<MySql>(keys).await,
-    }
-}
-
 struct Context {
     source: Arc<RuleSource>,
     fleet: Fleet,
@@ -130,7 +119,10 @@ async fn follow<D: Driver>(context: Context) -> Result<Infallible> {
     let url = &context.source.keys.url;
     let mut driver = D::connect(url).await?;
     let advice = driver.inspect().await?;
-    let (log, start) = driver.open_log(url).await?;
+    let (log, start) = tokio::select! {
+        opened = driver.open_log(url) => opened?,
+        never = context.report_long_wait() => match never {},
+    };
     let rules = context.load_rules(&mut driver, &advice).await?;
     let collector = Arc::new(SharedCollector::new(Collector::new(rules, start)));
     // A task of its own, so that a long run of rows delays nothing else.
@@ -150,10 +142,15 @@ async fn follow<D: Driver>(context: Context) -> Result<Infallible> {
 }
 
 impl Context {
+    async fn report_long_wait(&self) -> Infallible {
+        sleep(LONG_WAIT).await;
+        self.events.send(SessionEvent::Waiting).await.ok();
+        std::future::pending().await
+    }
     async fn load_rules(&self, driver: &mut impl Driver, advice: &[String]) -> Result<Rules> {
         let catalog = driver.catalog().await?;
         let advice = [advice, &advice::on_rules(&self.source.keys, &catalog)].concat();
-        self.events.send(SessionEvent::Advised(advice)).await.ok();
+        self.events.send(SessionEvent::Following(advice)).await.ok();
         Ok(Rules::new(self.source.clone(), catalog))
     }
 }
@@ -164,14 +161,16 @@ impl<D: Driver> Following<D> {
         let mut progress = Progress::default();
         loop {
             let mut batch = self.collector.next_batch().await;
-            if !batch.labels.is_empty() || batch.may_change_schema {
+            // Even a commit that purges nothing may hold DDL, which `tend` looks for once it has passed.
+            let has_news =
+                batch.has_commits() || !batch.labels.is_empty() || batch.may_change_schema;
+            if has_news {
                 self.until_visible(&batch.commits).await?;
             }
             if batch.may_change_schema && self.reload_if_changed().await? {
                 batch.labels.add(Label::ALL);
             }
-            let purges = !batch.labels.is_empty();
-            if purges {
+            if !batch.labels.is_empty() {
                 let rules = Label::record_rules(self.context.source.purge_rules);
                 let changes: Vec<_> =
                     batch.labels.iter().chain([rules]).map(Change::Purge).collect();
@@ -179,7 +178,7 @@ impl<D: Driver> Following<D> {
             }
             progress.position = batch.position;
             self.progress.send_replace(Some(progress));
-            if purges {
+            if has_news {
                 timeout(GATHER, self.barrier_waits.notified()).await.ok();
             }
         }

@@ -18,7 +18,7 @@ use crate::config::{Settings, file};
 use crate::metrics::DatabaseReport;
 use crate::redis::{Asks, BarrierLine, BarrierMessage, Fleet};
 
-/// An ask may wait as long again for the follower's own heartbeat.
+/// The follower collects asks at its own heartbeat, so an answer may take two of these.
 const HEARTBEAT: Duration = Duration::from_millis(250);
 
 /// How long an answer lasts, from when it was asked for: as long as a read lease.
@@ -26,6 +26,9 @@ const LEASE: Duration = Duration::from_millis(950);
 
 /// The pause after a failure doubles up to this. Meanwhile another instance may try.
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+const WAITING: &str =
+    "its log is slow to open; PostgreSQL first waits for open transactions to end";
 
 /// Dropping it ends the work.
 pub struct Watch {
@@ -87,6 +90,8 @@ impl Watch {
     pub fn is_for(&self, name: &str, keys: &file::Database, settings: &Settings) -> bool {
         let source = &self.state.source;
         source.name == name
+            // A reload is the way to try again at once.
+            && self.state.status.lock().problem.is_none()
             && source.keys == *keys
             && source.purge_rules == settings.routes.purge_rules
     }
@@ -190,7 +195,8 @@ impl WatchTask {
                             continue;
                         }
                     }
-                    SessionEvent::Advised(advice) => self.note_advice(advice),
+                    SessionEvent::Waiting => self.note_problem(WAITING.into()),
+                    SessionEvent::Following(advice) => self.note_following(advice),
                     SessionEvent::Failed(error) => self.note_failure(&error),
                 },
             }
@@ -234,7 +240,7 @@ impl WatchTask {
         }
     }
 
-    fn note_advice(&self, advice: Vec<String>) {
+    fn note_following(&self, advice: Vec<String>) {
         let database = &self.state.source.name;
         let mut status = self.state.status.lock();
         if !status.follows {
@@ -249,9 +255,12 @@ impl WatchTask {
 
     fn note_failure(&mut self, error: &DatabaseError) {
         self.stop_following();
-        self.pause = (self.pause * 2).clamp(HEARTBEAT, LONGEST_PAUSE);
+        self.pause = pause_after(error, self.pause);
         self.next_try = Moment::now() + self.pause;
-        let problem = error.to_string();
+        self.note_problem(error.to_string());
+    }
+
+    fn note_problem(&self, problem: String) {
         let mut status = self.state.status.lock();
         if status.problem.as_ref() != Some(&problem) {
             warn!(database = self.state.source.name, problem, "cannot follow the database");
@@ -267,9 +276,31 @@ impl WatchTask {
     }
 }
 
+fn pause_after(error: &DatabaseError, last: Duration) -> Duration {
+    let doubled = (last * 2).max(HEARTBEAT);
+    match error {
+        // With no limit there are few tries in all, so the application's host is never blocked.
+        DatabaseError::Handshake(_) => doubled,
+        _ => doubled.min(LONGEST_PAUSE),
+    }
+}
+
 async fn next_event(session: &mut Option<Session>) -> SessionEvent {
     match session {
         Some(session) => session.next_event().await,
         None => std::future::pending().await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_year_of_refused_handshakes_stays_far_below_the_count_that_blocks_a_host() {
+        let error = DatabaseError::Handshake(String::new());
+        let pauses =
+            std::iter::successors(Some(Duration::ZERO), |&last| Some(pause_after(&error, last)));
+        assert!(pauses.take(30).sum::<Duration>() > Duration::from_secs(365 * 24 * 3600));
     }
 }

@@ -1,6 +1,6 @@
 //! The tables of MySQL and MariaDB. By default the binlog has neither names nor signs for columns.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::{MySqlConnection, SYSTEM_SCHEMAS};
 use crate::database::catalog::{Cascade, Catalog, Column, Spelling, Table, TableName};
@@ -29,6 +29,11 @@ pub(super) async fn read(connection: &mut MySqlConnection, database: &str) -> Re
         });
     }
 
+    let query = "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE TABLE_TYPE = 'SYSTEM VERSIONED'";
+    let versioned = connection.rows(query).await?.into_iter();
+    let versioned: HashSet<_> =
+        versioned.map(|[schema, name]| TableName::new(schema, name)).collect();
+
     // Not joined, since MariaDB would open every table for each key.
     let query = "SELECT CONSTRAINT_SCHEMA, TABLE_NAME, CONSTRAINT_NAME, DELETE_RULE, UPDATE_RULE
         FROM information_schema.REFERENTIAL_CONSTRAINTS";
@@ -52,7 +57,9 @@ pub(super) async fn read(connection: &mut MySqlConnection, database: &str) -> Re
             let parent = tables
                 .entry(TableName::new(parent_schema, parent))
                 .or_insert_with_key(|name| Table { name: name.clone(), ..Table::default() });
-            parent.cascades.push(Cascade { child, column, on_delete, on_update });
+            // MariaDB logs a DELETE on a versioned table as an update of a hidden column.
+            let on_any_update = on_delete && versioned.contains(&parent.name);
+            parent.cascades.push(Cascade { child, column, on_delete, on_update, on_any_update });
         }
     }
     Ok(Catalog::new(database, tables.into_values()))

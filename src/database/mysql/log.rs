@@ -1,6 +1,7 @@
 //! The stream of binlog events.
 
 use std::convert::Infallible;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
@@ -21,6 +22,7 @@ const CHECKPOINT: u8 = 161;
 const MARIADB_GTID: u8 = 162;
 const GTID_LIST: u8 = 163;
 const START_ENCRYPTION: u8 = 164;
+const COMPRESSED_ROWS: RangeInclusive<u8> = 166..=171;
 
 pub struct Binlog {
     stream: BinlogStream,
@@ -106,6 +108,9 @@ impl Binlog {
                 | EventData::GtidEvent(_)
                 | EventData::AnonymousGtidEvent(_)
                 | EventData::RowsQueryEvent(_)
+                | EventData::IntvarEvent(_)
+                | EventData::RandEvent(_)
+                | EventData::UserVarEvent(_)
                 | EventData::IgnorableEvent(_)
                 | EventData::TransactionContextEvent(_)
                 | EventData::ViewChangeEvent(_)
@@ -115,7 +120,8 @@ impl Binlog {
             _ => match header.event_type_raw() {
                 CHECKPOINT | GTID_LIST | START_ENCRYPTION => collector.advance(end),
                 ANNOTATE_ROWS | MARIADB_GTID => {}
-                // It could be anything, such as one of MariaDB's compressed events.
+                kind if COMPRESSED_ROWS.contains(&kind) => collector.add_statement(),
+                // It could be anything, such as a compressed statement.
                 _ => {
                     collector.add_possible_ddl();
                     collector.commit(end, None);
@@ -139,7 +145,14 @@ impl Log for Binlog {
 }
 
 impl Statement {
-    fn of(sql: &str) -> Self {
+    fn of(mut sql: &str) -> Self {
+        // The server runs what a comment such as `/*!50003 … */` holds.
+        while let Some(comment) = sql.trim_start().strip_prefix("/*")
+            && !comment.starts_with(['!', 'M'])
+            && let Some((_, rest)) = comment.split_once("*/")
+        {
+            sql = rest;
+        }
         let mut words = sql.split_ascii_whitespace().map(str::to_ascii_uppercase);
         match (words.next().unwrap_or_default().as_str(), words.next().as_deref()) {
             ("BEGIN", None)
@@ -152,5 +165,16 @@ impl Statement {
             | ("XA", Some("COMMIT")) => Self::Write,
             _ => Self::Other,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Statement;
+
+    #[test]
+    fn a_leading_comment_is_passed_over_unless_the_server_runs_it() {
+        assert_eq!(Statement::of(" /* app */ /*b*/update t SET a = 1"), Statement::Write);
+        assert_eq!(Statement::of("/*!50003 CREATE TRIGGER t */ INSERT"), Statement::Other);
     }
 }

@@ -21,19 +21,24 @@ pub(super) async fn connect(url: &DatabaseUrl) -> Result<MySqlConnection> {
         .max_allowed_packet(Some(MAX_PACKET))
         // An open transaction would pin MariaDB's snapshot position.
         .init(vec!["SET autocommit = 1"]);
-    connect_by(url.tls, |with_tls| {
+    let connected = connect_by(url.tls, |with_tls| {
         let options = options.clone().ssl_opts(with_tls.then(|| tls_options(url)));
         async move {
             match Conn::new(options).await {
-                Err(Error::Driver(DriverError::NoClientSslFlagFromServer)) if url.tls != TlsMode::Prefer => {
+                Err(Error::Driver(DriverError::NoClientSslFlagFromServer))
+                    if url.tls != TlsMode::Prefer =>
+                {
                     let mend = "the server has no TLS; set ssl_cert and ssl_key in my.cnf, or change `ssl-mode`";
                     Err(DatabaseError::Refused(vec![mend.into()]))
                 }
                 connected => Ok(MySqlConnection(connected?)),
             }
         }
+    });
+    connected.await.map_err(|error| match error {
+        DatabaseError::Refused(problems) => DatabaseError::Handshake(problems.join(". ")),
+        other => other,
     })
-    .await
 }
 
 fn tls_options(url: &DatabaseUrl) -> SslOpts {
@@ -68,7 +73,7 @@ impl From<Error> for DatabaseError {
             Error::Io(IoError::Io(error))
                 if error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>()) =>
             {
-                refused(format!("TLS: {error}; check `ssl-mode` and `ssl-ca`"))
+                Self::of_tls(&error.to_string(), "`ssl-mode` and `ssl-ca`")
             }
             Error::Io(IoError::Io(error)) => error.into(),
             // Its message has the packet's bytes, which may be a row's.

@@ -36,7 +36,9 @@ pub async fn read(connection: &mut PostgresConnection) -> Result<Catalog> {
     read_columns(connection, &mut tables).await?;
 
     let mut parents = HashMap::<_, Vec<_>>::new();
-    for [child, parent] in connection.rows("SELECT inhrelid, inhparent FROM pg_inherits").await? {
+    // A table that only inherits may hold quite other data, so its parent's rules are not its own.
+    let query = "SELECT inhrelid, inhparent FROM pg_inherits JOIN pg_class ON oid = inhrelid WHERE relispartition";
+    for [child, parent] in connection.rows(query).await? {
         parents.entry(child).or_default().push(parent);
     }
     let names: HashMap<_, _> =

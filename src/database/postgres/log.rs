@@ -89,7 +89,7 @@ impl PostgresLog {
                 let is_wanted = !is_cut && collector.needs_values(&rules);
                 let change =
                     if is_wanted { decode::change(action, cells, &rules.table) } else { None };
-                if rules.table.columns.is_empty() || (is_wanted && change.is_none()) {
+                if !rules.table.is_in_catalog() || (is_wanted && change.is_none()) {
                     collector.add_possible_ddl();
                 }
                 collector.add_row(&rules, &change.unwrap_or(RowChange::unknown(action)));

@@ -29,11 +29,18 @@ use login::{APPLICATION_NAME, Purpose};
 /// Looking for DDL that the log does not show takes at most one part in this many of the time.
 const SCHEMA_CHECK_SHARE: u32 = 20;
 
+/// A slot keeps the log back to the oldest open transaction. Past this many times `max_wal_size` it
+/// is dropped, before the disk fills.
+const MAX_WAL_KEPT: u32 = 4;
+const KEEPS_TOO_MUCH: &str = "an old transaction makes the slot keep too much of the log; end it \
+                              (see pg_stat_activity and pg_prepared_xacts)";
+
 const PING_EVERY: Duration = Duration::from_secs(2);
 
 pub struct Postgres {
     connection: PostgresConnection,
     user: String,
+    slot: String,
     /// The catalog's digest when it was read.
     schema_version: String,
     /// How far the log had come at the last look at the schema, and when the next look is due.
@@ -49,6 +56,7 @@ impl Driver for Postgres {
         Ok(Self {
             connection: login::connect(url, Purpose::Queries).await?,
             user: url.user.clone(),
+            slot: format!("herdgate_{:016x}", fastrand::u64(..)),
             schema_version: String::new(),
             schema_checked: Default::default(),
             acknowledged: Arc::default(),
@@ -56,13 +64,18 @@ impl Driver for Postgres {
     }
 
     async fn inspect(&mut self) -> Result<Vec<String>> {
+        // A running herdgate holds a slot and a sender, which `check` must not ask for again.
         let query = "SELECT current_setting('wal_level'), pg_is_in_recovery(),
             current_setting('synchronous_standby_names'),
-            current_setting('max_replication_slots')::int > (SELECT count(*) FROM pg_replication_slots),
-            current_setting('max_wal_senders')::int > (SELECT count(*) FROM pg_stat_replication),
+            current_setting('max_replication_slots')::int >
+                (SELECT count(*) FROM pg_replication_slots WHERE slot_name NOT LIKE 'herdgate\\_%'),
+            current_setting('max_wal_senders')::int >
+                (SELECT count(*) FROM pg_stat_replication WHERE application_name <> 'herdgate'),
             (SELECT rolsuper OR rolreplication FROM pg_roles WHERE rolname = session_user)
-                OR EXISTS (SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'member'))";
-        let [wal_level, is_standby, standbys, has_slot, has_sender, may_replicate] =
+                OR EXISTS (SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'member')),
+            (SELECT coalesce(string_agg(oid::regprocedure::text, ', '), '') FROM pg_proc
+                WHERE proname = 'pg_logical_emit_message' AND NOT has_function_privilege(oid, 'EXECUTE'))";
+        let [wal_level, is_standby, standbys, has_slot, has_sender, may_replicate, revoked] =
             self.connection.row(query).await?;
         let raise = |setting| {
             format!(
@@ -84,6 +97,13 @@ impl Driver for Postgres {
                     escape_identifier(&self.user)
                 ),
             ),
+            (
+                !revoked.is_empty(),
+                format!(
+                    "a right is missing; run: GRANT EXECUTE ON FUNCTION {revoked} TO {};",
+                    escape_identifier(&self.user)
+                ),
+            ),
             (has_slot != "t", raise("max_replication_slots")),
             (has_sender != "t", raise("max_wal_senders")),
             as_synchronous_standby(&standbys),
@@ -98,10 +118,10 @@ impl Driver for Postgres {
     }
 
     async fn open_log(&mut self, url: &DatabaseUrl) -> Result<(PostgresLog, Position)> {
-        let slot = format!("herdgate_{:016x}", fastrand::u64(..));
-        // A new slot waits for open transactions, for as long as they take.
+        let slot = &self.slot;
+        // A new slot waits for open transactions.
         let (log, start) = tokio::select! {
-            opened = PostgresLog::open(url, &slot, self.acknowledged.clone()) => opened?,
+            opened = PostgresLog::open(url, slot, self.acknowledged.clone()) => opened?,
             error = until_unreachable(url) => return Err(error),
         };
         let query = format!("SELECT count(*) FROM pg_replication_slots WHERE slot_name = '{slot}'");
@@ -143,8 +163,17 @@ impl Driver for Postgres {
 
     async fn tend(&mut self, reached: Position) -> Result<bool> {
         // Checked before every acknowledgement, since a reload can change it.
-        let [standbys] = self.connection.row("SHOW synchronous_standby_names").await?;
-        refuse_any([as_synchronous_standby(&standbys)])?;
+        let query = format!(
+            "SELECT current_setting('synchronous_standby_names'), EXISTS (
+                SELECT FROM pg_replication_slots WHERE slot_name = '{}' AND pg_current_wal_lsn() - restart_lsn
+                    > {MAX_WAL_KEPT} * pg_size_bytes(current_setting('max_wal_size')))",
+            self.slot
+        );
+        let [standbys, keeps_too_much] = self.connection.row(&query).await?;
+        refuse_any([
+            as_synchronous_standby(&standbys),
+            (keeps_too_much == "t", KEEPS_TOO_MUCH.into()),
+        ])?;
         self.acknowledged.store(reached.0, Ordering::Relaxed);
 
         // DDL leaves no trace in a transaction that also changes rows.

@@ -20,9 +20,7 @@ pub async fn handshake(
     socket: TcpStream,
     url: &DatabaseUrl,
 ) -> Result<(TlsStream<TcpStream>, Option<Vec<u8>>)> {
-    let refused = |cause: String| {
-        DatabaseError::Refused(vec![format!("TLS: {cause}; check `sslmode` and `sslrootcert`")])
-    };
+    let refused = |cause: String| DatabaseError::of_tls(&cause, "`sslmode` and `sslrootcert`");
     let checks = match url.tls {
         TlsMode::VerifyFull => Checks::AuthorityAndName,
         // A public authority vouches for anyone, under some name.

@@ -100,6 +100,24 @@ async fn a_commit_is_purged_only_once_readers_see_it(engine: Engine) {
     }
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn ddl_beside_an_ignored_row_is_looked_for_only_once_readers_see_it() {
+    let settings = ["synchronous_standby_names=absent", "synchronous_commit=local"];
+    let database = Database::start_with(Engine::Postgres, &settings, None).await;
+    database.sql(SHOP);
+    let shop = Shop::on(database, Lab::builder(), "").await;
+    shop.warm(&["/albums/1"]).await;
+    let writer = shop.database.session();
+    let sql = "SET synchronous_commit = on;
+        BEGIN; CREATE VIEW newest AS SELECT 1; INSERT INTO sessions VALUES ('b'); COMMIT";
+    let commit = tokio::task::spawn_blocking(move || writer.run(sql));
+    shop.lab.first().get_until("/albums/1", is_degraded).await;
+    shop.database
+        .sql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'");
+    commit.await.unwrap();
+    shop.lab.first().get_until("/albums/1", |response| !response.says("hit")).await;
+}
+
 async fn replies_say_degraded_while_nobody_follows(engine: Engine) {
     let config = "routes = [
         { path = '/albums/{id}', tags = ['albums:{id}'] },

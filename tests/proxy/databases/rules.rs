@@ -1,7 +1,7 @@
 //! What each kind of change purges.
 
 use super::Shop;
-use crate::lab::{Database, Engine, Lab, ok};
+use crate::lab::{Database, Engine, Lab, ok, real_mysql};
 
 on_each_engine!(
     a_change_purges_its_tags_and_the_unknown_purges_widely,
@@ -230,4 +230,25 @@ async fn what_mysql_logs_in_its_own_way_is_understood() {
     ] {
         assert_eq!(purged(sql).await, URLS, "{sql}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn ignore_reaches_no_table_that_it_does_not_name() {
+    let config = "databases.main.ignore = ['sessions', '*.views']";
+    let shop = Shop::open(Engine::Postgres, Lab::builder(), config).await;
+    shop.database.sql("CREATE TABLE views (n int); CREATE TABLE logins () INHERITS (sessions)");
+    for sql in ["INSERT INTO views VALUES (1)", "INSERT INTO logins VALUES ('c')"] {
+        assert_eq!(shop.purged_by(sql, &URLS).await, URLS, "{sql}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_delete_on_a_versioned_table_cascades() {
+    if real_mysql().is_some() {
+        return; // Only MariaDB has such tables.
+    }
+    let shop = Shop::open(Engine::MySql, Lab::builder(), "").await;
+    shop.database.sql("ALTER TABLE albums ADD SYSTEM VERSIONING");
+    let purged = shop.purged_by("DELETE FROM albums WHERE id = 3", &["/tracks/7"]).await;
+    assert_eq!(purged, ["/tracks/7"]);
 }

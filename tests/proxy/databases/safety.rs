@@ -1,7 +1,7 @@
 //! Following does the database no harm, and no transaction does the follower any.
 
-use super::{Shop, catch_up};
-use crate::lab::{Engine, Lab, until};
+use super::{SHOP, Shop, catch_up};
+use crate::lab::{Database, Engine, Lab, until};
 
 #[cfg(target_os = "linux")]
 on_each_engine!(a_huge_transaction_takes_little_memory);
@@ -50,5 +50,26 @@ async fn postgres_keeps_nothing_for_us_and_never_waits_for_us() {
     catch_up(node).await;
 
     shop.lab.nodes.clear();
+    until("the slot to go", async || shop.database.sql(slots) == "0").await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_forgotten_transaction_neither_fills_the_disk_nor_uses_up_the_slots() {
+    let settings = ["max_wal_size=32MB", "min_wal_size=32MB"];
+    let database = Database::start_with(Engine::Postgres, &settings, None).await;
+    database.sql(SHOP);
+    let mut shop = Shop::on(database, Lab::builder(), "").await;
+    catch_up(shop.lab.first()).await;
+    let forgotten = shop.database.session();
+    forgotten.run("BEGIN; INSERT INTO sessions VALUES ('b')");
+    for _ in 0..10 {
+        shop.database.sql("SELECT txid_current(); SELECT pg_switch_wal()");
+    }
+    shop.lab.first().until_warned("keep too much of the log").await;
+    shop.lab.first().until_warned("waits for open transactions").await;
+
+    // The server does not notice that the client of a waiting slot has gone.
+    shop.lab.nodes.clear();
+    let slots = "SELECT count(*) FROM pg_replication_slots";
     until("the slot to go", async || shop.database.sql(slots) == "0").await;
 }

@@ -44,7 +44,9 @@ async fn each_missing_right_and_setting_is_named_with_its_mend(engine: Engine) {
         Engine::Postgres => (
             "wal_level=replica",
             "SET wal_level = logical",
-            "CREATE USER cache PASSWORD 'hunter/2'",
+            "CREATE USER cache PASSWORD 'hunter/2';
+            DO $$ BEGIN EXECUTE (SELECT 'REVOKE EXECUTE ON FUNCTION ' || string_agg(oid::regprocedure::text, ', ') || ' FROM PUBLIC'
+                FROM pg_proc WHERE proname = 'pg_logical_emit_message'); END $$",
         ),
         Engine::MySql => (
             "skip-log-bin",
@@ -88,6 +90,8 @@ async fn each_missing_right_and_setting_is_named_with_its_mend(engine: Engine) {
     for name in ["sessions", "albums", "name", "album"] {
         assert!(printed.contains(&format!("did you mean `{name}`?")), "{printed}");
     }
+    let (_, printed) = check(&url, "ignore = ['tr*']\ninvalidates.tracks = []");
+    assert!(printed.contains("`ignore` takes in `tracks`"), "{printed}");
     let socket = shop.database.socket();
     expect_followable(&format!("{}?host={}", shop.database.url(), socket.display()));
 }
@@ -189,6 +193,7 @@ fn a_rule_that_cannot_work_is_refused() {
         ("invalidates.albums = ['album:{id}']", "write it like `{row.id}`"),
         ("invalidates.'albums title plays' = []", "\"issues subject, notes\""),
         ("invalidates.'albums, tracks' = []", "is not a table"),
+        ("invalidates.public.albums = []", "a name with a dot goes in quotes"),
     ] {
         let (passes, printed) = check("postgres://cache@127.0.0.1:1/shop", keys);
         assert!(!passes && printed.contains(cause), "{printed}");
