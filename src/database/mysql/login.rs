@@ -9,6 +9,9 @@ use crate::database::driver::{DatabaseError, Result, connect_by};
 /// The most that a server sends in one event.
 const MAX_PACKET: usize = 1 << 30;
 
+/// Too many connections, and a shutdown. Any other error at a login needs someone to mend it.
+const PASSING_ERRORS: [u16; 2] = [1040, 1053];
+
 pub(super) async fn connect(url: &DatabaseUrl) -> Result<MySqlConnection> {
     let options = OptsBuilder::default()
         .ip_or_hostname(&url.host)
@@ -30,6 +33,14 @@ pub(super) async fn connect(url: &DatabaseUrl) -> Result<MySqlConnection> {
                 {
                     let mend = "the server has no TLS; set ssl_cert and ssl_key in my.cnf, or change `ssl-mode`";
                     Err(DatabaseError::Refused(vec![mend.into()]))
+                }
+                Err(Error::Server(error)) if !PASSING_ERRORS.contains(&error.code) => {
+                    Err(match Error::Server(error).into() {
+                        DatabaseError::Unavailable(problem) => {
+                            DatabaseError::Refused(vec![problem])
+                        }
+                        refused => refused,
+                    })
                 }
                 connected => Ok(MySqlConnection(connected?)),
             }

@@ -23,6 +23,9 @@ use crate::database::row::RowChange;
 
 const ACKNOWLEDGE_EVERY: Duration = Duration::from_millis(250);
 
+const FIRST_SLOT_WAIT: Duration = Duration::from_secs(4);
+const LONGEST_SLOT_WAIT: Duration = Duration::from_secs(1024);
+
 pub struct PostgresLog {
     connection: PostgresConnection,
     acknowledged: Arc<AtomicU64>,
@@ -36,16 +39,7 @@ impl PostgresLog {
         slot: &str,
         acknowledged: Arc<AtomicU64>,
     ) -> Result<(Self, Position)> {
-        let mut connection = login::connect(url, Purpose::Log).await?;
-        let create = format!(
-            "CREATE_REPLICATION_SLOT {slot} TEMPORARY LOGICAL test_decoding NOEXPORT_SNAPSHOT"
-        );
-        let [_name, start, _snapshot, _plugin] = connection
-            .slow_rows(&create)
-            .await?
-            .pop()
-            .ok_or(DatabaseError::unexpected("empty answer"))?;
-        let start = parse_lsn(&start)?;
+        let (mut connection, start) = create_slot(url, slot).await?;
         let begin = format!("START_REPLICATION SLOT {slot} LOGICAL {}", spell_lsn(start));
         connection.send(|out| frontend::query(&begin, out)).await?;
         while !matches!(in_time(connection.receive()).await?, Incoming::CopyBoth) {}
@@ -97,6 +91,30 @@ impl PostgresLog {
             Line::Other => collector.add_statement(),
         }
         Some(())
+    }
+}
+
+/// A new slot waits for open transactions, and meanwhile does not notice that its client has gone.
+/// So the wait has a limit. That doubles, or long jobs that overlap would never let it through.
+async fn create_slot(url: &DatabaseUrl, slot: &str) -> Result<(PostgresConnection, Position)> {
+    let create =
+        format!("CREATE_REPLICATION_SLOT {slot} TEMPORARY LOGICAL test_decoding NOEXPORT_SNAPSHOT");
+    let mut limit = FIRST_SLOT_WAIT;
+    loop {
+        let mut connection = login::connect(url, Purpose::Log).await?;
+        connection.rows::<0>(&format!("SET lock_timeout = {}", limit.as_millis())).await?;
+        let began = Moment::now();
+        match connection.slow_rows(&create).await {
+            Ok(mut rows) => {
+                let [_name, start, _snapshot, _plugin] =
+                    rows.pop().ok_or(DatabaseError::unexpected("empty answer"))?;
+                return Ok((connection, parse_lsn(&start)?));
+            }
+            Err(_) if Moment::now().since(began) >= limit => {
+                limit = (limit * 2).min(LONGEST_SLOT_WAIT)
+            }
+            Err(error) => return Err(error),
+        }
     }
 }
 

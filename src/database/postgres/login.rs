@@ -40,8 +40,6 @@ impl Purpose {
                 ("replication", "database"),
                 ("wal_sender_timeout", "30s"),
                 ("statement_timeout", "0"),
-                // A slot that waits for a transaction does not notice that its client has gone.
-                ("lock_timeout", "15s"),
                 ("DateStyle", "ISO"),
                 ("extra_float_digits", "3"),
                 ("quote_all_identifiers", "off"),

@@ -68,6 +68,13 @@ async fn a_forgotten_transaction_neither_fills_the_disk_nor_uses_up_the_slots() 
     shop.lab.first().until_warned("keep too much of the log").await;
     shop.lab.first().until_warned("waits for open transactions").await;
 
+    // The first wait ends, and the next begins.
+    let waits =
+        "SELECT min(query_start)::text FROM pg_stat_activity WHERE backend_type = 'walsender'";
+    let first = shop.database.sql(waits);
+    until("another try", async || shop.database.sql(waits) != first).await;
+    assert!(!shop.lab.first().log().contains("lock timeout"));
+
     // The server does not notice that the client of a waiting slot has gone.
     shop.lab.nodes.clear();
     let slots = "SELECT count(*) FROM pg_replication_slots";
