@@ -56,21 +56,24 @@ pub fn run(
 }
 
 fn load(source: &str, upstream: &OriginUrl) -> Result<Api, CliError> {
-    let bytes = read(source)?;
-    Ok(Api::parse(&String::from_utf8_lossy(&bytes), &upstream.base)?)
+    let (place, bytes) = read(source)?;
+    Ok(Api::parse(&String::from_utf8_lossy(&bytes), &place, &upstream.base)?)
 }
 
-fn read(source: &str) -> Result<Vec<u8>, CliError> {
+/// Also returns the path that the document was served from. A file counts as being at the root.
+fn read(source: &str) -> Result<(String, Vec<u8>), CliError> {
     if source.contains("://") {
         let Url(url) = source.parse()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let response = runtime.block_on(Download::new(url, None)?.get(MAX_DOCUMENT, TIME_LIMIT))?;
-        return Ok(response.into_body().into());
+        let download =
+            Download::following_redirects(url.to_string().parse()?, MAX_DOCUMENT, TIME_LIMIT);
+        let (url, body) = runtime.block_on(download)?;
+        return Ok((url.path().into(), body.into()));
     }
     let mut bytes = Vec::new();
     std::fs::File::open(source)?.take(MAX_DOCUMENT as u64 + 1).read_to_end(&mut bytes)?;
     if bytes.len() > MAX_DOCUMENT {
         return Err("it is over 64 MiB".into());
     }
-    Ok(bytes)
+    Ok(("/".into(), bytes))
 }

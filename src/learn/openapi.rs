@@ -13,6 +13,12 @@ use crate::route::{Role, role};
 /// Characters that a document's path may hold, but that a route's path must percent-encode.
 const NOT_LITERAL: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
+const OPERATIONS: [&str; 9] =
+    ["get", "put", "post", "delete", "options", "head", "patch", "trace", "query"];
+
+/// Aliases within aliases can expand a few lines to any size.
+const MAX_EXPANDED_EVENTS: usize = 10_000_000;
+
 #[derive(Default)]
 pub struct Api {
     pub paths: Vec<Pattern>,
@@ -23,8 +29,9 @@ pub struct Api {
 }
 
 impl Api {
-    /// `upstream_base` is the path of the upstream's URL, which clients do not send.
-    pub fn parse(text: &str, upstream_base: &str) -> Result<Self, String> {
+    /// `place` is the path that the document came from. `upstream_base` is the path of the upstream's
+    /// URL, which clients do not send.
+    pub fn parse(text: &str, place: &str, upstream_base: &str) -> Result<Self, String> {
         let document = read(text.trim_start_matches('\u{feff}'))?;
         let Some(version) = document.get("openapi").or(document.get("swagger")) else {
             return Err(
@@ -40,23 +47,23 @@ impl Api {
                 "`paths` must list the paths itself; bundle the document into one file".into()
             );
         }
-        let base = base_path(&document);
+        let swagger_base = document["basePath"].as_str().map(|path| tidy(path, "/"));
+        let base = swagger_base.or_else(|| base_path(&document, place)).unwrap_or_default();
         let mut api = Self { credential_headers: credential_headers(&document), ..Self::default() };
         let mut known = Tree::default();
-        for (path, _) in members(paths) {
-            // `x-` members are extensions.
-            if path.starts_with("x-") {
-                continue;
-            }
-            let whole = format!("{base}/{}", path.trim_start_matches('/'));
-            let sent = whole.strip_prefix(upstream_base).filter(|rest| rest.starts_with('/'));
-            let Some(pattern) = pattern_for(sent.unwrap_or(&whole)) else {
-                api.skipped += 1;
-                continue;
-            };
-            // Templates that differ only in their names are one route.
-            if known.insert(&pattern, ()).is_none() {
-                api.paths.push(pattern);
+        // `x-` members are extensions.
+        for (path, item) in members(paths).filter(|(path, _)| !path.starts_with("x-")) {
+            for base in bases_of(item, &base, place) {
+                let whole = format!("{base}/{}", path.trim_start_matches('/'));
+                let sent = whole.strip_prefix(upstream_base).filter(|rest| rest.starts_with('/'));
+                let Some(pattern) = pattern_for(sent.unwrap_or(&whole)) else {
+                    api.skipped += 1;
+                    continue;
+                };
+                // Templates that differ only in their names are one route.
+                if known.insert(&pattern, ()).is_none() {
+                    api.paths.push(pattern);
+                }
             }
         }
         Ok(api)
@@ -84,11 +91,27 @@ fn read(text: &str) -> Result<Value, String> {
         );
     }
     serde_json::from_str(text).or_else(|as_json| {
+        // Only what aliases expand to needs a limit. The rest is bounded by the size of the text.
+        let budget = serde_saphyr::budget! {
+            max_events: usize::MAX,
+            max_nodes: usize::MAX,
+            max_aliases: usize::MAX,
+            max_anchors: usize::MAX,
+            max_merge_keys: usize::MAX,
+            max_recorded_anchor_events: MAX_EXPANDED_EVENTS,
+            max_depth: 128,
+            max_total_scalar_bytes: 512 << 20,
+            enforce_alias_anchor_ratio: false,
+        };
+        let alias_limits =
+            serde_saphyr::alias_limits! { max_total_replayed_events: MAX_EXPANDED_EVENTS };
         let options = serde_saphyr::options! {
             with_snippet: false,
             duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
             non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
             null_as_string: true,
+            budget: budget,
+            alias_limits: alias_limits,
         };
         serde_saphyr::from_str_with_options(text, options).map_err(|as_yaml| {
             if text.trim_start().starts_with('{') {
@@ -104,25 +127,51 @@ fn members(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
     object.as_object().into_iter().flatten()
 }
 
-/// Empty, or with a slash at its start and none at its end.
-fn base_path(document: &Value) -> String {
-    let server = &document["servers"][0];
-    let mut url =
-        document["basePath"].as_str().or(server["url"].as_str()).unwrap_or_default().to_owned();
-    for (name, variable) in members(&server["variables"]) {
-        url = url.replace(&format!("{{{name}}}"), variable["default"].as_str().unwrap_or("0"));
-    }
-    let path = match url.split_once("//") {
-        Some((_, rest)) => rest.split_once('/').map_or("", |(_, path)| path),
-        None => &url,
-    };
-    path.split('/')
-        .filter(|segment| !matches!(*segment, "" | "."))
-        .map(|segment| format!("/{segment}"))
-        .collect()
+/// The `servers` of a path replace the document's, and those of an operation the path's.
+fn bases_of(item: &Value, of_document: &str, place: &str) -> BTreeSet<String> {
+    let of_path = base_path(item, place).unwrap_or_else(|| of_document.into());
+    let operations = OPERATIONS.iter().filter_map(|method| item.get(method));
+    let bases: BTreeSet<_> = operations
+        .map(|operation| base_path(operation, place).unwrap_or_else(|| of_path.clone()))
+        .collect();
+    if bases.is_empty() { [of_path].into() } else { bases }
 }
 
-/// A segment with any parameter in it, such as `{sha}.{type}`, becomes one parameter.
+/// The path of the first of an object's `servers`.
+fn base_path(object: &Value, place: &str) -> Option<String> {
+    let server = &object["servers"][0];
+    let mut url = server["url"].as_str()?.to_owned();
+    for (name, variable) in members(&server["variables"]) {
+        let default = variable["default"]
+            .as_str()
+            .map_or_else(|| variable["default"].to_string(), String::from);
+        url = url.replace(&format!("{{{name}}}"), &default);
+    }
+    Some(match url.split_once("//") {
+        Some((_, rest)) => tidy(rest.split_once('/').map_or("", |(_, path)| path), "/"),
+        None => tidy(&url, place),
+    })
+}
+
+/// Resolves the path against `place`. It is then empty, or has a slash at its start and none at its end.
+fn tidy(path: &str, place: &str) -> String {
+    let folder = if path.starts_with('/') {
+        ""
+    } else {
+        place.rsplit_once('/').map_or("", |(folder, _)| folder)
+    };
+    let mut segments = Vec::new();
+    for segment in folder.split('/').chain(path.split('/')) {
+        match segment {
+            "" | "." => {}
+            ".." => drop(segments.pop()),
+            _ => segments.push(segment),
+        }
+    }
+    segments.iter().map(|segment| format!("/{segment}")).collect()
+}
+
+/// All from a segment's first parameter to its last, such as `{sha}.{type}`, becomes one parameter.
 fn pattern_for(path: &str) -> Option<Pattern> {
     let path = path.split(['?', '#']).next()?.trim_end_matches('{');
     let mut names = BTreeSet::new();
@@ -130,6 +179,12 @@ fn pattern_for(path: &str) -> Option<Pattern> {
         if !text.contains(['{', '}', '*']) && !text.starts_with(':') {
             return utf8_percent_encode(text, NOT_LITERAL).to_string();
         }
+        let (before, text, after) = match (text.find('{'), text.rfind('}')) {
+            (Some(first), Some(last)) if first < last && !text.contains('*') => {
+                (&text[..first], &text[first..last], &text[last + 1..])
+            }
+            _ => ("", text, ""),
+        };
         let words = text
             .split(|letter: char| !letter.is_ascii_alphanumeric())
             .filter(|word| !word.is_empty());
@@ -140,7 +195,8 @@ fn pattern_for(path: &str) -> Option<Pattern> {
         while !names.insert(name.clone()) {
             name.push('_');
         }
-        format!("{{{name}}}")
+        let [before, after] = [before, after].map(|text| utf8_percent_encode(text, NOT_LITERAL));
+        format!("{before}{{{name}}}{after}")
     };
     path.split('/').map(segment).collect::<Vec<_>>().join("/").parse().ok()
 }
@@ -152,7 +208,12 @@ mod tests {
     use super::*;
 
     fn paths(text: &str, upstream_base: &str) -> Vec<String> {
-        Api::parse(text, upstream_base).unwrap().paths.iter().map(Pattern::to_string).collect()
+        Api::parse(text, "/docs/api.json", upstream_base)
+            .unwrap()
+            .paths
+            .iter()
+            .map(Pattern::to_string)
+            .collect()
     }
 
     #[test]
@@ -175,13 +236,40 @@ mod tests {
         );
     }
 
+    #[test]
+    fn each_operation_has_the_base_path_that_the_document_gives_it() {
+        let json = r#"{"openapi": "3.1.0", "servers": [{"url": "./v1"}], "paths": {
+            "/Orders({id})": {}, "/Users({id})": {},
+            "/files": {"servers": [{"url": "../storage"}]},
+            "/jobs": {"get": {"servers": [{"url": "https://h/queue"}]}, "post": {}}}}"#;
+        let expected = [
+            "/docs/v1/Orders({id})",
+            "/docs/v1/Users({id})",
+            "/storage/files",
+            "/docs/v1/jobs",
+            "/queue/jobs",
+        ];
+        assert_eq!(paths(json, ""), expected);
+    }
+
+    #[test]
+    fn yaml_may_have_many_nodes_and_aliases() {
+        let path =
+            |number| format!("  /r{number}: {{get: *error, x-list: [{}]}}\n", "0,".repeat(900));
+        let yaml = format!(
+            "openapi: 3.0.3\nx-error: &error {{a: b}}\npaths:\n{}",
+            String::from_iter((0..300).map(path))
+        );
+        assert_eq!(paths(&yaml, "").len(), 300);
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
 
         #[test]
         fn any_paths_give_a_file_that_passes_check(paths in prop::collection::vec(r#"[/a{}$.*:%?"\\é ]{0,8}"#, 0..6)) {
             let paths = serde_json::Map::from_iter(paths.into_iter().map(|path| (path, Value::Null)));
-            let api = Api::parse(&serde_json::json!({ "openapi": "3.0.0", "paths": paths }).to_string(), "").unwrap();
+            let api = Api::parse(&serde_json::json!({ "openapi": "3.0.0", "paths": paths }).to_string(), "/", "").unwrap();
             let text = crate::learn::starter(&"http://127.0.0.1:1".parse().unwrap(), &api, false, None);
             let settings = crate::config::Settings::parse("h.toml", &text, &|_| None);
             prop_assert!(settings.is_ok(), "{text}\n{settings:?}");
