@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::databases::{self, DatabaseStatus};
 use crate::clock::{Moment, millis};
 use crate::metrics::{RouteMeter, TrafficReport};
+use crate::purge::tripwire;
 use crate::route::redact;
 use crate::service::{Instance, Pipeline};
 
@@ -32,9 +33,16 @@ pub async fn status(instance: &Instance) -> Value {
     let warnings = cache.fleet.warnings(&members).into_iter().map(String::from);
     let mut warnings: Vec<_> = warnings.chain(pipeline.origin_warnings()).collect();
     warnings.extend(databases.iter().flat_map(DatabaseStatus::warnings));
+    let tripped = tripwire::tripped(&pipeline.settings.routes, &cache.fleet.purges);
+    warnings.extend(tripped.iter().map(|route| {
+        format!(
+            "{} has had a wrong hit, so every change purges it until its rules change",
+            route.name
+        )
+    }));
     sample(pipeline);
     let routes = meters(pipeline).map(|(name, meter)| {
-        json!({ "route": name, "outcomes": meter.outcomes(), "reasons": meter.reasons(), "origin_requests": meter.origin_requests.get(), "verified": meter.verified() })
+        json!({ "route": name, "outcomes": meter.outcomes(), "reasons": meter.reasons(), "origin_requests": meter.origin_requests.get(), "verified": meter.verified(), "tripped": tripped.iter().any(|route| route.name == name) })
     });
     let filters = pipeline.filters.iter().map(|filter| {
         json!({ "filter": filter.settings.name, "active": filter.is_active(&cache.fleet), "bytes": filter.settings.bytes })

@@ -149,6 +149,23 @@ impl BodyReading {
     }
 }
 
+/// Whether two JSON texts are equal but for what the queries select. `None` if one cannot be read.
+pub fn are_same_without(
+    queries: &[JsonQuery],
+    texts: [&[u8]; 2],
+    memory: &Arc<Memory>,
+) -> Option<bool> {
+    let mut budget = Budget::new(memory);
+    let [one, other] = texts.map(|text| {
+        let mut document = json::read(text, &mut budget)?;
+        for query in queries {
+            query.remove_from(&mut document);
+        }
+        Some(document)
+    });
+    Some(one? == other?)
+}
+
 /// For a write without a body.
 pub fn no_fields() -> BodyValues {
     BodyValues { fields: Some(Default::default()), ..BodyValues::default() }

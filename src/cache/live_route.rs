@@ -14,7 +14,7 @@ use crate::guard::{IdFilter, RateLimiter};
 use crate::journal::{Recorder, Recording};
 use crate::metrics::RouteMeter;
 use crate::origin::{Origin, OriginError, OriginRequest, Purpose};
-use crate::route::{Request, credentials};
+use crate::route::{Claims, Request, credentials};
 
 pub struct LiveRoute {
     pub settings: Arc<Route>,
@@ -30,7 +30,7 @@ pub struct LiveRoute {
     /// The `[auth]` table that the route's `auth` names.
     pub authenticator: Option<Authenticator>,
     pub revoker: Arc<Revoker>,
-    /// Set under `serve --record`.
+    /// Set under `serve --record` and `[journal]`.
     #[cfg(feature = "cli")]
     pub recorder: Option<Arc<Recorder>>,
     /// Limits warnings that every request could cause.
@@ -38,12 +38,30 @@ pub struct LiveRoute {
 }
 
 impl LiveRoute {
-    pub(super) fn is_recording(&self) -> bool {
+    pub(super) fn has_journal(&self) -> bool {
         #[cfg(feature = "cli")]
         if self.recorder.is_some() {
             return true;
         }
         false
+    }
+
+    /// True under `serve --record`, which caches nothing.
+    pub(super) fn is_only_recording(&self) -> bool {
+        #[cfg(feature = "cli")]
+        if self.recorder.as_ref().is_some_and(|recorder| recorder.sees_every_read) {
+            return true;
+        }
+        false
+    }
+
+    /// The journal reads the claims from the request.
+    pub(super) fn note_claims(&self, request: &mut Request, claims: Option<&Arc<Claims>>) {
+        if self.has_journal()
+            && let Some(claims) = claims
+        {
+            request.extensions.insert(claims.clone());
+        }
     }
     pub(super) fn auth(&self) -> Option<(&Field, &Authenticator)> {
         Some((&self.settings.auth.as_ref()?.from, self.authenticator.as_ref()?))
@@ -83,7 +101,7 @@ impl LiveRoute {
         match self.origin.send(request).await {
             Ok(response) => {
                 let locations =
-                    super::write::paths_named(self, &recording.request, response.headers());
+                    super::write::paths_named(self, recording.request(), response.headers());
                 Ok(recording.follow(response, locations))
             }
             Err(error) => {

@@ -161,7 +161,8 @@ impl Cache {
     }
 
     /// True if the fleet has confirmed the purge, and all that the databases' logs have for the write.
-    async fn purge_for(&self, route: &LiveRoute, changes: Vec<Change>) -> bool {
+    async fn purge_for(&self, route: &LiveRoute, mut changes: Vec<Change>) -> bool {
+        self.fleet.add_tripped_routes(&mut changes);
         let by_rules = async {
             changes.is_empty() || self.fleet.purge(&with_rules(changes, route)).await.complete
         };
@@ -169,7 +170,8 @@ impl Cache {
         is_purged && has_caught_up
     }
 
-    fn repeat_for(&self, route: &LiveRoute, changes: Vec<Change>) {
+    fn repeat_for(&self, route: &LiveRoute, mut changes: Vec<Change>) {
+        self.fleet.add_tripped_routes(&mut changes);
         let ttl = route.settings.globals.longest_ttl;
         if !changes.is_empty() && !ttl.is_zero() {
             self.repeater.repeat(
@@ -190,7 +192,8 @@ impl Cache {
         let methods = request.writing_methods(&route.settings);
         let needs_claims =
             methods.iter().any(|method| route.settings.invalidates.may_need_claims(method));
-        if !needs_claims {
+        let is_recorded = route.has_journal() && route.auth().is_some();
+        if !needs_claims && !is_recorded {
             return None;
         }
         let caller = self.identify(route, request, &RequestSource::Operator).await.ok()?;
@@ -227,12 +230,7 @@ fn origin_request(
     claims: Option<&Arc<Claims>>,
 ) -> OriginRequest {
     let mut outgoing = route.origin_request(request.clone(), body, Purpose::Write);
-    // The journal reads the claims from the request.
-    if route.is_recording()
-        && let Some(claims) = claims
-    {
-        outgoing.head.extensions.insert(claims.clone());
-    }
+    route.note_claims(&mut outgoing.head, claims);
     outgoing
 }
 

@@ -46,7 +46,7 @@ enum Command {
     /// Say what a configuration would have done with recorded traffic. Exits 1 on a wrong read
     Replay(replay::ReplayArguments),
     /// Print a configuration again, with the tags and invalidates that recorded traffic shows
-    Learn(replay::ReplayInput),
+    Learn(learn::LearnArguments),
     /// Check a configuration file
     Check {
         file: PathBuf,

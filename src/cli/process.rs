@@ -72,7 +72,11 @@ pub async fn serve(
     let (public, admin) =
         (Listener::bind(settings.server.listen.0)?, Listener::bind(settings.admin.listen.0)?);
     let (access_log, _flushed_on_drop) = never_blocking(std::io::stdout());
-    let recorder = journal.as_deref().map(Recorder::start).transpose()?.map(Arc::new);
+    let recorder = match (&journal, &settings.journal) {
+        (Some(path), _) => Some(Arc::new(Recorder::of_every_read(path)?)),
+        (None, Some(keys)) => Some(Arc::new(Recorder::beside_cache(keys)?)),
+        (None, None) => None,
+    };
     let environment = Environment::of_proxy(public.address, access_log, recorder.clone());
     let instance = Instance::start(settings, file, environment).await?;
     if let Some(journal) = journal {
@@ -105,6 +109,7 @@ pub async fn serve(
     }
     pipeline.cache.stop().await;
     if let Some(recorder) = recorder {
+        pipeline.record_hits();
         recorder.flush().await;
     }
     Ok(ExitCode::SUCCESS)

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::{CliError, caution, say};
 use crate::config::ConfigFile;
-use crate::learn::{self, REPLAY_PASSES, Report};
+use crate::learn::{self, REPLAY_PASSES, Report, percent};
 
 #[derive(Args)]
 pub struct ReplayArguments {
@@ -26,7 +26,7 @@ pub struct ReplayInput {
     /// The configuration file
     #[arg(long, short, value_name = "FILE")]
     config: PathBuf,
-    /// What `serve --record` has written, on any number of instances
+    /// What `[journal]` or `serve --record` has written, on any number of instances
     #[arg(value_name = "JOURNAL", required = true)]
     pub journals: Vec<PathBuf>,
 }
@@ -56,12 +56,18 @@ pub fn run(ReplayArguments { input, json }: ReplayArguments) -> Result<ExitCode,
     Ok(if report.wrong == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-pub fn summary(report: &Report) -> String {
-    let Report { reads, hits, wrong, saved_seconds, .. } = report;
+fn summary(report: &Report) -> String {
+    let Report { reads, hits, possible, wrong, saved_seconds, .. } = report;
     format!(
-        "{reads} reads: {}% hits, {wrong} wrong, {saved_seconds:.1} s of the origin's time saved",
-        percent(*hits, *reads)
+        "{reads} reads: {}% hits, {wrong} wrong, {saved_seconds:.1} s of the origin's time saved; {}% could have been hits",
+        percent(*hits, *reads),
+        percent(*possible, *reads)
     )
+}
+
+/// Text from a journal must not send escape sequences to the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(|letter: char| letter.is_control() && letter != '\t', "\u{fffd}")
 }
 
 pub fn table(report: &Report) -> Result<String, CliError> {
@@ -83,13 +89,8 @@ pub fn table(report: &Report) -> Result<String, CliError> {
         let commonest = route.reasons.iter().max_by_key(|(_, count)| **count);
         let uncached = commonest.map(|(reason, count)| format!("{count} not cached: {reason}."));
         for note in causes.chain(route.findings()).chain(uncached) {
-            // Text from a journal must not send escape sequences to the terminal.
-            writeln!(text, "{:36}{}", "", note.replace(char::is_control, "\u{fffd}"))?;
+            writeln!(text, "{:36}{}", "", printable(&note))?;
         }
     }
     Ok(format!("{text}\n{}", summary(report)))
-}
-
-fn percent(part: u64, whole: u64) -> u64 {
-    (part * 100 + whole / 2).checked_div(whole).unwrap_or(0)
 }

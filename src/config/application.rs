@@ -33,6 +33,8 @@ pub(super) fn adapt(mut file: File) -> Result<File, ConfigError> {
         ("admin.listen", file.admin.listen != Admin::default().listen),
     ];
     refuse_any("", SERVED_BY_APPLICATION, &serving)?;
+    let only_in_proxy = "only the proxy records traffic; remove this";
+    refuse_any("", only_in_proxy, &[("journal", file.journal.is_some())])?;
     for (index, route) in file.routes.iter().enumerate() {
         let table = format!("routes[{index}].");
         let forwarding = [

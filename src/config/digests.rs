@@ -52,6 +52,10 @@ fn labelling(route: &Route) -> Vec<String> {
         settings.push("only".into());
         settings.extend(globs.iter().map(|glob| format!("only {}", glob.0.pattern())));
     }
+    if let Some(names) = &route.known_query {
+        settings.push("known".into());
+        settings.extend(names.iter().map(|name| format!("known {name}")));
+    }
     if key.ignore_case {
         settings.push("any case".into());
     }

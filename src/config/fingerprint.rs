@@ -58,6 +58,7 @@ pub fn of(route: &Route, upstream: &Upstream) -> [u8; 16] {
         ("ignore-case", key.ignore_case),
         ("folded-tags", route.folds_tags_from_body()),
         ("only-query", key.only_query.is_some()),
+        ("known-query", route.known_query.is_some()),
     ];
     print.add("switch", switches.into_iter().filter(|(_, on)| *on).map(|(name, _)| name));
     print.add("identity-query", &route.identity.parameters);
@@ -69,6 +70,7 @@ pub fn of(route: &Route, upstream: &Upstream) -> [u8; 16] {
     }
     print.add("ignore-query", key.ignore_query.iter().map(|glob| glob.0.pattern()));
     print.add("only-query", key.only_query.iter().flatten().map(|glob| glob.0.pattern()));
+    print.add("known-query", route.known_query.iter().flatten());
     print.add("key-header", key.headers.iter().map(|name| &name.0));
     print.add("ignore-header", key.ignore_headers.iter().map(|name| &name.0));
     print.add("request-header", route.request_headers.names());

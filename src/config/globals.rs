@@ -37,6 +37,8 @@ pub struct Globals {
     pub has_user_routes: bool,
     /// Some route has `verify`.
     pub has_verified_routes: bool,
+    /// Some route has `known_query` or `verify`, so every change has to be known as one.
+    pub marks_changes: bool,
     /// Some route has `key.ignore_case`.
     pub ignores_case: bool,
     /// The shapes of the `tags` that a request may be unable to fill in.
@@ -60,13 +62,16 @@ impl Globals {
         open_invalidates
             .extend(of_rows.filter(|tag| tag.names().next().is_some()).map(Template::shape));
         let routes = file.routes.iter().chain([&file.defaults]);
+        let has_verified_routes = file.routes.iter().any(|route| route.verify.0 > 0.0);
         Self {
             auth: file.auth.clone(),
             auth_sources: file.auth.values().map(|auth| auth.from.clone()).collect(),
             identities: routes.flat_map(|route| &route.identity).collect(),
             trusted_proxies: file.server.trusted_proxies.clone(),
             has_user_routes: file.routes.iter().any(|route| route.effective_scope() == Scope::User),
-            has_verified_routes: file.routes.iter().any(|route| route.verify.0 > 0.0),
+            has_verified_routes,
+            marks_changes: has_verified_routes
+                || file.routes.iter().any(|route| route.known_query.is_some()),
             ignores_case: file.routes.iter().any(|route| route.key.ignore_case),
             open_tags: open_shapes(file.routes.iter().flat_map(|route| &route.tags)),
             open_invalidates_digest: super::fingerprint::of_shapes(&open_invalidates),

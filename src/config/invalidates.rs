@@ -15,6 +15,9 @@ const USUAL_METHODS: [&str; 4] = ["POST", "PUT", "PATCH", "DELETE"];
 
 const ANY_METHOD: &str = "*";
 
+/// As in `DELETE ()`.
+const NO_FIELDS: &str = "()";
+
 #[derive(Clone, Debug, Default)]
 pub struct Invalidates {
     pub by_writes: BTreeMap<WriteSelector, Vec<Template>>,
@@ -27,7 +30,7 @@ pub struct Invalidates {
 pub struct WriteSelector {
     /// In upper case, or `*`.
     method: String,
-    /// A write fits if it sends no other. `None` takes any.
+    /// A write fits if it sends some of these and no other, or none if there are none. `None` takes any.
     fields: Option<BTreeSet<String>>,
 }
 
@@ -108,15 +111,23 @@ impl WriteSelector {
         }
         let Some(listed) = &self.fields else { return Some((is_any, usize::MAX)) };
         // A write with no field, such as a DELETE, does something other than set those.
-        let sent = sent.filter(|sent| !sent.is_empty())?;
+        let sent = sent.filter(|sent| !sent.is_empty() || listed.is_empty())?;
         sent.is_subset(listed).then_some((is_any, listed.len()))
     }
 
-    fn parse(typed: &str) -> Result<Self, String> {
+    /// `None` if a key cannot spell those fields.
+    #[cfg(feature = "cli")]
+    pub fn of(method: &Method, fields: &BTreeSet<String>) -> Option<Self> {
+        let selector = Self { method: method.to_string(), fields: Some(fields.clone()) };
+        Self::parse(&selector.to_string()).ok().filter(|parsed| *parsed == selector)
+    }
+
+    pub fn parse(typed: &str) -> Result<Self, String> {
         let Some((method, list)) = typed.trim().split_once(char::is_whitespace) else {
             return Ok(Self { method: write_method(typed)?, fields: None });
         };
         let method = write_method(method)?;
+        let list = if list.trim() == NO_FIELDS { "" } else { list };
         let fields = list.split(',').map(str::trim).filter(|field| !field.is_empty());
         let is_no_field = |field: &str| {
             field.contains(char::is_whitespace)
@@ -138,6 +149,9 @@ impl WriteSelector {
 impl fmt::Display for WriteSelector {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&self.method)?;
+        if self.fields.as_ref().is_some_and(BTreeSet::is_empty) {
+            write!(out, " {NO_FIELDS}")?;
+        }
         for (index, field) in self.fields.iter().flatten().enumerate() {
             write!(out, "{} {field}", if index == 0 { "" } else { "," })?;
         }

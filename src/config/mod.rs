@@ -37,6 +37,8 @@ pub use error::suggest;
 pub use file::File;
 pub use filter::{Filter, Source};
 pub use globals::{Globals, RouteId};
+#[cfg(feature = "cli")]
+pub use invalidates::WriteSelector;
 pub use invalidates::{Invalidates, WriteRule};
 pub use route::{Fallback, Route};
 pub use route_table::RouteTable;
@@ -49,6 +51,7 @@ pub struct Settings {
     pub admin: file::Admin,
     pub memory: file::Memory,
     pub telemetry: file::Telemetry,
+    pub journal: Option<file::Journal>,
     pub redis: Option<file::Redis>,
     pub upstreams: BTreeMap<String, file::Upstream>,
     #[cfg(feature = "database")]
@@ -109,6 +112,7 @@ impl Settings {
             ("server.threads", self.server.threads != running.server.threads),
             ("server.log_format", self.server.log_format != running.server.log_format),
             ("[telemetry]", self.telemetry != running.telemetry),
+            ("[journal]", self.journal != running.journal),
             ("admin.listen", self.admin.listen != running.admin.listen),
             ("[redis]", self.redis != running.redis),
         ];
@@ -136,6 +140,9 @@ impl Settings {
         file.server.check()?;
         file.telemetry.check()?;
         file.admin.check(&file.server)?;
+        if let Some(journal) = &mut file.journal {
+            journal.prepare(folder)?;
+        }
         if let Some(redis) = &mut file.redis {
             redis.prepare(folder)?;
         }
@@ -171,6 +178,7 @@ impl Settings {
             admin: file.admin,
             memory: file.memory,
             telemetry: file.telemetry,
+            journal: file.journal,
             redis: file.redis,
             upstreams: file.upstreams,
             #[cfg(feature = "database")]

@@ -1,7 +1,7 @@
 //! One route, checked and with its defaults worked out.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,11 +12,11 @@ use super::file::{
     self, Exists, Ignored, Param, ParamType, RateLimit, Scope, SetCookie, WhenDegraded,
 };
 use super::rules::{HeaderRules, KeyRules};
-use super::values::{Field, HostName, Identities};
+use super::values::{Field, HostName, Identities, Volatile};
 use super::{Check, Globals, Invalidates, Part, RouteAuth, SharedBy};
 use crate::pattern::{JsonQuery, Pattern, Template};
 use crate::policy::roles::{Role, role};
-use crate::policy::{CacheRules, Vary};
+use crate::policy::{CacheRules, Vary, is_volatile_header};
 
 const DEFAULT_NEGATIVE_TTL: Duration = Duration::from_secs(10);
 const DEFAULT_STALE_IF_ERROR: Duration = Duration::from_secs(300);
@@ -53,12 +53,14 @@ pub struct Route {
     pub honor_client_cache_control: bool,
     pub key: KeyRules,
     pub tags: Vec<Template>,
+    pub known_query: Option<BTreeSet<String>>,
     pub invalidate_on_write: bool,
     pub invalidates: Invalidates,
     pub write_through: bool,
     pub version_header: Option<HeaderName>,
     pub when_degraded: WhenDegraded,
     pub verify: f64,
+    pub volatile: Vec<Volatile>,
     pub refresh_ahead: f64,
     pub fallback: Option<Fallback>,
     pub params: BTreeMap<String, Param>,
@@ -139,12 +141,14 @@ impl Route {
             honor_client_cache_control: keys.honor_client_cache_control,
             key: keys.key.clone(),
             tags: keys.tags.clone(),
+            known_query: keys.known_query.clone().map(BTreeSet::from_iter),
             invalidate_on_write: keys.invalidate_on_write,
             invalidates: keys.invalidates.clone(),
             write_through: keys.write_through,
             version_header: keys.version_header.clone().map(|name| name.0),
             when_degraded: keys.when_degraded,
             verify: keys.verify.0,
+            volatile: keys.volatile.clone(),
             refresh_ahead: keys.refresh_ahead.0,
             fallback: keys.fallback.clone().map(Fallback::from),
             params: keys.params.clone(),
@@ -188,6 +192,23 @@ impl Route {
     /// What its `tags` ask of a reply's body.
     pub fn tag_queries(&self) -> impl Iterator<Item = &JsonQuery> {
         self.tags.iter().flat_map(Template::queries)
+    }
+
+    /// What `volatile` takes out of a body.
+    pub fn volatile_queries(&self) -> impl Iterator<Item = &JsonQuery> {
+        self.volatile.iter().filter_map(|item| match item {
+            Volatile::Body(query) => Some(query),
+            Volatile::Header(_) => None,
+        })
+    }
+
+    /// True if two replies that differ in this header are different replies.
+    pub fn compares_header(&self, name: &HeaderName) -> bool {
+        let is_listed =
+            |item: &Volatile| matches!(item, Volatile::Header(listed) if listed == name);
+        !is_volatile_header(name.as_str())
+            && !self.rules.hands_out_credential(name)
+            && !self.volatile.iter().any(is_listed)
     }
 
     /// A reply may say `Alice` where a write on a route with `ignore_case` says `alice`.

@@ -18,8 +18,10 @@ pub struct Catalog {
 #[derive(Clone, Debug, Default)]
 pub struct Table {
     pub name: TableName,
-    /// The tables that it is a partition of, the nearest first. Their rules hold for it too.
+    /// The tables whose queries show its rows, the nearest first. Their rules hold for it too.
     pub ancestors: Vec<TableName>,
+    /// It is no partition, so it may hold data that matters where its parent's does not.
+    pub only_inherits: bool,
     pub columns: Vec<Column>,
     /// The log has all of a row's old values. Otherwise it has only the key's.
     pub logs_old_row: bool,

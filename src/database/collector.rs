@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 
 use super::catalog::TableName;
 use super::driver::Position;
+use super::record::RowRecords;
 use super::row::RowChange;
 use super::rules::{Rules, TableRules};
 use crate::metrics::Reach;
@@ -38,6 +39,7 @@ pub struct Collector {
 #[derive(Default)]
 struct Transaction {
     labels: Labels,
+    records: RowRecords,
     has_rows: bool,
     may_change_schema: bool,
     /// How many rows of each table have purged something.
@@ -47,6 +49,7 @@ struct Transaction {
 /// The transactions since the last batch.
 pub struct Batch {
     pub labels: Labels,
+    pub records: RowRecords,
     pub may_change_schema: bool,
     pub commits: Commits,
     /// How far the log has been read.
@@ -91,7 +94,7 @@ impl Collector {
     /// The first batch purges everything, for all that was committed before `start`.
     pub fn new(rules: Rules, start: Position) -> Self {
         let mut batch = Batch::empty(start);
-        batch.labels.add(Label::ALL);
+        batch.add_unnamed();
         batch.commits.ids = None;
         Self { rules, open: Transaction::default(), batch, is_batch_new: true }
     }
@@ -102,13 +105,13 @@ impl Collector {
 
     /// If not, a change may be added as unknown, without being decoded.
     pub fn needs_values(&self, table: &TableRules) -> bool {
-        table.needs_values()
+        table.needs_values(&self.rules.source)
             && self.open.rows.get(&table.table.name).is_none_or(|&rows| rows < MAX_ROWS)
     }
 
     pub fn add_row(&mut self, table: &TableRules, change: &RowChange) {
         self.open.has_rows = true;
-        let labels = self.rules.labels(table, change);
+        let labels = self.rules.labels(table, change, &mut self.open.records);
         if labels.is_empty() {
             return;
         }
@@ -125,6 +128,7 @@ impl Collector {
     pub fn add_statement(&mut self) {
         self.rules.source.meter.table("(statements)").count(Reach::Everything);
         self.open.labels.add(Label::ALL);
+        self.open.records.add_unnamed();
     }
 
     pub fn add_possible_ddl(&mut self) {
@@ -132,12 +136,13 @@ impl Collector {
     }
 
     pub fn commit(&mut self, end: Position, id: Option<u32>) {
-        let Transaction { labels, has_rows, may_change_schema, .. } = take(&mut self.open);
+        let Transaction { labels, records, has_rows, may_change_schema, .. } = take(&mut self.open);
         if has_rows || !labels.is_empty() || may_change_schema {
             let batch = &mut self.batch;
             for label in labels.iter() {
                 batch.labels.add(label);
             }
+            batch.records.append(records);
             batch.may_change_schema |= may_change_schema;
             batch.commits.add(end, id);
             self.is_batch_new = true;
@@ -166,7 +171,7 @@ impl Collector {
             self.open.labels.add(Label::ALL);
         }
         if self.batch.has_commits() {
-            self.batch.labels.add(Label::ALL);
+            self.batch.add_unnamed();
         }
     }
 
@@ -177,12 +182,24 @@ impl Collector {
 }
 
 impl Batch {
+    /// For changes that name no row.
+    pub fn add_unnamed(&mut self) {
+        self.labels.add(Label::ALL);
+        self.records.add_unnamed();
+    }
+
     pub fn has_commits(&self) -> bool {
         self.commits.last != Position::default()
     }
     fn empty(position: Position) -> Self {
         let commits = Commits { last: Position::default(), ids: Some(Vec::new()) };
-        Self { labels: Labels::default(), may_change_schema: false, commits, position }
+        Self {
+            labels: Labels::default(),
+            records: RowRecords::default(),
+            may_change_schema: false,
+            commits,
+            position,
+        }
     }
 }
 

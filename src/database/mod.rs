@@ -20,12 +20,14 @@ mod driver;
 mod filter_ids;
 mod mysql;
 mod postgres;
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the proxy has a journal"))]
+mod record;
 mod row;
 mod rules;
 mod session;
 mod watch;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -35,6 +37,11 @@ use tokio_util::task::TaskTracker;
 pub use advice::examine;
 #[cfg(feature = "cli")]
 pub use driver::DatabaseError;
+#[cfg(feature = "cli")]
+pub use record::RowRecord;
+pub use record::RowSink;
+#[cfg(feature = "cli")]
+pub use rules::rules_for_recorded;
 
 use crate::clock::Moment;
 use crate::config::Settings;
@@ -47,12 +54,25 @@ pub struct Databases {
     watches: Mutex<Vec<Arc<Watch>>>,
     fleet: Fleet,
     metrics: Arc<Metrics>,
+    journal: OnceLock<Arc<dyn RowSink>>,
     tasks: TaskTracker,
 }
 
 impl Databases {
     pub fn new(fleet: Fleet, metrics: Arc<Metrics>) -> Arc<Self> {
-        Arc::new(Self { watches: Mutex::default(), fleet, metrics, tasks: TaskTracker::new() })
+        Arc::new(Self {
+            watches: Mutex::default(),
+            fleet,
+            metrics,
+            journal: OnceLock::new(),
+            tasks: TaskTracker::new(),
+        })
+    }
+
+    /// For the databases that are configured after the call.
+    #[cfg(feature = "cli")]
+    pub fn record_to(&self, journal: Arc<dyn RowSink>) {
+        self.journal.get_or_init(|| journal);
     }
 
     /// A database whose settings have not changed is followed on, and purges nothing for it.

@@ -4,13 +4,7 @@ use std::borrow::Cow;
 
 use super::catalog::Spelling;
 use crate::body::{MAX_VALUE_BYTES, usual_spelling};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Action {
-    Insert,
-    Update,
-    Delete,
-}
+pub use crate::config::file::Action;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cell<'a> {
@@ -40,6 +34,13 @@ impl<'a> Row<'a> {
 impl RowChange<'_> {
     pub fn unknown(action: Action) -> Self {
         Self { action, old: Row::default(), new: Row::default() }
+    }
+
+    /// The old row and the new, as far as the action has them.
+    pub fn images(&self) -> impl Iterator<Item = &Row<'_>> {
+        let old = (self.action != Action::Insert).then_some(&self.old);
+        let new = (self.action != Action::Delete).then_some(&self.new);
+        old.into_iter().chain(new)
     }
 
     /// For an update.

@@ -5,12 +5,14 @@ use std::sync::{Arc, OnceLock};
 
 use wildmatch::WildMatch;
 
+use super::Databases;
 use super::catalog::{Catalog, Names, Table, TableName};
 use super::filter_ids::FilterIds;
+use super::record::{RowRecord, RowRecords, RowSink};
 use super::row::{Action, Row, RowChange};
 use crate::config::file::{self, ROW, RowSelector};
 use crate::config::{Globals, PurgeRules, Settings};
-use crate::metrics::{DatabaseMeter, Metrics, Reach, TableMeter};
+use crate::metrics::{DatabaseMeter, Reach, TableMeter};
 use crate::pattern::Template;
 use crate::purge::{Label, tags};
 use crate::route::FilledTags;
@@ -21,7 +23,8 @@ pub struct RuleSource {
     pub keys: file::Database,
     pub purge_rules: PurgeRules,
     pub meter: DatabaseMeter,
-    globals: Arc<Globals>,
+    pub journal: Option<Arc<dyn RowSink>>,
+    pub globals: Arc<Globals>,
     filters: Vec<FilterIds>,
 }
 
@@ -33,7 +36,7 @@ pub struct Rules {
 
 pub struct TableRules {
     pub table: Table,
-    shown: String,
+    pub shown: String,
     pub is_ignored: bool,
     pub ignored_columns: BTreeSet<usize>,
     pub rules: Vec<RowRule>,
@@ -42,6 +45,7 @@ pub struct TableRules {
 }
 
 pub struct RowRule {
+    action: Option<Action>,
     /// An UPDATE fits if it changes no other. `None` takes any change.
     pub columns: Option<BTreeSet<usize>>,
     pub tags: Vec<RowTag>,
@@ -62,12 +66,13 @@ pub struct Ignored {
 }
 
 impl RuleSource {
-    pub fn new(name: &str, keys: &file::Database, settings: &Settings, metrics: &Metrics) -> Self {
+    pub fn new(name: &str, keys: &file::Database, settings: &Settings, all: &Databases) -> Self {
         Self {
+            journal: all.journal.get().cloned(),
             name: name.into(),
             keys: keys.clone(),
             purge_rules: settings.routes.purge_rules,
-            meter: metrics.databases.meter(name),
+            meter: all.metrics.databases.meter(name),
             globals: settings.routes.globals.clone(),
             filters: settings.filters.iter().map(|filter| FilterIds::of(filter)).collect(),
         }
@@ -75,7 +80,8 @@ impl RuleSource {
 
     /// Instances with other rules need a follower of their own, since this one may ignore what they do not.
     pub fn identity(&self) -> String {
-        format!("{} {}", self.keys.url, self.purge_rules.0)
+        let marks = if self.globals.marks_changes { " marks" } else { "" };
+        format!("{} {}{marks}", self.keys.url, self.purge_rules.0)
     }
 }
 
@@ -101,15 +107,24 @@ impl Rules {
     }
 
     /// The labels that one change purges, with those of its cascades.
-    pub fn labels(&mut self, table: &TableRules, change: &RowChange) -> Vec<Label> {
-        let mut labels = table.labels(change, &self.source);
+    pub fn labels(
+        &mut self,
+        table: &TableRules,
+        change: &RowChange,
+        records: &mut RowRecords,
+    ) -> Vec<Label> {
+        let mut labels = table.labels(change, &self.source, records);
         let mut children: Vec<_> = table.children_changed_by(change).cloned().collect();
         let mut seen = HashSet::new();
         while let Some(name) = children.pop() {
             if seen.insert(name.clone()) {
                 let child = self.table(&name);
                 // Which of its rows have changed is not known, or how.
-                labels.extend(child.labels(&RowChange::unknown(Action::Delete), &self.source));
+                labels.extend(child.labels(
+                    &RowChange::unknown(Action::Delete),
+                    &self.source,
+                    records,
+                ));
                 children.extend(child.table.cascades.iter().map(|cascade| cascade.child.clone()));
             }
         }
@@ -121,11 +136,13 @@ impl TableRules {
     pub fn new(keys: &file::Database, names: &Names, table: Table) -> Self {
         let own_names = names.all(&table);
         let ignored: Vec<_> = keys.ignore.iter().map(|typed| Ignored::new(typed)).collect();
+        let without_ancestors = names.all(&Table { ancestors: Vec::new(), ..table.clone() });
+        let ignored_names = if table.only_inherits { &without_ancestors } else { &own_names };
         let own_rules =
             keys.invalidates.iter().filter(|(selector, _)| is_named(&own_names, &selector.table));
         Self {
             shown: names.shown(&table),
-            is_ignored: ignored.iter().any(|item| item.is_table(&own_names)),
+            is_ignored: ignored.iter().any(|item| item.is_table(ignored_names)),
             ignored_columns: ignored
                 .iter()
                 .flat_map(|item| item.columns(&own_names, &table))
@@ -137,21 +154,38 @@ impl TableRules {
     }
 
     /// False if every change of one kind purges the same.
-    pub fn needs_values(&self) -> bool {
-        let has_rules = !self.rules.is_empty() || !self.ignored_columns.is_empty();
+    pub fn needs_values(&self, source: &RuleSource) -> bool {
+        let has_rules =
+            !self.rules.is_empty() || !self.ignored_columns.is_empty() || source.journal.is_some();
         (has_rules && !self.is_ignored)
             || self.table.cascades.iter().any(|cascade| cascade.on_update)
     }
 
-    fn labels(&self, change: &RowChange, source: &RuleSource) -> Vec<Label> {
+    /// The columns that an update has changed, or none for another action. `None` if it is ignored.
+    fn changed_columns(&self, change: &RowChange) -> Option<BTreeSet<usize>> {
         if self.is_ignored {
-            return Vec::new();
+            return None;
         }
-        let changed = (change.action == Action::Update).then(|| self.changed_columns(change));
-        if changed.as_ref().is_some_and(BTreeSet::is_empty) && self.table.is_in_catalog() {
-            return Vec::new();
+        if change.action != Action::Update {
+            return Some(BTreeSet::new());
         }
-        let rules = self.narrowest_rules(changed.as_ref());
+        let counted =
+            (0..self.table.columns.len()).filter(|column| !self.ignored_columns.contains(column));
+        let changed: BTreeSet<_> = counted.filter(|&column| change.may_change(column)).collect();
+        (!changed.is_empty() || !self.table.is_in_catalog()).then_some(changed)
+    }
+
+    fn labels(
+        &self,
+        change: &RowChange,
+        source: &RuleSource,
+        records: &mut RowRecords,
+    ) -> Vec<Label> {
+        let Some(changed) = self.changed_columns(change) else { return Vec::new() };
+        if source.journal.is_some() {
+            records.add(RowRecord::of(self, change, &changed));
+        }
+        let rules = self.narrowest_rules(change.action, &changed);
         if rules.is_empty() {
             self.count(Reach::Everything, source);
             return vec![Label::ALL];
@@ -171,20 +205,20 @@ impl TableRules {
             let is_exact = old.unfilled.is_empty() && new.unfilled.is_empty();
             self.count(if is_exact { Reach::Tags } else { Reach::AnyTag }, source);
         }
+        if source.globals.marks_changes {
+            labels.push(Label::ANY_CHANGE);
+        }
         labels
     }
 
-    fn changed_columns(&self, change: &RowChange) -> BTreeSet<usize> {
-        let counted =
-            (0..self.table.columns.len()).filter(|column| !self.ignored_columns.contains(column));
-        counted.filter(|&column| change.may_change(column)).collect()
-    }
-
-    /// The rule with the fewest columns that fits, or all that tie for that.
-    fn narrowest_rules(&self, changed: Option<&BTreeSet<usize>>) -> Vec<&RowRule> {
-        let width = |rule: &RowRule| match &rule.columns {
-            None => Some(usize::MAX),
-            Some(listed) => changed?.is_subset(listed).then_some(listed.len()),
+    /// The rule that fits with the fewest columns, or all that tie for that. One for the action
+    /// comes before one for the whole table.
+    fn narrowest_rules(&self, action: Action, changed: &BTreeSet<usize>) -> Vec<&RowRule> {
+        let width = |rule: &RowRule| match (rule.action, &rule.columns) {
+            (None, _) => Some(usize::MAX),
+            (Some(own), _) if own != action => None,
+            (_, None) => Some(usize::MAX - 1),
+            (_, Some(listed)) => changed.is_subset(listed).then_some(listed.len()),
         };
         let Some(least) = self.rules.iter().filter_map(width).min() else { return Vec::new() };
         self.rules.iter().filter(|rule| width(rule) == Some(least)).collect()
@@ -235,10 +269,30 @@ impl RowRule {
             columns: columns_in(template).map(|name| table.column(name)).collect(),
         };
         Self {
+            action: selector.action,
             columns: selector.columns.as_ref().map(listed),
             tags: tags.iter().map(tag).collect(),
         }
     }
+}
+
+/// The templates that a recorded row goes by. `None` if it is ignored, and no rules if none fits.
+#[cfg(feature = "cli")]
+pub fn rules_for_recorded(
+    keys: &file::Database,
+    table: &str,
+    action: Action,
+    changed: &BTreeSet<String>,
+) -> Option<Vec<Vec<Template>>> {
+    let (schema, name) = table.split_once('.').unwrap_or(("", table));
+    let column =
+        |name: &String| super::catalog::Column { name: name.clone(), ..Default::default() };
+    let columns = changed.iter().map(column).collect();
+    let table = Table { name: TableName::new(schema, name), columns, ..Table::default() };
+    let rules = TableRules::new(keys, &Names::of(&Catalog::default()), table);
+    let changed = rules.changed_columns(&RowChange::unknown(action))?;
+    let templates = |rule: &RowRule| rule.tags.iter().map(|tag| tag.template.clone()).collect();
+    Some(rules.narrowest_rules(action, &changed).into_iter().map(templates).collect())
 }
 
 pub fn columns_in(template: &Template) -> impl Iterator<Item = &str> {

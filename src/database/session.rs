@@ -168,12 +168,17 @@ impl<D: Driver> Following<D> {
                 self.until_visible(&batch.commits).await?;
             }
             if batch.may_change_schema && self.reload_if_changed().await? {
-                batch.labels.add(Label::ALL);
+                batch.add_unnamed();
+            }
+            let RuleSource { name, journal, .. } = &*self.context.source;
+            if let Some(journal) = journal {
+                batch.records.send(name, &**journal);
             }
             if !batch.labels.is_empty() {
                 let rules = Label::record_rules(self.context.source.purge_rules);
-                let changes: Vec<_> =
+                let mut changes: Vec<_> =
                     batch.labels.iter().chain([rules]).map(Change::Purge).collect();
+                self.context.fleet.add_tripped_routes(&mut changes);
                 progress.purges = self.context.fleet.queue_purge(&changes);
             }
             progress.position = batch.position;

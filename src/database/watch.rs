@@ -63,7 +63,7 @@ impl Watch {
         settings: &Settings,
         all: &Arc<Databases>,
     ) -> Self {
-        let source = RuleSource::new(name, keys, settings, &all.metrics);
+        let source = RuleSource::new(name, keys, settings, all);
         let line = all.fleet.barrier_line(&source.identity());
         let state = Arc::new(WatchState {
             source: source.into(),
@@ -92,6 +92,7 @@ impl Watch {
         source.name == name
             // A reload is the way to try again at once.
             && self.state.status.lock().problem.is_none()
+            && source.globals.marks_changes == settings.routes.globals.marks_changes
             && source.keys == *keys
             && source.purge_rules == settings.routes.purge_rules
     }

@@ -12,7 +12,10 @@ use http::header::{
     COOKIE, DATE, EXPIRES, HeaderMap, HeaderName, HeaderValue, LAST_MODIFIED, SET_COOKIE, VARY,
 };
 use memchr::memmem;
+use percent_encoding::percent_decode_str;
 use serde_json::value::{RawValue, to_raw_value};
+
+use super::{ids, personal};
 
 use crate::config::Route;
 use crate::policy::roles::METHOD_OVERRIDES;
@@ -45,10 +48,13 @@ const ABOUT_CACHING: &[&str] = &[
     "last-modified",
     "vary",
     "content-type",
+    "surrogate-control",
+];
+
+const WITH_TAGS: &[&str] = &[
     "cache-groups",
     "cache-tag",
     "surrogate-key",
-    "surrogate-control",
     "xkey",
     "cache-tags",
     "x-cache-tags",
@@ -59,7 +65,6 @@ const ABOUT_CACHING: &[&str] = &[
 const SHORTEST_CREDENTIAL: usize = 8;
 const MAX_CREDENTIALS: usize = 32;
 
-/// A longer word in a field's name, like one with a digit, may be a key of the user's own.
 const LONGEST_FIELD_WORD: usize = 32;
 
 /// Without the key, nobody can test a guess against a digest.
@@ -142,6 +147,8 @@ impl Digester {
                 lines.push((name.to_string(), String::new()));
             } else if ABOUT_CACHING.contains(&name.as_str()) || (name == DATE && needs_date) {
                 lines.push((name.to_string(), plain(value)));
+            } else if WITH_TAGS.contains(&name.as_str()) {
+                lines.push((name.to_string(), self.tags(value)));
             }
         }
         for cookie in set_cookie::cleared(response) {
@@ -150,7 +157,29 @@ impl Digester {
         lines
     }
 
-    /// Hides the request's own credentials, any JWT, and the parameters that are named like a secret.
+    /// A value as it stands, or its digest if it may be personal. It is the same wherever the value
+    /// stands, so that tags from a URL, a body and a row still match.
+    pub fn value(&self, text: &str) -> String {
+        if personal::is_personal(text) { self.stand_in(text) } else { text.into() }
+    }
+
+    /// The sign tells `learn` that it is a value, and no word of a path.
+    fn stand_in(&self, text: &str) -> String {
+        format!("~{}", self.of(text.as_bytes()))
+    }
+
+    /// A header's list of tags, such as `user:ann@mail.test, users`.
+    fn tags(&self, value: &HeaderValue) -> String {
+        let is_separator = |letter| ":, \"".contains(letter);
+        let hide = |piece: &str| {
+            let word = piece.trim_end_matches(is_separator);
+            self.value(word) + &piece[word.len()..]
+        };
+        plain(value).split_inclusive(is_separator).map(hide).collect()
+    }
+
+    /// Hides the request's own credentials, any JWT, the parameters that are named like a secret,
+    /// and all that may be personal.
     pub fn url(&self, url: &str, route: &Route, request: &Request) -> String {
         let identifying = credentials::identifying(&route.globals, request);
         let cookie_values =
@@ -170,28 +199,52 @@ impl Digester {
             is_secret_value: &|value| {
                 own_secrets.iter().any(|secret| memmem::find(value.as_bytes(), secret).is_some())
             },
-            stand_in: &|secret| self.of(secret.as_bytes()),
+            stand_in: &|secret| self.stand_in(&percent_decode_str(secret).decode_utf8_lossy()),
         };
-        redaction.apply(url)
+        redaction.apply(&self.without_personal(url))
+    }
+
+    fn without_personal(&self, url: &str) -> String {
+        let (path, query) = url.split_once('?').unwrap_or((url, ""));
+        let mut text = String::with_capacity(url.len());
+        let mut follows_secret_word = false;
+        for segment in path.split('/') {
+            let (stem, extension) = personal::split_extension(segment);
+            let decoded = percent_decode_str(stem).decode_utf8_lossy();
+            if personal::is_personal(&decoded)
+                || (follows_secret_word && personal::may_be_code(stem))
+            {
+                text.extend([&self.stand_in(&decoded), extension, "/"]);
+            } else {
+                text.extend([segment, "/"]);
+            }
+            follows_secret_word |= personal::is_secret_word(segment);
+        }
+        text.pop();
+        if path.len() < url.len() {
+            let hide = |piece: &str| {
+                let decoded = percent_decode_str(piece).decode_utf8_lossy();
+                if personal::is_personal(&decoded) { self.stand_in(&decoded) } else { piece.into() }
+            };
+            let hide_pair = |pair: &str| Vec::from_iter(pair.splitn(2, '=').map(hide)).join("=");
+            text.push('?');
+            text += &Vec::from_iter(query.split('&').map(hide_pair)).join("&");
+        }
+        text
     }
 
     /// Hides values as they would be hidden in a URL, and the names of fields that could be data.
     pub fn body_values(&self, values: BodyValues, route: &Route, request: &Request) -> BodyValues {
         let BodyValues { fields, mut found } = values;
-        let is_plain = |word: &str| {
-            word.len() <= LONGEST_FIELD_WORD
-                && word.chars().all(|letter| letter.is_alphabetic() || "_-".contains(letter))
-        };
         let hide_name = |name: String| {
-            let is_shown =
-                name.split(['.', '[', ']']).all(is_plain) || route.invalidates.lists(&name);
-            if is_shown { name } else { self.of(name.as_bytes()) }
+            let is_shown = is_plain_field(&name) || route.invalidates.lists(&name);
+            if is_shown { name } else { self.stand_in(&name) }
         };
         for (hole, values) in &mut found {
             let is_secret = hole.split(['.', '[', ']', '\'', '"']).any(secrets::may_be_in_query);
             for value in values.iter_mut().filter(|value| !value.is_empty()) {
-                *value = if is_secret {
-                    self.of(value.as_bytes())
+                *value = if is_secret || personal::is_personal(value) {
+                    self.stand_in(value)
                 } else {
                     self.url(value, route, request)
                 };
@@ -200,8 +253,8 @@ impl Digester {
         BodyValues { fields: fields.map(|names| names.into_iter().map(hide_name).collect()), found }
     }
 
-    /// A digest of each lasting claim of a JWT. Those that the configuration names may fill tags, so
-    /// they stay as they are.
+    /// A digest of each lasting claim of a JWT. The caller's id and those that the configuration
+    /// names may fill tags, so they are hidden only as any other value is.
     pub fn claims(
         &self,
         route: &Route,
@@ -219,16 +272,46 @@ impl Digester {
         }
         let mut claims = BTreeMap::new();
         for (name, value) in members.iter().flatten() {
-            if !Claims::is_volatile(name) {
+            if name == "sub"
+                || ids::is_id_name(name)
+                    && !Claims::is_volatile(name)
+                    && !secrets::may_be_in_query(name)
+            {
+                claims.insert(name, self.claim(value)?);
+            } else if !Claims::is_volatile(name) {
                 let digest = self.of(value.get().as_bytes());
                 claims.insert(name, to_raw_value(&digest).ok()?);
             }
         }
-        if let Some(named) = named {
-            claims.extend(named.iter().map(|(name, value)| (name, value.to_owned())));
+        for (name, value) in named.into_iter().flat_map(Claims::iter) {
+            claims.insert(name, self.claim(value)?);
         }
         to_raw_value(&claims).ok()
     }
+
+    fn claim(&self, json: &RawValue) -> Option<Box<RawValue>> {
+        let text = serde_json::from_str(json.get()).unwrap_or_else(|_| json.get().to_owned());
+        if personal::is_personal(&text) {
+            to_raw_value(&self.stand_in(&text)).ok()
+        } else {
+            Some(json.to_owned())
+        }
+    }
+}
+
+/// False for a part of a field's name that may be data: some objects are keyed by addresses or ids.
+pub fn is_field_word(word: &str) -> bool {
+    let digits = word.bytes().filter(u8::is_ascii_digit).count();
+    word.len() <= LONGEST_FIELD_WORD
+        && word.chars().all(|letter| letter.is_alphanumeric() || "_-$".contains(letter))
+        && digits <= 3.min(word.len() / 2)
+        && !personal::is_personal(word)
+}
+
+/// For a write's field, which a client names. There even one digit may be part of a key of its own.
+pub fn is_plain_field(name: &str) -> bool {
+    !name.contains(|letter: char| letter.is_ascii_digit())
+        && name.split(['.', '[', ']']).all(is_field_word)
 }
 
 /// The first 96 bits of the digest, in base64.
@@ -266,6 +349,8 @@ mod tests {
             "/a?next=%2Fb%3Fx%3DOWNSECRET1",
             "/a/COOKIESECRET",
             "/a;jsessionid=SECRET",
+            "/a/SECRET%40mail.test.json?to=SECRET@mail.test&SECRET@mail.test",
+            "/invites/MQ/SECRET?next=%2Freset%2FSECRET",
             "/a?user[passwd]=SECRET&PHPSESSID=SECRET&reset_code=SECRET&user[pwd]=SECRET",
         ] {
             assert!(!hidden(url).contains("SECRET"), "{url}");

@@ -3,14 +3,17 @@
 //! A later version may add members. Any other change needs a new `VERSION`, a reader for the old one,
 //! and a fixture.
 
+use std::collections::BTreeSet;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::config::file::Action;
 use crate::route::BodyValues;
 
-pub const VERSION: u32 = 1;
+/// Format 1 has no rows or counts of hits, and its digests leave most headers out.
+pub const VERSION: u32 = 2;
 
 /// Begins each recording. Times are microseconds since 1970.
 #[derive(Serialize, Deserialize)]
@@ -23,7 +26,26 @@ pub struct RunHeader {
     pub machine: String,
 }
 
-/// A time for which lines are missing.
+/// The hits since the last such line. They have no lines of their own.
+#[derive(Serialize, Deserialize)]
+pub struct HitCount {
+    pub hits: u64,
+    pub at: u64,
+}
+
+/// A change to a row, which became visible within this time.
+#[derive(Serialize, Deserialize)]
+pub struct JournalRow {
+    pub at: u64,
+    pub us: u64,
+    pub database: String,
+    pub table: String,
+    pub action: Action,
+    /// The columns that an update has changed, and the row's ids, as under `row.id`.
+    pub values: BodyValues,
+}
+
+/// A time in which anything may have changed: lines are missing, or a database's log names no row.
 #[derive(Serialize, Deserialize)]
 pub struct Gap {
     pub dropped: u64,
@@ -53,6 +75,9 @@ pub struct JournalExchange {
     /// It has a token that is past its `exp`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub expired: bool,
+    /// `verify` has sent it, after a hit.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sample: bool,
     pub status: u16,
     /// The reply's headers that bear on caching.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -62,22 +87,22 @@ pub struct JournalExchange {
     pub locations: Vec<String>,
     #[serde(default)]
     pub bytes: u64,
-    /// The digest of the reply's body, if all of it was seen.
+    /// The digest of the reply's body and of the headers that are compared, if all of it was seen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub body: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changed: Option<Changed>,
-    /// A write's fields, and what the recording route's templates have read from the two bodies.
+    /// A write's fields, the ids in the two bodies, and what the recording route's templates have read there.
     #[serde(default, skip_serializing_if = "BodyValues::is_unknown")]
     pub values: BodyValues,
 }
 
-/// How a JSON body differs from the last one that this instance saw for the same request.
+/// How a reply differs from the last one that this instance saw for the same request.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Changed {
     /// The digest of that earlier body.
     pub since: String,
-    pub fields: Vec<String>,
+    pub fields: BTreeSet<String>,
 }
 
 impl JournalExchange {
@@ -99,13 +124,12 @@ impl Gap {
     }
 }
 
-impl From<&JournalExchange> for Gap {
-    fn from(lost: &JournalExchange) -> Self {
-        Self { dropped: 1, at: lost.at, us: lost.us }
-    }
-}
-
 pub(super) fn now() -> u64 {
     let since = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     u64::try_from(since.as_micros()).unwrap_or(u64::MAX)
+}
+
+pub(super) fn push(text: &mut Vec<u8>, line: &impl Serialize) {
+    serde_json::to_writer(&mut *text, line).ok();
+    text.push(b'\n');
 }

@@ -1,128 +1,121 @@
 //! The thread that writes a journal.
 
-use std::fs::{File, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
 use parking_lot::Mutex;
-use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tracing::warn;
 
-use super::changed_fields;
-use super::digester::Digester;
-use super::line::{self, Changed, Gap, JournalExchange, RunHeader, VERSION};
+use super::files::JournalFiles;
+use super::line::{self, Gap, HitCount};
+use super::recording::SeenExchange;
+use super::scribe::Scribe;
+use crate::database::RowRecord;
 
-const MAX_BATCH: usize = 256;
-const MAX_REMEMBERED_BYTES: u64 = 32 << 20;
+/// How much text is gathered for one call to the system.
+const BATCH_BYTES: u64 = 256 << 10;
 
 pub enum Message {
-    /// With its body, if that is JSON.
-    Line(Box<JournalExchange>, Option<(Vec<u8>, OwnedSemaphorePermit)>),
+    Exchange(Box<SeenExchange>),
+    Rows(SeenRows),
+    Hits(HitCount),
     Flush(oneshot::Sender<()>),
 }
 
+pub struct SeenRows {
+    pub at: u64,
+    pub us: u64,
+    pub database: String,
+    /// `None` for changes that name no row.
+    pub rows: Option<Vec<RowRecord>>,
+    pub _room: Option<OwnedSemaphorePermit>,
+}
+
 pub struct Writer {
-    file: File,
+    files: JournalFiles,
+    scribe: Scribe,
     lost: Arc<Mutex<Option<Gap>>>,
-    /// For each request, its last JSON body.
-    last_bodies: Cache<blake3::Hash, Arc<LastBody>>,
+    text: Vec<u8>,
+    /// All that is lost if `text` cannot be written.
+    at_stake: Option<Gap>,
     has_warned: bool,
 }
 
-struct LastBody {
-    digest: String,
-    json: Vec<u8>,
+impl Message {
+    /// The gap that it leaves if it is lost.
+    pub fn gap(&self) -> Option<Gap> {
+        match self {
+            Self::Exchange(seen) => Some(Gap { dropped: 1, at: seen.line.at, us: seen.line.us }),
+            Self::Rows(seen) => Some(Gap { dropped: 1, at: seen.at, us: seen.us }),
+            Self::Hits(_) | Self::Flush(_) => None,
+        }
+    }
 }
 
 impl Writer {
-    pub fn open(
-        path: &Path,
-        digester: &Digester,
-        lost: Arc<Mutex<Option<Gap>>>,
-    ) -> io::Result<Self> {
-        let mut file = OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
-        // The last recording may have ended within a line.
-        let mut text = if file.metadata()?.len() > 0 { b"\n".to_vec() } else { Vec::new() };
-        let machine =
-            blake3::hash(gethostname::gethostname().as_encoded_bytes()).to_hex()[..8].into();
-        let header =
-            RunHeader { journal: VERSION, at: line::now(), key: digester.of(b""), machine };
-        push_line(&mut text, &header);
-        file.write_all(&text)?;
-        let last_bodies = Cache::builder()
-            .max_capacity(MAX_REMEMBERED_BYTES)
-            .weigher(|_, body: &Arc<LastBody>| {
-                u32::try_from(256 + body.json.capacity()).unwrap_or(u32::MAX)
-            })
-            .eviction_policy(EvictionPolicy::lru())
-            .build();
-        Ok(Self { file, lost, last_bodies, has_warned: false })
+    pub fn new(files: JournalFiles, scribe: Scribe, lost: Arc<Mutex<Option<Gap>>>) -> Self {
+        Self { files, scribe, lost, text: Vec::new(), at_stake: None, has_warned: false }
     }
 
     pub fn run(mut self, messages: &Receiver<Message>) {
         while let Ok(first) = messages.recv() {
-            let mut text = Vec::new();
-            let mut waiting = Vec::new();
-            // All that is lost if this batch cannot be written.
-            let mut at_stake = self.lost.lock().take();
-            if let Some(gap) = &at_stake {
-                self.warn("it cannot keep up");
-                push_line(&mut text, gap);
+            self.mark_gap();
+            let mut next = Some(first);
+            while let Some(message) = next {
+                self.take_in(message);
+                next = messages.try_recv().ok();
             }
-            for message in [first].into_iter().chain(messages.try_iter().take(MAX_BATCH)) {
-                match message {
-                    Message::Flush(done) => waiting.push(done),
-                    Message::Line(mut exchange, json) => {
-                        exchange.changed = json.and_then(|(json, _)| self.compare(&exchange, json));
-                        Gap::extend(&mut at_stake, Gap::from(&*exchange));
-                        push_line(&mut text, &exchange);
-                    }
+            self.write();
+        }
+    }
+
+    fn mark_gap(&mut self) {
+        let lost = self.lost.lock().take();
+        if let Some(gap) = lost {
+            self.warn("it cannot keep up");
+            line::push(&mut self.text, &gap);
+            Gap::extend(&mut self.at_stake, gap);
+        }
+    }
+
+    fn take_in(&mut self, message: Message) {
+        if let Some(gap) = message.gap() {
+            Gap::extend(&mut self.at_stake, gap);
+        }
+        match message {
+            Message::Exchange(seen) => line::push(&mut self.text, &self.scribe.exchange(*seen)),
+            Message::Rows(SeenRows { at, us, rows: None, .. }) => {
+                line::push(&mut self.text, &Gap { dropped: 0, at, us })
+            }
+            Message::Rows(SeenRows { at, us, database, rows: Some(rows), .. }) => {
+                for row in rows {
+                    line::push(&mut self.text, &self.scribe.row((at, us), &database, row));
                 }
             }
-            if let Err(error) = self.append(&text) {
-                self.warn(&error.to_string());
-                if let Some(gap) = at_stake {
-                    Gap::extend(&mut self.lost.lock(), gap);
-                }
-            }
-            for done in waiting {
+            Message::Hits(count) => line::push(&mut self.text, &count),
+            Message::Flush(done) => {
+                self.write();
                 done.send(()).ok();
             }
         }
-    }
-
-    /// All or nothing, so that a full disk leaves no half line in the middle.
-    fn append(&mut self, text: &[u8]) -> io::Result<()> {
-        let length = self.file.metadata()?.len();
-        let result = self.file.write_all(text);
-        if result.is_err() {
-            self.file.set_len(length).ok();
+        if self.text.len() as u64 > BATCH_BYTES.min(self.files.room()) {
+            self.write();
+            self.mark_gap();
         }
-        result
     }
 
-    /// How the body differs from the last one for the same request. It then takes that one's place.
-    fn compare(&self, exchange: &JournalExchange, json: Vec<u8>) -> Option<Changed> {
-        let request =
-            serde_json::to_vec(&(&exchange.host, &exchange.url, &exchange.headers)).ok()?;
-        let request = blake3::hash(&request);
-        let digest = exchange.body.clone()?;
-        let mut changed = None;
-        if let Some(last) = self.last_bodies.get(&request) {
-            if last.digest == digest {
-                return None;
+    fn write(&mut self) {
+        let text = std::mem::take(&mut self.text);
+        let at_stake = self.at_stake.take();
+        if !text.is_empty()
+            && let Err(error) = self.files.append(&text)
+        {
+            self.warn(&error.to_string());
+            if let Some(gap) = at_stake {
+                Gap::extend(&mut self.lost.lock(), gap);
             }
-            let fields = changed_fields::between(&last.json, &json);
-            changed = fields.map(|fields| Changed { since: last.digest.clone(), fields });
         }
-        self.last_bodies.insert(request, Arc::new(LastBody { digest, json }));
-        changed
     }
 
     fn warn(&mut self, cause: &str) {
@@ -131,9 +124,4 @@ impl Writer {
             warn!(cause, "the journal is losing lines; each gap is marked in it");
         }
     }
-}
-
-fn push_line(text: &mut Vec<u8>, line: &impl Serialize) {
-    serde_json::to_writer(&mut *text, line).ok();
-    text.push(b'\n');
 }

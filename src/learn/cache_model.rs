@@ -6,10 +6,13 @@ use std::time::{Duration, UNIX_EPOCH};
 use http::header::ACCEPT_ENCODING;
 use smallvec::SmallVec;
 
+use super::events::Events;
+use super::purges::Purges;
 use super::recorded::{Recorded, digest};
 use super::recorded_read::RecordedRead;
-use super::writes::Writes;
-use crate::config::PurgeRules;
+use super::traffic::RecordedTraffic;
+use super::versions::{Version, Versions};
+use crate::config::{PurgeRules, Settings};
 use crate::policy::{
     CacheMeta, Reason, RequestDirectives, RequestFacts, ResponseHead, ResponseTiming, Terms,
     Variant, Vary, decide,
@@ -23,6 +26,9 @@ const JITTER: f64 = 0.5;
 
 pub struct CacheModel {
     entries: HashMap<u64, SmallVec<[ModelEntry; 1]>>,
+    purges: Purges,
+    rules: PurgeRules,
+    versions: Versions,
     pub routes: Vec<Tally>,
 }
 
@@ -30,6 +36,8 @@ pub struct CacheModel {
 pub struct Tally {
     pub reads: u64,
     pub hits: u64,
+    /// The reads that got the same reply as the last one like them.
+    pub possible: u64,
     pub wrong: u64,
     /// The time that the origin took for the reads that would have been hits.
     pub saved: Duration,
@@ -46,6 +54,7 @@ pub enum Served {
 struct ModelEntry {
     /// `None` if it has no `Vary`, as most entries do not.
     vary: Option<Box<(Vary, Variant)>>,
+    /// `Version::number`.
     reply: Option<u64>,
     fetched: u64,
     /// Both times are cut short by the entry's first purge.
@@ -54,15 +63,48 @@ struct ModelEntry {
     for_tokens: bool,
 }
 
+impl Tally {
+    /// `counted` are the hits that a journal has no lines for.
+    pub fn total(routes: &[Self], counted: u64) -> Self {
+        let sum = |count: fn(&Self) -> u64| routes.iter().map(count).sum::<u64>();
+        Self {
+            reads: sum(|route| route.reads).saturating_add(counted),
+            hits: sum(|route| route.hits).saturating_add(counted),
+            possible: sum(|route| route.possible).saturating_add(counted),
+            wrong: sum(|route| route.wrong),
+            saved: routes
+                .iter()
+                .map(|route| route.saved)
+                .fold(Duration::ZERO, Duration::saturating_add),
+            reasons: BTreeMap::new(),
+        }
+    }
+}
+
 impl CacheModel {
-    pub fn new(routes: usize) -> Self {
-        Self { entries: HashMap::new(), routes: vec![Tally::default(); routes] }
+    pub fn new(traffic: &RecordedTraffic, settings: &Settings) -> Self {
+        Self {
+            entries: HashMap::new(),
+            purges: Purges::of(traffic, settings),
+            rules: settings.routes.purge_rules,
+            versions: Versions::default(),
+            routes: vec![Tally::default(); settings.routes.all.len()],
+        }
     }
 
-    pub fn observe(&mut self, read: &RecordedRead, writes: &Writes, rules: PurgeRules) -> Served {
-        let served = read.keyed.and_then(|keyed| self.serve(read, keyed, writes, rules));
+    pub fn observe(&mut self, read: &RecordedRead, events: &Events) -> (Served, Option<Version>) {
+        let version = self.versions.observe(read);
+        let reply = version.map(|version| version.number);
+        let served = read.keyed.and_then(|keyed| self.serve(read, keyed, reply, events));
         let tally = &mut self.routes[read.recorded.route];
+        // Its hit has been counted already.
+        if read.recorded.exchange.sample {
+            tally.wrong += u64::from(matches!(served, Ok(Served::Wrong)));
+            return (served.unwrap_or(Served::Fetched), version);
+        }
         tally.reads += 1;
+        tally.possible +=
+            u64::from(version.is_some_and(|version| version.has_changed == Some(false)));
         match &served {
             Err(reason) => *tally.reasons.entry(reason.name()).or_default() += 1,
             Ok(Served::Fetched) => {}
@@ -73,15 +115,15 @@ impl CacheModel {
                 tally.saved = tally.saved.saturating_add(origin_time);
             }
         }
-        served.unwrap_or(Served::Fetched)
+        (served.unwrap_or(Served::Fetched), version)
     }
 
     fn serve(
         &mut self,
         read: &RecordedRead,
         keyed: RequestKey,
-        writes: &Writes,
-        rules: PurgeRules,
+        reply: Option<u64>,
+        events: &Events,
     ) -> Result<Served, Reason> {
         let Recorded { request, span, settings, .. } = &read.recorded;
         let directives =
@@ -106,15 +148,15 @@ impl CacheModel {
         let found = self.entries.get(&key).and_then(|variants| variants.iter().find(usable));
         let served = match found {
             None => Served::Fetched,
-            Some(stored) if stored.is_proven_wrong(&read.recorded, writes) => Served::Wrong,
+            Some(stored) if stored.is_proven_wrong(&read.recorded, reply, events) => Served::Wrong,
             Some(_) => Served::Hit,
         };
         if found.is_some_and(|stored| span.start < stored.fresh_until) {
             return Ok(served);
         }
         // A miss fetches, and a stale hit starts a refresh.
-        let stored = match (store(&read.recorded, keyed, writes, rules), &served) {
-            (Ok(stored), _) => stored,
+        let stored = match (store(&read.recorded, keyed, &self.purges, self.rules), &served) {
+            (Ok(stored), _) => ModelEntry { reply, ..stored },
             (Err(reason), Served::Fetched) => return Err(reason),
             (Err(_), _) => return Ok(served),
         };
@@ -127,10 +169,10 @@ impl CacheModel {
 }
 
 impl ModelEntry {
-    fn is_proven_wrong(&self, read: &Recorded, writes: &Writes) -> bool {
-        let differs = self.reply.zip(read.reply()).is_some_and(|(old, new)| old != new);
+    fn is_proven_wrong(&self, read: &Recorded, reply: Option<u64>, events: &Events) -> bool {
+        let differs = self.reply.zip(reply).is_some_and(|(old, new)| old != new);
         // A read that overlapped a write, or the fetch itself, could rightly have got either reply.
-        differs && self.fetched <= read.span.start && !writes.may_touch(read.span)
+        differs && self.fetched <= read.span.start && !events.may_touch(read.span)
     }
 }
 
@@ -138,7 +180,7 @@ impl ModelEntry {
 fn store(
     read: &Recorded,
     keyed: RequestKey,
-    writes: &Writes,
+    purges: &Purges,
     rules: PurgeRules,
 ) -> Result<ModelEntry, Reason> {
     let Recorded { settings, request, status, span, exchange, .. } = read;
@@ -167,14 +209,14 @@ fn store(
     // The proxy compresses for itself, so one entry serves every `Accept-Encoding`.
     let vary = settings.unkeyed(&vary).with(ACCEPT_ENCODING, false);
     let variant = vary.variant(&keyed.key.0, &request.headers);
-    let purged = writes.next_purge(&labels, span.start);
+    let purged = purges.next(&labels, span.start);
     let until = |age: Duration| {
         let left = u64::try_from(age.saturating_sub(meta.age_on_arrival).as_micros());
         span.end.saturating_add(left.unwrap_or(u64::MAX)).min(purged)
     };
     Ok(ModelEntry {
         vary: (vary != Vary::default()).then(|| (vary, variant).into()),
-        reply: read.reply(),
+        reply: None,
         fetched: span.end,
         fresh_until: until(meta.lifetime),
         usable_until: until(meta.lifetime + meta.stale_while_revalidate),

@@ -50,6 +50,19 @@ pub fn list<'a>(
     table.entry(key).or_insert_with(|| Array::from_iter(otherwise).into()).as_array_mut()
 }
 
+/// Sets a key, with a comment of `learn` above it.
+pub fn set(table: &mut Table, key: &str, value: Value, note: &str) {
+    *table.entry(key).or_insert(Item::None) = value.into();
+    if let Some(mut key) = table.key_mut(key) {
+        annotate(key.leaf_decor_mut(), &[note.into()]);
+    }
+}
+
+/// True if the key is there, and `set` has not put it there.
+pub fn is_users(table: &Table, key: &str) -> bool {
+    table.key(key).is_some_and(|key| !text(key.leaf_decor().prefix()).contains(MARK))
+}
+
 /// Removes items and the comments that `learn` gave them. Other comments move to the next item.
 pub fn retain(list: &mut Array, mut keep: impl FnMut(&str) -> bool) {
     let mut carried = String::new();

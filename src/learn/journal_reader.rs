@@ -13,7 +13,7 @@ use http::{Method, StatusCode};
 use serde_json::Value;
 
 use super::recorded;
-use crate::journal::{Gap, JournalExchange, RunHeader, VERSION};
+use crate::journal::{Gap, HitCount, JournalExchange, JournalRow, RunHeader, VERSION};
 
 const MAX_LINE: u64 = 1 << 20;
 const BUFFER: usize = 32 << 10;
@@ -25,6 +25,8 @@ pub enum JournalLine {
     Header(RunHeader),
     Gap(Gap),
     Exchange(Box<JournalExchange>),
+    Row(Box<JournalRow>),
+    Hits(HitCount),
 }
 
 /// One run of one instance: the lines after a header.
@@ -68,7 +70,7 @@ pub fn scan(
         }
         match (line, runs.last_mut()) {
             (None, _) => return Ok(runs),
-            (Some(Ok(JournalLine::Header(header))), _) if header.journal == VERSION => {
+            (Some(Ok(JournalLine::Header(header))), _) if is_known(header.journal.into()) => {
                 let bytes = lines.offset..lines.offset;
                 runs.push(Run { file: file.clone(), bytes, last: header.at, header });
             }
@@ -80,7 +82,7 @@ pub fn scan(
                     lines.number
                 ));
             }
-            (Some(Ok(line @ (JournalLine::Gap(_) | JournalLine::Exchange(_)))), Some(run)) => {
+            (Some(Ok(line)), Some(run)) if !matches!(line, JournalLine::Header(_)) => {
                 if let JournalLine::Exchange(exchange) = &line {
                     run.last = run.last.max(exchange.end());
                 }
@@ -95,6 +97,10 @@ pub fn scan(
     }
 }
 
+fn is_known(version: u64) -> bool {
+    (1..=VERSION.into()).contains(&version)
+}
+
 fn is_http(exchange: &JournalExchange) -> bool {
     exchange.method.parse::<Method>().is_ok()
         && StatusCode::from_u16(exchange.status).is_ok()
@@ -105,9 +111,9 @@ fn complaint(line: serde_json::Result<JournalLine>, text: &[u8], is_in_run: bool
     let version =
         serde_json::from_slice::<Value>(text).ok().and_then(|line| line["journal"].as_u64());
     match (version, line) {
-        (Some(version), _) if version != u64::from(VERSION) => {
+        (Some(version), _) if !is_known(version) => {
             format!(
-                "this journal has format {version}, and this herdgate reads format {VERSION}; upgrade it"
+                "this journal has format {version}, and this herdgate reads formats up to {VERSION}; upgrade it"
             )
         }
         (_, Err(error)) if is_in_run => {
@@ -116,7 +122,7 @@ fn complaint(line: serde_json::Result<JournalLine>, text: &[u8], is_in_run: bool
                 if error.is_data() { "a member is missing or wrong" } else { "it is not JSON" };
             format!("this is not a line of a journal: {cause}, at column {}", error.column())
         }
-        _ => "a journal begins with the header that `herdgate serve --record` writes".into(),
+        _ => "a journal begins with the header that `herdgate serve` writes".into(),
     }
 }
 
@@ -196,6 +202,12 @@ fn parse(text: &[u8]) -> serde_json::Result<JournalLine> {
         Ok(exchange) => return Ok(JournalLine::Exchange(exchange)),
         Err(error) => error,
     };
+    if let Ok(row) = serde_json::from_slice(text) {
+        return Ok(JournalLine::Row(row));
+    }
+    if let Ok(count) = serde_json::from_slice(text) {
+        return Ok(JournalLine::Hits(count));
+    }
     if let Ok(header) = serde_json::from_slice(text) {
         return Ok(JournalLine::Header(header));
     }

@@ -1,64 +1,96 @@
-//! Works out from recorded traffic what a configuration would do, and which writes change which reads.
-//! None of it runs on the request path.
+//! Works out from recorded traffic what a configuration would do, and which writes and rows change
+//! which reads. None of it runs on the request path.
 //!
 //! ```text
-//! RecordedTraffic::scan  a first pass over the journals: the writes, the gaps and the paths
-//! Analysis::of           a second, with each read between its writes
+//! RecordedTraffic::scan  a first pass over the journals: the writes, rows, gaps and paths
+//! Analysis::of           a second, over the reads
 //!  ├─ CacheModel           hits and wrong reads, by the proxy's own keys, policy and labels
-//!  ├─ Evidence             which writes came between two reads, and whether the reply changed
+//!  ├─ Evidence             for each read that repeats an earlier one: whether the reply changed
 //!  └─ Sameness             whether different callers got the same reply
-//! rules                  from evidence to rules, which `edit` writes into the configuration
+//! Learnt::from           for each route:
+//!  ├─ Causes               the events that account for its changes, each under a `Condition`
+//!  └─ RouteRules           those causes, as wide as the evidence demands, and all that is not cleared
+//! edit                   writes the rules into the configuration
+//! Forecast               a third pass: rules from the early reads, tried on the late ones
 //! ```
 //!
 //! Each file imports only from the rows below its own:
 //!
 //! ```text
-//! edit, starter
-//! report, split, openapi
-//! analysis, rules
-//! cache_model, evidence, sameness
-//! writes
-//! traffic
+//! edit, summary, starter
+//! report, rule_tables, split, openapi
+//! learnt, forecast
+//! rules, analysis
+//! causes, cache_model, sameness
+//! case
+//! condition
+//! evidence, kinds, purges
+//! events, versions
+//! traffic, values, timeline
 //! journal_reader, recorded_read
 //! recorded, path_tree, document, fixed_tags
 //! ```
 
 mod analysis;
 mod cache_model;
+mod case;
+mod causes;
+mod condition;
 mod document;
 mod edit;
+mod events;
 mod evidence;
 mod fixed_tags;
+mod forecast;
 mod journal_reader;
+mod kinds;
+mod learnt;
 mod openapi;
 mod path_tree;
+mod purges;
 mod recorded;
 mod recorded_read;
 mod report;
+mod rule_tables;
 mod rules;
 mod sameness;
 mod split;
 mod starter;
+mod summary;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod traffic;
-mod writes;
+mod values;
+mod versions;
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 pub use journal_reader::OnProgress;
 pub use openapi::Api;
-pub use report::Report;
+pub use report::{Report, percent};
 pub use starter::starter;
 
 use crate::config::{ConfigFile, Settings};
 use analysis::Analysis;
+use forecast::Forecast;
+use learnt::Learnt;
 use traffic::RecordedTraffic;
 
-/// How many times each command reads the journals.
+/// How many times each command usually reads the journals.
 pub const REPLAY_PASSES: u64 = 2;
 pub const LEARN_PASSES: u64 = 3;
+
+/// What `learn` has made of the journals.
+pub struct Lesson {
+    /// The file's new text.
+    pub text: String,
+    pub warnings: Vec<String>,
+    /// Lines on how well the rules do, and on what would make them better.
+    pub summary: Vec<String>,
+    /// A line for each kind of event and each route that it leaves alone, if that was asked for.
+    pub cleared: Vec<String>,
+}
 
 pub fn replay(
     settings: &Settings,
@@ -66,41 +98,38 @@ pub fn replay(
     progress: OnProgress,
 ) -> Result<Report, String> {
     let traffic = RecordedTraffic::scan(journals, &settings.routes, progress)?;
-    let analysis = Analysis::of(&traffic, &settings.routes, progress)?;
-    Ok(Report::of(&analysis, traffic.warnings))
+    let analysis = Analysis::of(&traffic, settings, progress)?;
+    Ok(Report::of(&analysis, &traffic))
 }
 
-/// The file's new text, and what that would have done with the same traffic.
 pub fn learn(
     file: &ConfigFile,
     journals: &[PathBuf],
+    lists_cleared: bool,
     progress: OnProgress,
-) -> Result<(String, Report), String> {
+) -> Result<Lesson, String> {
     let parse = |text: &str| file.parse(text).map_err(|error| error.to_string());
     let text = file.text().map_err(|error| error.to_string())?;
-    let before = parse(&text)?;
-    let traffic = RecordedTraffic::scan(journals, &before.routes, progress)?;
+    let given = parse(&text)?;
+    let traffic = RecordedTraffic::scan(journals, &given.routes, progress)?;
 
-    let split = split::split(&text, &before.routes, &traffic)?;
-    let settings = parse(&split.document.to_string())?;
-    let analysis = Analysis::of(&traffic, &settings.routes, progress)?;
-
-    // Only part of the evidence is kept, so the rules are tested on all of the traffic. A route
-    // that fails the test gets no rules in the next round.
-    let mut doubted = BTreeSet::new();
-    loop {
-        let text = edit::write_rules(&split, &analysis, &doubted);
-        let learnt = parse(&text)?;
-        let replayed = Analysis::of(&traffic, &learnt.routes, progress)?;
-        let report = Report::of(&replayed, traffic.warnings.clone());
-        let doubted_before = doubted.len();
-        for route in &report.routes {
-            if !route.causes.is_empty() {
-                doubted.insert(route.route.clone());
-            }
-        }
-        if doubted.len() == doubted_before {
-            return Ok((text, report));
-        }
+    let mut split = split::split(&text, &given.routes, &traffic)?;
+    let mut analysis = Analysis::of(&traffic, &parse(&split.document.to_string())?, progress)?;
+    if edit::add_volatile(&mut split, &analysis) {
+        drop(analysis);
+        analysis = Analysis::of(&traffic, &parse(&split.document.to_string())?, progress)?;
     }
+
+    edit::turn_off_unsteady(&mut split, &analysis);
+
+    let sole_routes = split.sole_routes(&analysis.table);
+    let learnt = Learnt::from(&analysis, &sole_routes, u64::MAX, lists_cleared);
+    let text = edit::write_rules(&split, &analysis, &learnt);
+    parse(&text).map_err(|cause| format!("the learnt file cannot be used: {cause}"))?;
+
+    let early = Learnt::from(&analysis, &sole_routes, traffic.late_from, false);
+    let trial = parse(&edit::write_rules(&split, &analysis, &early))?;
+    let forecast = Forecast::of(&traffic, [&given, &trial], &analysis.events, progress)?;
+    let summary = summary::lines(&forecast, &analysis, &learnt, &split);
+    Ok(Lesson { text, warnings: traffic.warnings, summary, cleared: learnt.cleared })
 }

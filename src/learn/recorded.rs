@@ -1,26 +1,29 @@
 //! A line of a journal, as the request that the proxy would see.
 
+use std::borrow::Cow;
 use std::net::Ipv4Addr;
 
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
-use smallvec::SmallVec;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
+use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
+use crate::body;
 use crate::config::{Route, RouteTable};
-use crate::journal::JournalExchange;
-use crate::route::{Claims, Peer, Request, Target};
-
-/// Only a path's first parameters are compared.
-pub const MAX_PARAMETERS: usize = 8;
-
-/// Digests of a request's path parameters, in the order of its route's pattern.
-pub type PathValues = SmallVec<[u64; 4]>;
+use crate::journal::{JournalExchange, is_id_name};
+use crate::pattern::Template;
+use crate::route::{BodyValues, Claims, FilledTags, Peer, Request, Target, params};
 
 /// In microseconds since 1970.
 #[derive(Clone, Copy, Default)]
 pub struct Span {
     pub start: u64,
     pub end: u64,
+}
+
+impl Span {
+    /// One that covers both.
+    pub fn with(self, other: Self) -> Self {
+        Self { start: self.start.min(other.start), end: self.end.max(other.end) }
+    }
 }
 
 pub struct Recorded<'a> {
@@ -73,14 +76,40 @@ impl<'a> Recorded<'a> {
         self.exchange.mutates || self.request.is_write_on(self.settings)
     }
 
-    pub fn parameters(&self) -> PathValues {
-        let path = self.request.target.path();
-        let value = |name| self.settings.parameter(path, name).unwrap_or_default();
-        let names = self.settings.pattern.names().take(MAX_PARAMETERS);
-        names.map(|name| xxh3_64(value(name).as_bytes())).collect()
+    /// Format 1 may lack the fields of a write that has no body.
+    pub fn body_values(&self) -> Cow<'a, BodyValues> {
+        let JournalExchange { values, sent, mutates, status, .. } = self.exchange;
+        if values.is_unknown() && sent.is_none() && !mutates && *status < 500 {
+            return Cow::Owned(body::no_fields());
+        }
+        Cow::Borrowed(values)
     }
 
-    /// A digest of its status and body. `None` if the reply does not show the resource.
+    /// The holes for its path, its query and the claims that may name the caller, in that order.
+    pub fn holes_in_request(&self) -> Vec<String> {
+        let mut holes: Vec<_> = self.settings.pattern.names().map(String::from).collect();
+        holes.extend(
+            params::names_in_query(&self.request.target).map(|name| format!("query.{name}")),
+        );
+        for (name, _) in self.claims.iter().flat_map(Claims::iter) {
+            let is_named =
+                self.settings.auth.as_ref().is_some_and(|auth| auth.claims.contains(name));
+            if is_named || name == "sub" || is_id_name(name) {
+                holes.push(format!("claim.{name}"));
+            }
+        }
+        holes
+    }
+
+    /// The values of a template that is one hole. `None` if a purge would not know them.
+    pub fn fill(&self, hole: &Template) -> Option<Vec<String>> {
+        let place = (self.settings, &self.request.target);
+        let filled =
+            FilledTags::of_write([hole], place, self.claims.as_ref(), &self.exchange.values);
+        filled.unfilled.is_empty().then_some(filled.tags)
+    }
+
+    /// A digest of its status, headers and body. `None` if the reply does not show the resource.
     pub fn reply(&self) -> Option<u64> {
         let is_trouble = self.status.is_server_error()
             || matches!(self.status.as_u16(), 304 | 408 | 412 | 416 | 429);

@@ -1,6 +1,8 @@
 //! A recorded read, keyed as the proxy would key it.
 
 use super::recorded::{Recorded, digest};
+use crate::config::RouteTable;
+use crate::journal::JournalExchange;
 use crate::policy::{Reason, Vary};
 use crate::route::{RequestKey, key_read};
 
@@ -12,8 +14,9 @@ pub struct RecordedRead<'a> {
 }
 
 impl<'a> RecordedRead<'a> {
-    /// `None` for a write, or for a method that the route does not cache.
-    pub fn new(mut recorded: Recorded<'a>, journal: u64) -> Option<Self> {
+    /// `None` for a write, or for a request that no route caches.
+    pub fn new(exchange: &'a JournalExchange, table: &'a RouteTable, journal: u64) -> Option<Self> {
+        let mut recorded = Recorded::new(exchange, table)?;
         let is_write = recorded.is_write();
         let Recorded { exchange, settings, request, claims, .. } = &mut recorded;
         if is_write || !settings.cache_methods.contains(&request.method) {

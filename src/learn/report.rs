@@ -5,7 +5,12 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::analysis::Analysis;
-use super::rules::Causes;
+use super::cache_model::Tally;
+use super::case::Case;
+use super::causes::Causes;
+use super::kinds::RuledKinds;
+use super::learnt::ALLOWANCE_OF_ROUTE;
+use super::traffic::RecordedTraffic;
 
 const MAX_FIELDS_SHOWN: usize = 5;
 
@@ -13,6 +18,8 @@ const MAX_FIELDS_SHOWN: usize = 5;
 pub struct Report {
     pub reads: u64,
     pub hits: u64,
+    /// The reads that got the same reply as the last one like them.
+    pub possible: u64,
     pub wrong: u64,
     pub saved_seconds: f64,
     /// Only the routes that were read.
@@ -25,12 +32,14 @@ pub struct RouteReport {
     pub route: String,
     pub reads: u64,
     pub hits: u64,
+    /// The reads that got the same reply as the last one like them.
+    pub possible: u64,
     pub wrong: u64,
     pub saved_seconds: f64,
     /// Why reads were not cached.
     pub reasons: BTreeMap<&'static str, u64>,
-    /// The writes that caused its wrong reads, the worst first.
-    pub causes: Vec<Cause>,
+    /// The writes and rows that caused its wrong reads, the worst first.
+    pub causes: Vec<Culprit>,
     pub changes_without_write: u64,
     /// The JSON fields that most often changed without a write.
     pub changing_fields: Vec<String>,
@@ -39,7 +48,7 @@ pub struct RouteReport {
 }
 
 #[derive(Serialize)]
-pub struct Cause {
+pub struct Culprit {
     /// Like `PATCH /albums/{id}`.
     pub write: String,
     pub wrong: u64,
@@ -48,39 +57,45 @@ pub struct Cause {
 }
 
 impl Report {
-    pub(super) fn of(analysis: &Analysis, mut warnings: Vec<String>) -> Self {
+    pub(super) fn of(analysis: &Analysis, traffic: &RecordedTraffic) -> Self {
+        let mut warnings = traffic.warnings.clone();
         warnings.extend(analysis.unrecorded_holes());
-        let were_read =
-            (0..analysis.table.all.len()).filter(|&route| analysis.model.routes[route].reads > 0);
-        let routes: Vec<_> = were_read.map(|route| RouteReport::of(analysis, route)).collect();
-        let total = |count: fn(&RouteReport) -> u64| routes.iter().map(count).sum();
-        Self {
-            reads: total(|route| route.reads),
-            hits: total(|route| route.hits),
-            wrong: total(|route| route.wrong),
-            saved_seconds: routes.iter().fold(0.0, |sum, route| sum + route.saved_seconds),
-            routes,
-            warnings,
+        let kinds = RuledKinds::all(&analysis.events);
+        let with_wrong = analysis.tallies.iter().filter(|tally| tally.wrong > 0).count();
+        let allowance = ALLOWANCE_OF_ROUTE / (1 + with_wrong / 8);
+        let mut routes = Vec::new();
+        for (route, tally) in analysis.tallies.iter().enumerate() {
+            if tally.wrong > 0 {
+                let causes = culprits(analysis, route, &kinds, allowance);
+                routes.push(RouteReport { causes, ..RouteReport::of(analysis, route) });
+            } else if tally.reads > 0 {
+                routes.push(RouteReport::of(analysis, route));
+            }
         }
+        let Tally { reads, hits, possible, wrong, saved, .. } =
+            Tally::total(&analysis.tallies, traffic.hits_since(0));
+        Self { reads, hits, possible, wrong, saved_seconds: saved.as_secs_f64(), routes, warnings }
     }
 }
 
 impl RouteReport {
+    /// Without its `causes`.
     pub(super) fn of(analysis: &Analysis, route: usize) -> Self {
-        let tally = &analysis.model.routes[route];
+        let tally = &analysis.tallies[route];
         let evidence = &analysis.evidence.routes[route];
-        let sameness = &analysis.sameness.routes[route];
+        let sameness = &analysis.sameness[route];
         let mut fields = Vec::from_iter(&evidence.fields);
         fields.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
         Self {
             route: analysis.table.all[route].name.clone(),
             reads: tally.reads,
             hits: tally.hits,
+            possible: tally.possible,
             wrong: tally.wrong,
             saved_seconds: tally.saved.as_secs_f64(),
             reasons: tally.reasons.clone(),
-            causes: if tally.wrong > 0 { causes(analysis, route) } else { Vec::new() },
-            changes_without_write: evidence.changes_without_write,
+            causes: Vec::new(),
+            changes_without_write: evidence.changes_without_event,
             changing_fields: fields
                 .into_iter()
                 .take(MAX_FIELDS_SHOWN)
@@ -112,31 +127,36 @@ impl RouteReport {
     }
 }
 
-fn causes(analysis: &Analysis, route: usize) -> Vec<Cause> {
-    let evidence = &analysis.evidence.routes[route];
-    let mut causes = BTreeMap::new();
-    for ((suspects, change), cause) in evidence.changes.iter().zip(Causes::of(evidence).of_change) {
-        let Some(cause) = cause else { continue };
-        if change.wrong == 0 {
-            continue;
-        }
-        let new = || {
-            let mut writes = suspects.iter().zip(&change.example_writes);
-            let write = writes.find(|(suspect, _)| **suspect == cause);
-            let path =
-                write.map_or("", |(_, &index)| &analysis.writes.timeline.items[index].1.path);
-            let example_write =
-                format!("{} {path}", analysis.writes.kinds[cause.kind as usize].method);
-            Cause {
-                write: analysis.name_of_kind(cause.kind),
-                wrong: 0,
-                example_write,
-                example_read: change.example_url.to_string(),
-            }
+fn culprits(
+    analysis: &Analysis,
+    route: usize,
+    kinds: &RuledKinds,
+    allowance: usize,
+) -> Vec<Culprit> {
+    let Analysis { table, events, .. } = analysis;
+    let repeats = Vec::from_iter(&analysis.evidence.routes[route].repeats);
+    let case = Case::new((route, table), &repeats, events, kinds, allowance);
+    let causes = Causes::of(&case);
+    let mut culprits = BTreeMap::new();
+    for change in &case.changes {
+        let Some((wrong, url)) = change.0.wrong.as_deref() else { continue };
+        let Some(event) = causes.event_behind(change, &case) else { continue };
+        let (_, event) = &events.timeline.items[event];
+        let write = events.name_of(event.kind, table);
+        let example_write = if event.path.is_empty() {
+            events.full_name_of(event.kind, table)
+        } else {
+            format!("{} {}", events.kinds[event.kind].verb.name(), event.path)
         };
-        causes.entry(cause.kind).or_insert_with(new).wrong += change.wrong;
+        let first =
+            Culprit { write: write.clone(), wrong: 0, example_write, example_read: url.clone() };
+        culprits.entry(write).or_insert(first).wrong += wrong;
     }
-    let mut causes: Vec<Cause> = causes.into_values().collect();
-    causes.sort_by_key(|cause| std::cmp::Reverse(cause.wrong));
-    causes
+    let mut culprits: Vec<_> = culprits.into_values().collect();
+    culprits.sort_by_key(|culprit| std::cmp::Reverse(culprit.wrong));
+    culprits
+}
+
+pub fn percent(part: u64, whole: u64) -> u64 {
+    part.saturating_mul(100).saturating_add(whole / 2).checked_div(whole).unwrap_or(0)
 }

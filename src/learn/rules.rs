@@ -1,193 +1,228 @@
-//! From one route's evidence to the writes that must purge it. There are two principles:
+//! From one route's evidence to the events that must purge it:
 //!
-//! 1. No change is left without a cause.
-//! 2. A suspect stays a cause until enough unchanged reads have cleared it.
+//! 1. Every change has a cause.
+//! 2. A condition narrows a cause only if the events that lack it are shown to change nothing.
+//! 3. Any other suspect stays until it is cleared.
+//! 4. Whatever the evidence, a write to an item purges the item and its lists.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::evidence::{Alibi, EqualPairs, RouteEvidence, Suspect};
-use super::recorded::MAX_PARAMETERS;
+use super::case::{Alibis, Case, Suspect};
+use super::causes::{Cause, Causes};
+use super::condition::{Condition, Link};
+use super::events::Place;
+use super::evidence::RouteEvidence;
+use crate::config::RouteTable;
+use crate::journal::{IN_REPLIES, split_extension};
 use crate::pattern::{Pattern, Segment};
 
-/// A route with fewer repeated reads gets no rules, so any write purges it.
-pub const LEAST_READS: u64 = 20;
-/// A kind of write that was seen fewer times gets no rules, so it purges everything.
-pub const LEAST_WRITES: u32 = 5;
+/// A condition stays if the events that lack it would have shown this many changes, at the rate seen with it.
+const EXPECTED_CHANGES: f64 = 20.0;
 
-/// A suspect is cleared by this many unchanged reads, after this many different writes.
-const CLEARING_READS: u32 = 8;
-const CLEARING_WRITES: u32 = 3;
+/// A suspect is cleared by this many unchanged reads, after this many different events.
+const CLEARING_READS: u32 = 20;
+const CLEARING_EVENTS: usize = 3;
 
-/// A suspect that fits a change at least this well, compared with the best, is a cause too.
-const RIVAL: f64 = 0.5;
+/// Fewer do, if the kinds of its route or table have caused no change, and have this many alibis together.
+const CLEARING_OF_HARMLESS: (u32, usize) = (3, 2);
+const HARMLESS_SOURCE: u64 = 100;
 
-/// A write of some kind purges the route's entries that share these parameters with it.
-pub struct LearntRule {
-    pub shared: EqualPairs,
-    /// Changes that it accounts for. With none, it stands only because it is not cleared.
-    pub changed: u32,
-    pub unchanged: u32,
-}
-
-/// The suspects that account for a route's changes.
-pub struct Causes {
-    /// With the number of changes that each accounts for.
-    all: BTreeMap<Suspect, u32>,
-    /// For each of the route's changes, its likeliest cause.
-    pub of_change: Vec<Option<Suspect>>,
-}
-
-impl Causes {
-    /// A greedy cover: takes the suspect that best fits the changes that are still unexplained, until
-    /// none is left. The fit is the share of the reads after a suspect that showed such a change.
-    pub fn of(evidence: &RouteEvidence) -> Self {
-        let mut causes =
-            Self { all: BTreeMap::new(), of_change: vec![None; evidence.changes.len()] };
-        let mut unexplained = BTreeMap::<Suspect, BTreeSet<usize>>::new();
-        for (index, (suspects, _)) in evidence.changes.iter().enumerate() {
-            for &suspect in suspects {
-                unexplained.entry(suspect).or_default().insert(index);
-            }
-        }
-        let count = |changes: &BTreeSet<usize>| {
-            changes.iter().map(|&index| evidence.changes[index].1.count).sum::<u32>()
-        };
-        let fit = |suspect: &Suspect, changes: &BTreeSet<usize>| {
-            let changed = f64::from(count(changes));
-            let unchanged = evidence.alibis.get(suspect).map_or(0, |alibi| alibi.unchanged);
-            changed / (changed + f64::from(unchanged) + 1.0)
-        };
-        loop {
-            let fits =
-                unexplained.iter().map(|(suspect, changes)| (fit(suspect, changes), *suspect));
-            let Some((best_fit, best)) = fits.max_by(|a, b| a.0.total_cmp(&b.0)) else {
-                return causes;
-            };
-            let explained = unexplained.remove(&best).unwrap_or_default();
-            causes.all.insert(best, count(&explained));
-            unexplained.retain(|suspect, changes| {
-                // A rival that came before all of the same changes cannot be told from the best suspect.
-                if explained.is_subset(changes) && fit(suspect, &explained) >= best_fit * RIVAL {
-                    causes.all.insert(*suspect, count(&explained));
-                }
-                changes.retain(|index| !explained.contains(index));
-                !changes.is_empty()
-            });
-            for index in explained {
-                causes.of_change[index] = Some(best);
-            }
-        }
-    }
-}
-
-/// What one route's evidence says about one kind of write.
+/// What all kinds of one route or table have done to a read's route.
 #[derive(Default)]
-pub struct KindEvidence {
-    causes: BTreeMap<EqualPairs, u32>,
-    /// Only for the suspects that are not causes.
-    alibis: BTreeMap<EqualPairs, Alibi>,
-    /// All that came before a change.
-    suspects: BTreeSet<EqualPairs>,
-    unchanged: BTreeMap<EqualPairs, u32>,
+struct SourceEvidence {
+    /// Those of its causes.
+    conditions: BTreeSet<Condition>,
+    alibis: u64,
 }
 
-impl KindEvidence {
-    /// One for each kind of write.
-    pub fn all(evidence: &RouteEvidence, kinds: usize) -> Vec<Self> {
-        let mut cases: Vec<_> = std::iter::repeat_with(Self::default).take(kinds).collect();
-        for (Suspect { kind, shared }, changed) in Causes::of(evidence).all {
-            cases[kind as usize].causes.insert(shared, changed);
-        }
-        for (suspect, alibi) in &evidence.alibis {
-            let case = &mut cases[suspect.kind as usize];
-            case.unchanged.insert(suspect.shared, alibi.unchanged);
-            if !case.causes.contains_key(&suspect.shared) {
-                case.alibis.insert(suspect.shared, *alibi);
-            }
-        }
-        for suspect in evidence.changes.iter().flat_map(|(suspects, _)| suspects) {
-            cases[suspect.kind as usize].suspects.insert(suspect.shared);
-        }
-        cases
-    }
-
-    /// `related` holds the pairs of parameters that name the same thing. Others may be equal by chance.
-    pub fn rules(&self, related: EqualPairs) -> Vec<LearntRule> {
-        let seen = self.alibis.keys().copied().filter(|&shared| related.includes(shared));
-        let possible =
-            seen.chain(self.suspects.iter().copied()).chain([related, EqualPairs::default()]);
-        // A write that changes nothing when it shares much with a read, changes nothing when it shares less.
-        let not_cleared =
-            possible.filter(|&shared| !self.are_cleared(|other| other.includes(shared)));
-        let kept: BTreeSet<_> = not_cleared
-            .chain(self.causes.keys().copied())
-            .map(|shared| self.widest(shared, related))
-            .collect();
-        // A rule is redundant beside a wider one.
-        let is_needed = |&&shared: &&EqualPairs| {
-            kept.iter().all(|&other| other == shared || !shared.includes(other))
-        };
-        let sum = |counts: &BTreeMap<EqualPairs, u32>, shared| {
-            counts.iter().filter(|(other, _)| other.includes(shared)).map(|(_, count)| count).sum()
-        };
-        let rule = |&shared| LearntRule {
-            shared,
-            changed: sum(&self.causes, shared),
-            unchanged: sum(&self.unchanged, shared),
-        };
-        kept.iter().filter(is_needed).map(rule).collect()
-    }
-
-    /// A parameter narrows a rule only if writes with another value of it are cleared.
-    fn widest(&self, mut shared: EqualPairs, related: EqualPairs) -> EqualPairs {
-        let by_chance = shared.without(related);
-        for (read, write) in by_chance.pairs().chain(shared.without(by_chance).pairs()) {
-            let narrow = shared;
-            let wide = shared.without(EqualPairs::pair(read, write));
-            if !self.are_cleared(|other| other.includes(wide) && !other.includes(narrow)) {
-                shared = wide;
-            }
-        }
-        shared
-    }
-
-    /// True if the selected suspects together have enough alibis.
-    fn are_cleared(&self, is_selected: impl Fn(EqualPairs) -> bool) -> bool {
-        let alibis = || {
-            self.alibis.iter().filter(|(shared, _)| is_selected(**shared)).map(|(_, alibi)| alibi)
-        };
-        let unchanged: u64 = alibis().map(|alibi| u64::from(alibi.unchanged)).sum();
-        unchanged >= u64::from(CLEARING_READS)
-            && alibis().any(|alibi| alibi.writes >= CLEARING_WRITES)
-    }
+pub struct Rule {
+    pub suspect: Suspect,
+    pub ground: Ground,
+    /// The unchanged reads after it.
+    pub alibis: u32,
 }
 
-/// The pairs of parameters that follow the same words, as in `/users/{id}` and `/admin/users/{user}`, or
-/// that have the same name, if that says more than `id`.
-pub fn related(read: &Pattern, write: &Pattern) -> EqualPairs {
-    let mut shared = EqualPairs::default();
-    for (in_read, (place, name)) in places(read).enumerate() {
-        for (in_write, (other_place, other_name)) in places(write).enumerate() {
-            if place == other_place || (name == other_name && name != "id") {
-                shared = shared.with(EqualPairs::pair(in_read, in_write));
-            }
-        }
-    }
-    shared
+/// Why a rule stands, the weakest reason first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ground {
+    NotCleared,
+    OwnItem,
+    Changes(u32),
 }
 
-/// For each parameter: the last word before it and how far back that is, and its name.
-fn places<'a>(pattern: &'a Pattern) -> impl Iterator<Item = ((&'a str, usize), &'a str)> {
-    let mut place = ("", 0);
-    let parameter = move |segment: &'a Segment| match segment {
-        Segment::Literal(word) => {
-            place = (word.as_str(), 0);
-            None
+/// `None` if not every change could be given a cause.
+pub fn of_route(
+    case: &mut Case,
+    evidence: &RouteEvidence,
+    (route, table): (usize, &RouteTable),
+) -> Option<Vec<Rule>> {
+    let causes = Causes::of(case);
+    if !causes.are_complete {
+        return None;
+    }
+    let mut rules = Vec::new();
+    for cause in &causes.all {
+        let suspect = if cause.is_rival { cause.suspect } else { widened(cause, case) };
+        add(&mut rules, suspect, Ground::Changes(cause.changes), case);
+    }
+    for suspect in not_cleared(&causes, case) {
+        add(&mut rules, suspect, Ground::NotCleared, case);
+    }
+    for kind in case.kinds.ruled() {
+        if let Place::Route(write) = case.events.source_of(kind).place
+            && let Some(condition) = for_item(
+                kind,
+                [&table.all[route].pattern, &table.all[write].pattern],
+                evidence,
+                case,
+            )
+        {
+            add(&mut rules, Suspect { kind, condition }, Ground::OwnItem, case);
         }
-        Segment::Parameter(name, _) | Segment::Rest(name) => {
-            place.1 += 1;
-            Some((place, name.as_str()))
-        }
+    }
+    Some(rules)
+}
+
+/// A rule is needless beside a wider one, which takes over its changes.
+fn add(rules: &mut Vec<Rule>, suspect: Suspect, mut ground: Ground, case: &Case) {
+    let includes = |wide: Suspect, narrow: Suspect| {
+        wide.kind == narrow.kind && wide.condition.includes(narrow.condition)
     };
-    pattern.segments().iter().filter_map(parameter).take(MAX_PARAMETERS)
+    if let Some(wider) = rules.iter_mut().find(|rule| includes(rule.suspect, suspect)) {
+        wider.ground = wider.ground.plus(ground);
+        return;
+    }
+    for narrower in rules.extract_if(.., |rule| includes(suspect, rule.suspect)) {
+        ground = ground.plus(narrower.ground);
+    }
+    rules.push(Rule { suspect, ground, alibis: alibis_within(suspect, case).count });
+}
+
+impl Ground {
+    fn plus(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Changes(one), Self::Changes(other)) => Self::Changes(one + other),
+            _ => self.max(other),
+        }
+    }
+}
+
+pub fn alibis_within(Suspect { kind, condition }: Suspect, case: &Case) -> Alibis {
+    case.alibis(kind, |common| condition.holds(common))
+}
+
+/// Drops the last part of the condition for as long as the events that lack that part do not `suffice`.
+fn widen(
+    Suspect { kind, mut condition }: Suspect,
+    case: &Case,
+    suffice: impl Fn(Alibis) -> bool,
+) -> Suspect {
+    while let Some(wider) = one_step_wider(condition) {
+        if suffice(case.alibis(kind, |common| wider.holds(common) && !condition.holds(common))) {
+            break;
+        }
+        condition = wider;
+    }
+    Suspect { kind, condition }
+}
+
+fn one_step_wider(condition: Condition) -> Option<Condition> {
+    match condition.link {
+        Some(_) => Some(condition.without_link()),
+        None => Some(Condition { depth: condition.depth.checked_sub(1)?, link: None }),
+    }
+}
+
+fn widened(cause: &Cause, case: &Case) -> Suspect {
+    let changes = f64::from(cause.changes);
+    let rate = changes / (changes + f64::from(alibis_within(cause.suspect, case).count) + 1.0);
+    widen(cause.suspect, case, |lacking| {
+        f64::from(lacking.count) * rate >= EXPECTED_CHANGES && lacking.events() >= CLEARING_EVENTS
+    })
+}
+
+/// A write that comes with rows is left to their rules.
+fn not_cleared(causes: &Causes, case: &Case) -> Vec<Suspect> {
+    let source_of = |kind: usize| case.events.kinds[kind].source;
+    // An event that changes nothing when it has much in common with a read, changes nothing when it has less.
+    let deepest = |kind: usize| Suspect { kind, condition: case.pairing(kind).deepest() };
+    let mut sources = BTreeMap::<_, SourceEvidence>::new();
+    for kind in case.kinds.ruled() {
+        sources.entry(source_of(kind)).or_default().alibis +=
+            u64::from(alibis_within(deepest(kind), case).count);
+    }
+    for Cause { suspect, .. } in causes.all.iter().filter(|cause| !cause.is_rival) {
+        sources.entry(source_of(suspect.kind)).or_default().conditions.insert(suspect.condition);
+    }
+
+    let mut suspects = Vec::new();
+    for kind in case.kinds.ruled().filter(|&kind| !case.kinds.has_rows[kind]) {
+        let source = &sources[&source_of(kind)];
+        let is_harmless = source.conditions.is_empty() && source.alibis >= HARMLESS_SOURCE;
+        let (reads, events) =
+            if is_harmless { CLEARING_OF_HARMLESS } else { (CLEARING_READS, CLEARING_EVENTS) };
+        let clear = |alibis: Alibis| alibis.count >= reads && alibis.events() >= events;
+        // What one kind does to a route, another kind on the same route or table may do too.
+        let like_others = source.conditions.iter().map(|&condition| Suspect { kind, condition });
+        for suspect in like_others.chain([deepest(kind)]) {
+            if !clear(alibis_within(suspect, case)) {
+                suspects.push(widen(suspect, case, clear));
+            }
+        }
+    }
+    suspects
+}
+
+/// The condition under which a write to an item purges the read, if that is the item or a list of such.
+fn for_item(
+    kind: usize,
+    [read, write]: [&Pattern; 2],
+    evidence: &RouteEvidence,
+    case: &mut Case,
+) -> Option<Condition> {
+    let (Segment::Parameter(id, _), collection) = named_segments(write).split_last()? else {
+        return None;
+    };
+    let deepest = case.pairing(kind).deepest();
+    let (last, above) = named_segments(read).split_last()?;
+    if are_alike(named_segments(read), named_segments(write)) {
+        return Some(deepest);
+    }
+    let (Segment::Literal(list), (Segment::Literal(things), above_things)) =
+        (last, collection.split_last()?)
+    else {
+        return None;
+    };
+    if split_extension(list).0 != things {
+        return None;
+    }
+    if are_alike(above, above_things) {
+        return Some(deepest);
+    }
+    // Another list of the same things, as `/projects/7/issues` is for `/issues/3`.
+    let holes = &case.events.source_of(kind).holes;
+    let in_event = holes.find("reply.id").or(holes.find(id))?;
+    let link = evidence
+        .holes
+        .find(IN_REPLIES[0])
+        .filter(|_| evidence.has_ids)
+        .map(|in_read| Link { in_read, in_event });
+    Some(Condition { link: link.and_then(|link| case.pairing_mut(kind).add_link(link)), ..deepest })
+}
+
+/// Equal but for the names of parameters and the text beside them, as `/{id}` and `/{item}.json` are.
+fn are_alike(one: &[Segment], other: &[Segment]) -> bool {
+    let is_same = |pair| match pair {
+        (&Segment::Parameter(..), &Segment::Parameter(..)) => true,
+        (one, other) => one == other,
+    };
+    one.len() == other.len() && one.iter().zip(other).all(is_same)
+}
+
+/// Without the empty one after a trailing slash.
+fn named_segments(pattern: &Pattern) -> &[Segment] {
+    match pattern.segments() {
+        [named @ .., Segment::Literal(last)] if last.is_empty() => named,
+        all => all,
+    }
 }

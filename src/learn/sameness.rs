@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use http::StatusCode;
 
+use super::events::Events;
 use super::recorded::{Recorded, Span, digest};
 use super::recorded_read::RecordedRead;
-use super::writes::Writes;
 use crate::route::{Members, credentials};
 
 /// With fewer comparisons, nothing is concluded.
@@ -48,7 +48,7 @@ impl Sameness {
     }
 
     /// Compares a read with the last one of its URL, if that was another caller's and nothing was written since.
-    pub fn observe(&mut self, read: &RecordedRead, writes: &Writes) {
+    pub fn observe(&mut self, read: &RecordedRead, events: &Events) {
         let Recorded { exchange, settings, request, span, status, .. } = &read.recorded;
         let identifying = credentials::identifying(&settings.globals, request);
         let is_signed_in = !identifying.is_empty() && *status != StatusCode::UNAUTHORIZED;
@@ -70,7 +70,7 @@ impl Sameness {
         let now = CallerRead { caller, claims: claims.map(Into::into), reply, start: span.start };
         let Some(last) = self.last_reads.insert(url, now) else { return };
         let both_reads = Span { start: last.start.min(span.start), end: span.end };
-        if last.caller == caller || writes.may_touch(both_reads) {
+        if last.caller == caller || events.may_touch(both_reads) {
             return;
         }
         let route = &mut self.routes[read.recorded.route];

@@ -1,10 +1,11 @@
 //! Gives each path with traffic a `[[routes]]` table of its own, so that it can have its own rules.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use toml_edit::{ArrayOfTables, DocumentMut, Item, Table};
 
 use super::document::{self, strings};
+use super::path_tree::SeenSegment;
 use super::traffic::RecordedTraffic;
 use crate::config::{Route, RouteTable};
 use crate::pattern::{Pattern, Segment, Tree};
@@ -12,12 +13,37 @@ use crate::pattern::{Pattern, Segment, Tree};
 /// A table with one of these settings cannot be split, because its paths share what that sets up.
 const NOT_COPIED: [&str; 3] = ["keep_warm", "rate_limit", "compose"];
 
-const MAX_NEW_ROUTES: usize = 1000;
+const MAX_NEW_ROUTES: usize = 2000;
 
 pub struct Split {
     pub document: DocumentMut,
     /// The names of the routes whose tables are new.
     pub new: BTreeSet<String>,
+    /// The routes that have been given these `volatile` items.
+    pub with_volatile: BTreeMap<String, Vec<String>>,
+    /// The routes that have been given `cache = false`.
+    pub turned_off: BTreeSet<String>,
+}
+
+impl Split {
+    /// For each `[[routes]]` table, the index of its route, if it has just one that is not composed.
+    pub fn routes_of_tables(&self, routes: &RouteTable) -> Vec<Option<usize>> {
+        let tables = self.document.get("routes").and_then(Item::as_array_of_tables);
+        let mut next = usize::from(routes.unmatched.is_some());
+        let route_of = |table: &Table| {
+            let paths = strings(table.get("path")).len();
+            next += paths;
+            (paths == 1 && !table.contains_key("compose")).then(|| next - 1)
+        };
+        tables.into_iter().flatten().map(route_of).collect()
+    }
+
+    /// The routes that can have rules. A `{*rest}` covers many endpoints, and evidence about one says
+    /// nothing about another.
+    pub fn sole_routes(&self, routes: &RouteTable) -> BTreeSet<usize> {
+        let alone = self.routes_of_tables(routes).into_iter().flatten();
+        alone.filter(|&route| !routes.all[route].pattern.is_open_ended()).collect()
+    }
 }
 
 pub fn split(text: &str, routes: &RouteTable, traffic: &RecordedTraffic) -> Result<Split, String> {
@@ -38,7 +64,7 @@ pub fn split(text: &str, routes: &RouteTable, traffic: &RecordedTraffic) -> Resu
         // `ttl` and `scope`, which must not turn caching or sharing on for them.
         let mut table = copy_for(&Table::new(), "/{*rest}");
         let defaults = document.get("defaults").and_then(Item::as_table_like);
-        let is_harmless = |key: &str| matches!(key, "tags" | "invalidates" | "identity");
+        let is_harmless = |key: &str| matches!(key, "tags" | "invalidates" | "identity" | "verify");
         if defaults.is_none_or(|defaults| defaults.iter().all(|(key, _)| is_harmless(key))) {
             splitter.add_seen_paths(&Table::new(), unmatched);
         } else {
@@ -50,7 +76,14 @@ pub fn split(text: &str, routes: &RouteTable, traffic: &RecordedTraffic) -> Resu
         splitter.tables.push(table);
     }
     document.insert("routes", splitter.tables.into());
-    Ok(Split { document, new: splitter.new })
+    // Read again, so that the tables are in the order of the text, as their routes are.
+    let document = document.to_string().parse().map_err(|_| "the new routes are not valid TOML")?;
+    Ok(Split {
+        document,
+        new: splitter.new,
+        with_volatile: BTreeMap::new(),
+        turned_off: BTreeSet::new(),
+    })
 }
 
 fn takes_all(route: &Route) -> bool {
@@ -105,7 +138,7 @@ impl Splitter<'_> {
         }
         let prefix = text.rsplit_once('/').map_or("", |(prefix, _)| prefix);
         let Some(seen) = self.traffic.paths.get(&route) else { return };
-        for segments in seen.patterns() {
+        for segments in seen.patterns(prefix.rsplit('/').next().unwrap_or_default()) {
             let path = path_of(prefix, &segments);
             let fits = path.parse().is_ok_and(|pattern| !self.takes_from_another(&pattern, route));
             if fits && self.new.len() < MAX_NEW_ROUTES {
@@ -158,6 +191,7 @@ fn sample_path(new: &Pattern, other: &Pattern) -> String {
 fn copy_for(parent: &Table, path: &str) -> Table {
     let mut table = Table::new();
     table.insert("path", path.into());
+    table.set_position(parent.position());
     table.decor_mut().set_prefix("\n");
     for (key, item) in parent.iter().filter(|(key, _)| *key != "path") {
         let copy = match item.clone().into_value() {
@@ -169,16 +203,20 @@ fn copy_for(parent: &Table, path: &str) -> Table {
     table
 }
 
-fn path_of(prefix: &str, segments: &[Option<&str>]) -> String {
+fn path_of(prefix: &str, segments: &[SeenSegment]) -> String {
     let mut path = prefix.to_owned();
     let mut last_word = prefix.rsplit('/').next().unwrap_or_default();
     for segment in segments {
         path.push('/');
-        if let Some(word) = segment {
-            path += word;
-            last_word = word;
-        } else if let Some(parameter) = parameter_after(last_word, &path) {
-            path += &parameter;
+        match segment {
+            SeenSegment::Word(word) => {
+                path += word;
+                last_word = word;
+            }
+            SeenSegment::Value { extension } => {
+                path += &parameter_after(last_word, &path).unwrap_or_default();
+                path += extension;
+            }
         }
     }
     path
@@ -187,8 +225,10 @@ fn path_of(prefix: &str, segments: &[Option<&str>]) -> String {
 /// A parameter is named after the word before it: `/albums/{album}`. If the path already has that
 /// name, it gets a number.
 fn parameter_after(word: &str, path: &str) -> Option<String> {
-    let stem: String =
-        word.trim_end_matches('s').chars().filter(char::is_ascii_alphabetic).collect();
+    let singular = word
+        .strip_suffix("ies")
+        .map_or(word.trim_end_matches('s').into(), |start| format!("{start}y"));
+    let stem: String = singular.chars().filter(char::is_ascii_alphabetic).collect();
     let stem = if stem.len() > 1 { stem } else { "id".into() };
     let mut names = (1..=MAX_NEW_ROUTES).map(|number| {
         if number == 1 { format!("{{{stem}}}") } else { format!("{{{stem}{number}}}") }

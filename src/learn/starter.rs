@@ -15,7 +15,9 @@ pub fn starter(
 ) -> String {
     let mut text = format!(
         "# Safe as it stands: any write purges everything, and no user gets another's reply.
-# For more hits, record traffic with `herdgate serve --record`, and run `herdgate learn` on it.
+# For more hits, record traffic with these two lines, and run `herdgate learn` on it.
+# [journal]
+# path = \"traffic.jsonl\"
 
 [upstreams.api]
 url = {}

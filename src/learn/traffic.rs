@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::mpsc::sync_channel;
 
 use http::Method;
 
@@ -9,17 +10,24 @@ use super::journal_reader::{self, JournalLine, OnProgress, Run};
 use super::path_tree::PathTree;
 use super::recorded::{self, Span};
 use crate::config::{Route, RouteTable};
-use crate::journal::JournalExchange;
+use crate::journal::{HitCount, JournalExchange, JournalRow, older_half};
 use crate::policy::roles::METHOD_OVERRIDES;
 
 /// How far the clocks of two machines may differ, in microseconds.
 const CLOCK_SKEW: u64 = 100_000;
 
+/// Lines that are handed from one thread to the other at a time.
+const BATCH: usize = 1024;
+
 #[derive(Default)]
 pub struct RecordedTraffic {
-    pub runs: Vec<Run>,
+    runs: Vec<Run>,
     /// The lines that may purge something, as JSON, which is smaller than their parsed form.
     purging: Vec<Box<[u8]>>,
+    rows: Vec<Box<[u8]>>,
+    hits: Vec<HitCount>,
+    /// When the last quarter of the requests begins.
+    pub late_from: u64,
     /// Times in which anything may have been written.
     pub gaps: Vec<Span>,
     /// For each route of the table, its requests.
@@ -55,13 +63,22 @@ impl RecordedTraffic {
         let mut warnings = Vec::new();
         let mut dropped = 0u64;
         let mut seen = BTreeSet::new();
-        for path in journals {
+        let mut starts = Vec::new();
+        let older = journals.iter().map(|path| older_half(path)).filter(|path| path.is_file());
+        for path in older.chain(journals.iter().cloned()) {
             // A file that is named twice would count twice.
-            if !seen.insert(path.canonicalize().unwrap_or(path.into())) {
+            if !seen.insert(path.canonicalize().unwrap_or(path.clone())) {
                 continue;
             }
-            let runs = journal_reader::scan(path, &mut warnings, progress, |line| match line {
-                JournalLine::Exchange(exchange) => traffic.note(&exchange, table),
+            let runs = journal_reader::scan(&path, &mut warnings, progress, |line| match line {
+                JournalLine::Exchange(exchange) => {
+                    starts.push(exchange.at);
+                    traffic.note(&exchange, table);
+                }
+                JournalLine::Row(row) => {
+                    traffic.rows.extend(serde_json::to_vec(&row).map(Box::from))
+                }
+                JournalLine::Hits(count) => traffic.hits.push(count),
                 JournalLine::Gap(gap) => {
                     dropped = dropped.saturating_add(gap.dropped);
                     traffic.gaps.push(Span { start: gap.at, end: gap.at.saturating_add(gap.us) });
@@ -75,6 +92,8 @@ impl RecordedTraffic {
                 "the journals hold no request for any route; record some traffic first".into()
             );
         }
+        let early = starts.len() * 3 / 4;
+        traffic.late_from = *starts.select_nth_unstable(early).1;
         // What happened before a recording began is not known.
         let starts =
             traffic.runs.iter().map(|run| Span { start: run.header.at, end: run.header.at });
@@ -93,12 +112,57 @@ impl RecordedTraffic {
                 "{dropped} lines are missing, so nothing is concluded across their gaps"
             ));
         }
+        if let hits @ 1.. = traffic.hits_since(0) {
+            warnings.push(format!(
+                "{hits} hits were only counted while recording; they count as right hits here, which holds \
+                 for rules that are no wider than those of the recording"
+            ));
+        }
         let margin = if runs_differ_in(|run| &run.header.machine) { CLOCK_SKEW } else { 0 };
         Ok(Self { margin, warnings, ..traffic })
     }
 
     pub fn purging(&self) -> impl Iterator<Item = JournalExchange> {
         self.purging.iter().filter_map(|json| serde_json::from_slice(json).ok())
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = JournalRow> {
+        self.rows.iter().filter_map(|json| serde_json::from_slice(json).ok())
+    }
+
+    /// The hits that were only counted.
+    pub fn hits_since(&self, time: u64) -> u64 {
+        let counts = self.hits.iter().filter(|count| count.at >= time);
+        counts.map(|count| count.hits).fold(0, u64::saturating_add)
+    }
+
+    /// Calls `visit` with the requests from `since` on, each with a number for the key and format of its digests.
+    pub fn for_each_exchange(
+        &self,
+        since: u64,
+        progress: OnProgress,
+        mut visit: impl FnMut(&JournalExchange, u64),
+    ) -> Result<(), String> {
+        let (batches, parsed) = sync_channel(4);
+        std::thread::scope(|scope| {
+            let reader = scope.spawn(move || {
+                let mut batch = Vec::new();
+                journal_reader::merge(&self.runs, progress, |run, exchange| {
+                    if exchange.at >= since {
+                        batch.push((run, exchange));
+                    }
+                    if batch.len() == BATCH {
+                        batches.send(std::mem::take(&mut batch)).ok();
+                    }
+                })?;
+                batches.send(batch).map_err(|error| error.to_string())
+            });
+            for (run, exchange) in parsed.into_iter().flatten() {
+                let header = &self.runs[run].header;
+                visit(&exchange, recorded::digest(header.journal.into(), [&header.key]));
+            }
+            reader.join().unwrap_or(Err("the journals could not be read".into()))
+        })
     }
 
     fn note(&mut self, exchange: &JournalExchange, table: &RouteTable) {

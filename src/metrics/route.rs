@@ -152,10 +152,14 @@ impl RouteMeter {
 
     /// Derives `fetches_saved` from the outcomes, so that a hit need not update a second counter.
     pub fn sample(&self) {
-        let [l1, l2, stale, collapsed, ..] = &self.outcomes;
         let saved = self.metrics.fetches_saved.get_or_create(&[("route", self.name.clone())]);
-        let total = l1.get() + l2.get() + stale.get() + collapsed.get();
-        saved.inner().fetch_max(total, Ordering::Relaxed);
+        saved.inner().fetch_max(self.saved(), Ordering::Relaxed);
+    }
+
+    /// The reads that needed no fetch of their own.
+    pub fn saved(&self) -> u64 {
+        let [l1, l2, stale, collapsed, ..] = &self.outcomes;
+        l1.get() + l2.get() + stale.get() + collapsed.get()
     }
 
     pub fn outcomes(&self) -> BTreeMap<&'static str, u64> {

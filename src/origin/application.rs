@@ -84,12 +84,18 @@ impl Application {
         // Catch panics, so that waiters on every instance share the failure and a write still purges.
         let call = AssertUnwindSafe(service.oneshot(request)).catch_unwind();
         let result = match purpose {
-            Purpose::Fill => timeout(time_limit, call).await.map_err(|_| OriginError::Timeout)?,
+            Purpose::Fill | Purpose::Sample => {
+                timeout(time_limit, call).await.map_err(|_| OriginError::Timeout)?
+            }
             Purpose::PassThrough | Purpose::Write => call.await,
         };
         meter.time_origin(Moment::now().since(began));
         let Ok(response) = result.map_err(|_| OriginError::Internal)?;
-        Ok(if purpose == Purpose::Fill { as_received(response, time_limit) } else { response })
+        Ok(if matches!(purpose, Purpose::Fill | Purpose::Sample) {
+            as_received(response, time_limit)
+        } else {
+            response
+        })
     }
 
     /// `None` for a request that has not come through the layer.
@@ -97,7 +103,7 @@ impl Application {
         let OriginRequest { route, head, body, purpose, .. } = request;
         let Request { method, version, target, mut headers, mut extensions, .. } = head;
         let Self { service, mut uri, .. } = extensions.remove()?;
-        if purpose == Purpose::Fill {
+        if matches!(purpose, Purpose::Fill | Purpose::Sample) {
             // The handler must not see parameters that the key leaves out.
             uri = with_query(&uri, target.query())?;
             if let Some(OriginalUri(original)) = extensions.get_mut() {

@@ -73,6 +73,8 @@ pub struct OriginRequest {
 pub enum Purpose {
     /// The response may be stored, and others may be waiting for it.
     Fill,
+    /// For `verify`, after a hit.
+    Sample,
     PassThrough,
     /// It queues with the writes, and is never sent twice.
     Write,

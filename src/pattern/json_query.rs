@@ -45,7 +45,8 @@ impl JsonQuery {
         is_whole_word.then_some((side, rest))
     }
 
-    pub(super) fn of(text: &str) -> Option<Self> {
+    /// `None` unless it starts with `reply` or `sent`.
+    pub fn of(text: &str) -> Option<Self> {
         let (side, rest) = Self::split(text)?;
         let path = JsonPath::parse(&format!("${rest}")).map_err(|error| {
             // The position counts bytes, from the `$`.
@@ -73,6 +74,22 @@ impl JsonQuery {
     /// True if it has selected `count` values where more objects should have had one.
     pub fn passes_over_some(&self, document: &Value, count: usize) -> bool {
         self.parents.as_ref().is_some_and(|parents| parents.query(document).len() > count)
+    }
+
+    /// Takes what it selects out of the document. An item of a list becomes null.
+    pub fn remove_from(&self, document: &mut Value) {
+        let Ok(path) = &self.path else { return };
+        let selected = path.query_located(document);
+        let pointers: Vec<_> = selected.locations().map(|place| place.to_json_pointer()).collect();
+        for pointer in pointers {
+            if let Some((parent, name)) = pointer.rsplit_once('/')
+                && let Some(Value::Object(members)) = document.pointer_mut(parent)
+            {
+                members.remove(&name.replace("~1", "/").replace("~0", "~"));
+            } else if let Some(item) = document.pointer_mut(&pointer) {
+                *item = Value::Null;
+            }
+        }
     }
 
     /// False if its time may grow faster than the body, or a filter may compile a pattern for each item.

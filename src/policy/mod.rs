@@ -21,6 +21,7 @@ mod status;
 pub mod validators;
 mod vary;
 mod verdict;
+mod volatile_headers;
 
 pub use cache_status::{CacheStatus, ForwardDetail, ForwardReason, Forwarded, HitDetail};
 pub use coding::{Accepted, Coding};
@@ -38,3 +39,4 @@ pub use verdict::{
     Credentials, Entries, Formats, HitForMiss, Marker, RequestFacts, ResponseHead, Sent, Terms,
     Verdict, Waiters, decide,
 };
+pub use volatile_headers::is_volatile_header;

@@ -8,7 +8,7 @@ use super::{Hosts, Label, tags};
 use crate::config::file::Scope;
 use crate::config::{PurgeRules, Route};
 use crate::policy::is_negative;
-use crate::route::{Audience, FilledTags, Request, RequestKey, query};
+use crate::route::{Audience, FilledTags, Request, RequestKey, params, query};
 
 /// `request` has been through `key_read`, which removes what the key leaves out.
 pub fn entry_labels(
@@ -46,6 +46,14 @@ pub fn entry_labels(
     labels.extend(tags::entry_labels(filled, route));
     if is_lifetime_ours {
         labels.push(Label::WIDE);
+    }
+    if let Some(known) = &route.known_query
+        && params::names_in_query(target).any(|name| !known.contains(&*name))
+    {
+        labels.push(Label::ANY_CHANGE);
+    }
+    if route.verify > 0.0 {
+        labels.push(Label::route(route));
     }
     if route.scope == Scope::User {
         labels.push(Label::key(&keyed.key));

@@ -53,6 +53,26 @@ impl Label {
     /// On entries that were stored under the current rules for sharing. Version 0.2 does not set it.
     pub const SHARING_RULES: Self = Self(u64::from_be_bytes(*b"sharing3"));
 
+    /// On entries with a query name outside their route's `known_query`. Every write and row purges it.
+    pub const ANY_CHANGE: Self = Self(u64::from_be_bytes(*b"changed "));
+
+    /// Purges nothing. It is in each record that has a `tripped` label.
+    pub(super) const ANY_TRIPPED: Self = Self(u64::from_be_bytes(*b"tripped "));
+
+    /// On the entries of a route with `verify`.
+    pub(super) fn route(route: &Route) -> Self {
+        Self::of("route", Hosts::Every, &route.name)
+    }
+
+    /// Purges nothing. It records that the route has had a wrong hit under these rules.
+    pub(super) fn tripped(route: &Route, rules: PurgeRules) -> Self {
+        Self::of(
+            "tripped",
+            Hosts::Every,
+            &format!("{} {} {:?}", route.name, rules.0, route.volatile),
+        )
+    }
+
     fn of(kind: &str, hosts: Hosts, text: &str) -> Self {
         let host = match hosts {
             Hosts::Every => "",

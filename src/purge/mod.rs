@@ -8,6 +8,7 @@ mod request;
 mod table;
 pub mod tags;
 mod tombstones;
+pub mod tripwire;
 mod typed;
 mod write_purge;
 
@@ -17,4 +18,6 @@ pub use repeats::Repeats;
 pub use request::PurgeRequest;
 pub use table::{PurgeMeta, PurgeTable};
 pub use tombstones::{Change, Checkpoint, LogPosition, Sequence, Summary, Tombstones, Validity};
+#[cfg(feature = "cli")]
+pub use write_purge::fields_of;
 pub use write_purge::{Effect, WritePurge, rules_of};

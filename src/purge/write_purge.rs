@@ -1,5 +1,7 @@
 //! What one write purges.
 
+use std::collections::BTreeSet;
+
 use http::{HeaderMap, Method, StatusCode};
 
 use super::{Change, Hosts, Label, tags};
@@ -161,6 +163,9 @@ impl<'a> WritePurge<'a> {
         if self.is_wide {
             labels.push(Label::WIDE);
         }
+        if globals.marks_changes && self.effect.may_have_changed_data() {
+            labels.push(Label::ANY_CHANGE);
+        }
         if labels.iter().any(|label| wide.contains(label)) {
             labels.push(Label::wide_writer(RouteId::of(&self.route.name)));
         }
@@ -182,16 +187,20 @@ impl<'a> WritePurge<'a> {
     }
 }
 
+/// The names in a write's body and query. `None` if they are not known.
+pub fn fields_of(request: &Request, bodies: &BodyValues) -> Option<BTreeSet<String>> {
+    let mut fields = bodies.fields.clone()?;
+    fields.extend(params::names_in_query(&request.target).map(String::from));
+    Some(fields)
+}
+
 /// The rules for each method that a write counts as, and whether one of those methods has none.
 pub fn rules_of<'a>(
     route: &'a Route,
     request: &Request,
     bodies: &BodyValues,
 ) -> (Vec<WriteRule<'a>>, bool) {
-    let mut fields = bodies.fields.clone();
-    if let Some(fields) = &mut fields {
-        fields.extend(params::names_in_query(&request.target).map(String::from));
-    }
+    let fields = fields_of(request, bodies);
     let mut rules = Vec::new();
     let mut lacks_rule = false;
     for method in request.writing_methods(route) {

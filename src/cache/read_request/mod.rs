@@ -58,11 +58,8 @@ impl ReadRequest {
         body: Option<Bytes>,
         source: RequestSource,
     ) -> Result<Self, Bypass> {
-        if route.is_recording() {
-            // The journal reads the claims from the request.
-            if let Ok(caller) = caller {
-                request.extensions.insert(caller.claims);
-            }
+        if route.is_only_recording() {
+            route.note_claims(&mut request, caller.as_ref().ok().map(|caller| &caller.claims));
             return Err(Bypass(Reason::Recording, request.into()));
         }
         let directives = route
@@ -188,12 +185,14 @@ impl ReadRequest {
     fn head_as_it_came(&self) -> Request {
         let mut head = self.request.clone();
         self.left_out.restore(&mut head);
+        self.route.note_claims(&mut head, self.caller.as_ref().map(|caller| &caller.claims));
         head
     }
 
     /// The request without what concerns this client alone.
     pub fn shared_fetch(&self) -> OriginRequest {
         let mut head = self.request.clone();
+        self.route.note_claims(&mut head, self.caller.as_ref().map(|caller| &caller.claims));
         head.target.normalize();
         fields::remove_where(&mut head.headers, |name| {
             role(name.as_str()) == Role::Personal

@@ -36,8 +36,10 @@ pub async fn run(backend: SocketAddr) -> Result<ExitCode, CliError> {
     ));
     record(&first, &journals[0]).await?;
     say("$ herdgate learn --config first.toml traffic.jsonl > learnt.toml\n");
-    let (learnt, _) = learn::learn(&first, &journals, &|_| {})?;
+    let learn::Lesson { text: learnt, summary, .. } =
+        learn::learn(&first, &journals, false, &|_| {})?;
     say(&learnt[learnt.find("# learnt").unwrap_or_default()..]);
+    say(format_args!("{}\n", summary.join("\n")));
 
     let naive = save("naive.toml", &text.replace("invalidates =", "invalidates = [] #"))?;
     replay("A write purges only its own path, as in most caches.", &naive, &journals)?;
@@ -59,7 +61,7 @@ fn replay(about: &str, file: &ConfigFile, journals: &[PathBuf]) -> Result<(), Cl
 }
 
 async fn record(config: &ConfigFile, journal: &Path) -> Result<(), CliError> {
-    let recorder = Arc::new(Recorder::start(journal)?);
+    let recorder = Arc::new(Recorder::of_every_read(journal)?);
     let instance =
         Instance::start(config.load()?, None, Environment::recording(recorder.clone())).await?;
     let pipeline = instance.pipeline.load_full();

@@ -6,7 +6,7 @@ use std::fmt;
 use std::path::Path;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::config::ConfigError;
 use crate::config::values::DatabaseUrl;
@@ -28,11 +28,21 @@ pub struct Database {
     pub invalidates: BTreeMap<RowSelector, Vec<Template>>,
 }
 
-/// A key of `invalidates`, like `issues` or `issues subject, notes`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Insert,
+    Update,
+    Delete,
+}
+
+/// A key of `invalidates`, like `issues`, `issues subject, notes` or `INSERT issues`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub struct RowSelector {
     pub table: String,
+    /// `None` takes any.
+    pub action: Option<Action>,
     /// An UPDATE fits if it changes no other. `None` takes any change.
     pub columns: Option<BTreeSet<String>>,
 }
@@ -46,23 +56,44 @@ impl TryFrom<String> for RowSelector {
                 "`{typed}` is not a table; write \"issues\", or with columns \"issues subject, notes\""
             )
         };
-        let (table, list) =
-            typed.trim().split_once(char::is_whitespace).unwrap_or((typed.trim(), ""));
+        let (verb, rest) = first_word(&typed);
+        let action = match verb.to_ascii_uppercase().as_str() {
+            _ if rest.is_empty() => None,
+            "INSERT" => Some(Action::Insert),
+            "UPDATE" => Some(Action::Update),
+            "DELETE" => Some(Action::Delete),
+            _ => None,
+        };
+        let (table, list) = first_word(if action.is_some() { rest } else { &typed });
         let columns = list.split(',').map(str::trim).filter(|column| !column.is_empty());
         let columns: BTreeSet<_> = columns.map(String::from).collect();
         if table.is_empty()
             || table.contains(',')
+            || (matches!(action, Some(Action::Insert | Action::Delete)) && !columns.is_empty())
             || columns.iter().any(|column| column.contains(char::is_whitespace))
         {
             return Err(hint());
         }
-        Ok(Self { table: table.into(), columns: (!columns.is_empty()).then_some(columns) })
+        if columns.is_empty() {
+            return Ok(Self { table: table.into(), action, columns: None });
+        }
+        Ok(Self { table: table.into(), action: Some(Action::Update), columns: Some(columns) })
     }
+}
+
+fn first_word(text: &str) -> (&str, &str) {
+    text.trim().split_once(char::is_whitespace).unwrap_or((text.trim(), ""))
 }
 
 impl fmt::Display for RowSelector {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.table)?;
+        let verb = match self.action {
+            Some(Action::Insert) => "INSERT ",
+            Some(Action::Delete) => "DELETE ",
+            Some(Action::Update) if self.columns.is_none() => "UPDATE ",
+            _ => "",
+        };
+        write!(out, "{verb}{}", self.table)?;
         for (index, column) in self.columns.iter().flatten().enumerate() {
             write!(out, "{} {column}", if index == 0 { "" } else { "," })?;
         }

@@ -10,6 +10,7 @@ mod upstream;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -40,6 +41,8 @@ pub struct File {
     pub memory: Memory,
     /// Traces.
     pub telemetry: Telemetry,
+    /// Records traffic for `learn` and `replay`, while it caches.
+    pub journal: Option<Journal>,
     /// L2 and the fleet. Without it, one instance runs alone.
     pub redis: Option<Redis>,
     /// Origins, by name.
@@ -171,6 +174,33 @@ impl Telemetry {
             let message = "cannot be a socket; write it like \"http://127.0.0.1:4318\"";
             return Err(ConfigError::new("telemetry.otlp_endpoint", message));
         }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a [journal] table")]
+pub struct Journal {
+    /// The older half of the lines is beside it, with `.1` after the name.
+    pub path: PathBuf,
+    /// For both files together. The oldest lines go.
+    #[serde(default = "Journal::usual_size")]
+    pub max_size: Size,
+}
+
+impl Journal {
+    fn usual_size() -> Size {
+        Size::mebibytes(1024)
+    }
+
+    pub(super) fn prepare(&mut self, folder: &Path) -> Result<(), ConfigError> {
+        if self.path.file_name().is_none() {
+            return Err(ConfigError::new("journal.path", "name a file, like \"traffic.jsonl\""));
+        }
+        if self.max_size.0 < 4 << 10 {
+            return Err(ConfigError::new("journal.max_size", "too small; give at least \"4KiB\""));
+        }
+        self.path = folder.join(&self.path);
         Ok(())
     }
 }

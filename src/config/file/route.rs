@@ -10,7 +10,7 @@ use crate::config::Invalidates;
 use crate::config::rules::{HeaderRules, KeyRules};
 use crate::config::values::{
     ConfigDuration, Fraction, HostName, Identity, Name, OneOrMore, Prefix, Probability, Rate,
-    ReadMethod, Size, Status, Text, TextOrFalse, Url,
+    ReadMethod, Size, Status, Text, TextOrFalse, Url, Volatile,
 };
 use crate::pattern::{Pattern, Template};
 
@@ -71,6 +71,8 @@ pub struct Route {
     pub key: KeyRules,
     /// Labels for purging, like `album:{id}`.
     pub tags: Vec<Template>,
+    /// A read with any other name in its query is purged by every change.
+    pub known_query: Option<Vec<String>>,
     /// With false, a write purges only its `invalidates`.
     pub invalidate_on_write: bool,
     /// Tags that a write purges: one list, or a table with a list for each method and for `"*"`.
@@ -84,6 +86,8 @@ pub struct Route {
     pub when_degraded: WhenDegraded,
     /// The share of hits that is compared with the origin, in the background.
     pub verify: Probability,
+    /// Fields and headers that `verify`, `replay` and `learn` do not compare.
+    pub volatile: Vec<Volatile>,
     /// A hit in this last share of the lifetime starts a refresh.
     pub refresh_ahead: Fraction,
     /// Fetched at the start and before every expiry.
@@ -130,12 +134,14 @@ impl Default for Route {
             cache_methods: vec![ReadMethod(http::Method::GET), ReadMethod(http::Method::HEAD)],
             key: KeyRules::default(),
             tags: Vec::new(),
+            known_query: None,
             invalidate_on_write: true,
             invalidates: Invalidates::default(),
             write_through: false,
             version_header: None,
             when_degraded: WhenDegraded::Serve,
             verify: Probability(0.0),
+            volatile: Vec::new(),
             refresh_ahead: Fraction(0.0),
             keep_warm: Vec::new(),
             fallback: None,

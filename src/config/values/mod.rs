@@ -5,6 +5,7 @@ mod database_url;
 mod identity;
 mod pem;
 mod places;
+mod volatile;
 mod words;
 
 use std::borrow::Cow;
@@ -20,6 +21,7 @@ pub use database_url::*;
 pub use identity::*;
 pub use pem::*;
 pub use places::*;
+pub use volatile::*;
 pub use words::*;
 
 use crate::pattern::{Pattern, Template};
@@ -92,6 +94,7 @@ typed! {
     Namespace: "a name, like \"herdgate\"",
     Field: "\"header:NAME\" or \"cookie:NAME\"",
     Identity: "\"header:NAME\", \"cookie:NAME\", \"query:NAME\" or \"address\"",
+    Volatile: "a field like \"reply.generated_at\", or \"header:NAME\"",
     Pattern: "a path, like \"/albums/{id}\"",
     Template: "text, like \"album:{id}\"",
     Name: "a header name, like \"X-Version\"",

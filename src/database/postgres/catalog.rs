@@ -36,9 +36,11 @@ pub async fn read(connection: &mut PostgresConnection) -> Result<Catalog> {
     read_columns(connection, &mut tables).await?;
 
     let mut parents = HashMap::<_, Vec<_>>::new();
-    // A table that only inherits may hold quite other data, so its parent's rules are not its own.
-    let query = "SELECT inhrelid, inhparent FROM pg_inherits JOIN pg_class ON oid = inhrelid WHERE relispartition";
-    for [child, parent] in connection.rows(query).await? {
+    let query = "SELECT inhrelid, inhparent, relispartition FROM pg_inherits JOIN pg_class ON oid = inhrelid";
+    for [child, parent, is_partition] in connection.rows(query).await? {
+        if let Some(table) = tables.get_mut(&child) {
+            table.only_inherits = is_partition != "t";
+        }
         parents.entry(child).or_default().push(parent);
     }
     let names: HashMap<_, _> =

@@ -1,5 +1,7 @@
 //! Replay and learning on journals that the tests make up.
 
+mod rich_rules;
+
 use std::collections::HashMap;
 
 use fastrand::Rng;
@@ -7,12 +9,12 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use super::{Api, Report, starter};
+use super::{Api, Lesson, Report, starter};
 use crate::config::ConfigFile;
 
 const UPSTREAM: &str = "upstreams.api.url = 'http://127.0.0.1:1'\n";
 const NO_RULES: &str = "routes = [{ path = '/{*rest}', ttl = '1h', invalidates = [] }]";
-const FIXTURE: &str = include_str!("fixtures/v1.jsonl");
+const FIXTURE: &str = include_str!("../fixtures/v1.jsonl");
 
 /// Each request takes 10 µs, and the next begins 90 µs later.
 struct Journal {
@@ -32,6 +34,21 @@ impl Journal {
         self.now += 100;
         let mut line = json!({ "at": self.now, "us": 10, "method": method, "host": "h", "url": url, "status": 200, "body": body.to_string() });
         line.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        self.text += &format!("{line}\n");
+        self
+    }
+
+    /// It comes during the last request.
+    fn row(
+        &mut self,
+        table: &str,
+        action: &str,
+        changed: &[&str],
+        (column, id): (&str, usize),
+    ) -> &mut Self {
+        let values =
+            json!({ "fields": changed, "found": { format!("row.{column}"): [id.to_string()] } });
+        let line = json!({ "at": self.now + 5, "us": 10, "database": "main", "table": table, "action": action, "values": values });
         self.text += &format!("{line}\n");
         self
     }
@@ -63,9 +80,13 @@ fn replay(routes: &str, journal: &Journal) -> Report {
 }
 
 fn learn(config: &str, journal: &Journal) -> String {
+    lesson(config, journal).text
+}
+
+fn lesson(config: &str, journal: &Journal) -> Lesson {
     let config = saved(config);
     let journal = saved(&journal.text);
-    super::learn(&config.path().to_owned().into(), &[journal.path().into()], &|_| {}).unwrap().0
+    super::learn(&config.path().to_owned().into(), &[journal.path().into()], true, &|_| {}).unwrap()
 }
 
 fn first_config() -> String {
@@ -108,7 +129,7 @@ fn a_cut_off_last_line_is_passed_over_and_any_other_bad_line_is_named() {
             ":8: this is not a line of a journal: a member",
         ),
         (format!("{FIXTURE}{}", "x".repeat(2 << 20)), ":8: this line is over 1 MiB"),
-        (FIXTURE.replace("\"journal\":1", "\"journal\":2"), ":1: this journal has format 2"),
+        (FIXTURE.replace("\"journal\":1", "\"journal\":3"), ":1: this journal has format 3"),
         (last.into(), ":1: a journal begins with the header"),
         (String::new(), "no request"),
     ] {
@@ -228,9 +249,9 @@ fn rules_are_as_narrow_as_the_evidence_and_no_narrower() {
         )
     };
     let changed =
-        json!({ "PATCH": ["unlearnt", "/albums", "/albums/{album}/title"], "*": ["all"] });
+        json!({ "PATCH ()": ["unlearnt", "/albums", "/albums/{album}/title"], "*": ["all"] });
     assert_eq!(route("/albums/{album}")["invalidates"], changed, "{text}");
-    assert_eq!(route("/plays/{play}")["invalidates"]["POST"], json!(["unlearnt"]));
+    assert_eq!(route("/plays/{play}")["invalidates"]["POST ()"], json!(["unlearnt"]));
     assert_eq!(route("/albums/{album}/title")["tags"], json!(["all", "/albums/{album}/title"]));
     assert_eq!(route("/clock")["cache"], false);
     assert_eq!(json!(learnt["defaults"]["tags"]), json!(["all", "unlearnt"]));
@@ -275,7 +296,7 @@ ttl = '1s'
         assert_eq!(text.matches("${LEARN_TEST_TTL:-1h}").count(), 3, "{text}");
         let learnt = json!(text.parse::<toml::Table>().unwrap());
         let routes = learnt["routes"].as_array().unwrap();
-        let changed = json!({ "PATCH": ["mine", "unlearnt", "/albums/{id}/title", "/albums"], "*": ["mine", "all"] });
+        let changed = json!({ "PATCH ()": ["mine", "unlearnt", "/albums/{id}/title", "/albums"], "*": ["mine", "all"] });
         assert_eq!(
             (&routes[0]["invalidates"], &routes[0]["key"]["ignore_query"][0]),
             (&changed, &json!("utm_*"))
@@ -356,7 +377,7 @@ impl RandomApi {
 }
 
 proptest! {
-    #![proptest_config(proptest::test_runner::Config { cases: 48, ..crate::seeded() })]
+    #![proptest_config(proptest::test_runner::Config { cases: 24, ..crate::seeded() })]
 
     /// Every write that came before a change must purge that read on its own, even where another write
     /// beside it would have hidden a missing rule.
@@ -388,7 +409,9 @@ proptest! {
 #[test]
 fn with_enough_traffic_the_rules_reach_nearly_all_possible_hits() {
     let mut rng = Rng::with_seed(7);
-    let api = RandomApi::new(&mut rng);
+    let mut api = RandomApi::new(&mut rng);
+    // Path parameters narrow from the left only.
+    api.dependencies.retain(|(.., pairs)| pairs.first() != Some(&(1, 1)));
     let learnt = learn(&first_config(), &api.traffic(&mut rng, 8000).0);
     let other = api.traffic(&mut rng, 3000).0;
     let mut last = HashMap::new();

@@ -38,7 +38,7 @@ use crate::entry::Entry;
 use crate::memory::Memory;
 use crate::metrics::Metrics;
 use crate::protocol::{Confirmation, Follower, Health, Sentinels, member_id};
-use crate::purge::{Change, PurgeTable};
+use crate::purge::{Change, Label, PurgeTable, tripwire};
 
 /// This instance's handle on all that it shares: L2, fetch locks and purges.
 ///
@@ -52,6 +52,7 @@ pub struct Fleet {
     pub memory: Arc<Memory>,
     /// Until this time, every followed database is known to be purged up to a moment ago.
     pub databases_current_until: Arc<SharedMoment>,
+    routes: Routes,
     own_writes: writes::OwnWrites,
     ended_tokens: Arc<Mutex<ended_tokens::EndedTokens>>,
     metrics: Arc<Metrics>,
@@ -62,6 +63,14 @@ pub struct Fleet {
 }
 
 impl Fleet {
+    /// Adds the routes that are purged by every change, if the `changes` are those of a write or a row.
+    pub fn add_tripped_routes(&self, changes: &mut Vec<Change>) {
+        if changes.contains(&Change::Purge(Label::ANY_CHANGE)) {
+            let labels = tripwire::due(&self.routes.load(), &self.purges);
+            changes.extend(labels.into_iter().map(Change::Purge));
+        }
+    }
+
     pub async fn join(
         redis: Option<&file::Redis>,
         routes: Routes,
@@ -82,6 +91,7 @@ impl Fleet {
                 purges,
                 memory,
                 databases_current_until,
+                routes,
                 own_writes: Arc::default(),
                 ended_tokens: Arc::default(),
                 metrics,
@@ -96,7 +106,7 @@ impl Fleet {
             purges.clone(),
             fastrand::Rng::with_seed(random),
         );
-        let log = LogDriver::new(follower, routes, metrics.clone());
+        let log = LogDriver::new(follower, routes.clone(), metrics.clone());
         let backend = Arc::new(RedisBackend {
             link: RedisLink::start(redis.clone(), log.clone(), metrics.clone()).await,
             names,
@@ -122,6 +132,7 @@ impl Fleet {
         Self {
             name: backend.names.fleet(),
             backend: Some(backend),
+            routes,
             ended_tokens,
             instance,
             purges,

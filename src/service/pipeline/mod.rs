@@ -107,6 +107,10 @@ impl Pipeline {
         pipeline.cache.memory.set_max_size(pipeline.settings.memory.max_size.0);
         pipeline
             .in_background(pipeline.cache.clone().sweep_for_ever(pipeline.settings.routes.clone()));
+        #[cfg(feature = "cli")]
+        if let Some(recorder) = &pipeline.environment.recorder {
+            pipeline.cache.databases.record_to(recorder.clone());
+        }
         pipeline.cache.databases.configure(&pipeline.settings);
         pipeline.start_filter_builders();
         pipeline.keep_warm();
@@ -156,7 +160,8 @@ impl Pipeline {
         let rate_limit = route.rate_limit;
         // The limit counts misses, so it is off while recording, when every read is one.
         #[cfg(feature = "cli")]
-        let rate_limit = rate_limit.filter(|_| recorder.is_none());
+        let rate_limit = rate_limit
+            .filter(|_| recorder.as_ref().is_none_or(|recorder| !recorder.sees_every_read));
         let limiter = rate_limit.map(|limit| {
             let known = limiters
                 .remove(&route.table)

@@ -9,7 +9,17 @@ use crate::redis::MemberReport;
 impl Pipeline {
     pub(in crate::service) async fn send_report(&self) {
         self.cache.metrics.traffic.take_sample(Moment::now());
+        #[cfg(feature = "cli")]
+        self.record_hits();
         self.cache.fleet.report(Some(&self.report())).await;
+    }
+
+    /// From the counters, so that a journal costs a hit nothing.
+    #[cfg(feature = "cli")]
+    pub fn record_hits(&self) {
+        if let Some(recorder) = &self.environment.recorder {
+            recorder.count_hits(self.routes.iter().map(|route| route.meter.saved()).sum());
+        }
     }
 
     pub fn report(&self) -> MemberReport {

@@ -237,6 +237,8 @@ async fn ignore_reaches_no_table_that_it_does_not_name() {
     let config = "databases.main.ignore = ['sessions', '*.views']";
     let shop = Shop::open(Engine::Postgres, Lab::builder(), config).await;
     shop.database.sql("CREATE TABLE views (n int); CREATE TABLE logins () INHERITS (sessions)");
+    shop.database.sql("CREATE TABLE singles () INHERITS (albums)");
+    assert_eq!(shop.purged_by("INSERT INTO singles VALUES (2)", &URLS).await, ["/albums/2"]);
     for sql in ["INSERT INTO views VALUES (1)", "INSERT INTO logins VALUES ('c')"] {
         assert_eq!(shop.purged_by(sql, &URLS).await, URLS, "{sql}");
     }
@@ -251,4 +253,15 @@ async fn a_delete_on_a_versioned_table_cascades() {
     shop.database.sql("ALTER TABLE albums ADD SYSTEM VERSIONING");
     let purged = shop.purged_by("DELETE FROM albums WHERE id = 3", &["/tracks/7"]).await;
     assert_eq!(purged, ["/tracks/7"]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_rule_may_take_one_action_and_any_row_purges_an_unknown_query() {
+    let config =
+        "databases.main.invalidates.'INSERT settings' = ['other:1']\ndefaults.known_query = []";
+    let shop = Shop::open(Engine::Postgres, Lab::builder(), config).await;
+    let urls = ["/albums/1", "/other/1", "/albums/1?x"];
+    assert_eq!(shop.purged_by("INSERT INTO settings VALUES (1)", &urls).await, urls[1..]);
+    assert_eq!(shop.purged_by("DELETE FROM settings", &urls).await, urls);
+    assert_eq!(shop.purged_by("DELETE FROM sessions", &urls).await, NOTHING);
 }

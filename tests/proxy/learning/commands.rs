@@ -110,6 +110,12 @@ async fn init_reads_a_document_from_a_url_and_says_what_is_not_one() {
         is_ok && text.contains("\"/albums/{id}\",") && text.contains("header:x-member"),
         "{text}"
     );
+    project.origin.on(
+        "/api/spec",
+        ok(r#"{"openapi": "3.1.0", "servers": [{"url": "v1"}], "paths": {"/a": {}}}"#),
+    );
+    let (is_ok, text) = init(crate::lab::status(302).header("Location", "api/spec"));
+    assert!(is_ok && text.contains("\"/api/v1/a\""), "{text}");
     for (body, cause) in [
         ("<html>", "HTML"),
         ("{\"a\":", "JSON"),

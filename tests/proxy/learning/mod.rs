@@ -1,6 +1,7 @@
-//! From an API to a proven configuration: `init`, `serve --record`, `replay`, `learn` and `verify`.
+//! From an API to a learnt configuration: `init`, `serve --record`, `replay`, `learn` and `verify`.
 
 mod commands;
+mod journal;
 mod recording;
 mod rules;
 mod verify;

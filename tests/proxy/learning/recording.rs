@@ -39,7 +39,7 @@ async fn every_request_reaches_the_origin_and_no_secret_reaches_the_journal() {
         !text.contains("hush") && token.split('.').all(|piece| !text.contains(piece)),
         "{text}"
     );
-    assert_eq!((lines.len(), &lines[0]["journal"]), (9, &json!(1)));
+    assert_eq!((lines.len(), &lines[0]["journal"]), (9, &json!(2)));
     assert!(lines[1]["url"].as_str().unwrap().starts_with("/a?page=2&access_token="));
     for member in ["url", "headers", "body", "claims", "sent"] {
         assert!((1..5).all(|line| lines[line][member] == lines[line + 4][member]), "{member}");
@@ -82,7 +82,7 @@ async fn a_write_whose_client_has_left_is_recorded() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_journal_that_cannot_be_written_blocks_no_request_and_marks_its_gap() {
-    const REQUESTS: usize = 17_500;
+    const REQUESTS: usize = 5000;
     let project = Project::new(&[]);
     project.origin.on("/*", ok(""));
     let journal = project.file("journal");

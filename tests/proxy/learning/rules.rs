@@ -117,3 +117,18 @@ async fn in_the_recipes_a_write_to_any_route_purges_every_other() {
         }
     }
 }
+
+#[tokio::test]
+async fn an_unknown_query_name_is_purged_by_every_write_and_no_fields_are_a_kind_of_write() {
+    const URLS: [&str; 3] = ["/list?page=2", "/list?page=2&q=a", "/other"];
+    let routes = "routes = [
+        { path = '/list', ttl = '1h', known_query = ['page'] },
+        { path = '/{*rest}', ttl = '1h', invalidates = { 'DELETE ()' = [] } },
+    ]";
+    let lab = Lab::builder().nodes(2).config(routes).start_ready().await;
+    lab.origin.on("/*", numbered);
+    for (url, purged) in [("/a", &URLS[1..2]), ("/a?force=1", &URLS[..])] {
+        let write = async || drop(lab.last().send(request("DELETE", url)).await);
+        assert_eq!(lab.refetched_after(&URLS, write).await, purged, "{url}");
+    }
+}

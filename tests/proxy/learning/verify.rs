@@ -86,3 +86,66 @@ async fn it_delays_no_hit_and_leaves_half_of_the_origins_slots_to_clients() {
     assert_eq!(lab.first().metric(&series("skipped")).await, 8);
     lab.first().get("/other").await.expect_stored();
 }
+
+#[tokio::test]
+async fn after_a_wrong_hit_every_change_purges_the_route_until_its_rules_change() {
+    let routes = |tag: &str| {
+        format!(
+            "defaults = {{ ttl = '1h', invalidates = [] }}\nroutes = [{{ path = '/a/{{id}}', verify = 1.0, tags = ['{tag}'] }}, {{ path = '/{{*rest}}' }}]"
+        )
+    };
+    let mut lab = Lab::builder().nodes(2).config(&routes("a")).start_ready().await;
+    lab.origin.on("/*", ok("old"));
+    let misses = async |lab: &Lab| {
+        lab.last().get("/a/2").await;
+        lab.last().get("/b").await;
+        lab.last().send(request("POST", "/c")).await.expect_confirmed_write();
+        lab.last().get("/b").await.expect_hit();
+        !lab.last().get("/a/2").await.says("hit")
+    };
+    assert!(!misses(&lab).await);
+
+    lab.first().get("/a/1").await.expect_stored();
+    lab.origin.on("/a/1", ok("new"));
+    lab.first().get("/a/1").await.expect_hit();
+    lab.first().until_metric("herdgate_verified_total{result=\"wrong\"}", 1).await;
+    assert!(misses(&lab).await);
+    lab.add_node("").await;
+    lab.last().until_status("ready").await;
+    assert!(misses(&lab).await);
+    assert!(
+        lab.last().status().await["warnings"].to_string().contains("/a/{id} has had a wrong hit")
+    );
+
+    for node in &lab.nodes {
+        node.reload(&routes("mended")).await.expect_status(200);
+    }
+    assert!(!misses(&lab).await);
+}
+
+#[tokio::test]
+async fn headers_count_but_not_what_is_volatile_and_not_a_logout() {
+    let route = "ttl = '10m'\nverify = 1.0\nvolatile = ['reply.meta.at', 'header:X-Took']";
+    let lab = Lab::builder().catch_all(route).start_ready().await;
+    let reply = |total: &'static str| {
+        move |call: &Call| {
+            let number = call.number.to_string();
+            let reply = ok(format!(r#"{{"id": 1, "meta": {{"at": {number}}}}}"#))
+                .header("Content-Type", "application/json");
+            reply
+                .header("X-Took", &number)
+                .header("X-Request-Id", &number)
+                .header("X-Total-Count", total)
+        }
+    };
+    lab.origin.on("/a", reply("1"));
+    lab.first().get("/a").await.expect_stored();
+    lab.first().get("/a").await.expect_hit();
+    lab.first().until_metric(&series("same"), 1).await;
+    lab.origin.on("/a", status(401));
+    lab.first().get("/a").await.expect_hit();
+    lab.first().until_metric(&series("skipped"), 1).await;
+    lab.origin.on("/a", reply("2"));
+    lab.first().get("/a").await.expect_hit();
+    lab.first().until_metric(&series("wrong"), 1).await;
+}

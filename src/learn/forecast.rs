@@ -1,0 +1,35 @@
+//! How two configurations would have done on the journals' late reads, from an empty cache.
+
+use super::cache_model::{CacheModel, Tally};
+use super::events::Events;
+use super::journal_reader::OnProgress;
+use super::recorded_read::RecordedRead;
+use super::traffic::RecordedTraffic;
+use crate::config::Settings;
+
+pub struct Forecast {
+    pub given: Tally,
+    /// With rules from the early reads alone.
+    pub learnt: Tally,
+}
+
+impl Forecast {
+    pub fn of(
+        traffic: &RecordedTraffic,
+        both: [&Settings; 2],
+        events: &Events,
+        progress: OnProgress,
+    ) -> Result<Self, String> {
+        let mut models = both.map(|settings| CacheModel::new(traffic, settings));
+        traffic.for_each_exchange(traffic.late_from, progress, |exchange, journal| {
+            for (model, settings) in models.iter_mut().zip(both) {
+                if let Some(read) = RecordedRead::new(exchange, &settings.routes, journal) {
+                    model.observe(&read, events);
+                }
+            }
+        })?;
+        let counted = traffic.hits_since(traffic.late_from);
+        let [given, learnt] = models.map(|model| Tally::total(&model.routes, counted));
+        Ok(Self { given, learnt })
+    }
+}
