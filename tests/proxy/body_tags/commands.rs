@@ -59,9 +59,9 @@ async fn replay_goes_by_recorded_values_and_says_when_it_has_none() {
         json_write("POST", "/comments.json", &json!({ "post": 3, "text": "hush" })),
         request("PUT", "/me.json"),
     ];
-    // Of the five reads, those that each write leaves.
+    // Of the five reads, those that each write leaves. Any journal has the id in `sent.post`.
     for (recorded_with, hits, is_warned) in
-        [("tags.toml", 3 + 3 + 2, false), ("first.toml", 2, true)]
+        [("tags.toml", 3 + 3 + 2, false), ("first.toml", 2 + 2, true)]
     {
         let journal = format!("{recorded_with}.jsonl");
         let mut node = project.serve(recorded_with, Some(&journal)).await;
@@ -77,6 +77,6 @@ async fn replay_goes_by_recorded_values_and_says_when_it_has_none() {
         assert!(!std::fs::read_to_string(project.file(&journal)).unwrap().contains("hush"));
         let (report, _) = project.replay("tags.toml", &[&journal]);
         assert_eq!(report["hits"], hits, "{report}");
-        assert_eq!(report["warnings"].to_string().contains("{reply.id}"), is_warned);
+        assert_eq!(report["warnings"].to_string().contains("{reply..author.id}"), is_warned);
     }
 }

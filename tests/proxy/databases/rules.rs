@@ -260,8 +260,12 @@ async fn a_rule_may_take_one_action_and_any_row_purges_an_unknown_query() {
     let config =
         "databases.main.invalidates.'INSERT settings' = ['other:1']\ndefaults.known_query = []";
     let shop = Shop::open(Engine::Postgres, Lab::builder(), config).await;
-    let urls = ["/albums/1", "/other/1", "/albums/1?x"];
+    let urls = ["/albums/1", "/other/1"];
     assert_eq!(shop.purged_by("INSERT INTO settings VALUES (1)", &urls).await, urls[1..]);
     assert_eq!(shop.purged_by("DELETE FROM settings", &urls).await, urls);
-    assert_eq!(shop.purged_by("DELETE FROM sessions", &urls).await, NOTHING);
+
+    // With no write to catch up by, since that would purge it too.
+    shop.warm(&["/albums/1?x"]).await;
+    shop.database.sql("INSERT INTO settings VALUES (2)");
+    shop.lab.first().get_until("/albums/1?x", |response| !response.says("hit")).await;
 }

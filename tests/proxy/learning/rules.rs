@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Project;
-use crate::lab::{Lab, admin_post, get, numbered, on_each_backend, request};
+use crate::lab::{Call, Lab, admin_post, get, numbered, ok, on_each_backend, request};
 
 const ROUTES: &str = "routes = [
     { path = '/list', tags = ['albums'] },
@@ -126,7 +126,7 @@ async fn an_unknown_query_name_is_purged_by_every_write_and_no_fields_are_a_kind
         { path = '/{*rest}', ttl = '1h', invalidates = { 'DELETE ()' = [] } },
     ]";
     let lab = Lab::builder().nodes(2).config(routes).start_ready().await;
-    lab.origin.on("/*", numbered);
+    lab.origin.on("/*", |call: &Call| ok(call.number.to_string()));
     for (url, purged) in [("/a", &URLS[1..2]), ("/a?force=1", &URLS[..])] {
         let write = async || drop(lab.last().send(request("DELETE", url)).await);
         assert_eq!(lab.refetched_after(&URLS, write).await, purged, "{url}");
