@@ -20,7 +20,6 @@ mod driver;
 mod filter_ids;
 mod mysql;
 mod postgres;
-#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the proxy has a journal"))]
 mod record;
 mod row;
 mod rules;
