@@ -28,7 +28,8 @@ async fn a_write_is_confirmed_only_once_the_log_has_caught_up(engine: Engine) {
         nodes[0].send(request("POST", "/sql/run").body("SET synchronous_commit = off")).await;
     }
     for round in 0..30 {
-        let (writer, reader) = (&nodes[round % 3], &nodes[(round + 1) % 3]);
+        let writer = &nodes[round % 3];
+        let reader = &nodes[(round + 1) % 3];
         reader.get("/albums/1").await;
         rename(writer, &round.to_string()).await.expect_confirmed_write();
         reader.get("/albums/1").await.expect_body(round.to_string());

@@ -124,7 +124,8 @@ fn next_version(album: usize) -> String {
 impl Traffic {
     async fn commit_directly(self, session: Sql, mut rng: Rng) {
         while self.pause(&mut rng, 30).await {
-            let (key, session) = (pick(&mut rng), session.clone());
+            let key = pick(&mut rng);
+            let session = session.clone();
             if let Some(version) =
                 spawn_blocking(move || session.try_run(&next_version(key))).await.unwrap()
             {

@@ -97,7 +97,8 @@ async fn each_missing_right_and_setting_is_named_with_its_mend(engine: Engine) {
 }
 
 async fn tls_is_checked_as_far_as_the_url_asks(engine: Engine) {
-    let (authority, stranger) = (Authority::generate(), Authority::generate());
+    let authority = Authority::generate();
+    let stranger = Authority::generate();
     let mut database = Database::start_with(engine, &[], Some(&authority)).await;
     database.sql(SHOP);
     match engine {
