@@ -1,4 +1,7 @@
 //! Keeps an issuer's published keys fresh.
+//!
+//! They are downloaded every 5 minutes, or sooner by their `max-age`. An unknown key also causes a download,
+//! about every 5 s at most, and its request waits up to a second.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;

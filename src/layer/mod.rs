@@ -58,6 +58,17 @@ use crate::service::{Environment, Instance};
 /// authentication, after this one. The cache tells users apart by their credential headers, and does
 /// not look at request extensions. So do not mark a route `public` if its handler takes the user from
 /// one.
+///
+/// # Rare cases
+///
+/// - HEAD requests, upgrades, paths that are not in normal form (`/a/../b`) and URLs rewritten after
+///   routing always reach their handler, since it may not be the one that their key stands for.
+/// - Fills and writes run in their own tasks, so they outlive their client and see no task-local values.
+///   A fill has 60 s. There is no breaker or limit on concurrency.
+/// - A handler that panics gives a 502 to all who wait for it. A write still purges.
+/// - Malformed requests are refused, as in the proxy.
+/// - If the process exits before the dropped layer has left the fleet, the others' writes wait for up to
+///   a second.
 #[derive(Clone)]
 pub struct CacheLayer {
     instance: Arc<Instance>,

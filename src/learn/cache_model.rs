@@ -1,4 +1,10 @@
 //! What a fleet with room for everything would have answered.
+//!
+//! A read is not judged if it overlapped a write. A row counts from 50 ms before it was read, and different
+//! machines get 100 ms of margin. Nor are replies compared across a gap or the start of a recording, or in
+//! a time that one instance's journal has lost to `max_size`.
+//!
+//! A page counts as its parts. Under `auth`, a caller passes if the origin did not answer 401.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, UNIX_EPOCH};

@@ -14,6 +14,13 @@
 //! primary ends the lease at once. An exchange counts only behind the *fence*: `WAIT` must show it
 //! on every replica that has acknowledged within `member_ttl`.
 //!
+//! An instance makes an exchange whenever a purge is announced, and at every *heartbeat*: 500 ms, or a
+//! sixth of `member_ttl` if that is less. A read lease lasts two heartbeats, less 5%.
+//!
+//! The log holds 100,000 labels, as a table of tombstones does, but it counts repeats. An instance that
+//! starts, or has missed more than that, gets the older purges from a summary that another has left in
+//! Redis. Without one, it drops what is older than the log.
+//!
 //! The log has an *epoch*. A new one begins when the log is missing, or when the primary was
 //! restarted or promoted, because the log may then lack its end.
 
