@@ -5,6 +5,8 @@
 //! application. For that alone, turn off the default feature `cli`.
 
 // In dependency order: a module imports only from those above it.
+mod boxed;
+
 mod clock;
 
 #[cfg(feature = "cli")]

@@ -65,6 +65,7 @@ pub use response::{CacheResponse, PackedHead};
 pub use revoker::Revoker;
 pub use under_way::UnderWay;
 
+use crate::boxed::boxed;
 use crate::clock::Moment;
 use crate::database::Databases;
 use crate::entry::Entry;
@@ -181,7 +182,7 @@ impl Cache {
             Lookup::Fresh(entry) => self.fresh_hit(&entry, &read, HitDetail::L1).await,
             Lookup::NeedsRefresh(entry) => self.hit_and_refresh(&entry, read, HitDetail::L1).await,
             // Boxed, so that a hit does not pay for a miss's large future.
-            miss => Box::pin(Waiter::for_miss(self, read, miss).respond()).await,
+            miss => boxed(|| Waiter::for_miss(self, read, miss).respond()).await,
         };
         response.degraded |= degraded && response.status.is_reused();
         response

@@ -7,6 +7,7 @@ use super::flight::{Flight, FlightMode, Subscription};
 use super::flights::FlightProgress;
 use super::outcome::{EntrySource, Outcome};
 use super::{Cache, CacheError, CacheResponse, Lookup, ReadRequest};
+use crate::boxed::boxed;
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::metrics::GaugeGuard;
@@ -93,7 +94,7 @@ impl<'a> Waiter<'a> {
             let response = match delivery {
                 Delivery::Response(response) => Some(response),
                 Delivery::Outcome { outcome, is_leader } => {
-                    Box::pin(self.response_from(outcome, is_leader)).await
+                    boxed(|| self.response_from(outcome, is_leader)).await
                 }
             };
             if let Some(response) = response {

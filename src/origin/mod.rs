@@ -30,6 +30,7 @@ pub use turn::{Lane, Turn};
 #[cfg(feature = "cli")]
 pub use upstream::{Member, Upstream};
 
+use crate::boxed::boxed;
 use crate::clock::Moment;
 use crate::config::{Route, file};
 use crate::metrics::{Metrics, RouteMeter};
@@ -247,8 +248,8 @@ impl Service<OriginRequest> for &Origin {
     fn call(&mut self, request: OriginRequest) -> OriginFuture {
         #[cfg(feature = "cli")]
         if let Some(upstream) = self.upstream.clone() {
-            return Box::pin(async move { upstream.send(request).await });
+            return boxed(|| upstream.send(request));
         }
-        Box::pin(Application::send(request, self.timeout))
+        boxed(|| Application::send(request, self.timeout))
     }
 }

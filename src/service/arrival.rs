@@ -18,6 +18,7 @@ use super::client_link::ClientLink;
 use super::middleware::Next;
 use super::pipeline::{Pipeline, Routed, drop_body};
 use super::problem::Problem;
+use crate::boxed::boxed;
 use crate::route::Peer;
 use crate::trace;
 
@@ -115,7 +116,7 @@ impl Service<Box<Arrival>> for PipelineService {
     }
 
     fn call(&mut self, arrival: Box<Arrival>) -> Self::Future {
-        Box::pin(async move { Ok(arrival.handle().await) })
+        boxed(|| async move { Ok(arrival.handle().await) })
     }
 }
 

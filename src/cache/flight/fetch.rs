@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::fill::Fill;
 use super::{Flight, FlightMode};
+use crate::boxed::boxed;
 use crate::cache::failure::FetchFailure;
 use crate::cache::flights::Leader;
 use crate::cache::outcome::Outcome;
@@ -58,7 +59,7 @@ impl Flight {
 
         tokio::select! {
             biased;
-            fill = Box::pin(self.ask_and_receive(turn, leader)) => Fill { has_fetched: true, ..fill },
+            fill = boxed(|| self.ask_and_receive(turn, leader)) => Fill { has_fetched: true, ..fill },
             () = self.until_dropped(leader) => self.one_more_tries().into(),
         }
     }

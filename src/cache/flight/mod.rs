@@ -22,6 +22,7 @@ use self::fill::Fill;
 use super::flights::{FlightProgress, Leader};
 use super::outcome::Outcome;
 use super::{Cache, ReadRequest};
+use crate::boxed::boxed;
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::metrics::GaugeGuard;
@@ -123,7 +124,7 @@ impl Flight {
                 previous: Vec::new(),
             };
             let span = leader.span.clone();
-            let run = Box::pin(flight.run(leader).instrument(span));
+            let run = boxed(|| flight.run(leader)).instrument(span);
             cache.tasks.spawn(cache.abandon.clone().run_until_cancelled_owned(run));
         }
         Subscription { progress, is_leader }
@@ -137,16 +138,16 @@ impl Flight {
         let _counted = GaugeGuard::within(&self.cache.metrics.flights);
         let under_way = self.cache.under_way.clone();
         let _listed = under_way.list(&self.read.request.target);
-        let (fill, lock) = match Box::pin(self.claim().instrument(debug_span!("lock"))).await {
+        let (fill, lock) = match boxed(|| self.claim()).instrument(debug_span!("lock")).await {
             Ok(Claim::Lock(lock)) => {
-                let fill = Box::pin(self.fetch(&leader).instrument(debug_span!("fetch"))).await;
+                let fill = boxed(|| self.fetch(&leader)).instrument(debug_span!("fetch")).await;
                 (fill, lock)
             }
             Ok(Claim::Found(outcome)) => (outcome.into(), FetchLock::local()),
             Ok(Claim::Declined(reason)) => (self.declined(reason).await, FetchLock::local()),
             Err(error) => (Outcome::Failed(error.into()).into(), FetchLock::local()),
         };
-        Box::pin(self.complete(fill, lock, leader)).await;
+        boxed(|| self.complete(fill, lock, leader)).await;
     }
 
     /// For a verdict that gives the waiters nothing.

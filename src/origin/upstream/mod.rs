@@ -180,7 +180,10 @@ impl Upstream {
     }
 
     /// Returns once the response head has arrived.
-    pub(super) async fn send(&self, request: OriginRequest) -> Result<Response<Body>, OriginError> {
+    pub(super) async fn send(
+        self: Arc<Self>,
+        request: OriginRequest,
+    ) -> Result<Response<Body>, OriginError> {
         let OriginRequest { route, meter, mut head, body, turn, purpose } = request;
         let lane = if purpose == Purpose::Write { Lane::Writes } else { Lane::Reads };
         let turn = match turn {

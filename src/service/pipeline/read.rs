@@ -7,6 +7,7 @@ use axum::body::Body;
 use bytes::Bytes;
 
 use super::Pipeline;
+use crate::boxed::boxed;
 use crate::cache::{
     Bypass, CacheResponse, Caller, LiveRoute, ReadRequest, RequestSource, pass_through,
 };
@@ -40,11 +41,11 @@ impl Pipeline {
     ) -> CacheResponse {
         match self.key_read(route, request, body.clone(), source.clone()).await {
             Ok(read) => {
-                Box::pin(self.cache.read(read)).await.or_fallback(route.settings.fallback.as_ref())
+                boxed(|| self.cache.read(read)).await.or_fallback(route.settings.fallback.as_ref())
             }
             Err(Bypass(reason, request)) => {
                 let body = body.map(Body::from).unwrap_or_default();
-                Box::pin(self.bypass(route, *request, body, reason, &source)).await
+                boxed(|| self.bypass(route, *request, body, reason, &source)).await
             }
         }
     }

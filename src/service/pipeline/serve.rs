@@ -8,6 +8,7 @@ use http_body::Body as _;
 use super::Pipeline;
 use super::request_body::{ReadBody, read_body};
 use super::routing::{Dispatch, Upgrade};
+use crate::boxed::boxed;
 use crate::cache::{CacheResponse, LiveRoute, RequestSource, pass_through, tunnel};
 use crate::policy::{CacheStatus, ForwardReason, Forwarded, Reason};
 use crate::route::Request;
@@ -25,31 +26,31 @@ impl Pipeline {
         let upgrade = upgrade.filter(|_| body.is_end_stream());
         let response = match (self.dispatch(route, &request)?, upgrade) {
             (Dispatch::Compose, _) => {
-                Box::pin(self.page(route, request, RequestSource::Client)).await?
+                boxed(|| self.page(route, request, RequestSource::Client)).await?
             }
             (_, Some(Upgrade { protocol, client })) => {
-                Box::pin(tunnel(route, request, protocol, client)).await
+                boxed(|| tunnel(route, request, protocol, client)).await
             }
             (Dispatch::PassThrough, None) => {
                 let status = Forwarded::because(ForwardReason::Method);
-                Box::pin(pass_through(route, request, body, status)).await
+                boxed(|| pass_through(route, request, body, status)).await
             }
             (Dispatch::Write, None) => {
-                Box::pin(self.cache.write(route.clone(), request, body)).await
+                boxed(|| self.cache.write(route.clone(), request, body)).await
             }
             (Dispatch::Read, None) => match read_body(&request, body, &self.cache.memory).await? {
                 ReadBody::Keyed(body) => {
                     self.read(route, request, body, RequestSource::Client).await
                 }
                 ReadBody::Uncached(body, reason) => {
-                    Box::pin(self.bypass(route, request, body, reason, &RequestSource::Client))
+                    boxed(|| self.bypass(route, request, body, reason, &RequestSource::Client))
                         .await
                 }
                 ReadBody::Mutation(body) => {
-                    Box::pin(self.cache.write(route.clone(), request, body)).await
+                    boxed(|| self.cache.write(route.clone(), request, body)).await
                 }
                 ReadBody::PossibleWrite(body, reason) => {
-                    Box::pin(self.possible_write(route, request, body, reason)).await
+                    boxed(|| self.possible_write(route, request, body, reason)).await
                 }
             },
         };
