@@ -16,7 +16,8 @@ pub struct Buffer {
     pub arriving: ChargedBuffer,
     start: u64,
     /// Hashes the bytes before `start`, as long as there is a reader that could be left behind.
-    dropped: blake3::Hasher,
+    /// Made on demand, since it takes 2 KiB.
+    dropped: Option<Box<blake3::Hasher>>,
     /// Takes the place of `arriving` once the body is complete.
     pub whole: Option<Bytes>,
     pub end: Option<Result<(), OriginError>>,
@@ -39,7 +40,7 @@ impl Buffer {
         Self {
             arriving: ChargedBuffer::new(memory),
             start: 0,
-            dropped: blake3::Hasher::new(),
+            dropped: None,
             whole: None,
             end: None,
             closed_to_readers: false,
@@ -65,7 +66,7 @@ impl Buffer {
         let slowest = self.offsets.values().copied().min().unwrap_or(self.end_offset());
         let count = self.index(slowest);
         if self.offsets.len() > 1 {
-            self.dropped.update(&self.arriving[..count]);
+            self.dropped.get_or_insert_default().update(&self.arriving[..count]);
         }
         self.arriving.advance(count);
         self.start = slowest;
@@ -77,8 +78,8 @@ impl Buffer {
         let cutoff = fastest.saturating_sub(lag as u64);
         let slow_readers: Vec<_> = self.offsets.extract_if(|_, offset| *offset < cutoff).collect();
         for (reader, length) in slow_readers {
-            let digest =
-                self.dropped.clone().update(&self.arriving[..self.index(length)]).finalize();
+            let mut hasher = self.dropped.clone().unwrap_or_default();
+            let digest = hasher.update(&self.arriving[..self.index(length)]).finalize();
             self.left_behind.insert(reader, SentPrefix { length, digest });
         }
     }
@@ -107,9 +108,7 @@ impl Buffer {
 }
 
 /// What a reader is to do next.
-#[derive(Default)]
 pub enum Next {
-    #[default]
     Wait,
     Piece(Bytes),
     Resume(SentPrefix),

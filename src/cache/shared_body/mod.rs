@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use http::StatusCode;
-use tokio::sync::{Notify, watch};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 pub use writer::BodyWriter;
 
@@ -25,35 +26,27 @@ pub struct SharedBody {
     status: StatusCode,
     /// The request that fetched it, in case it must be fetched again.
     read: Arc<ReadRequest>,
-    buffer: watch::Sender<Buffer>,
+    buffer: Mutex<Buffer>,
+    /// There are more bytes, or the body has ended.
+    writer_moved: Notify,
     reader_moved: Notify,
 }
 
 impl SharedBody {
     /// A reader that starts at the first byte. `None` if that may already have been dropped.
     pub fn reader(self: &Arc<Self>) -> Option<Body> {
-        let id = self.update(|buffer| {
-            buffer.next_reader += 1;
-            if buffer.closed_to_readers {
-                return None;
-            }
-            buffer.offsets.insert(buffer.next_reader, 0);
-            Some(buffer.next_reader)
-        })?;
+        let mut buffer = self.buffer.lock();
+        if buffer.closed_to_readers {
+            return None;
+        }
+        buffer.next_reader += 1;
+        let id = buffer.next_reader;
+        buffer.offsets.insert(id, 0);
+        drop(buffer);
         Some(BodyReader::new(id, self.clone()).into_body())
     }
 
     pub fn has_readers(&self) -> bool {
-        !self.buffer.borrow().offsets.is_empty()
-    }
-
-    /// Changes the buffer without waking the readers.
-    fn update<T: Default>(&self, change: impl FnOnce(&mut Buffer) -> T) -> T {
-        let mut result = T::default();
-        self.buffer.send_if_modified(|buffer| {
-            result = change(buffer);
-            false
-        });
-        result
+        !self.buffer.lock().offsets.is_empty()
     }
 }

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use axum::body::Body;
 use bytes::Bytes;
 use futures_util::stream;
-use tokio::sync::watch;
 
 use super::SharedBody;
-use super::buffer::{Buffer, Next, SentPrefix};
+use super::buffer::{Next, SentPrefix};
 use crate::cache::read_body::{next_data, prepend};
 use crate::origin::OriginError;
 use crate::policy::fields;
@@ -16,14 +15,13 @@ use crate::policy::fields;
 pub struct BodyReader {
     id: u64,
     body: Arc<SharedBody>,
-    changes: watch::Receiver<Buffer>,
     /// The rest of the body, once this reader has been left behind and has fetched it again.
     own_fetch: Option<Body>,
 }
 
 impl BodyReader {
     pub fn new(id: u64, body: Arc<SharedBody>) -> Self {
-        Self { id, changes: body.buffer.subscribe(), body, own_fetch: None }
+        Self { id, body, own_fetch: None }
     }
 
     pub fn into_body(self) -> Body {
@@ -38,22 +36,24 @@ impl BodyReader {
             if let Some(body) = &mut self.own_fetch {
                 return next_data(body).await;
             }
-            self.changes.mark_unchanged();
-            match self.body.update(|buffer| buffer.next_for(self.id, self.body.length)) {
-                Next::Wait => self.changes.changed().await.map_err(|_| OriginError::Internal)?,
+            // Made before the look, so that it hears of any change after it.
+            let writer_moved = self.body.writer_moved.notified();
+            let next = self.body.buffer.lock().next_for(self.id, self.body.length);
+            match next {
+                Next::Wait => writer_moved.await,
                 Next::Piece(chunk) => {
                     self.body.reader_moved.notify_one();
                     return Ok(Some(chunk));
                 }
-                Next::Resume(sent) => self.own_fetch = Some(self.resume(sent).await?),
+                Next::Resume(sent) => self.own_fetch = Some(Self::resume(&self.body, sent).await?),
                 Next::End(end) => return end.map(|()| None),
             }
         }
     }
 
     /// Fetches the body again, and goes on after `sent` only if it begins with the very same bytes.
-    async fn resume(&mut self, sent: SentPrefix) -> Result<Body, OriginError> {
-        let SharedBody { read, status, length, .. } = &*self.body;
+    async fn resume(shared: &SharedBody, sent: SentPrefix) -> Result<Body, OriginError> {
+        let SharedBody { read, status, length, .. } = shared;
         let response = read.route.send(read.shared_fetch()).await?;
         let same_length = fields::content_length(response.headers()) == *length;
         if response.status() != *status || !same_length {
@@ -77,7 +77,7 @@ impl BodyReader {
 
 impl Drop for BodyReader {
     fn drop(&mut self) {
-        self.body.update(|buffer| buffer.offsets.remove(&self.id));
+        self.body.buffer.lock().offsets.remove(&self.id);
         self.body.reader_moved.notify_one();
     }
 }

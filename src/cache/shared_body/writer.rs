@@ -9,7 +9,7 @@ use bytes::Bytes;
 use http::StatusCode;
 use http_body::Frame;
 use prometheus_client::metrics::gauge::Gauge;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
 use super::SharedBody;
@@ -44,10 +44,15 @@ impl BodyWriter {
         read: Arc<ReadRequest>,
         cache: &Cache,
     ) -> Self {
-        let buffer = watch::Sender::new(Buffer::new(&cache.memory));
-        let reader_moved = Notify::new();
         Self {
-            shared: Arc::new(SharedBody { length, status, read, buffer, reader_moved }),
+            shared: Arc::new(SharedBody {
+                length,
+                status,
+                read,
+                buffer: Buffer::new(&cache.memory).into(),
+                writer_moved: Notify::new(),
+                reader_moved: Notify::new(),
+            }),
             memory: cache.memory.clone(),
             in_flight_gauge: cache.metrics.body_bytes_in_flight.clone(),
             bytes_in_flight: 0,
@@ -61,7 +66,7 @@ impl BodyWriter {
     /// One more reader, after which none is admitted: the body's start is about to be dropped.
     pub fn last_reader(&self) -> Option<Body> {
         let reader = self.shared.reader();
-        self.shared.update(|buffer| buffer.closed_to_readers = true);
+        self.shared.buffer.lock().closed_to_readers = true;
         reader
     }
 
@@ -80,10 +85,10 @@ impl BodyWriter {
 
     /// False if the memory account has no room. `None` means that no growth is needed.
     async fn grow_to(&mut self, size: Option<usize>) -> bool {
-        let allocated = self.shared.buffer.borrow().arriving.allocated();
+        let allocated = self.shared.buffer.lock().arriving.allocated();
         let Some(size) = size.filter(|size| *size > allocated) else { return true };
         let Some(room) = self.memory.reserve(size, allocated).await else { return false };
-        self.shared.update(|buffer| buffer.arriving.move_to(room));
+        self.shared.buffer.lock().arriving.move_to(room);
         self.count_in_flight(size);
         true
     }
@@ -94,34 +99,39 @@ impl BodyWriter {
     }
 
     fn append(&self, data: &[u8]) {
-        self.shared.buffer.send_modify(|buffer| buffer.arriving.push(data));
+        self.shared.buffer.lock().arriving.push(data);
+        self.shared.writer_moved.notify_waiters();
     }
 
     /// Does not double the allocation. For the piece at which we give up storing the body.
     fn append_exact(&self, data: &[u8]) {
-        self.shared.buffer.send_modify(|Buffer { arriving, .. }| {
-            arriving.move_to(self.memory.charge(arriving.len() + data.len()));
-            arriving.push(data);
-        });
+        let mut buffer = self.shared.buffer.lock();
+        let room = self.memory.charge(buffer.arriving.len() + data.len());
+        buffer.arriving.move_to(room);
+        drop(buffer);
+        self.append(data);
     }
 
     /// The complete body, in an allocation of its own size.
     pub fn whole(&self) -> Bytes {
-        self.shared.update(|buffer| buffer.whole.insert(buffer.arriving.take()).clone())
+        let mut buffer = self.shared.buffer.lock();
+        let whole = buffer.arriving.take();
+        buffer.whole.insert(whole).clone()
     }
 
     pub fn end(&self, end: Result<(), OriginError>) {
-        self.shared.buffer.send_modify(|buffer| {
-            buffer.end.get_or_insert(end);
-            buffer.closed_to_readers |= end.is_err();
-        });
+        let mut buffer = self.shared.buffer.lock();
+        buffer.end.get_or_insert(end);
+        buffer.closed_to_readers |= end.is_err();
+        drop(buffer);
+        self.shared.writer_moved.notify_waiters();
     }
 
     /// Passes on the rest of a body that will not be stored, for as long as anyone reads it.
     pub async fn relay(mut self, mut body: Body) {
         self.count_in_flight(0);
         // Gives back what was reserved for the whole body.
-        self.shared.update(|buffer| buffer.arriving.shrink_to_fit());
+        self.shared.buffer.lock().arriving.shrink_to_fit();
         let end = async {
             while self.wait_for_readers().await? {
                 let Some(data) = next_data(&mut body).await? else { break };
@@ -143,20 +153,21 @@ impl BodyWriter {
         let time_limit = self.shared.read.route.origin.timeout;
         timeout(time_limit, self.until(fastest_is_near)).await.map_err(|_| OriginError::Timeout)?;
         let window = if self.memory.is_full() { NARROW_WINDOW } else { WINDOW };
-        if self.shared.buffer.borrow().arriving.len() > window {
+        if self.shared.buffer.lock().arriving.len() > window {
             let half_is_cleared = |buffer: &Buffer| buffer.arriving.len() <= window / 2;
             timeout(SLOW_READER_GRACE, self.until(half_is_cleared)).await.ok();
-            self.shared.update(|buffer| buffer.drop_readers_behind(window / 2));
+            self.shared.buffer.lock().drop_readers_behind(window / 2);
         }
-        Ok(!self.shared.buffer.borrow().offsets.is_empty())
+        Ok(self.shared.has_readers())
     }
 
     async fn until(&self, reached: impl Fn(&Buffer) -> bool) {
         loop {
-            let is_reached = self.shared.update(|buffer| {
+            let is_reached = {
+                let mut buffer = self.shared.buffer.lock();
                 buffer.drop_what_all_have_read();
-                reached(buffer)
-            });
+                reached(&buffer)
+            };
             if is_reached {
                 return;
             }
@@ -169,7 +180,7 @@ impl BodySink for BodyWriter {
     async fn keep(&mut self, frame: Frame<Bytes>, _rest: &mut Body) -> ControlFlow<BodyRead> {
         let data = frame.into_data().unwrap_or_default();
         let (length, allocation) = {
-            let arriving = &self.shared.buffer.borrow().arriving;
+            let arriving = &self.shared.buffer.lock().arriving;
             let length = arriving.len() + data.len();
             (length, arriving.size_for(data.len()))
         };
@@ -189,7 +200,7 @@ impl BodySink for BodyWriter {
 impl Drop for BodyWriter {
     fn drop(&mut self) {
         self.count_in_flight(0);
-        if self.shared.buffer.borrow().end.is_none() {
+        if self.shared.buffer.lock().end.is_none() {
             self.end(Err(OriginError::Internal));
         }
     }
