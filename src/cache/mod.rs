@@ -252,7 +252,6 @@ impl Cache {
         tokio::spawn(async move {
             while let Some(cache) = weak.upgrade() {
                 cache.store.run_maintenance();
-                cache.markers.run_maintenance();
                 drop(cache);
                 tokio::time::sleep(MAINTENANCE_INTERVAL).await;
             }

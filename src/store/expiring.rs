@@ -1,18 +1,19 @@
 //! A bounded map of markers, each of which is in force for a limited time.
 
 use std::hash::Hash;
+use std::sync::Arc;
 use std::time::Duration;
 
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
+use hashlink::LruCache;
+use parking_lot::Mutex;
 
 use crate::clock::Moment;
 
-const MAX_MARKERS: u64 = 10_000;
+const MAX_MARKERS: usize = 10_000;
 
 /// An expired marker stays until it is replaced or evicted, so `explain` can still show it.
 #[derive(Clone)]
-pub struct ExpiringMap<K, V>(Cache<K, Expiring<V>>);
+pub struct ExpiringMap<K, V>(Arc<Mutex<LruCache<K, Expiring<V>>>>);
 
 #[derive(Clone, Copy)]
 pub struct Expiring<V> {
@@ -21,32 +22,23 @@ pub struct Expiring<V> {
     expires: Moment,
 }
 
-impl<K, V> ExpiringMap<K, V>
-where
-    K: Hash + Eq + Send + Sync + 'static,
-    V: Clone + Send + Sync + 'static,
-{
+impl<K: Hash + Eq, V: Copy> ExpiringMap<K, V> {
     pub fn new() -> Self {
-        let builder = Cache::builder().eviction_policy(EvictionPolicy::lru());
-        Self(builder.max_capacity(MAX_MARKERS).build())
+        Self(Arc::new(LruCache::new(MAX_MARKERS).into()))
     }
 
     pub fn insert(&self, key: K, value: V, lifetime: Duration) {
         let made = Moment::now();
-        self.0.insert(key, Expiring { value, made, expires: made + lifetime });
+        self.0.lock().insert(key, Expiring { value, made, expires: made + lifetime });
     }
 
     /// The key's marker, even if it has expired.
     pub fn last(&self, key: &K) -> Option<Expiring<V>> {
-        self.0.get(key)
+        self.0.lock().get(key).copied()
     }
 
     pub fn remove(&self, key: &K) {
-        self.0.invalidate(key);
-    }
-
-    pub fn run_maintenance(&self) {
-        self.0.run_pending_tasks();
+        self.0.lock().remove(key);
     }
 }
 

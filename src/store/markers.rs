@@ -60,8 +60,4 @@ impl Markers {
     pub fn clear(&self, keyed: &RequestKey, variant: Variant) {
         self.0.remove(&MarkerKey::new(keyed, variant));
     }
-
-    pub fn run_maintenance(&self) {
-        self.0.run_maintenance();
-    }
 }
