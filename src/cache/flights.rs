@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry as Slot;
 use std::sync::Arc;
 
+use hashlink::DefaultHashBuilder;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tracing::Span;
@@ -20,7 +21,7 @@ type FlightId = (Key, Variant);
 
 /// The flights that requests can join.
 #[derive(Default)]
-pub struct Flights(Mutex<HashMap<FlightId, ListedFlight>>);
+pub struct Flights(Mutex<HashMap<FlightId, ListedFlight, DefaultHashBuilder>>);
 
 struct ListedFlight {
     /// Not a receiver, so that those count the waiters.

@@ -14,7 +14,7 @@ mod throttled;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use moka::ops::compute::Op;
+use parking_lot::{Mutex, MutexGuard};
 
 pub use markers::Markers;
 pub use past_keys::{Fate, PastKeys};
@@ -31,11 +31,15 @@ use segment::{StoreSegment, Variants};
 /// Per key, here and in Redis. Beyond that the oldest variant is dropped.
 pub const MAX_VARIANTS: usize = 32;
 
+const WRITE_LOCKS: usize = 64;
+
 pub struct Store {
     pub max_size: u64,
     main: StoreSegment,
     /// Keys that have only ever been 404s are never promoted, since anyone can make those up.
     probation: StoreSegment,
+    /// Whoever changes a key, in either segment, holds one of these. Readers take none.
+    write_locks: [Mutex<()>; WRITE_LOCKS],
     recent: RecentKeys,
     /// The free bytes in `main`. moka's own count lags behind its inserts.
     room: AtomicU64,
@@ -57,6 +61,7 @@ impl Store {
             max_size,
             main: segment::new(max_size - on_probation),
             probation: segment::new(on_probation),
+            write_locks: [const { Mutex::new(()) }; WRITE_LOCKS],
             recent: RecentKeys::new(max_size),
             room: (max_size - on_probation).into(),
             memory,
@@ -88,7 +93,11 @@ impl Store {
         }
         let variants = self.probation.get(key)?;
         if !variants.iter().all(|entry| is_negative(entry.status)) {
-            self.promote(*key);
+            let _writing = self.lock(key);
+            // It may have changed before we had the lock.
+            if let Some(latest) = self.probation.get(key) {
+                self.promote(*key, latest);
+            }
         }
         Some(variants)
     }
@@ -97,18 +106,24 @@ impl Store {
     /// never rely on reading it back.
     pub fn insert(&self, key: Key, entry: &Arc<Entry>, demand: Demand) -> bool {
         let weight = segment::weight(std::slice::from_ref(entry));
-        let home = if self.main.contains_key(&key) {
-            &self.main
-        } else if is_negative(entry.status) || !self.admits(&key, weight, demand) {
-            &self.probation
-        } else {
-            self.promote(key);
-            &self.main
-        };
+        let writing = self.lock(&key);
+        let mut home = &self.main;
+        let mut earlier = self.main.get(&key);
+        if earlier.is_none() {
+            earlier = self.probation.get(&key);
+            if is_negative(entry.status) || !self.admits(&key, weight, demand, earlier.is_some()) {
+                home = &self.probation;
+            } else if let Some(earlier) = &earlier {
+                self.promote(key, earlier.clone());
+            }
+        }
         if weight > capacity(home) {
             return false;
         }
-        self.merge(home, key, entry);
+        if let Some(merged) = self.merge(earlier.as_deref().map_or(&[], |held| held), entry) {
+            home.insert(key, merged);
+        }
+        drop(writing);
         // moka otherwise evicts after 64 inserts, whatever their size.
         if weight > SMALL_BODY as u64 {
             self.run_maintenance();
@@ -117,12 +132,12 @@ impl Store {
     }
 
     /// True if a new key may go straight to the main segment.
-    fn admits(&self, key: &Key, weight: u64, demand: Demand) -> bool {
+    fn admits(&self, key: &Key, weight: u64, demand: Demand, is_on_probation: bool) -> bool {
         // A key on probation does not count as a repeat, because one request may insert twice: what it
         // found in L2, and then what it fetched.
         self.take_room(weight)
             || demand == Demand::Proven
-            || (!self.probation.contains_key(key) && self.recent.repeats(key, weight))
+            || (!is_on_probation && self.recent.repeats(key, weight))
     }
 
     fn take_room(&self, weight: u64) -> bool {
@@ -130,45 +145,45 @@ impl Store {
         self.room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok()
     }
 
-    fn promote(&self, key: Key) {
-        let Some(variants) = self.probation.get(&key) else { return };
+    fn lock(&self, key: &Key) -> MutexGuard<'_, ()> {
+        self.write_locks[usize::from(key.0[0]) % WRITE_LOCKS].lock()
+    }
+
+    fn promote(&self, key: Key, variants: Arc<Variants>) {
         self.take_room(segment::weight(&variants));
         // In this order, so that the key is always in one of the two.
-        for entry in variants.iter().rev() {
-            self.merge(&self.main, key, entry);
-        }
+        self.main.insert(key, variants);
         self.probation.invalidate(&key);
     }
 
-    fn merge(&self, home: &StoreSegment, key: Key, entry: &Arc<Entry>) {
-        home.entry(key).and_compute_with(|slot| {
-            let earlier = slot.as_ref().map_or(&[][..], |slot| slot.value());
-            if earlier.iter().any(|held| held.variant == entry.variant && outranks(held, entry)) {
-                return Op::Nop;
-            }
-            let others = earlier.iter().filter(|other| other.variant != entry.variant);
-            let entries = std::iter::once(entry).chain(others).take(MAX_VARIANTS);
-            Op::Put(Variants::new(entries, &self.memory))
-        });
+    /// `None` if the entry must not replace the one that is held for its variant.
+    fn merge(&self, earlier: &[Arc<Entry>], entry: &Arc<Entry>) -> Option<Arc<Variants>> {
+        if earlier.iter().any(|held| held.variant == entry.variant && outranks(held, entry)) {
+            return None;
+        }
+        let others = earlier.iter().filter(|other| other.variant != entry.variant);
+        let entries = std::iter::once(entry).chain(others).take(MAX_VARIANTS);
+        Some(Variants::new(entries, &self.memory))
     }
 
-    fn home_of(&self, key: &Key) -> &StoreSegment {
-        if self.main.contains_key(key) { &self.main } else { &self.probation }
+    fn find(&self, key: &Key) -> Option<(&StoreSegment, Arc<Variants>)> {
+        [&self.main, &self.probation].into_iter().find_map(|home| Some((home, home.get(key)?)))
     }
 
     pub fn remove(&self, key: Key, id: u64) {
-        self.home_of(&key).entry(key).and_compute_with(|slot| {
-            let entries = slot.iter().flat_map(|slot| slot.value().iter());
-            let others = Variants::new(entries.filter(|entry| entry.id != id), &self.memory);
-            if others.is_empty() { Op::Remove } else { Op::Put(others) }
-        });
+        let _writing = self.lock(&key);
+        let Some((home, variants)) = self.find(&key) else { return };
+        let others = Variants::new(variants.iter().filter(|entry| entry.id != id), &self.memory);
+        if others.is_empty() { home.invalidate(&key) } else { home.insert(key, others) }
     }
 
     /// Call it when an entry has gained a coding. moka weighs a value only when it is put.
     pub fn reweigh(&self, key: Key) {
-        self.home_of(&key)
-            .entry(key)
-            .and_compute_with(|slot| slot.map_or(Op::Nop, |slot| Op::Put(slot.into_value())));
+        let writing = self.lock(&key);
+        if let Some((home, variants)) = self.find(&key) {
+            home.insert(key, variants);
+        }
+        drop(writing);
         self.run_maintenance();
     }
 

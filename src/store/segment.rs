@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hashlink::DefaultHashBuilder;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use smallvec::SmallVec;
@@ -16,7 +17,8 @@ use crate::route::Key;
 /// Measured bytes per key: moka's bookkeeping, and the allocator's rounding.
 const SLOT_OVERHEAD: usize = 550;
 
-pub type StoreSegment = Cache<Key, Arc<Variants>>;
+/// A key is a digest already, so a fast hasher with a random seed will do.
+pub type StoreSegment = Cache<Key, Arc<Variants>, DefaultHashBuilder>;
 
 /// The entries of one key, newest first.
 pub struct Variants {
@@ -30,7 +32,8 @@ pub fn new(capacity: u64) -> StoreSegment {
         |_: &Key, variants: &Arc<Variants>| u32::try_from(weight(variants)).unwrap_or(u32::MAX);
     // moka's usual policy weighs a newcomer against all that it would push out, so a large one never wins.
     let builder = Cache::builder().eviction_policy(EvictionPolicy::lru());
-    builder.max_capacity(capacity).weigher(weigh).expire_after(Retention).build()
+    let builder = builder.max_capacity(capacity).weigher(weigh).expire_after(Retention);
+    builder.build_with_hasher(DefaultHashBuilder::default())
 }
 
 pub fn weight(entries: &[Arc<Entry>]) -> u64 {
