@@ -14,6 +14,7 @@ use crate::cache::failure::FetchFailure;
 use crate::cache::flights::Leader;
 use crate::cache::outcome::Outcome;
 use crate::cache::read_body::{BodyRead, peek};
+use crate::cache::read_request::Draft;
 use crate::cache::shared_body::BodyWriter;
 use crate::cache::{Buffered, CacheError, CacheResponse, graphql};
 use crate::clock::Moment;
@@ -46,13 +47,13 @@ impl Flight {
             answer.revalidated.as_ref().map_or(Vec::new(), |entry| entry.tags.clone());
         // An unfilled template is only shown there, and is worked out anew.
         earlier_tags.retain(|tag| !self.read.route.settings.globals.is_open_tag(tag));
-        let entry = self.read.new_entry(&answer.response, terms, checkpoint, &earlier_tags);
+        let draft = self.read.draft(&answer.response, terms, checkpoint, &earlier_tags);
         let withheld = withheld_fields(answer.response.headers(), terms);
 
         let Some(earlier) = &answer.revalidated else {
-            return self.receive_body(entry, withheld, answer, deadline, leader).await;
+            return self.receive_body(draft, withheld, answer, deadline, leader).await;
         };
-        let mut entry = self.read.with_body_of(entry, earlier, &self.cache).await;
+        let mut entry = self.read.with_body_of(draft, earlier, &self.cache).await;
         let head = (answer.response.headers(), terms);
         self.read.tag_by_body(&mut entry, head, &earlier_tags, &self.cache).await;
         let outcome = Outcome::fetched(entry, StatusCode::NOT_MODIFIED);
@@ -61,13 +62,13 @@ impl Flight {
 
     async fn receive_body(
         &self,
-        entry: Entry,
+        draft: Draft,
         withheld: HeaderMap,
         answer: JudgedResponse,
         deadline: Instant,
         leader: &Leader,
     ) -> Fill {
-        let status = entry.status;
+        let status = answer.response.status();
         let length = fields::content_length(answer.response.headers());
         let (head, mut body) = answer.response.into_parts();
         let mut writer = BodyWriter::new(length, status, self.read.clone(), &self.cache);
@@ -80,7 +81,7 @@ impl Flight {
             // Once part of a body has gone out, it is too late to fall back on a stale one.
             let has_stale = self.stale_entry().is_some();
             if !has_stale && !is_graphql && withheld.is_empty() {
-                leader.stream(Arc::new(entry.clone()), writer.share());
+                leader.stream(Arc::new(self.read.without_body(&draft, length)), writer.share());
             }
             read = writer.read_from(&mut body, deadline).await;
             if has_stale && read == TOO_SLOW {
@@ -91,7 +92,7 @@ impl Flight {
         let refuse = |reason| self.unshared(Verdict::refuse(&answer.facts, status, reason));
         let (fill, rest) = match read {
             Ok(BodyRead::Complete) => {
-                let mut entry = self.read.with_body(entry, writer.whole(), &self.cache).await;
+                let mut entry = self.read.with_body(draft, writer.whole(), &self.cache).await;
                 if let Ok(terms) = &answer.verdict.store {
                     self.read
                         .tag_by_body(&mut entry, (&head.headers, terms), &[], &self.cache)
@@ -110,7 +111,8 @@ impl Flight {
             }
             Ok(BodyRead::Stopped(reason)) => {
                 let leader_response = writer.last_reader().map(|reader| {
-                    let response = self.read.present_streaming(&entry, reader, length);
+                    let head = self.read.without_body(&draft, length);
+                    let response = self.read.present_streaming(&head, reader, length);
                     self.not_stored(status, response, reason)
                 });
                 (Fill { leader_response, ..refuse(reason) }, Rest::Relay(body))
@@ -134,7 +136,7 @@ impl Flight {
         }
         if let Waiters::ShareFailure(terms) | Waiters::ShareWithCaller(terms) = &verdict.waiters {
             let page =
-                terms.as_ref().map(|terms| self.read.new_entry(&response, terms, checkpoint, &[]));
+                terms.as_ref().map(|terms| self.read.draft(&response, terms, checkpoint, &[]));
             return self.receive_failure(reason, verdict, page, response).await;
         }
         if verdict.waiters == Waiters::EachAlone && self.leader_asks_again(reason, verdict.marker) {
@@ -170,12 +172,12 @@ impl Flight {
         self.cache.present(&private, &self.read, status).await
     }
 
-    /// `page` is an entry without a body, if the waiters may see this error page.
+    /// `page` is set if the waiters may see this error page.
     async fn receive_failure(
         &self,
         reason: Reason,
         verdict: Verdict,
-        page: Option<Entry>,
+        page: Option<Draft>,
         response: Response<Body>,
     ) -> Fill {
         let (head, body) = response.into_parts();

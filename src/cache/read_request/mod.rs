@@ -11,6 +11,8 @@ use bytes::Bytes;
 use http::Method;
 use http::header::{ACCEPT_ENCODING, HeaderValue};
 
+pub use new_entry::Draft;
+
 use super::{CacheError, CacheResponse, Caller, LiveRoute, RequestSource, operation_in};
 use crate::config::file::WhenDegraded;
 use crate::entry::Entry;

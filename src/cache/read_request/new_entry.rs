@@ -18,16 +18,22 @@ use crate::policy::{CacheMeta, Coding, Reason, Terms, coding, fields};
 use crate::purge::{Checkpoint, Label, PurgeMeta, entry_labels, tags};
 use crate::route::{BodyValues, Claims, FilledTags};
 
+/// An entry that still lacks its body, and so counts as having any tag that a body could give.
+pub struct Draft {
+    entry: Entry,
+    /// Not yet packed into the entry, since the body may add to `Vary`.
+    headers: HeaderMap,
+}
+
 impl ReadRequest {
-    /// An entry that still lacks its body, and so counts as having any tag that a body could give.
     /// `earlier_tags` are those of an entry that it renews.
-    pub fn new_entry(
+    pub fn draft(
         &self,
         response: &Response<Body>,
         terms: &Terms,
         checkpoint: Checkpoint,
         earlier_tags: &[String],
-    ) -> Entry {
+    ) -> Draft {
         let status = response.status();
         let received = response.headers();
         let route = &self.route.settings;
@@ -58,8 +64,14 @@ impl ReadRequest {
         let mut headers = storable_headers(received, &terms.withheld);
         // A response with such fields gets this far only under `set_cookie = "strip"`.
         fields::remove_where(&mut headers, |name| route.rules.hands_out_credential(name));
-        let will_compress = is_compressible(status, &headers, fields::content_length(received));
-        self.set_headers(&mut entry, headers, will_compress);
+        Draft { entry, headers }
+    }
+
+    /// The head of a response that is sent while its body arrives. `length` is the stated one.
+    pub fn without_body(&self, draft: &Draft, length: Option<u64>) -> Entry {
+        let mut entry = draft.entry.clone();
+        let will_compress = is_compressible(entry.status, &draft.headers, length);
+        self.set_headers(&mut entry, draft.headers.clone(), will_compress);
         entry
     }
 
@@ -144,9 +156,9 @@ impl ReadRequest {
         )
     }
 
-    pub async fn with_body(&self, mut entry: Entry, body: Bytes, cache: &Cache) -> Entry {
+    pub async fn with_body(&self, draft: Draft, body: Bytes, cache: &Cache) -> Entry {
+        let Draft { mut entry, headers } = draft;
         let length = body.len() as u64;
-        let headers = entry.headers.unpack();
         let content = match Coding::of_response(&headers) {
             Some(Coding::Identity) if is_compressible(entry.status, &headers, Some(length)) => {
                 let form = Representation { coding: Coding::Identity, decoded_length: length };
@@ -156,7 +168,7 @@ impl ReadRequest {
             Some(coding) if coding::may_transform(&headers) => {
                 cache.metrics.transcodings.inc();
                 let limit = self.route.settings.rules.max_object_size;
-                Content::coded(body, coding, limit, &cache.memory).await
+                Box::pin(Content::coded(body, coding, limit, &cache.memory)).await
             }
             _ => Content::new(body, None),
         };
@@ -167,11 +179,11 @@ impl ReadRequest {
     }
 
     /// For an entry that a 304 has renewed. It keeps the codings that were made for the old one.
-    pub async fn with_body_of(&self, mut entry: Entry, earlier: &Entry, cache: &Cache) -> Entry {
-        let headers = entry.headers.unpack();
-        if earlier.content.form.is_some() && !coding::may_transform(&headers) {
-            return self.with_body(entry, earlier.content.bytes.clone(), cache).await;
+    pub async fn with_body_of(&self, draft: Draft, earlier: &Entry, cache: &Cache) -> Entry {
+        if earlier.content.form.is_some() && !coding::may_transform(&draft.headers) {
+            return self.with_body(draft, earlier.content.bytes.clone(), cache).await;
         }
+        let Draft { mut entry, headers } = draft;
         entry.content = earlier.content.clone();
         self.set_headers(&mut entry, headers, earlier.content.form.is_some());
         entry
