@@ -83,11 +83,15 @@ pub fn number(text: &[u8]) -> Option<u64> {
 
 /// A field that holds exactly one date. Caches read dates without regard to case (RFC 9111, 4.2).
 pub fn date(headers: &HeaderMap, name: impl AsHeaderName) -> Option<SystemTime> {
-    let mut text = String::from_utf8(joined(headers, name, ",")).ok()?;
-    if let Ok(date) = httpdate::parse_http_date(&text) {
+    let mut lines = headers.get_all(name).iter();
+    let text = lines.next()?.to_str().ok()?;
+    if lines.next().is_some() {
+        return None;
+    }
+    if let Ok(date) = httpdate::parse_http_date(text) {
         return Some(date);
     }
-    text.make_ascii_lowercase();
+    let text = text.to_ascii_lowercase();
     let mut in_word = false;
     let capitalise = |letter: char| {
         let starts_word = !in_word;

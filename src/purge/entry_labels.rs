@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::StatusCode;
 
+use super::label::USUAL_PER_ENTRY;
 use super::{Hosts, Label, tags};
 use crate::config::file::Scope;
 use crate::config::{PurgeRules, Route};
@@ -29,7 +30,7 @@ pub fn entry_labels(
     };
     let query = query::normal_form(target.query().unwrap_or_default());
     let canonical = route.canonical_path(target.path());
-    let mut labels = Vec::new();
+    let mut labels = Vec::with_capacity(USUAL_PER_ENTRY);
     for path in std::iter::once(target.path()).chain(canonical.as_deref()) {
         for path in Label::spellings(path, route.key.ignore_case) {
             labels.extend(Label::of_entry(&hosts, &path, &query));

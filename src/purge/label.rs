@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Purger;
@@ -13,6 +14,9 @@ use crate::route::{Request, credentials};
 
 /// Prefixes deeper than this share one label.
 const MAX_DEPTH: usize = 16;
+
+/// Room for this many labels is enough for most entries.
+pub(super) const USUAL_PER_ENTRY: usize = 24;
 
 const FILTER_BITS: u64 = 0xffff << 48;
 
@@ -80,13 +84,21 @@ impl Label {
     }
 
     fn of(kind: &str, hosts: Hosts, text: &str) -> Self {
+        Self::of_pieces(kind, hosts, &[text])
+    }
+
+    fn of_pieces(kind: &str, hosts: Hosts, text: &[&str]) -> Self {
         let host = match hosts {
             Hosts::Every => "",
             Hosts::One(name) => name,
             Hosts::Unkeyed => "*",
             Hosts::OurLifetime => "/",
         };
-        Self(xxh3_64([kind, host, text].join(" ").as_bytes()))
+        let mut bytes = SmallVec::<[u8; 256]>::new();
+        for piece in [kind, " ", host, " "].iter().chain(text) {
+            bytes.extend_from_slice(piece.as_bytes());
+        }
+        Self(xxh3_64(&bytes))
     }
 
     /// The path or tag itself and, with `any_case`, its case-insensitive form.
@@ -135,7 +147,7 @@ impl Label {
 
     /// A normal path with one query, in the form that keys use.
     pub fn url(hosts: Hosts, path: &str, query: &str) -> Self {
-        Self::of("url", hosts, &format!("{path}?{query}"))
+        Self::of_pieces("url", hosts, &[path, "?", query])
     }
 
     /// All that lies below a normal path which ends in a slash.
@@ -225,7 +237,7 @@ impl Label {
 
     /// The labels that an entry has by its URL.
     pub fn of_entry(known_as: &[Hosts], path: &str, query: &str) -> Vec<Self> {
-        let mut labels = Vec::new();
+        let mut labels = Vec::with_capacity(USUAL_PER_ENTRY);
         for &hosts in [Hosts::Every].iter().chain(known_as) {
             labels.push(Self::path(hosts, path));
             labels.push(Self::url(hosts, path, query));

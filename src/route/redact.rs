@@ -37,11 +37,12 @@ impl Redaction<'_> {
             None => (url, None),
         };
         let mut text = String::with_capacity(url.len());
-        for segment in path.split('/') {
+        for (index, segment) in path.split('/').enumerate() {
+            if index > 0 {
+                text.push('/');
+            }
             self.add(segment, false, &mut text);
-            text.push('/');
         }
-        text.pop();
 
         let Some(query) = query else { return text };
         for (index, pair) in query.split('&').enumerate() {
