@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -26,6 +27,8 @@ pub struct RedisBackend {
     pub confirm_timeout: Duration,
     /// The waiters that a `wake TOKEN` message wakes, by token.
     pub wakeups: Mutex<HashMap<String, Arc<Notify>>>,
+    /// Counts this instance's claims, which makes their tokens unique.
+    pub claims: AtomicU64,
     pub negative_quota: Mutex<NegativeQuota>,
     pub commit_room: Arc<Room>,
     pub read_room: Arc<Room>,

@@ -1,6 +1,6 @@
 //! The right to fetch one key for the whole fleet, and the watchdog that keeps it.
 //!
-//! The lock is a Redis key, set with `SET NX PX` to a random token. A watchdog task renews it every
+//! The lock is a Redis key, set with `SET NX PX` to a unique token. A watchdog task renews it every
 //! third of `lease_ttl`. Renewing, releasing and storing each check the token inside one script.
 //! Each is also safe to repeat, because after a timeout we cannot know whether it ran. A holder
 //! that has lost its lock answers its own waiters and stores nothing.
@@ -175,9 +175,11 @@ impl LockOwner {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
-            let renewed = link.run(RedisLane::Control, &scripts::RENEW, &self.keys, |call| {
-                call.arg(&self.token).arg(millis(*lock_ttl))
-            });
+            // Boxed, since most locks end before their first renewal.
+            let renewed =
+                Box::pin(link.run(RedisLane::Control, &scripts::RENEW, &self.keys, |call| {
+                    call.arg(&self.token).arg(millis(*lock_ttl))
+                }));
             match renewed.await {
                 Ok(true) => {
                     metrics.leases_renewed.inc();

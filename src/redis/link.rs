@@ -32,6 +32,10 @@ const UNAVAILABLE: &str = "Redis is unavailable; this instance works alone until
 const NAMES_A_CLUSTER: &str = "`redis.url` names one node of a Redis Cluster, so entries are not shared; \
     give that address as `cluster = [\"redis://…\"]` in its place";
 
+/// Room for a claim, so that it is not moved as it grows.
+const USUAL_ARGUMENTS: usize = 20;
+const USUAL_BYTES: usize = 1024;
+
 /// A call may queue behind others that are being answered for this many timeouts.
 const BUSY_ALLOWANCE: u32 = 4;
 
@@ -150,9 +154,9 @@ impl RedisLink {
         arguments: impl Fn(&mut Cmd) -> &mut Cmd,
     ) -> Result<T, LinkError> {
         let session = self.session.load_full().ok_or(LinkError::Unavailable)?;
-        let command = |name, script| {
-            let mut command = redis::cmd(name);
-            arguments(command.arg(script).arg(keys.len()).arg(keys));
+        let command = |name: &str, script| {
+            let mut command = Cmd::with_capacity(USUAL_ARGUMENTS, USUAL_BYTES);
+            arguments(command.arg(name).arg(script).arg(keys.len()).arg(keys));
             command
         };
         let key = keys.first().map_or("", AsRef::as_ref);

@@ -94,13 +94,14 @@ impl KeyNames {
     /// The entries, the fetch lock, its waiters, the hit-for-miss marker, and the note that Redis had
     /// no room. The braces keep them in one Cluster slot.
     pub fn of(&self, variant_key: &VariantKey) -> [String; 5] {
-        let entries = format!("{}:v1:{{{}}}", self.namespace.0, variant_key.keyed.key);
-        let variant = variant_key.variant;
+        let key = variant_key.keyed.key.to_string();
+        let entries = [&self.namespace.0, ":v1:{", &key, "}"].concat();
+        let variant = variant_key.variant.to_string();
         let suffix = if variant_key.keyed.credentials.are_unkeyed() { ":credentials" } else { "" };
-        let lock = format!("{entries}:lease:{variant}");
-        let waiters = format!("{entries}:waiters:{variant}");
-        let marker = format!("{entries}:pass:{variant}{suffix}");
-        let full = format!("{entries}:full:{variant}");
+        let lock = [&entries, ":lease:", &variant].concat();
+        let waiters = [&entries, ":waiters:", &variant].concat();
+        let marker = [&entries, ":pass:", &variant, suffix].concat();
+        let full = [&entries, ":full:", &variant].concat();
         [entries, lock, waiters, marker, full]
     }
 }

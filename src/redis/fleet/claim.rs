@@ -10,12 +10,13 @@
 
 use std::fmt::Write;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
+use redis::{FromRedisValue, Value};
 use tokio::sync::Notify;
 use tokio::time::timeout;
-use uuid::Uuid;
 
 use super::checked::apply_note;
 use crate::clock::{Moment, millis};
@@ -175,7 +176,8 @@ impl Claimant {
         throttle: ThrottleKey,
         seen: Option<u64>,
     ) -> Self {
-        let token = Uuid::new_v4().to_string();
+        let number = backend.claims.fetch_add(1, Ordering::Relaxed);
+        let token = [&backend.names.instance, "/", itoa::Buffer::new().format(number)].concat();
         let woken = Arc::new(Notify::new());
         backend.wakeups.lock().insert(token.clone(), woken.clone());
         Self {
@@ -212,13 +214,22 @@ impl Claimant {
         let backend = &self.backend;
         let [entries, lock, waiters, marker, full] = &self.keys;
         let keys = [entries, lock, waiters, marker, full, &self.throttle];
-        let reply = backend.link.run(RedisLane::Bulk, &scripts::CLAIM, &keys, |call| {
+        let reply = backend.link.run::<Value>(RedisLane::Bulk, &scripts::CLAIM, &keys, |call| {
             call.arg(&self.variant).arg(&self.vary).arg(&self.seen).arg(&self.token);
             call.arg(millis(self.lock_ttl)).arg(&backend.names.own_channel).arg(max_length);
             call.arg(&self.warmed_variant)
         });
+        let reply = reply.await?;
+        if reply == Value::Okay {
+            return Ok(ClaimReply::Lock(FetchLock::held(LockOwner {
+                backend: backend.clone(),
+                // The claim ends here.
+                keys: std::mem::take(&mut self.keys),
+                token: self.token.clone(),
+            })));
+        }
         let (kind, name, number, payload, checked): (String, Vec<u8>, u64, Vec<u8>, Vec<u8>) =
-            reply.await?;
+            FromRedisValue::from_redis_value(reply).map_err(|_| LinkError::Unavailable)?;
         let time = Duration::from_millis(number);
         Ok(match kind.as_str() {
             "entry" => {
@@ -230,11 +241,6 @@ impl Claimant {
                 ClaimReply::Entry(entry.map(Box::new))
             }
             "held" => ClaimReply::Held { remaining: time },
-            "lease" => ClaimReply::Lock(FetchLock::held(LockOwner {
-                backend: backend.clone(),
-                keys: self.keys.clone(),
-                token: self.token.clone(),
-            })),
             "large" => ClaimReply::Large(usize::try_from(number).unwrap_or(usize::MAX)),
             "unshared" => ClaimReply::Unshared,
             "throttled" => ClaimReply::Declined(Declined::Throttled(time)),

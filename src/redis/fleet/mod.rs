@@ -114,6 +114,7 @@ impl Fleet {
             lock_ttl: redis.lease_ttl.0,
             confirm_timeout: redis.confirm_timeout.0,
             wakeups: Mutex::default(),
+            claims: 0.into(),
             negative_quota: Mutex::default(),
             commit_room: Room::new(redis.timeout.0),
             read_room: Room::new(redis.timeout.0),

@@ -1,8 +1,13 @@
 -- Answers a flight with an entry that it has not seen, the end of the fetch that it waited for, the origin's
--- Retry-After, a hit-for-miss marker, a lack of room, the lock, or how long another holder has left.
--- Safe to repeat.
+-- Retry-After, a hit-for-miss marker, a lack of room, or how long another holder has left. `OK` means
+-- that the flight has the lock. Safe to repeat.
 local entries, lock, waiters, hit_for_miss, full, throttle = unpack(KEYS)
 local variant, vary, seen, token, lock_ms, channel, max_length, warmed_variant = unpack(ARGV)
+
+-- A key of which Redis has nothing needs none of the checks below.
+if lock_ms ~= '0' and redis.call('EXISTS', unpack(KEYS)) == 0 then
+  return redis.call('SET', lock, token, 'PX', lock_ms)
+end
 
 -- Deletes a key of the wrong type, which would otherwise block this cache key for ever.
 local function read(command, key, ...)
@@ -57,7 +62,7 @@ if redis.call('SET', lock, token, 'NX', 'PX', lock_ms) or read('GET', lock) == t
   redis.call('HDEL', waiters, token)
   -- If the old entries expired mid-fetch, others would forget the `Vary` and take another variant's lock.
   redis.call('PEXPIRE', entries, lock_ms, 'GT')
-  return { 'lease', '', 0, '', '' }
+  return redis.status_reply('OK')
 end
 
 local remaining = redis.call('PTTL', lock)
