@@ -26,15 +26,18 @@ end
 
 local function store()
   local stamp = 'stamp:' .. variant
+  local fields = redis.call('HLEN', entries)
   -- Each variant has at least two fields.
-  if redis.call('HEXISTS', entries, stamp) == 0 and redis.call('HLEN', entries) >= 2 * max_variants then
+  if fields >= 2 * max_variants and redis.call('HEXISTS', entries, stamp) == 0 then
     make_room_for_variant()
   end
   local time = redis.call('TIME')
   local now = string.format('%d', time[1] * 1000 + math.floor(time[2] / 1000))
   redis.call('HSET', entries, 'entry:' .. variant, payload, stamp, id .. ' ' .. now,
     'latest', variant, 'vary', vary)
-  if redis.call('PTTL', entries) < tonumber(keep_ms) then redis.call('PEXPIRE', entries, keep_ms) end
+  if fields == 0 or redis.call('PTTL', entries) < tonumber(keep_ms) then
+    redis.call('PEXPIRE', entries, keep_ms)
+  end
 end
 
 -- A fetch made without the lock has no token. The first to bring an entry replaces the hit-for-miss
