@@ -97,8 +97,7 @@ impl TrafficCounters {
         let since_start = self.counts();
         let windows = std::iter::successors(Some(MINUTE), |window| window.checked_sub(STEP));
         let within = |window| {
-            let before = samples.iter().rfind(|(taken, _)| now.since(*taken) >= window);
-            let (_, counts) = before.or(samples.front()).copied().unwrap_or_default();
+            let (_, counts) = sample_before(&samples, window, now);
             since_start.combine(counts, u64::saturating_sub)
         };
         windows.take_while(|window| !window.is_zero()).map(within).collect()
@@ -107,10 +106,8 @@ impl TrafficCounters {
     pub fn report(&self, now: Moment) -> TrafficReport {
         let samples = self.samples.lock();
         let since_start = self.counts();
-        let oldest = samples.front().copied().unwrap_or_default();
-        let (_, minute_ago) = oldest;
-        let before_window = samples.iter().rfind(|(taken, _)| now.since(*taken) >= RATE_WINDOW);
-        let (window_start, at_window_start) = before_window.copied().unwrap_or(oldest);
+        let (_, minute_ago) = samples.front().copied().unwrap_or_default();
+        let (window_start, at_window_start) = sample_before(&samples, RATE_WINDOW, now);
         let seconds = now.since(window_start).as_secs_f64().max(1.0);
         let latest = since_start.combine(at_window_start, u64::saturating_sub);
         TrafficReport {
@@ -120,6 +117,16 @@ impl TrafficCounters {
             origin_requests_per_second: latest.origin_requests as f64 / seconds,
         }
     }
+}
+
+/// The last sample from before the window, or else the oldest.
+fn sample_before(
+    samples: &VecDeque<(Moment, Counts)>,
+    window: Duration,
+    now: Moment,
+) -> (Moment, Counts) {
+    let before = samples.iter().rfind(|(taken, _)| now.since(*taken) >= window);
+    before.or(samples.front()).copied().unwrap_or_default()
 }
 
 impl Counts {
