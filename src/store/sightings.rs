@@ -15,6 +15,10 @@ impl Sightings {
         Self((0..SLOTS).map(|_| AtomicU32::new(0)).collect())
     }
 
+    pub fn note(&self, value: impl Hash) {
+        self.is_new(value);
+    }
+
     /// Records the value. True if it had not been seen.
     pub fn is_new(&self, value: impl Hash) -> bool {
         let bits = Xxh3DefaultBuilder.hash_one(value);

@@ -89,7 +89,7 @@ impl Flight {
         let key = &self.read.keyed.key;
         self.cache.past_keys.note(key, Fate::Stored { expires: entry.expires() });
         if !entry.vary.names().is_empty() {
-            self.cache.sightings.is_new((key, entry.variant));
+            self.cache.sightings.note((key, entry.variant));
         }
     }
 
