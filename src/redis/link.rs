@@ -194,8 +194,11 @@ impl RedisLink {
     ) -> RedisResult<Vec<Value>> {
         let sent = Moment::now();
         let mut connection = session.log.clone();
-        let replies = timeout(limit, connection.send_packed_commands(pipeline, 0, pipeline.len()));
-        let replies = replies.await.map_err(|_| timed_out())?;
+        let replies = tokio::select! {
+            biased;
+            replies = connection.send_packed_commands(pipeline, 0, pipeline.len()) => replies,
+            () = give_up_at(|| sent + limit) => return Err(timed_out()),
+        };
         self.metrics.redis_seconds.observe(Moment::now().since(sent).as_secs_f64());
         replies
     }
@@ -225,7 +228,7 @@ impl RedisLink {
                 let longer = self.connect_timeout();
                 sleep_until(|| (silent_since() + longer).min(sent + longer * 2)).await;
             }
-            sleep_until(deadline).await;
+            give_up_at(deadline).await;
         };
         tokio::select! {
             biased;
@@ -342,6 +345,16 @@ impl RedisLink {
                     .await;
             }
         }
+    }
+}
+
+/// Ends a little after a call's deadline. In a busy runtime, the connection's task may not yet have
+/// had its turns to send the call and to read the reply. That is no fault of Redis's.
+async fn give_up_at(deadline: impl Fn() -> Moment) {
+    const TURNS: usize = 3;
+    sleep_until(deadline).await;
+    for _ in 0..TURNS {
+        tokio::task::yield_now().await;
     }
 }
 

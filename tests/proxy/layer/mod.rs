@@ -123,3 +123,22 @@ async fn a_layer_that_is_dropped_leaves_the_fleet_and_closes_its_connections() {
     redis.until_members(0).await;
     until("its connections to close", async || redis.connections().await == before).await;
 }
+
+#[tokio::test]
+async fn a_busy_runtime_is_not_taken_for_a_silent_redis() {
+    let redis = Redis::start().await;
+    let application = Application::start(&redis, &Router::new()).await;
+
+    // Each turn of the runtime takes twice `redis.timeout`, while the heartbeats go on.
+    let work = || async {
+        for _ in 0..6 {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+            tokio::task::yield_now().await;
+        }
+    };
+    join_all((0..500).map(|_| tokio::spawn(work()))).await;
+
+    let metrics = get("/admin/metrics").send(application.address).await.text();
+    let errors = metrics.lines().find(|line| line.starts_with("herdgate_redis_errors_total"));
+    assert_eq!(errors, Some("herdgate_redis_errors_total 0"));
+}
