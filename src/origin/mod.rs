@@ -28,7 +28,7 @@ pub use headers::{CDN_LOOP, REQUEST_ID, new_request_id};
 pub use timed_body::TimedBody;
 pub use turn::{Lane, Turn};
 #[cfg(feature = "cli")]
-pub use upstream::{Member, Upstream};
+pub use upstream::{MAX_READ, Member, Upstream};
 
 use crate::boxed::boxed;
 use crate::clock::Moment;

@@ -115,9 +115,9 @@ impl Inbound {
         self.state = State::Refused;
     }
 
-    /// `false` if nothing is cleared.
-    pub fn hand_over(&mut self, buffer: &mut ReadBuf) -> bool {
-        let count = self.cleared.min(buffer.remaining());
+    /// Moves at most `room` bytes. `false` if nothing is cleared.
+    pub fn hand_over(&mut self, buffer: &mut ReadBuf, room: usize) -> bool {
+        let count = self.cleared.min(room);
         buffer.put_slice(&self.unread[..count]);
         self.unread.advance(count);
         self.cleared -= count;

@@ -20,7 +20,7 @@ use super::inbound::Inbound;
 use super::outbound::{ClientStream, FLATTEN_UP_TO, Outbound};
 use super::short_way::ShortWay;
 use crate::clock::Moment;
-use crate::origin::SHORTAGE_POLL;
+use crate::origin::{MAX_READ, SHORTAGE_POLL};
 use crate::service::ClientLink;
 
 const NO_DESCRIPTOR: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\n\
@@ -191,17 +191,19 @@ impl Socket {
             if let Err(refusal) = self.inbound.clear() {
                 self.flags.refusal.get_or_init(|| refusal);
             }
-            if self.inbound.hand_over(buffer) {
+            let room = buffer.remaining().min(MAX_READ);
+            if self.inbound.hand_over(buffer, room) {
                 return Poll::Ready(Ok(()));
             }
-            if self.inbound.data_ahead() >= buffer.remaining() {
+            if self.inbound.data_ahead() >= room {
                 let before = buffer.filled().len();
-                ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
+                let mut stream = (&mut self.stream).take(room as u64);
+                ready!(Pin::new(&mut stream).poll_read(context, buffer))?;
                 self.inbound.note_body(&buffer.filled()[before..]);
                 return Poll::Ready(Ok(()));
             }
             if !self.inbound.is_between_requests() {
-                self.inbound.unread.reserve(buffer.remaining());
+                self.inbound.unread.reserve(room);
             }
             match self.poll_fill(context)? {
                 Poll::Ready(0) => return Poll::Ready(Ok(())),

@@ -24,7 +24,7 @@ use crate::descriptors::{self, Use};
 use crate::origin::OriginError;
 
 /// hyper doubles a connection's buffer whenever a read fills it, and keeps it. This stops it at 32 KiB.
-const MAX_READ: usize = (32 << 10) - 1;
+pub const MAX_READ: usize = (32 << 10) - 1;
 
 #[derive(Clone)]
 pub struct Dialer {

@@ -25,6 +25,7 @@ use http_body::Body as _;
 use parking_lot::Mutex;
 use tracing::debug_span;
 
+pub use connect::MAX_READ;
 pub use member::Member;
 
 use self::connect::Dialer;
