@@ -4,6 +4,8 @@
 //! The `herdgate` binary is a reverse proxy. [`CacheLayer`] is the same cache inside an axum
 //! application. For that alone, turn off the default feature `cli`.
 
+#![forbid(unsafe_code)]
+
 // In dependency order: a module imports only from those above it.
 mod boxed;
 
