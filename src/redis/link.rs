@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::connect::{Primaries, RedisConnection, Topology, timed_out};
+use super::deadline::{give_up_at, within};
 use super::log::LogDriver;
 use super::scripts::{self, Script};
 use crate::clock::{Moment, SharedMoment, sleep_until};
@@ -194,11 +195,8 @@ impl RedisLink {
     ) -> RedisResult<Vec<Value>> {
         let sent = Moment::now();
         let mut connection = session.log.clone();
-        let replies = tokio::select! {
-            biased;
-            replies = connection.send_packed_commands(pipeline, 0, pipeline.len()) => replies,
-            () = give_up_at(|| sent + limit) => return Err(timed_out()),
-        };
+        let replies = within(limit, connection.send_packed_commands(pipeline, 0, pipeline.len()));
+        let replies = replies.await.ok_or_else(timed_out)?;
         self.metrics.redis_seconds.observe(Moment::now().since(sent).as_secs_f64());
         replies
     }
@@ -348,21 +346,11 @@ impl RedisLink {
     }
 }
 
-/// Ends a little after a call's deadline. In a busy runtime, the connection's task may not yet have
-/// had its turns to send the call and to read the reply. That is no fault of Redis's.
-async fn give_up_at(deadline: impl Fn() -> Moment) {
-    const TURNS: usize = 3;
-    sleep_until(deadline).await;
-    for _ in 0..TURNS {
-        tokio::task::yield_now().await;
-    }
-}
-
 impl TimedConnection {
     /// True if it has answered anything after `since`, or answers a `PING` in time.
     async fn answers(&self, since: Moment, key: &str, time_limit: Duration) -> bool {
-        let ping = || timeout(time_limit, self.connection.send(redis::cmd("PING"), key));
-        self.last_reply.get() > since || matches!(ping().await, Ok(Ok(_)))
+        let ping = || within(time_limit, self.connection.send(redis::cmd("PING"), key));
+        self.last_reply.get() > since || matches!(ping().await, Some(Ok(_)))
     }
 }
 

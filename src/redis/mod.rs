@@ -3,6 +3,7 @@
 mod backend;
 mod call_window;
 mod connect;
+mod deadline;
 mod fetch_lock;
 mod fleet;
 mod inbox;
