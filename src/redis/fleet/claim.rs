@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
-use redis::{FromRedisValue, Value};
+use redis::{FromRedisValue, ParsingError, Value};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
@@ -99,6 +99,22 @@ enum ClaimReply {
     Unshared,
     Lock(FetchLock),
     Declined(Declined),
+}
+
+/// What the claim script returns.
+enum ScriptReply {
+    Locked,
+    /// A kind, and a name, number, payload and note whose meanings depend on it.
+    Other((String, Vec<u8>, u64, Vec<u8>, Vec<u8>)),
+}
+
+impl FromRedisValue for ScriptReply {
+    fn from_redis_value(value: Value) -> Result<Self, ParsingError> {
+        match value {
+            Value::Okay => Ok(Self::Locked),
+            other => FromRedisValue::from_redis_value(other).map(Self::Other),
+        }
+    }
 }
 
 impl Fleet {
@@ -214,22 +230,19 @@ impl Claimant {
         let backend = &self.backend;
         let [entries, lock, waiters, marker, full] = &self.keys;
         let keys = [entries, lock, waiters, marker, full, &self.throttle];
-        let reply = backend.link.run::<Value>(RedisLane::Bulk, &scripts::CLAIM, &keys, |call| {
+        let reply = backend.link.run(RedisLane::Bulk, &scripts::CLAIM, &keys, |call| {
             call.arg(&self.variant).arg(&self.vary).arg(&self.seen).arg(&self.token);
             call.arg(millis(self.lock_ttl)).arg(&backend.names.own_channel).arg(max_length);
             call.arg(&self.warmed_variant)
         });
-        let reply = reply.await?;
-        if reply == Value::Okay {
+        let ScriptReply::Other((kind, name, number, payload, checked)) = reply.await? else {
             return Ok(ClaimReply::Lock(FetchLock::held(LockOwner {
                 backend: backend.clone(),
-                // The claim ends here.
+                // Taken, since the claimant asks no more.
                 keys: std::mem::take(&mut self.keys),
                 token: self.token.clone(),
             })));
-        }
-        let (kind, name, number, payload, checked): (String, Vec<u8>, u64, Vec<u8>, Vec<u8>) =
-            FromRedisValue::from_redis_value(reply).map_err(|_| LinkError::Unavailable)?;
+        };
         let time = Duration::from_millis(number);
         Ok(match kind.as_str() {
             "entry" => {

@@ -4,7 +4,7 @@
 local entries, lock, waiters, hit_for_miss, full, throttle = unpack(KEYS)
 local variant, vary, seen, token, lock_ms, channel, max_length, warmed_variant = unpack(ARGV)
 
--- A key of which Redis has nothing needs none of the checks below.
+-- If none of these keys exists, no check below can apply. SET's own reply is the `OK`.
 if lock_ms ~= '0' and redis.call('EXISTS', unpack(KEYS)) == 0 then
   return redis.call('SET', lock, token, 'PX', lock_ms)
 end
