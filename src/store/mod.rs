@@ -38,7 +38,7 @@ pub struct Store {
     main: StoreSegment,
     /// Keys that have only ever been 404s are never promoted, since anyone can make those up.
     probation: StoreSegment,
-    /// Whoever changes a key, in either segment, holds one of these. Readers take none.
+    /// Whoever changes a key, in either segment, holds one of these. A read takes one only to promote.
     write_locks: [Mutex<()>; WRITE_LOCKS],
     recent: RecentKeys,
     /// The free bytes in `main`. moka's own count lags behind its inserts.

@@ -81,7 +81,7 @@ impl Flight {
             // Once part of a body has gone out, it is too late to fall back on a stale one.
             let has_stale = self.stale_entry().is_some();
             if !has_stale && !is_graphql && withheld.is_empty() {
-                leader.stream(Arc::new(self.read.without_body(&draft, length)), writer.share());
+                leader.stream(Arc::new(self.read.streaming_head(&draft, length)), writer.share());
             }
             read = writer.read_from(&mut body, deadline).await;
             if has_stale && read == TOO_SLOW {
@@ -111,7 +111,7 @@ impl Flight {
             }
             Ok(BodyRead::Stopped(reason)) => {
                 let leader_response = writer.last_reader().map(|reader| {
-                    let head = self.read.without_body(&draft, length);
+                    let head = self.read.streaming_head(&draft, length);
                     let response = self.read.present_streaming(&head, reader, length);
                     self.not_stored(status, response, reason)
                 });

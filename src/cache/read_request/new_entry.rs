@@ -68,7 +68,7 @@ impl ReadRequest {
     }
 
     /// The head of a response that is sent while its body arrives. `length` is the stated one.
-    pub fn without_body(&self, draft: &Draft, length: Option<u64>) -> Entry {
+    pub fn streaming_head(&self, draft: &Draft, length: Option<u64>) -> Entry {
         let mut entry = draft.entry.clone();
         let will_compress = is_compressible(entry.status, &draft.headers, length);
         self.set_headers(&mut entry, draft.headers.clone(), will_compress);
