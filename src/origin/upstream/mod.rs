@@ -366,6 +366,6 @@ fn with_timed_body(
     }
     response.map(|body| {
         let body = TimedBody::download(body, context.route.timeout, Some(turn));
-        Body::new(WatchedBody::new(body, trouble, context.is_uncached_read()))
+        Body::new(WatchedBody::new(body, trouble, !context.route.cache))
     })
 }

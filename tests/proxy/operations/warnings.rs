@@ -28,13 +28,19 @@ async fn an_origin_that_hangs_is_a_warning_before_any_timeout_and_a_poll_or_an_u
     upload.write_all(b"PUT /a HTTP/1.1\r\nHost: a\r\nContent-Length: 4\r\n\r\nso").await.unwrap();
     polled.first().until_metric("herdgate_origin_requests_total", 3).await;
 
+    let streamed = Lab::builder().without_redis().config(routes).start().await;
+    let stream_gate = Gate::default();
+    streamed.origin.on("/poll", ok("so").wait_at(&stream_gate).body("up"));
+    let _stream = streamed.first().spawn(request("POST", "/poll"));
+    stream_gate.reached().await;
+
     let lab = Lab::builder().without_redis().start().await;
     let gate = lab.origin.hold("/a", ok("soup"));
     let read = lab.first().spawn_get("/a");
     expect_state(&lab, "not answering", "has answered nothing").await;
     gate.open();
     read.await.expect_body("soup");
-    for lab in [lab, polled] {
+    for lab in [lab, polled, streamed] {
         assert_eq!(lab.first().status().await["upstreams"][0]["state"], "up");
     }
 }
