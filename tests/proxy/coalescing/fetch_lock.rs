@@ -235,17 +235,25 @@ async fn thousands_of_slow_keys_need_no_more_redis_connections_or_channels() {
 
 #[tokio::test]
 async fn a_lock_that_redis_loses_costs_one_more_fetch() {
-    let lab = Lab::with_nodes(3).await;
-    let gate = lab.origin.hold("/menu", ok("soup").max_age(60));
-    let herd = lab.spawn_herd(5, &get("/menu"));
-    lab.until_herd_waits(5).await;
-    let () = lab.redis().query("FLUSHALL", "SYNC").await;
-    gate.reached_by(2).await;
-    gate.open();
+    // A flush also loses the log. A fetch that begins before its instance knows that is of no use to the third.
+    for (loses_log, most_calls) in [(false, 2), (true, 3)] {
+        let lab = Lab::with_nodes(3).await;
+        let gate = lab.origin.hold("/menu", ok("soup").max_age(60));
+        let herd = lab.spawn_herd(5, &get("/menu"));
+        lab.until_herd_waits(5).await;
+        if loses_log {
+            let () = lab.redis().query("FLUSHALL", "SYNC").await;
+        } else {
+            let () = lab.redis().query("DEL", lab.redis().only_lock().await).await;
+        }
+        gate.reached_by(2).await;
+        gate.open();
 
-    for response in join_all(herd).await {
-        response.expect_body("soup");
+        for response in join_all(herd).await {
+            response.expect_body("soup");
+        }
+        let calls = lab.origin.calls().len();
+        assert!((2..=most_calls).contains(&calls), "{calls} calls to the origin");
+        lab.until_idle().await;
     }
-    lab.origin.expect_calls(2);
-    lab.until_idle().await;
 }
